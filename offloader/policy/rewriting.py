@@ -114,5 +114,6 @@ def _comments(text: str, start: int, end: int, indent: str) -> str:
     gaps = [
         text[max(start, before.end_mark.index) : min(end, after.start_mark.index)]
         for before, after in pairwise(tokens)
+        if before.end_mark and after.start_mark
     ]
     return "".join(f"{indent}{comment}\n" for gap in gaps for comment in re.findall("#.*", gap))
