@@ -3,19 +3,38 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 KERNELS := $(wildcard offloader/segment/kernels/*.py offloader/segment/kernels/*.pxd)
 PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .DEFAULT_GOAL := help
-.PHONY: help setup servers up down demo lint test test-pulsar-3 test-clients bench check-deploy
+.PHONY: help setup lock servers up down demo lint test test-pulsar-3 test-clients bench check-deploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
 
 setup: $(INSTALLED) ## Install offloader and the development tools in .venv
 
-$(INSTALLED): pyproject.toml setup.py $(KERNELS)
+# pip comes first, since an older one cannot pin what packages are built with.
+$(INSTALLED): requirements/dev.txt pyproject.toml setup.py $(KERNELS)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(BIN)/python $(PIP_INSTALL) --constraint $< pip
+	$(BIN)/python $(PIP_INSTALL) --build-constraint $< --requirement $< --editable .
 	@touch $@
+
+# In an environment of its own, so that it works when the lock does not.
+UV := build/uv/bin/uv
+$(UV):
+	$(PYTHON) -m venv build/uv
+	build/uv/bin/python $(PIP_INSTALL) uv==0.14.0
+
+COMPILE := $(UV) pip compile --quiet --universal --no-annotate --custom-compile-command 'make lock'
+BUILD_REQUIREMENTS := $(PYTHON) -c 'import sys, tomllib; \
+	print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' < pyproject.toml
+
+lock: $(UV) ## Bring requirements/ in line with pyproject.toml. ARGS=--upgrade takes newer versions
+	$(BUILD_REQUIREMENTS) | $(COMPILE) - pyproject.toml --all-extras --group dev \
+		--python-version 3.11 --output-file requirements/dev.txt $(ARGS)
+	$(COMPILE) requirements/localstack.in \
+		--python-version 3.13 --output-file requirements/localstack.txt $(ARGS)
 
 up: setup ## Start Pulsar, LocalStack and MinIO on loopback
 	@$(BIN)/python -m localstack up

@@ -12,17 +12,11 @@ from localstack.cache import installed, run_installer
 from localstack.errors import StackError
 
 DEFAULT_PULSAR_VERSION = "4.2.4"
-LOCALSTACK_VERSION = "4.14.0"
+MINIO_VERSION = "2025.01.20.14.49.07"
 
 _JAVA_RELEASES = {str(release) for release in range(17, 22)}
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
-_LOCALSTACK_REQUIREMENTS = (
-    f"localstack-core[base-runtime]=={LOCALSTACK_VERSION}",
-    # LocalStack leaves these open, and their later releases break it.
-    "cbor2==5.8.0",
-    "localstack-twisted==25.5.0",
-    "pyopenssl==25.3.0",
-)
+_LOCALSTACK_LOCK = Path(__file__).parent.parent / "requirements/localstack.txt"
 
 
 def pulsar_version() -> str:
@@ -69,13 +63,16 @@ def localstack_python() -> Path:
     def install(folder: Path) -> None:
         install_from_conda_forge(folder, "python=3.13", "pip")
         pip = [str(folder / "bin/python"), "-I", "-m", "pip"]
-        run_installer([*pip, "install", *_LOCALSTACK_REQUIREMENTS], folder)
+        options = ["--only-binary", ":all:"]  # a build would use tools that the lock does not pin
+        run_installer([*pip, "install", *options, "--requirement", _LOCALSTACK_LOCK], folder)
 
-    return installed(f"localstack-{LOCALSTACK_VERSION}", install) / "bin/python"
+    [version] = re.findall(r"^localstack-core==(\S+)", _LOCALSTACK_LOCK.read_text(), re.MULTILINE)
+    return installed(f"localstack-{version}", install) / "bin/python"
 
 
 def minio() -> Path:
-    prefix = installed("minio", lambda folder: install_from_conda_forge(folder, "minio-server"))
+    package = f"minio-server=={MINIO_VERSION}"
+    prefix = installed("minio", lambda folder: install_from_conda_forge(folder, package))
     return prefix / "bin/minio"
 
 
