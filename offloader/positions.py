@@ -13,6 +13,11 @@ class Position(NamedTuple):
     def __str__(self) -> str:
         return f"{self.ledger}:{self.entry}"
 
+    @property
+    def is_inside_ledger(self) -> bool:
+        """Whether something comes before it in its ledger."""
+        return self.entry > 0 or self.batch > 0
+
     def next_entry(self) -> "Position":
         return Position(self.ledger, self.entry + 1)
 

@@ -15,13 +15,14 @@ from offloader.broker.facts import (
 )
 from offloader.broker.hold import Hold, HoldBusyError
 from offloader.broker.retries import ClosedError
-from offloader.broker.stream import EntryStream
+from offloader.broker.stream import DamagedEntryError, EntryStream
 
 __all__ = [
     "Admin",
     "Broker",
     "ClosedError",
     "Cursor",
+    "DamagedEntryError",
     "EntryKind",
     "EntryStream",
     "Hold",

@@ -13,6 +13,7 @@ from offloader.broker import reports
 from offloader.broker.facts import EntryKind, LedgerList, Limits, PartitionState, PartitionStats
 from offloader.broker.http import AnswerOverdueError, GarbledAnswerError
 from offloader.broker.limits import LimitFinder
+from offloader.broker.refusals import is_lost_in_bookkeeper
 from offloader.broker.rest import NotFoundError, Rest, segment, topic_path
 from offloader.broker.retries import TransientError
 from offloader.errors import AccessDeniedError, UnknownTopicError
@@ -21,7 +22,6 @@ from offloader.topics import SCHEME, Topic
 _EXPLAINING_THREADS = 8
 _EXPLAINING_LOOK_AHEAD = 32
 _EXPLAINING_SECONDS = 5.0
-_FAILURES_TO_DESCRIBE = 4
 _SERVER_ERROR = httpx.codes.INTERNAL_SERVER_ERROR
 
 
@@ -169,7 +169,6 @@ class Admin:
     def _kind(self, partition: Topic, ledger: int, entry: int) -> EntryKind:
         purpose = f"look at entry {ledger}:{entry} of {partition}"
         path = f"{topic_path(partition)}/ledger/{ledger}/entry/{entry}"
-        failures = itertools.count(1)
 
         def attempt(timeout: float) -> EntryKind:
             try:
@@ -180,12 +179,10 @@ class Admin:
                 listed = reports.ledger_list(self._info(partition, purpose, timeout)).ledgers
                 if all(other.id != ledger for other in listed):
                     return EntryKind.GONE
-            failed = response is not None and response.status_code == _SERVER_ERROR
-            if response is None or (failed and next(failures) >= _FAILURES_TO_DESCRIBE):
-                # The broker is well, but it hangs on a compressed chunk and fails on properties
-                # that a header cannot hold. Calling the entry data is safe whatever it is: data
-                # must be received before its ledger counts as complete.
-                return EntryKind.DATA
+            if response is None:
+                return EntryKind.UNDESCRIBED  # the broker is well, but hangs on a compressed chunk
+            if response.status_code in (_SERVER_ERROR, httpx.codes.NOT_FOUND):
+                return _kind_of_failure(response)
             return _kind_in(self._rest.check(response, purpose).headers)
 
         return self._rest.call(purpose, attempt)
@@ -210,6 +207,19 @@ def _kind_in(headers: httpx.Headers) -> EntryKind:
         return EntryKind.UNCOMMITTED
     if "X-Pulsar-marker-type" in headers:
         return EntryKind.MARKER
-    if headers.get("X-Pulsar-txn-aborted") == "true":
-        return EntryKind.ABORTED
+    match headers.get("X-Pulsar-txn-aborted"):
+        case "true":
+            return EntryKind.ABORTED
+        case None if "X-Pulsar-txnid-least-bits" in headers:
+            return EntryKind.UNDESCRIBED  # that header came in 3.0.6 and 3.3.0
     return EntryKind.DATA
+
+
+def _kind_of_failure(response: httpx.Response) -> EntryKind:
+    if "Message id not found" in response.text or is_lost_in_bookkeeper(response.text):
+        return EntryKind.LOST
+    # Jetty answers in HTML when a header cannot hold a property, and the broker with its stack
+    # when a payload does not inflate. Either way it had read the entry.
+    is_json = "json" in response.headers.get("content-type", "")
+    was_read = not is_json or "generateResponseWithEntry" in response.text
+    return EntryKind.UNDESCRIBED if was_read and response.is_server_error else EntryKind.UNREADABLE

@@ -11,7 +11,7 @@ from offloader.broker.facts import Schema
 from offloader.broker.hold import Hold
 from offloader.broker.producer import Producer, register_schema
 from offloader.broker.provisioning import Provisioning
-from offloader.broker.refusals import RefusedError
+from offloader.broker.refusals import RefusedError, is_lost_in_bookkeeper
 from offloader.broker.rest import Rest
 from offloader.broker.stream import EntryStream
 from offloader.config import PulsarSettings
@@ -88,7 +88,7 @@ class Broker:
             try:
                 found = connection.request(pb.Command.GET_SCHEMA, request, timeout).schema
             except RefusedError as refusal:
-                if refusal.code == pb.TOPIC_NOT_FOUND:
+                if refusal.code == pb.TOPIC_NOT_FOUND or is_lost_in_bookkeeper(str(refusal)):
                     return None
                 raise
             properties = tuple((_text(item.key), _text(item.value)) for item in found.properties)

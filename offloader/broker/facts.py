@@ -59,6 +59,10 @@ class Subscription:
     consumers: int = 0
     properties: Mapping[str, str] = field(default_factory=dict)
     last_consumed_at: int = 0
+    filtered: int = 0
+    """The messages that an entry filter has rejected or put off."""
+    expired: bool = False
+    """Whether a TTL or an admin has expired any of its messages."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +103,13 @@ class EntryKind(Enum):
     ABORTED = "aborted"
     UNCOMMITTED = "uncommitted"
     GONE = "gone"
+    """Its ledger is no longer listed."""
+    UNDESCRIBED = "undescribed"
+    """The broker can read it, and does not say whether it is aborted."""
+    LOST = "lost"
+    """Its ledger is listed, and BookKeeper says that there is no such ledger or entry."""
+    UNREADABLE = "unreadable"
+    """Reading it failed in another way, as when the bookies that have it are down."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,11 @@ _PASSING = frozenset(
 )
 
 
+def is_lost_in_bookkeeper(reason: str) -> bool:
+    """BookKeeper's own words for what no retry brings back, which the broker passes on."""
+    return "No such ledger exists" in reason or "No such entry" in reason
+
+
 class RefusedError(Exception):
     """The broker answered a command with an error."""
 

@@ -82,6 +82,8 @@ def partition_stats(stats: Json) -> PartitionStats:
                 consumers=len(item["consumers"]),
                 properties=item.get("subscriptionProperties") or {},
                 last_consumed_at=item.get("lastConsumedTimestamp", 0),
+                filtered=item["filterRejectedMsgCount"] + item["filterRescheduledMsgCount"],
+                expired=item["totalMsgExpired"] > 0,
             )
             for name, item in stats["subscriptions"].items()
         },

@@ -12,6 +12,7 @@ from offloader.broker.admin import Admin
 from offloader.broker.connection import Connection
 from offloader.broker.connections import Connections
 from offloader.broker.consumer import Bounds, Consumer
+from offloader.broker.facts import Subscription
 from offloader.broker.permits import ENTRY_OVERHEAD_BYTES, READ_BYTES, PermitWindow
 from offloader.broker.retries import ClosedError
 from offloader.errors import OffloaderError
@@ -27,6 +28,12 @@ _SECONDS_BETWEEN_ACKS = 1.0
 _READS_OF_A_DAMAGED_ENTRY = 3
 
 
+class DamagedEntryError(OffloaderError):
+    """The broker keeps sending an entry that fails its checksum."""
+
+    position = EARLIEST
+
+
 class _Reader(Consumer):
     """The non-durable consumer under a stream."""
 
@@ -34,11 +41,14 @@ class _Reader(Consumer):
         self,
         connection: Connection,
         start: Position,
+        name_prefix: str,
         take: Callable[[Consumer, list[Frame]], None],
         wake: Callable[[], None],
     ) -> None:
         super().__init__(connection)
         self.start = start
+        # A new name each time: a cursor left under the old one would override the start.
+        self.name = f"{name_prefix}offloader-reader-{secrets.token_hex(8)}"
         self._take = take
         self._wake = wake
 
@@ -81,6 +91,8 @@ class EntryStream:
         self._next = start if start in (EARLIEST, LATEST) else _first_entry_from(start)
         self._buffer: list[Entry] = []
         self._buffered_bytes = 0
+        self._start = self._next
+        self._damaged = EARLIEST
         self._damaged_reads = 0
         self._ends_of_receives: deque[Position] = deque(maxlen=3)
         self._acked_at = time.monotonic()
@@ -126,6 +138,19 @@ class EntryStream:
         listed = self._admin.ledgers(self._partition).ledgers
         return all(ledger.id != after.ledger for ledger in listed)
 
+    def passed_over(self) -> Position:
+        """How far the broker has acknowledged for us, of a stream that has not yet done so itself.
+
+        EARLIEST if the stream has reconnected further on, since that consumer tells nothing.
+        """
+        reader, bounds = self._bounds()
+        return bounds.mark_delete if reader.start == self._start else EARLIEST
+
+    def stats(self) -> Subscription | None:
+        """Of the consumer that `passed_over` last asked. None if that one is gone."""
+        reader = self._live_reader()
+        return self._admin.stats(self._partition).subscriptions.get(reader.name) if reader else None
+
     def close(self) -> None:
         with self._changed:
             self._closed = True
@@ -143,10 +168,12 @@ class EntryStream:
             if entries:
                 self._ends_of_receives.append(entries[-1].position)
             elif self._damaged_reads >= _READS_OF_A_DAMAGED_ENTRY:
-                raise OffloaderError(
-                    f"The broker keeps sending an entry of {self._partition} that fails its "
-                    f"checksum, the first at or after {self._next}. Check the bookies."
+                error = DamagedEntryError(
+                    f"The broker keeps sending entry {self._damaged} of {self._partition}, which "
+                    "fails its checksum. Check the bookies."
                 )
+                error.position = self._damaged
+                raise error
             return entries
 
     def _live_reader(self) -> _Reader | None:
@@ -171,10 +198,9 @@ class EntryStream:
         with self._changed:
             self._reader = None
             self._window.restart()
-            reader = _Reader(connection, self._next, self._take, self._wake)
+            reader = _Reader(connection, self._next, self._name_prefix, self._take, self._wake)
         request = pb.Subscribe(
-            # A new name each time: a cursor left under the old one would override the start.
-            subscription=f"{self._name_prefix}offloader-reader-{secrets.token_hex(8)}".encode(),
+            subscription=reader.name.encode(),
             durable=False,
             start=pb.MessageId(ledger=reader.start.ledger, entry=reader.start.entry),
         )
@@ -239,6 +265,7 @@ class EntryStream:
             if self._buffered_bytes >= self._overflow_bytes:
                 took_all = False
             elif not has_good_checksum(data):
+                self._damaged = Position(ledger, entry)
                 self._damaged_reads += 1
                 took_all = False
             else:

@@ -16,6 +16,7 @@ from offloader.catalog.keys import ledger_of
 from offloader.catalog.partition import PartitionCatalog
 from offloader.catalog.records import Head, Segment, Totals
 from offloader.errors import CorruptArchiveError
+from offloader.positions import Position
 
 
 class Warrant(Document):
@@ -37,6 +38,7 @@ class Deletion(Warrant):
     first_ledger: int
     through: int
     entries: int  # in the ledger `through`
+    last_message: Position | None = None
     totals: Totals
     applied: bool = False
 
@@ -47,6 +49,7 @@ def delete_oldest(
     """`segments` are the partition's oldest, as its catalog listed them."""
     sweep(home)
     last = segments[-1]
+    last_message = _last_message(home, last.ledger)
     deletion = Deletion(
         **dict(warrant),
         topic=home.partition.url,
@@ -56,12 +59,13 @@ def delete_oldest(
         first_ledger=segments[0].ledger,
         through=last.ledger,
         entries=last.entries,
+        last_message=last_message,
         totals=Totals.of(segments),
     )
     record = Editable(home.store, home.keys.deletion(last.ledger), Deletion)
     record.load()
     record.edit(lambda found: found if found and found.applied else deletion)
-    home.edit(lambda head: _without_oldest(home, head, last))
+    home.edit(lambda head: _without_oldest(home, head, last, last_message))
     sweep(home)
 
 
@@ -96,7 +100,20 @@ def applied_deletions(home: PartitionCatalog) -> Iterator[Deletion]:
                 yield deletion
 
 
-def _without_oldest(home: PartitionCatalog, head: Head, last: Segment) -> Head:
+def _last_message(home: PartitionCatalog, through: int) -> Position | None:
+    """A reader that has had it misses nothing. None if that is unknown, or a gap follows it."""
+    assert home.head is not None
+    try:
+        last = home.last_message(through) or home.head.last_expired
+    except CorruptArchiveError:
+        return None  # a damaged segment can still be deleted
+    gap_ends = (gap.before - 1 for gap in home.head.all_gaps)
+    return None if last and any(last.ledger <= end <= through for end in gap_ends) else last
+
+
+def _without_oldest(
+    home: PartitionCatalog, head: Head, last: Segment, last_message: Position | None
+) -> Head:
     mark = last.ledger
     if mark <= head.expired_through:
         return head
@@ -112,6 +129,8 @@ def _without_oldest(home: PartitionCatalog, head: Head, last: Segment) -> Head:
     return head.changed(
         expired_through=mark,
         expired_entries=last.entries,
+        last_expired=last_message,
+        partial_gaps=tuple(gap for gap in head.partial_gaps if gap.after >= mark),
         expiry_notices=tuple(notices),
         pages=tuple(pages),
         recent=tuple(segment for segment in head.recent if segment.ledger > mark),

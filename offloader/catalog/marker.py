@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+from enum import StrEnum
 from typing import Self
 
 from offloader.catalog import keys
@@ -12,6 +13,14 @@ from offloader.errors import CorruptArchiveError, UsageError
 from offloader.store import Store
 
 FORMAT = 1
+# An archive that has any feature is of this format, so that a release that knows none refuses it.
+_FORMAT_WITH_FEATURES = 2
+
+
+class Feature(StrEnum):
+    """Something in an archive that a reader or writer who did not know of it would get wrong."""
+
+    PARTIAL_GAPS = "partial_gaps"
 
 
 class Marker(Document):
@@ -20,6 +29,7 @@ class Marker(Document):
     cluster: str | None  # None until a run has learnt it
     url: str
     created_at: int
+    features: tuple[str, ...] = ()
     id_is_guess: bool = False  # a repair without a broker found no trace of the real one
 
     @classmethod
@@ -60,11 +70,13 @@ def find_marker(store: Store) -> Marker | None:
     if stored is None:
         return None
     # The version is judged first, since another version's marker may have other fields.
-    version = _Versioned.decode(keys.MARKER, stored.body).format
-    if version != FORMAT:
+    version = _Versioned.decode(keys.MARKER, stored.body)
+    unknown = sorted(set(version.features).difference(Feature))
+    if unknown or version.format not in (FORMAT, _FORMAT_WITH_FEATURES):
+        what = f"uses {', '.join(unknown)}" if unknown else f"has format {version.format}"
         raise UsageError(
-            f"The archive at {store.url} has format {version}, and this version of "
-            f"offloader knows only format {FORMAT}. Upgrade offloader."
+            f"The archive at {store.url} {what}, which this version of offloader does not know. "
+            "Upgrade offloader."
         )
     return Marker.decode(keys.MARKER, stored.body)
 
@@ -89,8 +101,11 @@ def claim(
     """The marker of an archive that we may write to, which is started if need be."""
 
     def bound(marker: Marker | None) -> Marker:
-        if marker is None or (rebind and marker.url != store.url):
+        if marker is None:
             return Marker.new(store.url, cluster, now)
+        if rebind and marker.url != store.url:
+            fresh = Marker.new(store.url, cluster, now)
+            return fresh.changed(format=marker.format, features=marker.features)
         if not rebind:
             marker.check_writer(store.url, cluster)
         return marker.changed(cluster=cluster) if cluster or rebind else marker
@@ -106,5 +121,19 @@ def claim(
     return editable.edit(bound)
 
 
+def upgrade(store: Store, feature: Feature) -> None:
+    """Call it before the first write that uses the feature."""
+
+    def with_feature(marker: Marker | None) -> Marker:
+        marker = marker or require_marker(store)
+        features = tuple(sorted({*marker.features, feature.value}))
+        return marker.changed(format=_FORMAT_WITH_FEATURES, features=features)
+
+    editable = Editable(store, keys.MARKER, Marker)
+    editable.load()
+    editable.edit(with_feature)
+
+
 class _Versioned(Document):
     format: int
+    features: tuple[str, ...] = ()

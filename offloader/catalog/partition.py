@@ -1,19 +1,38 @@
 """The catalog of one partition of one generation."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import chain
 
 from offloader.catalog.documents import REPAIR, Editable
 from offloader.catalog.keys import PartitionKeys, ledger_of
-from offloader.catalog.records import Gap, Head, Page, PagePointer, Segment, Story, overlaps
+from offloader.catalog.records import (
+    EntryRanges,
+    Gap,
+    Head,
+    Page,
+    PagePointer,
+    Segment,
+    Story,
+    overlaps,
+)
 from offloader.errors import CorruptArchiveError, OffloaderError
-from offloader.positions import LATEST
-from offloader.segment import SegmentFile, describe
-from offloader.store import Store
+from offloader.positions import LATEST, Position
+from offloader.segment import POSITION_COLUMNS, SegmentFile, describe
+from offloader.store import ObjectMissingError, Store
 from offloader.topics import Topic
 
 PAGE_SEGMENTS = 256
+
+
+@contextmanager
+def reading_listed_objects() -> Iterator[None]:
+    """An object that the catalog lists and the bucket lacks is damage."""
+    try:
+        yield
+    except ObjectMissingError as error:
+        raise CorruptArchiveError(f"{error} The catalog lists it. {REPAIR}") from error
 
 
 class PartitionCatalog:
@@ -76,6 +95,7 @@ class PartitionCatalog:
             pages=pages,
             recent=recent,
             last_ledger=segment.ledger,
+            partial_gaps=(*head.partial_gaps, *filter(None, [segment.partial_gap])),
             schemas=segment.schemas | head.schemas | stored_schemas,
         )
 
@@ -135,6 +155,21 @@ class PartitionCatalog:
         read = partial(self.store.read, key)
         return SegmentFile(key, read, segment.size, segment.footer_size, segment.footer_checksum)
 
+    def lost_entries(self, ledger: int) -> EntryRanges:
+        """Of a ledger that has a partial gap."""
+        with reading_listed_objects():
+            file = self.open(next(self.segments(ledger)))
+            return Story.decode(self.keys.segment(ledger), file.story).lost
+
+    def last_message(self, last_ledger: int = LATEST.ledger) -> Position | None:
+        for segment in self.newest_segments(last_ledger):
+            if segment.messages:
+                with reading_listed_objects():
+                    stretch = self.open(segment).stretches(columns=POSITION_COLUMNS)[-1]
+                    rows = stretch.fetch()[-1].decode()[-1]
+                return Position(*(rows[column][-1].as_py() for column in POSITION_COLUMNS))
+        return None
+
     def stored_ledgers(self, after: int = -1) -> Iterator[tuple[int, int]]:
         """(ledger id, object size) of the segments in the bucket, whether committed or not."""
         start = self.keys.segment(after) if after >= 0 else ""
@@ -158,7 +193,7 @@ class PartitionCatalog:
                 f"{key} holds ledger {story.ledger} of {story.topic}, "
                 f"generation {story.generation}. {REPAIR}"
             )
-        accounted = facts.stored_entries + story.markers + story.aborted
+        accounted = facts.stored_entries + story.left_out
         if accounted != story.entries:
             raise CorruptArchiveError(
                 f"{key} accounts for {accounted} of its ledger's {story.entries} entries. {REPAIR}"

@@ -45,12 +45,16 @@ def rebuilt(
             cause = f"there is no sound segment for ledger {ledger}"
             after = ledger - 1 if ledger in lost else known
             kept.insert(gaps_before, bucket_gap(after, ledger + 1, cause, now))
+    partial = {gap.after + 1: gap for gap in base.partial_gaps}  # an operator may have changed it
     paged = max(len(segments) - 1, 0) // PAGE_SEGMENTS * PAGE_SEGMENTS
     pages = [segments[at : at + PAGE_SEGMENTS] for at in range(0, paged, PAGE_SEGMENTS)]
     return base.changed(
         start=min([base.start, *ledgers[:1], *(gap.after + 1 for gap in kept)]),
         last_ledger=max([*ledgers, *missing], default=None),
         gaps=tuple(kept),
+        partial_gaps=tuple(
+            partial.get(each.ledger, each.partial_gap) for each in segments if each.partial_gap
+        ),
         pages=tuple(map(home.write_page, pages)),
         recent=tuple(segments[paged:]),
         expiry_notices=(),  # they no longer describe these segments; the next run announces anew

@@ -6,14 +6,20 @@ from dataclasses import asdict
 from typing import NamedTuple, Self
 
 from offloader.catalog.documents import Document
+from offloader.positions import Position
 from offloader.segment import SegmentFacts
 
 # A schema version in hex -> the hash of its stored copy; None if the broker no longer had it.
 SchemaHashes = dict[str, str | None]
+# Entry ids, from the first of each pair up to but not including the second. In order, and apart.
+EntryRanges = tuple[tuple[int, int], ...]
 
 
 class Gap(Document):
-    """The ledgers with ids strictly between `after` and `before` are lost."""
+    """The ledgers with ids strictly between `after` and `before` are lost.
+
+    If it `is_partial`, that is one ledger, whose segment has the rest and names what is lost.
+    """
 
     after: int
     before: int
@@ -24,8 +30,12 @@ class Gap(Document):
     acknowledged_at: int | None = None
     acknowledged_by: str | None = None
     in_bucket: bool = False  # they had been copied, and their segment was lost or damaged
+    is_partial: bool = False
 
     def __str__(self) -> str:
+        if self.is_partial:
+            count = "1 entry" if self.entries == 1 else f"{self.entries:,} entries"
+            return f"{count} of ledger {self.after + 1} could not be copied: {self.cause}"
         lost = f"at least {self.entries:,} entries were" if self.entries else "messages were"
         what = lost if self.certain else "messages may have been"
         if self.in_bucket:
@@ -60,6 +70,12 @@ class Story(Origin):
     markers: int
     aborted: int
     schemas: SchemaHashes
+    lost: EntryRanges = ()
+    partial_gap: Gap | None = None  # for those
+
+    @property
+    def left_out(self) -> int:
+        return self.markers + self.aborted + sum(stop - first for first, stop in self.lost)
 
 
 class Segment(Document):
@@ -78,6 +94,7 @@ class Segment(Document):
     stored_entries: int
     min_publish_time: int | None
     max_publish_time: int | None
+    partial_gap: Gap | None = None
 
     @classmethod
     def of(cls, story: Story, facts: SegmentFacts, offloaded_at: int) -> Self:
@@ -166,10 +183,12 @@ class Head(Document):
     last_ledger: int | None = None  # the newest that was offloaded, even if it has since expired
     expired_through: int = -1
     expired_entries: int = 0  # in that ledger, so that a reader at its very end has missed nothing
+    last_expired: Position | None = None  # the last message that expired, if that is known
     swept_through: int = -1  # expired objects are really deleted up to here
     expiry_notices: tuple[ExpiryNotice, ...] = ()
     announced_age: int | None = None  # the expire_after, in ms, that operators were told of
     gaps: tuple[Gap, ...] = ()  # in order, and apart
+    partial_gaps: tuple[Gap, ...] = ()  # those of its segments, so that nobody walks the pages
     seen: tuple[SeenLedger, ...] = ()  # past the frontier, when a run last looked
     checked_at: int
     hold: HoldIdentity | None = None
@@ -186,6 +205,17 @@ class Head(Document):
     def first_ledger(self) -> int:
         """Where reading from earliest starts."""
         return max(self.start, self.expired_through + 1)
+
+    @property
+    def expired_end(self) -> Position:
+        """A reader that has come this far has missed nothing that expired."""
+        if self.last_expired:
+            return self.last_expired.next_message()
+        return Position(self.expired_through, self.expired_entries)
+
+    @property
+    def all_gaps(self) -> list[Gap]:
+        return sorted([*self.gaps, *self.partial_gaps], key=lambda gap: gap.after)
 
     @property
     def open_gaps(self) -> list[Gap]:

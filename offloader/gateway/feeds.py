@@ -23,6 +23,7 @@ _READ_AHEAD_BYTES = 12 << 20
 
 class ColdLog(PartitionLog):
     way_past_a_gap = "seek to a later message"
+    starts_at_own_id = False
 
 
 class Fed(NamedTuple):

@@ -5,17 +5,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from offloader.catalog import PartitionCatalog
-from offloader.catalog.gaps import find_gap
 from offloader.errors import AccessDeniedError, GapError, UnknownTopicError
 from offloader.gateway.feeds import ColdLog, Feeds
 from offloader.gateway.pages import Page, empty_page, metadata_of, page_of
 from offloader.gateway.split_chunks import HotChunks, find_hot_chunks, with_hot_chunks
 from offloader.positions import EARLIEST, Position
-from offloader.reading.cold import last_cold_position
-from offloader.reading.rows import POSITION_COLUMNS, Selection, position_at, published_within
+from offloader.reading.boundary import unrecorded_gap
+from offloader.reading.rows import Selection, position_at, published_within
 from offloader.reading.source import Source, Tiers
+from offloader.segment import POSITION_COLUMNS
 from offloader.topics import Topic
-from offloader.units import now_millis
 
 _TIMED_COLUMNS = (*POSITION_COLUMNS, "__publishTime")
 
@@ -106,7 +105,7 @@ class History:
         return with_hot_chunks(page, self._hot_chunks[1])
 
     def _find_last(self, catalog: PartitionCatalog) -> Position | None:
-        last = last_cold_position(catalog)
+        last = catalog.last_message()
         if last is None or last.batch >= 0:
             return last
         # A batch that is kept whole, as an encrypted one is, has only one row.
@@ -125,15 +124,9 @@ class History:
             return False
         if end.ledger <= head.frontier:
             return True
-        if end.ledger >= state.ledgers[0].id:
-            return False
-        gap = find_gap(head, state, self._broker.admin.limits(self._partition), now_millis())
-        # A position inside a ledger shows that it was not empty, which the catalog may not know.
-        if gap or end.entry > 0:
-            lost = gap or f"ledger {end.ledger} was deleted before it was copied"
+        if gap := unrecorded_gap(self._broker, head, state, end):
             raise GapError(
-                f"{self._partition} has a gap: {lost}. "
-                f"To read on past it, {ColdLog.way_past_a_gap}."
+                f"{self._partition} has a gap: {gap}. To read on past it, {ColdLog.way_past_a_gap}."
             )
         return False
 

@@ -11,6 +11,7 @@ from offloader.catalog.records import SchemaHashes
 from offloader.errors import CorruptArchiveError
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.proof import LedgerProof
+from offloader.reading.boundary import UnsentEntries
 from offloader.segment import SegmentWriter, split
 from offloader.topics import Topic
 from offloader.units import now_millis
@@ -45,7 +46,8 @@ def copy_ledger(
     key = home.keys.segment(origin.ledger)
     if not task.overwrite and (size := store.size(key)) is not None:
         return _adopt(home, origin, size)
-    proof = LedgerProof(broker, partition, origin.ledger, origin.entries, control)
+    unsent = UnsentEntries(broker, partition)
+    proof = LedgerProof(broker, partition, origin.ledger, range(origin.entries), control, unsent)
     with store.upload(
         key,
         storage_class=task.storage_class,
@@ -60,12 +62,12 @@ def copy_ledger(
         story = Story(
             **dict(origin),
             format=FORMAT,
-            markers=proof.markers,
-            aborted=proof.aborted,
+            markers=unsent.markers,
+            aborted=unsent.aborted,
             schemas=_store_schemas(broker, catalog, partition, writer.schema_versions),
         )
         facts = writer.finish(story.model_dump_json())
-        if facts.stored_entries + story.markers + story.aborted != origin.entries:
+        if facts.stored_entries + story.left_out != origin.entries:
             raise CorruptArchiveError(
                 f"{partition}: the copy of ledger {origin.ledger} does not add up to its "
                 f"{origin.entries} entries, so it was not stored. Please report this."

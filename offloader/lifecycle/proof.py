@@ -1,21 +1,23 @@
-"""Reading a closed ledger so that every one of its entries is accounted for."""
+"""Reading a ledger so that every one of its entries is accounted for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
-from offloader.broker import Broker, EntryKind, EntryStream
+from offloader.broker import Broker, DamagedEntryError, EntryKind, EntryStream
 from offloader.errors import OffloaderError
 from offloader.lifecycle.control import Control
 from offloader.positions import Position
+from offloader.reading.boundary import UnsentEntries
 from offloader.topics import Topic
 from offloader.wire.entries import Entry
 
 _POLL_SECONDS = 0.25
-_MOST_SETBACKS = 6
 _MOST_PREFETCH_BYTES = 16 << 20
+# A broker reads this many entries at once, and sends none of them if it cannot read one.
+_ENTRIES_PER_READ = 100
 
 
 class LedgerGoneError(OffloaderError):
-    """The broker deleted the ledger while it was being copied."""
+    """The broker deleted the ledger while it was being read."""
 
 
 class OpenTransactionError(OffloaderError):
@@ -23,83 +25,91 @@ class OpenTransactionError(OffloaderError):
 
 
 class LedgerProof:
-    """Each id from 0 to the count is either received, or named by the broker as not a message.
-
-    A timeout proves nothing, and neither does a jump: the broker moves readers silently.
-    """
+    """Each id in `entries` is either received, or accounted for by `unsent`."""
 
     def __init__(
-        self, broker: Broker, partition: Topic, ledger: int, entries: int, control: Control
+        self,
+        broker: Broker,
+        partition: Topic,
+        ledger: int,
+        entries: range,
+        control: Control,
+        unsent: UnsentEntries,
     ) -> None:
         self._broker = broker
         self._partition = partition
         self._ledger = ledger
-        self._entries = entries
+        self._next, self._end = entries.start, entries.stop
         self._control = control
-        self._next = 0
-        self._setbacks = 0
-        self._uncommitted: int | None = None
-        self.markers = 0
-        self.aborted = 0
+        self._unsent = unsent
 
-    def read(self, size: int) -> Iterator[list[Entry]]:
+    def read(self, size: int) -> Generator[list[Entry], None, None]:
         """The ledger's entries, in order. It is proved complete if this ends without an error."""
-        while self._next < self._entries:
+        while self._next < self._end:
+            prefetch, until = min(size, _MOST_PREFETCH_BYTES), self._end
+            if self._failed_attempts > 1:
+                prefetch, until = 1, min(until, self._next + _ENTRIES_PER_READ)
             start = Position(self._ledger, self._next)
-            prefetch = min(size, _MOST_PREFETCH_BYTES)
             with self._broker.read(self._partition, start, prefetch_bytes=prefetch) as stream:
-                yield from self._read_until_setback(stream)
-            self._setbacks = self._setbacks + 1 if self._next == start.entry else 0
-            if self._setbacks > _MOST_SETBACKS:
-                raise OffloaderError(
-                    f"{self._partition}: the broker has entry {start} but does not deliver it, "
-                    "so its ledger cannot be proved complete and stays held. An entry filter may "
-                    "be rejecting it, or it may be aborted and one that the broker cannot describe "
-                    "(a compressed chunk, or very large properties)."
-                )
+                try:
+                    yield from self._read_until_owed(stream, until)
+                except DamagedEntryError as damage:
+                    self._pass_damaged(damage.position)
 
-    def _read_until_setback(self, stream: EntryStream) -> Iterator[list[Entry]]:
+    @property
+    def _failed_attempts(self) -> int:
+        return self._unsent.failed_attempts(Position(self._ledger, self._next))
+
+    def _read_until_owed(self, stream: EntryStream, until: int) -> Iterator[list[Entry]]:
         idle_polls = 0
-        while self._next < self._entries:
+        while self._next < until:
             self._control.check()
             if received := stream.receive(_POLL_SECONDS):
                 idle_polls = 0
-                ours = [entry for entry in received if entry.ledger == self._ledger]
-                end = ours[-1].entry + 1 if len(ours) == len(received) else self._entries
-                proved = self._account_for(ours, end)
-                yield proved
+                ours = [each for each in received if each[:2] < (self._ledger, self._end)]
+                end = ours[-1].entry + 1 if len(ours) == len(received) else self._end
+                self._account_for(ours, end, jumped=True)
+                yield ours if self._next == end else [e for e in ours if e.entry < self._next]
                 if self._next < end:
                     return
-            elif (idle_polls := idle_polls + 1) > 2 ** (self._setbacks + 1):
+            elif (idle_polls := idle_polls + 1) > 2 ** (self._failed_attempts + 1):
                 stream.last_position()  # waits for a topic that is still loading
                 # Markers at the end produce no frame; anything else means that we were moved.
-                self._account_for([], self._entries)
+                self._account_for([], self._end)
                 return
 
-    def _account_for(self, received: Sequence[Entry], end: int) -> list[Entry]:
-        """Advance to `end`, or to the first message that is owed. Returns what is before that."""
-        missing: Sequence[int] = []
+    def _pass_damaged(self, damaged: Position) -> None:
+        if damaged >= Position(self._ledger, self._end):
+            self._account_for([], self._end, jumped=True)
+        elif self._account_for([], damaged.entry, jumped=True):
+            self._unsent.lose(damaged, "it fails its checksum")
+            self._next += 1
+
+    def _account_for(self, received: Sequence[Entry], end: int, *, jumped: bool = False) -> bool:
+        """Advance to `end`, or else to the first entry that is owed. True if it was `end`."""
+        owed = None
         if len(received) != end - self._next:
-            have = {entry.entry for entry in received}
-            missing = [entry for entry in range(self._next, end) if entry not in have]
-        for entry, kind in self._broker.admin.explain(self._partition, self._ledger, missing):
-            self._control.check()
-            if kind is EntryKind.MARKER:
-                self.markers += 1
-            elif kind is EntryKind.ABORTED:
-                self.aborted += 1
-            elif kind is EntryKind.GONE:
-                raise LedgerGoneError(
-                    f"{self._partition}: the broker deleted ledger {self._ledger} during its copy."
-                )
-            elif kind is EntryKind.UNCOMMITTED and entry == self._uncommitted:
-                raise OpenTransactionError(
-                    f"ledger {self._ledger} waits for a transaction that is still open."
-                )
-            else:
-                # A topic that has just loaded calls every entry uncommitted, so we ask twice.
-                self._uncommitted = entry if kind is EntryKind.UNCOMMITTED else None
-                self._next = entry
-                return [each for each in received if each.entry < entry]
-        self._next = end
-        return list(received)
+            owed = self._unsent.first_owed(
+                self._ledger, self._missing(received, end), jumped=jumped
+            )
+        if owed is None:
+            self._next = end
+            return True
+        self._next = owed.position.entry
+        if owed.kind is EntryKind.GONE:
+            raise LedgerGoneError(
+                f"{self._partition}: the broker deleted ledger {self._ledger} during its copy."
+            )
+        # A topic that has just loaded calls every entry uncommitted, so we ask twice.
+        if owed.kind is EntryKind.UNCOMMITTED and self._failed_attempts > 1:
+            raise OpenTransactionError(
+                f"ledger {self._ledger} waits for a transaction that is still open."
+            )
+        return False
+
+    def _missing(self, received: Sequence[Entry], end: int) -> Iterator[int]:
+        have = {entry.entry for entry in received}
+        for entry in range(self._next, end):
+            if entry not in have:
+                self._control.check()
+                yield entry

@@ -10,14 +10,12 @@ from itertools import chain
 import pyarrow as pa
 
 from offloader.catalog import Gap, PartitionCatalog, Segment
-from offloader.catalog.documents import REPAIR
-from offloader.errors import CorruptArchiveError
+from offloader.catalog.partition import reading_listed_objects
 from offloader.positions import Position
 from offloader.reading.read_ahead import read_ahead
-from offloader.reading.rows import POSITION_COLUMNS, Selection, between, position_at
+from offloader.reading.rows import Selection, between
 from offloader.reading.source import Tiers
 from offloader.segment import Stretch
-from offloader.store import ObjectMissingError
 
 # Enough to hide a store's latency.
 _FOOTERS_AHEAD = 8
@@ -71,13 +69,10 @@ def segment_rows(
         cost=lambda piece: max(piece.size, decoded_budget // _MOST_PIECES_AHEAD),
         budget=decoded_budget,
     )
-    try:
-        with closing(footers), closing(fetched), closing(loaded):
-            for batch in chain.from_iterable(loaded):
-                if rows := between(batch, start, stop):
-                    yield rows
-    except ObjectMissingError as error:
-        raise CorruptArchiveError(f"{error} The catalog lists it. {REPAIR}") from error
+    with reading_listed_objects(), closing(footers), closing(fetched), closing(loaded):
+        for batch in chain.from_iterable(loaded):
+            if rows := between(batch, start, stop):
+                yield rows
 
 
 @cache
@@ -104,12 +99,3 @@ def may_hide(catalog: PartitionCatalog, gap: Gap, selection: Selection) -> bool:
         # The broker's clock must agree, since one producer's can be far ahead.
         return before is None or min(before.max_publish_time or 0, before.closed_at) <= until
     return True
-
-
-def last_cold_position(catalog: PartitionCatalog) -> Position | None:
-    for segment in catalog.newest_segments():
-        if segment.messages:
-            stretch = catalog.open(segment).stretches(columns=POSITION_COLUMNS)[-1]
-            rows = stretch.fetch()[-1].decode()[-1]
-            return position_at(rows, rows.num_rows - 1)
-    return None

@@ -5,8 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from offloader.reading.rows import POSITION_COLUMNS
-from offloader.segment import ExactText, exact_event_times, exact_text
+from offloader.segment import POSITION_COLUMNS, ExactText, exact_event_times, exact_text
 from offloader.topics import Topic
 
 

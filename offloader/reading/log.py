@@ -1,22 +1,30 @@
 """One partition's rows, from the bucket as far as the catalog goes and then from the broker.
 
-A broker moves its readers past deleted entries without a word. So every jump in position, and
-the end, must be accounted for: by the catalog, by the broker, or as a gap.
+Every jump in position, and the end, is accounted for at the boundary.
 """
 
 import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import pyarrow as pa
 
-from offloader.broker import Broker, EntryKind, EntryStream, PartitionState
+from offloader.broker import Broker, EntryStream, PartitionState
 from offloader.catalog import Gap, Head, PartitionCatalog
-from offloader.catalog.gaps import find_gap, gap_at_end
-from offloader.errors import CorruptArchiveError, GapError, OffloaderError, UnknownTopicError
+from offloader.catalog.gaps import gap_at_end
+from offloader.errors import CorruptArchiveError, GapError, UnknownTopicError
 from offloader.positions import EARLIEST, LATEST, Position
-from offloader.reading.cold import last_cold_position, may_hide, segment_rows
+from offloader.reading.boundary import (
+    Fate,
+    Owed,
+    UnsentEntries,
+    archived_spans,
+    gap_at_start,
+    unrecorded_gap,
+)
+from offloader.reading.cold import may_hide, segment_rows
 from offloader.reading.rows import Selection, between, position_at
 from offloader.reading.source import Source, Tiers
 from offloader.segment import split
@@ -26,16 +34,15 @@ from offloader.wire.entries import Entry
 log = logging.getLogger(__name__)
 
 _FIRST_PATIENCE_SECONDS = 1.0
-_MOST_SETBACKS = 5
 _RECHECK_IDLE_SECONDS = 10.0
 _PREFETCH_BYTES = 8 << 20
-_NOT_DELIVERED = (EntryKind.MARKER, EntryKind.ABORTED)
 
 
 class PartitionLog:
     """Yields rows as they are stored, each once and in order. `position` is the next to come."""
 
     way_past_a_gap = "use --skip-gaps"
+    starts_at_own_id = True  # and not at one that a client gives to every partition alike
 
     def __init__(
         self,
@@ -57,7 +64,7 @@ class PartitionLog:
         self._delivered: Position | None = None  # the last entry from this stream
         self._last_hot_ledger = -1  # from any stream
         self._recheck_at = 0.0
-        self._setbacks = 0
+        self._passed_gap: Gap | None = None  # a partial one comes in many pieces
         self.position = start
 
     def read(self) -> Iterator[pa.RecordBatch]:
@@ -92,7 +99,7 @@ class PartitionLog:
                 if last := stream.last_position():
                     return last
         self._load_head()
-        return last_cold_position(self._catalog) if self._catalog else None
+        return self._catalog.last_message() if self._catalog else None
 
     def end(self) -> Position:
         """Past every message and every gap that there is now, and before all that is to come."""
@@ -128,24 +135,36 @@ class PartitionLog:
                     raise
 
     def _read_segments(self, catalog: PartitionCatalog, head: Head) -> Iterator[pa.RecordBatch]:
-        if EARLIEST < self.position < Position(head.expired_through, head.expired_entries):
-            self._lose(f"the messages up to ledger {head.expired_through} have expired")
-        self.position = max(self.position, Position(head.first_ledger, 0))
-        unrecorded = self._gap_of_deleted_topic()
-        for gap in [*head.gaps, *filter(None, [unrecorded]), None]:
-            edge = Position((gap.after if gap else head.frontier) + 1, 0)
-            if self.position < min(edge, self._selection.stop):
-                selection = replace(self._selection, stop=min(edge, self._selection.stop))
+        if self.starts_at_own_id and (gap := gap_at_start(catalog, self.position)):
+            self._pass_gap(catalog, gap, Position(gap.before, 0))
+        stop = self._selection.stop
+        for span in archived_spans(catalog, self.position):
+            if span.fate is not Fate.REMOVED:
+                self.position = max(self.position, Position(head.first_ledger, 0))
+            if self.position >= stop:
+                return
+            if span.gap:
+                self._pass_gap(catalog, span.gap, span.stop)
+            elif span.fate is Fate.REMOVED:
+                self._pass_removed(head, span.stop)
+            else:
+                selection = replace(self._selection, stop=min(span.stop, stop))
                 for rows in segment_rows(catalog, self.position, selection, self._tiers):
                     yield self._advance(rows)
                 self.position = selection.stop
-            if gap and self.position < min(Position(gap.before, 0), self._selection.stop):
-                self._pass_gap(catalog, gap)
+        self.position = max(self.position, Position(head.first_ledger, 0))
+        if (gap := self._gap_of_deleted_topic()) and self.position < stop:
+            self._pass_gap(catalog, gap, Position(gap.before, 0))
 
-    def _pass_gap(self, catalog: PartitionCatalog, gap: Gap) -> None:
-        if may_hide(catalog, gap, self._selection):
-            self._lose(str(gap))
-        self.position = Position(gap.before, 0)
+    def _pass_removed(self, head: Head, end: Position) -> None:
+        self._lose(f"the messages up to ledger {head.expired_through} have expired")
+        self.position = end
+
+    def _pass_gap(self, catalog: PartitionCatalog, gap: Gap, end: Position) -> None:
+        if self.position < end:
+            if gap != self._passed_gap and may_hide(catalog, gap, self._selection):
+                self._lose(str(gap))
+            self.position, self._passed_gap = end, gap
 
     def _gap_of_deleted_topic(self) -> Gap | None:
         """Until a run records it, only the head's last sight of the broker tells of it."""
@@ -165,7 +184,8 @@ class PartitionLog:
         last = stream.last_position()
         end = min(last.next_entry() if last else EARLIEST, self._selection.stop)
         while self._stream is stream and self.position < end:
-            if entries := stream.receive(_FIRST_PATIENCE_SECONDS * 2**self._setbacks):
+            patience = _FIRST_PATIENCE_SECONDS * 2 ** self._unsent.failed_attempts(self.position)
+            if entries := stream.receive(patience):
                 yield from self._accept(stream, entries)
             else:
                 self._account_for(end)
@@ -203,7 +223,6 @@ class PartitionLog:
         self._delivered = entries[-1].position
         self._last_hot_ledger = self._delivered.ledger
         self.position = max(self.position, self._delivered.next_entry())
-        self._setbacks = 0
 
     def _advance(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         self.position = position_at(rows, rows.num_rows - 1).next_message()
@@ -226,28 +245,17 @@ class PartitionLog:
         if self.position < oldest:
             self._check_trimmed(self._broker, head, state)
             self.position = oldest
-        owed = self._first_owed(self._broker, state, end)
-        if owed is None:
+        if owed := self._first_owed(state, end):
+            self.position = max(self.position, owed.position)
+            self.close()
+        else:
             self.position = max(self.position, end)
-            return
-        self._setbacks += 1
-        if self._setbacks > _MOST_SETBACKS:
-            raise OffloaderError(
-                f"{self._partition}: the broker has entry {owed} but does not deliver it. "
-                "Is an entry filter rejecting it?"
-            )
-        self.position = max(self.position, owed)
-        self.close()
 
     def _check_trimmed(self, broker: Broker, head: Head | None, state: PartitionState) -> None:
         if head is not None:
-            limits = broker.admin.limits(self._partition)
-            if gap := find_gap(head, state, limits, now_millis()):
-                assert self._catalog is not None
-                self._pass_gap(self._catalog, gap)
-            elif self._last_hot_ledger > head.frontier:
-                # We know more than the catalog: that ledger was not empty.
-                self._lose(f"ledger {self._last_hot_ledger} was deleted before it was copied")
+            assert self._catalog is not None
+            if gap := unrecorded_gap(broker, head, state, self.position, self._last_hot_ledger):
+                self._pass_gap(self._catalog, gap, Position(gap.before, 0))
         elif self._delivered is not None:
             log.warning(
                 "%s is not offloaded, and the broker has deleted ledger %d under this reader. "
@@ -256,7 +264,7 @@ class PartitionLog:
                 self.position.ledger,
             )
 
-    def _first_owed(self, broker: Broker, state: PartitionState, end: Position) -> Position | None:
+    def _first_owed(self, state: PartitionState, end: Position) -> Owed | None:
         """The first entry in [position, end) that a reader should have been given."""
         for ledger in state.ledgers:
             if self.position.ledger <= ledger.id <= end.ledger:
@@ -264,8 +272,11 @@ class PartitionLog:
                 count = ledger.entries
                 if ledger.id == end.ledger:
                     count = min(count, end.entry + (end.batch > 0))
-                skipped = range(max(first, 0), count)
-                for entry, kind in broker.admin.explain(self._partition, ledger.id, skipped):
-                    if kind not in _NOT_DELIVERED:
-                        return Position(ledger.id, entry)
+                if owed := self._unsent.first_owed(ledger.id, range(max(first, 0), count)):
+                    return owed
         return None
+
+    @cached_property
+    def _unsent(self) -> UnsentEntries:
+        assert self._broker is not None
+        return UnsentEntries(self._broker, self._partition)

@@ -10,8 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from offloader.positions import LATEST, Position
-
-POSITION_COLUMNS = ("__ledgerId", "__entryId", "__batchIndex")
+from offloader.segment import POSITION_COLUMNS
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,13 @@ from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.chunks import ChunkJoiner
 from offloader.reading.log import PartitionLog
 from offloader.reading.rows import (
-    POSITION_COLUMNS,
     Selection,
     between,
     position_at,
     published_within,
 )
 from offloader.reading.source import Source, Tiers
-from offloader.segment import VISIBILITY_COLUMNS, visible
+from offloader.segment import POSITION_COLUMNS, VISIBILITY_COLUMNS, visible
 
 
 class PartitionStream:

@@ -5,7 +5,7 @@ from offloader.segment.file import Piece, SegmentFile, Stretch, describe
 from offloader.segment.footer import SegmentFacts
 from offloader.segment.kernels.buffers import COMPILED
 from offloader.segment.rows import join, split
-from offloader.segment.schema import ROW_SCHEMA, Opaque
+from offloader.segment.schema import POSITION_COLUMNS, ROW_SCHEMA, Opaque
 from offloader.segment.shown import (
     EXACT_COLUMNS,
     VISIBILITY_COLUMNS,
@@ -19,6 +19,7 @@ from offloader.segment.writer import SegmentWriter
 __all__ = [
     "COMPILED",
     "EXACT_COLUMNS",
+    "POSITION_COLUMNS",
     "ROW_SCHEMA",
     "VISIBILITY_COLUMNS",
     "Chunk",

@@ -35,6 +35,8 @@ ROW_SCHEMA = pa.schema(
     ]
 )
 
+POSITION_COLUMNS = ("__ledgerId", "__entryId", "__batchIndex")
+
 
 class Opaque(StrEnum):
     """Why an entry is kept whole: the values of `__opaque`."""

@@ -10,6 +10,7 @@ from tests.support.brokers import numbered, publish, receive
 from tests.support.topics import seal, set_retention, wait_until, wait_until_trimmed
 
 DATA, MARKER, ABORTED = EntryKind.DATA, EntryKind.MARKER, EntryKind.ABORTED
+UNDESCRIBED = EntryKind.UNDESCRIBED
 
 
 def test_entries_that_a_reader_never_gets_are_explained(broker, admin, java, namespace, partition):
@@ -59,28 +60,28 @@ def test_a_trimmed_ledger_is_gone(broker, admin, pulsar_client, partition):
     )
 
 
-def test_a_compressed_chunk_is_data_though_the_broker_hangs(
+def test_a_compressed_chunk_is_undescribed_since_the_broker_hangs(
     open_broker, pulsar_urls, java, partition
 ):
     producer = java.producer(partition.url, compression="zstd", chunk_size=1000)
     [last] = producer.send(random.Random(0).randbytes(2500))
     broker = open_broker(pulsar_urls, timeout="2s")
     receive(broker.read(partition, EARLIEST), 1)
-    assert list(broker.admin.explain(partition, last.ledger, [0])) == [(0, DATA)]
+    assert list(broker.admin.explain(partition, last.ledger, [0])) == [(0, UNDESCRIBED)]
 
 
-def test_an_entry_too_large_to_describe_is_data(broker, pulsar_client, partition):
+def test_an_entry_too_large_to_describe_is_undescribed(broker, pulsar_client, partition):
     pulsar_client.create_producer(partition.url).send(b"", properties={"large": "x" * 20_000})
     [entry] = receive(broker.read(partition, EARLIEST), 1)
-    assert list(broker.admin.explain(partition, entry.ledger, [0])) == [(0, DATA)]
+    assert list(broker.admin.explain(partition, entry.ledger, [0])) == [(0, UNDESCRIBED)]
 
 
 @pytest.mark.parametrize(
     ("options", "message", "on_pulsar_3"),
     [
-        ({}, {"value": None, "key": "订单\r\n", "properties": {"名\n": "值\0"}}, DATA),
+        ({}, {"value": None, "key": "订单\r\n", "properties": {"名\n": "值\0"}}, UNDESCRIBED),
         ({}, {"value": b"", "key_bytes": b"\xff\0", "ordering_key": b"\xff\0"}, ABORTED),
-        ({"encrypted": True, "compression": "lz4", "batch_size": 5}, b"secret", DATA),
+        ({"encrypted": True, "compression": "lz4", "batch_size": 5}, b"secret", UNDESCRIBED),
     ],
     ids=["odd text", "binary keys", "encrypted"],
 )
@@ -90,6 +91,5 @@ def test_an_aborted_message_is_explained_whatever_it_holds(
     transaction = java.begin()
     [sent] = java.producer(partition.url, **options).send(message, transaction=transaction)
     transaction.abort()
-    # DATA is the safe answer for what a broker cannot describe: its ledger stays held.
     kind = on_pulsar_3 if pulsar_version().startswith("3.") else ABORTED
     wait_until(lambda: dict(broker.admin.explain(partition, sent.ledger, [0])) == {0: kind})

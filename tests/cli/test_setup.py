@@ -131,8 +131,8 @@ def test_an_unknown_topic_is_a_usage_error(rig, command):
 def test_readers_refuse_a_place_with_no_archive_or_a_later_format(rig):
     assert "no archive" in rig.cli("ls", expect=2).err
 
-    rig.put("archive.json", json.dumps({"format": 2}))
-    assert "format 2" in rig.cli("ls", expect=2).err
+    rig.put("archive.json", json.dumps({"format": 3}))
+    assert "format 3" in rig.cli("ls", expect=2).err
 
 
 def test_policies_and_topics_that_miss_each_other_are_reported(rig):

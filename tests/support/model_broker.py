@@ -7,8 +7,8 @@ a forced move wipes a cursor's properties, and a TTL does not.
 from dataclasses import dataclass, field
 
 from offloader.broker import Cursor, EntryKind, HoldBusyError, Ledger, PartitionState
-from offloader.broker.facts import LedgerList
-from offloader.positions import LATEST, Position
+from offloader.broker.facts import LedgerList, Subscription
+from offloader.positions import EARLIEST, LATEST, Position
 from offloader.units import to_millis
 from offloader.wire.entries import Entry, build_entry
 from offloader.wire.metadata_pb2 import MessageMetadata
@@ -216,6 +216,12 @@ class ModelStream:
 
     def last_position(self):
         return next((each.position for each in reversed(self._broker.stored()) if each.data), None)
+
+    def passed_over(self):
+        return EARLIEST
+
+    def stats(self):
+        return Subscription("reader", durable=False)
 
     def may_have_skipped(self, after):
         return self.was_moved or all(ledger.id != after.ledger for ledger in self._broker.log)

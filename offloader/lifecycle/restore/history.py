@@ -17,14 +17,13 @@ from offloader.positions import Position
 from offloader.reading.chunks import ChunkJoiner
 from offloader.reading.log import PartitionLog
 from offloader.reading.rows import (
-    POSITION_COLUMNS,
     Selection,
     between,
     position_at,
     published_within,
 )
 from offloader.reading.source import Source, Tiers
-from offloader.segment import Chunk, Opaque, join, split
+from offloader.segment import POSITION_COLUMNS, Chunk, Opaque, join, split
 from offloader.wire.compression import compress, decompress
 from offloader.wire.entries import Entry, MalformedEntryError, parse_entry
 from offloader.wire.metadata_pb2 import MessageMetadata, SingleMessageMetadata

@@ -1,18 +1,19 @@
 """How far a restore has come on one partition of the target, read from the target itself."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 
-from offloader.broker import Broker, EntryKind, Ledger
+from offloader.broker import Broker
 from offloader.errors import OffloaderError
+from offloader.lifecycle.control import Control
+from offloader.lifecycle.proof import LedgerGoneError, LedgerProof, OpenTransactionError
 from offloader.lifecycle.restore.stamps import Stamped, read_stamp
 from offloader.positions import EARLIEST, Position
+from offloader.reading.boundary import UnsentEntries
 from offloader.topics import Topic
 from offloader.wire.entries import Entry
-
-_PATIENCE_SECONDS = 1.0
-_MOST_SILENCES = 60
 
 
 @dataclass
@@ -67,38 +68,19 @@ def stored_entries(
 ) -> Generator[Entry, None, None]:
     """All that the partition has from `start` on, including what was still being written."""
     broker.provisioning.await_writes(partition)
-    ledgers = [ledger for ledger in broker.admin.state(partition).ledgers if ledger.entries]
-    end = Position(ledgers[-1].id, ledgers[-1].entries) if ledgers else EARLIEST
-    if start >= end:
-        return
-    silences = 0
-    with broker.read(partition, start) as stream:
-        stream.last_position()  # Waits until the broker knows its transactions.
-        while start < end:
-            if entries := stream.receive(_PATIENCE_SECONDS):
-                yield from entries
-                start, silences = entries[-1].position.next_entry(), 0
-                continue
-            owed = next(_undelivered(broker, partition, ledgers, start), None)
-            if owed is None:
-                return
-            silences += 1
-            if owed is EntryKind.UNCOMMITTED or silences > _MOST_SILENCES:
-                cause = "an open transaction" if owed is EntryKind.UNCOMMITTED else "the broker"
-                raise OffloaderError(
-                    f"Cannot tell what {partition} already has: {cause} holds back its newest "
-                    "entries. Try again later."
-                )
-
-
-def _undelivered(
-    broker: Broker, partition: Topic, ledgers: list[Ledger], start: Position
-) -> Iterator[EntryKind]:
-    for ledger in ledgers:
-        if ledger.id >= start.ledger:
-            first = max(start.entry, 0) if ledger.id == start.ledger else 0
-            for _, kind in broker.admin.explain(partition, ledger.id, range(first, ledger.entries)):
-                if kind is EntryKind.GONE:
-                    break
-                if kind in (EntryKind.DATA, EntryKind.UNCOMMITTED):
-                    yield kind
+    unsent = UnsentEntries(broker, partition)
+    for ledger in broker.admin.state(partition).ledgers:
+        if ledger.id < start.ledger:
+            continue
+        entries = range(max(start.entry, 0) if ledger.id == start.ledger else 0, ledger.entries)
+        proof = LedgerProof(broker, partition, ledger.id, entries, Control(), unsent)
+        try:
+            with closing(proof.read(ledger.size)) as blocks:
+                yield from chain.from_iterable(blocks)
+        except LedgerGoneError:
+            pass  # the numbers in the stamps tell whether any of ours went with it
+        except OpenTransactionError as error:
+            raise OffloaderError(
+                f"Cannot tell what {partition} already has: an open transaction holds back its "
+                "newest entries. Try again later."
+            ) from error

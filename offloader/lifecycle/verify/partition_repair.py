@@ -150,6 +150,7 @@ class PartitionRepair:
             last_ledger=mark if deletion else None,
             expired_through=mark,
             expired_entries=deletion.entries if deletion else 0,
+            last_expired=deletion.last_message if deletion else None,
             checked_at=0,
             # Where we cannot ask, assume a hold: the next run then judges by its stamp.
             hold=self._means.hold if state is None or self._cursor else None,

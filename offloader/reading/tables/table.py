@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from offloader.broker import Schema
 from offloader.errors import UsageError
 from offloader.reading.read_ahead import read_ahead
-from offloader.reading.rows import POSITION_COLUMNS, position_at
+from offloader.reading.rows import position_at
 from offloader.reading.source import Source, Tiers
 from offloader.reading.tables.scan import Part
 from offloader.reading.typed import DECODE_COLUMNS, DecodeError, OnError, RowDecoder, SchemaBook
-from offloader.segment import ROW_SCHEMA
+from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA
 from offloader.topics import Topic
 
 _USUAL = ("__key", "__publishTime", "__eventTime", "__messageId", "__topic", "__properties")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from offloader.broker import Schema
 from offloader.errors import OffloaderError, UsageError
-from offloader.reading.rows import POSITION_COLUMNS, position_at
+from offloader.reading.rows import position_at
 from offloader.reading.typed.book import Superseded
 from offloader.reading.typed.codec import BAD_INPUT, Codec, explain
 from offloader.reading.typed.evolution import MisfitError, merge_fields, pair_up
@@ -21,7 +21,7 @@ from offloader.reading.typed.versions import (
     codec_of,
     spell_version,
 )
-from offloader.segment import ROW_SCHEMA, Opaque
+from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA, Opaque
 from offloader.topics import Topic
 
 OnError = Literal["raise", "raw"]

@@ -1,0 +1,249 @@
+"""What became of the entries that a reader was not sent. Everything that reads a log asks here.
+
+A broker moves its readers past entries without a word, so neither a jump nor a silence proves
+anything. Three parts of the log each have their witness:
+
+- In a ledger that the broker lists, an entry is not a message (a marker, or aborted), is still to
+  be delivered, or cannot be. `UnsentEntries` asks the broker.
+- Up to the catalog's frontier, it is cold, removed on purpose, or lost. `archived_spans` tells.
+- Between the two, there was nothing or it is lost. `unrecorded_gap` weighs the evidence.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from enum import Enum
+from typing import NamedTuple
+
+from offloader.broker import Broker, EntryKind, PartitionState
+from offloader.catalog import Gap, Head, PartitionCatalog
+from offloader.catalog.gaps import find_gap
+from offloader.errors import OffloaderError
+from offloader.policy.patterns import as_argument
+from offloader.positions import EARLIEST, Position
+from offloader.topics import Topic
+from offloader.units import now_millis
+
+_MOST_ATTEMPTS = 6
+_PROBE_SECONDS = 3.0
+_PROBE_POLL_SECONDS = 0.1
+_FILTERED = "an entry filter rejects it"
+_CAUSES = {
+    EntryKind.LOST: "BookKeeper has lost it",
+    EntryKind.UNREADABLE: "the broker cannot read it from the bookies",
+    EntryKind.UNCOMMITTED: "a transaction is still open",
+}
+
+
+class Fate(Enum):
+    COLD = "cold"
+    REMOVED = "removed"  # on purpose: expired or purged
+    LOST = "lost"
+
+
+class Span(NamedTuple):
+    """What became of the entries from where the span before it stopped."""
+
+    fate: Fate
+    stop: Position  # exclusive
+    gap: Gap | None = None  # if they are lost
+
+
+def archived_spans(catalog: PartitionCatalog, start: Position) -> Iterator[Span]:
+    """From `start` to the frontier. A read from earliest has missed nothing that was removed."""
+    head = catalog.head
+    assert head is not None
+    first = Position(head.first_ledger, 0)
+    if EARLIEST < start < head.expired_end:
+        yield Span(Fate.REMOVED, first)
+    start = max(start, first)
+    for gap in head.all_gaps:
+        for lost_from, lost_to in _lost_ranges(catalog, gap, start):
+            if start < lost_from:
+                yield Span(Fate.COLD, lost_from)
+            yield Span(Fate.LOST, lost_to, gap)
+            start = lost_to
+    if start.ledger <= head.frontier:
+        yield Span(Fate.COLD, Position(head.frontier + 1, 0))
+
+
+def _lost_ranges(
+    catalog: PartitionCatalog, gap: Gap, start: Position
+) -> Iterator[tuple[Position, Position]]:
+    if start.ledger >= gap.before:
+        return
+    if not gap.is_partial:
+        yield Position(gap.after + 1, 0), Position(gap.before, 0)
+        return
+    ledger = gap.after + 1
+    for first, stop in catalog.lost_entries(ledger):
+        if start < Position(ledger, stop):
+            yield Position(ledger, first), Position(ledger, stop)
+
+
+def gap_at_start(catalog: PartitionCatalog, start: Position) -> Gap | None:
+    """A start inside a ledger shows that it had entries, though the runs may have missed that."""
+    head, ledger = catalog.head, start.ledger
+    assert head is not None
+    if not (start.is_inside_ledger and head.first_ledger <= ledger <= head.frontier):
+        return None
+    segment = next(catalog.segments(ledger), None)
+    is_known = head.gap_around(ledger) or (segment and segment.ledger == ledger)
+    return None if is_known else _gap_around(ledger, before=ledger + 1)
+
+
+def unrecorded_gap(
+    broker: Broker, head: Head, state: PartitionState, position: Position, last_received: int = -1
+) -> Gap | None:
+    """Whether anything was lost from `position`, past the frontier, to the broker's oldest ledger.
+
+    `last_received` is the last ledger that the broker sent this reader an entry of.
+    """
+    oldest = state.ledgers[0].id
+    if position.ledger >= oldest:
+        return None
+    if gap := find_gap(head, state, broker.admin.limits(state.partition), now_millis()):
+        return gap
+    # The reader may know more than the catalog: that a ledger was not empty.
+    not_empty = position.ledger if position.is_inside_ledger else last_received
+    return _gap_around(not_empty, before=oldest) if not_empty > head.frontier else None
+
+
+def _gap_around(ledger: int, *, before: int) -> Gap:
+    cause = f"this read had reached ledger {ledger}, which neither the broker nor the bucket has"
+    return Gap(
+        after=ledger - 1, before=before, certain=True, entries=0, cause=cause, found_at=now_millis()
+    )
+
+
+class UndeliverableError(OffloaderError):
+    """The broker lists an entry that it will not deliver."""
+
+    def __init__(self, partition: Topic, position: Position, cause: str) -> None:
+        super().__init__(
+            f"{partition}: the broker does not deliver entry {position}: {cause}. If that cannot "
+            f"be put right, `offloader gaps accept {as_argument(partition)}` records the loss and "
+            "keeps the rest of the ledger."
+        )
+        self._facts = partition, position, cause
+
+    def __reduce__(self) -> tuple[type["UndeliverableError"], tuple[Topic, Position, str]]:
+        return type(self), self._facts  # a Dask worker pickles it
+
+
+class Owed(NamedTuple):
+    position: Position
+    kind: EntryKind
+
+
+class UnsentEntries:
+    """Accounts for what one reader was not sent of the ledgers that the broker lists.
+
+    An entry that cannot be delivered is an UndeliverableError, unless `may_lose` lets it go.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        partition: Topic,
+        may_lose: Callable[[Position], bool] = lambda _position: False,
+    ) -> None:
+        self._broker = broker
+        self._partition = partition
+        self._may_lose = may_lose
+        self._owed = EARLIEST
+        self._attempts = 0
+        self._aborted_through = EARLIEST
+        self.markers = 0
+        self.aborted = 0
+        self.lost: list[Position] = []
+        self.causes: set[str] = set()  # of those
+
+    def failed_attempts(self, position: Position) -> int:
+        """How often in a row the entry at `position` has been found owed."""
+        return self._attempts if position[:2] == self._owed[:2] else 0
+
+    def first_owed(
+        self, ledger: int, entries: Iterable[int], *, jumped: bool = False
+    ) -> Owed | None:
+        """The first of `entries` that a new reader should be sent. Read again from there.
+
+        With `jumped`, the reader was sent a later entry, so it did not merely stop waiting.
+        """
+        for entry, kind in self._broker.admin.explain(self._partition, ledger, entries):
+            position = Position(ledger, entry)
+            if kind is EntryKind.UNDESCRIBED:
+                kind = self._describe(position)
+            if kind is EntryKind.MARKER:
+                self.markers += 1
+            elif kind is EntryKind.ABORTED:
+                self.aborted += 1
+            elif cause := self._why_never(position, kind, jumped=jumped):
+                self.lose(position, cause)
+            else:
+                self._owed, self._attempts = position, self.failed_attempts(position) + 1
+                return Owed(position, kind)
+        return None
+
+    def lose(self, position: Position, cause: str) -> None:
+        if not self._may_lose(position):
+            raise UndeliverableError(self._partition, position, cause)
+        self.lost.append(position)
+        self.causes.add(cause)
+
+    def _why_never(self, position: Position, kind: EntryKind, *, jumped: bool) -> str | None:
+        """None while another attempt is worth making. A known cause is not doubted again."""
+        attempts, cause = self.failed_attempts(position), _CAUSES.get(kind)
+        if kind is EntryKind.DATA:
+            is_known = jumped and _FILTERED in self.causes
+            if is_known or (attempts and self._probe(position).filtered):
+                return _FILTERED
+        # A ledger that is being trimmed looks lost for an instant, so that too takes two attempts.
+        elif cause in self.causes or (kind is EntryKind.LOST and attempts):
+            return cause
+        if attempts < _MOST_ATTEMPTS:
+            return None
+        if kind in (EntryKind.GONE, EntryKind.UNCOMMITTED):
+            raise OffloaderError(
+                f"{self._partition}: the broker keeps holding back entry {position}. Try again."
+            )
+        return cause or "the broker has it, and gives no reason"
+
+    def _describe(self, position: Position) -> EntryKind:
+        """The broker can read the entry and not describe it, so we watch what readers are sent.
+
+        It passes over a readable entry only if it is aborted, filtered or expired, or the reader is
+        moved by force. Its counters rule out the second and third, and a second reader the last.
+        """
+        if position > self._aborted_through:
+            passed = []
+            for _ in range(2):
+                probe = self._probe(position)
+                if probe.passed < position or probe.filtered:
+                    return EntryKind.UNCOMMITTED if probe.is_blocked else EntryKind.DATA
+                passed.append(probe.passed)
+            listed = self._broker.admin.state(self._partition).ledgers
+            if position.ledger < listed[0].id:
+                return EntryKind.GONE
+            self._aborted_through = min(passed)
+        return EntryKind.ABORTED
+
+    def _probe(self, position: Position) -> "_Probe":
+        # One entry at a time: a broker that skips what BookKeeper has lost skips whole reads.
+        with self._broker.read(self._partition, position, prefetch_bytes=1) as stream:
+            is_blocked = (stream.last_position() or EARLIEST) < position
+            deadline = time.monotonic() + _PROBE_SECONDS
+            while not (sent := stream.receive(_PROBE_POLL_SECONDS)):
+                if stream.passed_over() >= position or time.monotonic() > deadline:
+                    break
+            if sent and sent[0].position == position:
+                return _Probe()
+            passed, stats = stream.passed_over(), stream.stats()
+        if stats is None or stats.expired:
+            return _Probe()
+        return _Probe(passed, stats.filtered > 0, is_blocked and not stats.filtered)
+
+
+class _Probe(NamedTuple):
+    passed: Position = EARLIEST  # the broker went this far without sending anything
+    filtered: bool = False
+    is_blocked: bool = False  # by an open transaction, if it was not passed
