@@ -1,6 +1,7 @@
 pytest_plugins = [
     "tests.support.environment",
     "tests.support.stack",
+    "tests.support.metadata_stores",
     "tests.support.private_brokers",
     "tests.support.java",
     "tests.support.brokers",

@@ -3,6 +3,7 @@
 from offloader.broker.admin import Admin
 from offloader.broker.cluster import Broker
 from offloader.broker.facts import (
+    UNKNOWN_TIME,
     Cursor,
     EntryKind,
     Ledger,
@@ -18,6 +19,7 @@ from offloader.broker.retries import ClosedError
 from offloader.broker.stream import DamagedEntryError, EntryStream
 
 __all__ = [
+    "UNKNOWN_TIME",
     "Admin",
     "Broker",
     "ClosedError",

@@ -8,6 +8,9 @@ from enum import Enum
 from offloader.positions import Position
 from offloader.topics import Topic
 
+# In place of a creation time, which etcd does not keep, or a close time that a ledger lacks.
+UNKNOWN_TIME = 0
+
 
 @dataclass(frozen=True, slots=True)
 class Ledger:
@@ -15,7 +18,7 @@ class Ledger:
     entries: int
     size: int
     closed_at: int | None
-    """None while the ledger is open."""
+    """None while the ledger is open. It can be UNKNOWN_TIME."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,8 @@ class PartitionState:
     natively_offloaded: bool = False
     trimmed_since_load: bool = False
     """Whether entries that were published since the topic last loaded are known to be deleted."""
+    has_every_ledger: bool = False
+    """Whether it is known that none was ever trimmed, or closed empty."""
     seen_at: int | None = field(default=None, compare=False)
     """When the broker said so, by our clock."""
 

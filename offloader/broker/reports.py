@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import unquote_plus
 
 from offloader.broker.facts import (
+    UNKNOWN_TIME,
     Cursor,
     Ledger,
     LedgerList,
@@ -22,14 +23,9 @@ _COMPACTION_CURSOR = "__compaction"
 
 
 def ledger_list(info: Json) -> LedgerList:
-    """From `internal-info`, where only a closed ledger has `entries`."""
+    """From `internal-info`."""
     created = datetime.fromisoformat(info["creationDate"])
-    ledgers = tuple(
-        Ledger(item["ledgerId"], item["entries"], item.get("size") or 0, item.get("timestamp") or 0)
-        if item.get("entries") is not None
-        else Ledger(item["ledgerId"], 0, 0, None)
-        for item in info.get("ledgers") or ()
-    )
+    ledgers = tuple(map(_ledger, info.get("ledgers") or ()))
     return LedgerList((created - _EPOCH) // timedelta(milliseconds=1), ledgers)
 
 
@@ -64,6 +60,8 @@ def partition_state(partition: Topic, live: Json, info: Json, now: int) -> Parti
         compacted_through=compactor.mark_delete if compactor else None,
         natively_offloaded=any(item.get("offloaded") for item in live["ledgers"]),
         trimmed_since_load=live["entriesAddedCounter"] > live["numberOfEntries"],
+        # The list's version starts at 0, and each ledger that comes or goes adds one.
+        has_every_ledger=0 < info.get("version", 0) <= len(closed) + 1,
         seen_at=now,
     )
 
@@ -91,6 +89,14 @@ def partition_stats(stats: Json) -> PartitionStats:
         quota_age=timedelta(seconds=quota_seconds) if quota_seconds > 0 else None,
         bytes_in_rate=stats["msgThroughputIn"],
     )
+
+
+def _ledger(item: Json) -> Ledger:
+    """Only a closed one has `entries`."""
+    if item.get("entries") is None:
+        return Ledger(item["ledgerId"], 0, 0, None)
+    closed_at = item.get("timestamp") or UNKNOWN_TIME
+    return Ledger(item["ledgerId"], item["entries"], item.get("size") or 0, closed_at)
 
 
 def _durable_cursors(live: Json, info: Json) -> dict[str, Cursor]:

@@ -2,6 +2,7 @@
 
 from offloader.catalog.archive import Catalog
 from offloader.catalog.generations import Generation, TopicRecord
+from offloader.catalog.identity import generation_of, is_live, live_generation, live_partitions
 from offloader.catalog.marker import FORMAT, Marker, claim, find_marker, hold_name, require_marker
 from offloader.catalog.partition import PartitionCatalog
 from offloader.catalog.records import Gap, Head, HoldIdentity, Origin, Segment, Story, Totals
@@ -22,6 +23,10 @@ __all__ = [
     "Totals",
     "claim",
     "find_marker",
+    "generation_of",
     "hold_name",
+    "is_live",
+    "live_generation",
+    "live_partitions",
     "require_marker",
 ]

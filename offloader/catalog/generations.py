@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Self
 
+from offloader.broker import UNKNOWN_TIME
 from offloader.catalog.documents import Document
 from offloader.errors import UsageError
 from offloader.topics import Topic
 
-# Partition index -> the instant at which the broker created that partition.
-Instants = Mapping[int, int]
+# Partition index -> when the broker created that partition.
+CreationTimes = Mapping[int, int]
 
 
 class Generation(Document):
@@ -17,7 +18,7 @@ class Generation(Document):
     created_at: dict[int, int]
     ended_at: int | None = None  # when a run found it gone from the broker
 
-    def is_alive_in(self, live: Instants) -> bool:
+    def shares_a_time_with(self, live: CreationTimes) -> bool:
         """One survivor is enough: a partition can be deleted and come back on its own."""
         return any(self.created_at.get(index) == instant for index, instant in live.items())
 
@@ -43,15 +44,19 @@ class TopicRecord(Document):
         known = ", ".join(str(generation.number) for generation in self.generations)
         raise UsageError(f"{self.name} has no generation {number}. It has: {known}.")
 
-    def alive_in(self, live: Instants) -> Generation | None:
-        return next((each for each in reversed(self.generations) if each.is_alive_in(live)), None)
+    def created_as(self, live: CreationTimes) -> Generation | None:
+        """None does not prove a new topic. To learn that, ask `identity.live_generation`."""
+        known = {index: time for index, time in live.items() if time != UNKNOWN_TIME}
+        return next((g for g in reversed(self.generations) if g.shares_a_time_with(known)), None)
 
     def partitions(self, generation: Generation) -> list[Topic]:
         return [self.name.partition(index) for index in sorted(generation.created_at)]
 
-    def with_live(self, live: Instants, partition_count: int) -> Self:
+    def with_live(
+        self, live: CreationTimes, partition_count: int, known_as: int | None = None
+    ) -> Self:
         """Note these partitions, in the generation that they belong to or else in a new one."""
-        known = self.alive_in(live)
+        known = self.created_as(live) if known_as is None else self.generation(known_as)
         if known is None:
             number = self.newest.number + 1 if self.generations else 1
             fresh = Generation(

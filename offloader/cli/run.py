@@ -59,6 +59,11 @@ def _parse_interval(text: str) -> timedelta:
     help="Run again at this interval, until stopped.",
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Copy on the workers of this Dask cluster.")
+@click.option(
+    "--treat-as",
+    type=click.Choice(["same", "new"]),
+    help="Where a run cannot tell: is it the same topic, or was it deleted and made again?",
+)
 @json_option
 @pass_config
 def run(
@@ -69,9 +74,11 @@ def run(
     max_rate: int | None,
     every: timedelta | None,
     scheduler: str | None,
+    treat_as: str | None,
     as_json: bool,
 ) -> None:
     """Copy the ledgers that are due to the bucket, and release them."""
+    from offloader.catalog.identity import Likeness
     from offloader.cli.progress import showing_progress
     from offloader.cli.schedule import Schedule
     from offloader.lifecycle import run as lifecycle
@@ -80,6 +87,10 @@ def run(
     from offloader.lifecycle.workers import workers_at
     from offloader.policy.files import load_policies
 
+    if treat_as and (every or not patterns):
+        raise UsageError(
+            "--treat-as answers once, for certain topics. Name them, and leave out --every."
+        )
     open_workers = workers_at(scheduler)
 
     def sweep(config: "Config") -> "RunReport":
@@ -93,6 +104,7 @@ def run(
                 control=control,
                 progress=progress,
                 open_workers=open_workers,
+                if_unclear=Likeness(treat_as or Likeness.UNCLEAR),
             )
         if as_json:
             print_json(_as_json(report))

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from offloader.catalog import PartitionCatalog
+from offloader.broker import Broker, PartitionState
+from offloader.catalog import PartitionCatalog, generation_of
+from offloader.catalog.identity import is_same_partition
 from offloader.errors import AccessDeniedError, GapError, UnknownTopicError
 from offloader.gateway.feeds import ColdLog, Feeds
 from offloader.gateway.pages import Page, empty_page, metadata_of, page_of
@@ -28,7 +30,7 @@ class History:
         self._cold = replace(tiers, broker=None)
         self._feeds = feeds
         self._partition = partition
-        self._created_at: int | None = None
+        self._state: PartitionState | None = None
         self._generation: int | None = None
         self._hot_chunks: tuple[Position | None, HotChunks] = None, {}
         self._last: tuple[object, Position | None] = None, None
@@ -41,7 +43,7 @@ class History:
         with self.unless_unarchived():
             # Not the stored list of ledgers: a broker moves its readers before it writes that.
             state = self._broker.admin.state(self._partition)
-            self._check_identity(state.created_at)
+            self._check_identity(self._broker, state)
             return Position(state.ledgers[0].id, 0)
         return EARLIEST
 
@@ -118,7 +120,7 @@ class History:
         if self._broker is None:
             return False
         state = self._broker.admin.state(self._partition)
-        self._check_identity(state.created_at)
+        self._check_identity(self._broker, state)
         catalog = self._load_catalog()
         if catalog is None or (head := catalog.head) is None:
             return False
@@ -130,20 +132,24 @@ class History:
             )
         return False
 
-    def _check_identity(self, created_at: int) -> None:
-        if self._created_at not in (None, created_at):
-            raise UnknownTopicError(f"{self._partition} was deleted and made again.")
-        self._created_at = created_at
+    def _check_identity(self, broker: Broker, state: PartitionState) -> None:
+        if self._state and not is_same_partition(self._state, state):
+            source = Source(self._partition, self._generation, self._state.created_at)
+            is_unarchived = self._generation is None and state.created_at == source.created_at
+            if not (is_unarchived or source.is_still(state, self._catalog, broker)):
+                raise UnknownTopicError(f"{self._partition} was deleted and made again.")
+        self._state = state
 
     def _load_catalog(self) -> PartitionCatalog | None:
         source = self._source()
         return source.find_catalog(self._catalog) if source else None
 
     def _source(self) -> Source | None:
-        if self._generation is None and (record := self._catalog.topic(self._partition)):
+        if self._generation is None:
             if self._broker is None:
-                self._generation = record.newest.number
-            elif self._created_at is not None:
-                alive = record.alive_in({self._partition.index: self._created_at})
+                record = self._catalog.topic(self._partition)
+                self._generation = record.newest.number if record else None
+            elif self._state is not None:
+                alive = generation_of(self._catalog, self._broker, self._state)
                 self._generation = alive.number if alive else None
         return None if self._generation is None else Source(self._partition, self._generation, None)

@@ -5,14 +5,22 @@ from dataclasses import replace
 from functools import partial
 
 from offloader.broker import PartitionState
-from offloader.catalog import Generation, Head, HoldIdentity, PartitionCatalog, TopicRecord
+from offloader.catalog import (
+    Generation,
+    Head,
+    HoldIdentity,
+    PartitionCatalog,
+    TopicRecord,
+    is_live,
+    live_partitions,
+)
 from offloader.catalog.gaps import gap_at_end, stamped_by
+from offloader.catalog.identity import Likeness, likeness
 from offloader.errors import OffloaderError
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.views import TopicView
 from offloader.positions import LATEST
-from offloader.reading.source import live_partitions
 
 
 def register(deployment: Deployment, view: TopicView, hold: HoldIdentity) -> TopicView:
@@ -25,8 +33,21 @@ def register(deployment: Deployment, view: TopicView, hold: HoldIdentity) -> Top
         for state in view.states:
             _check_really_new(deployment, view.record, known, state, hold)
     count = max(deployment.broker.admin.partition_count(name), max(live) + 1)
-    record = deployment.catalog.edit_topic(name, lambda record: record.with_live(live, count))
-    return replace(view, record=record)
+    judged = view.record.generations if view.record else ()
+
+    def generation_in(record: TopicRecord) -> Generation | None:
+        """A rival, or our own write whose reply was lost, may have begun it since we looked."""
+        since = record.generations[len(judged) :]
+        return known or next((each for each in since if each.shares_a_time_with(live)), None)
+
+    def with_partitions(record: TopicRecord) -> TopicRecord:
+        generation = generation_in(record)
+        return record.with_live(live, count, generation.number if generation else None)
+
+    record = deployment.catalog.edit_topic(name, with_partitions)
+    generation = generation_in(record) or record.created_as(live)
+    assert generation is not None
+    return replace(view, record=record, generation=record.generation(generation.number))
 
 
 def _check_really_new(
@@ -37,27 +58,24 @@ def _check_really_new(
     hold: HoldIdentity,
 ) -> None:
     generation = known or record.newest
-    if generation.created_at.get(state.partition.index, state.created_at) == state.created_at:
+    recorded = generation.created_at.get(state.partition.index, state.created_at)
+    if recorded == state.created_at:
         return
     head = deployment.catalog.partition(state.partition, generation.number).head
     if head is None:
         return
-    if stamped_by(state.cursors.get(hold.name)) == hold.archive or shares_ledgers(head, state):
+    verdict = likeness(head, recorded, state)
+    if verdict is Likeness.SAME or stamped_by(state.cursors.get(hold.name)) == hold.archive:
         raise OffloaderError(
             f"{state.partition} has a new creation time, yet our hold or its old ledgers survive, "
             "so it is unclear whether it is the same topic. If the cluster's metadata was "
             "migrated, `offloader verify --repair` accepts the new time."
         )
-    if known and state.ledgers[0].id <= head.frontier:
+    if known and verdict is Likeness.NEW and state.ledgers[0].id <= head.frontier:
         raise OffloaderError(
             f"{state.partition} was made again with lower ledger ids than its history has, while "
             "the topic's other partitions lived on. Its messages cannot be put in order."
         )
-
-
-def shares_ledgers(head: Head, state: PartitionState) -> bool:
-    cold = {(each.ledger, each.entries, each.closed_at) for each in head.recent}
-    return any((each.id, each.entries, each.closed_at) in cold for each in state.ledgers)
 
 
 def end_dead_lives(
@@ -71,7 +89,7 @@ def end_dead_lives(
             continue
         # Our listing is a moment old, and another run may have met a newer topic since.
         live = live_partitions(deployment.broker, record.name)
-        is_alive = generation.is_alive_in(live)
+        is_alive = is_live(catalog, deployment.broker, record, generation, live)
         for partition in record.partitions(generation):
             if not (is_alive and partition.index in live):
                 _end_history(catalog.partition(partition, generation.number), now)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from offloader.broker import Hold, Ledger, Limits, PartitionState
 from offloader.catalog import Generation, Head, HoldIdentity, Origin, PartitionCatalog, Segment
 from offloader.catalog.gaps import find_gap, observed, stamp, stamped_by
+from offloader.catalog.identity import is_same_partition
 from offloader.errors import (
     AccessDeniedError,
     OffloaderError,
@@ -20,6 +21,7 @@ from offloader.policy.model import Policy
 from offloader.policy.patterns import as_argument
 from offloader.policy.plan import Action
 from offloader.positions import Position
+from offloader.reading.source import Source
 from offloader.units import now_millis
 
 _STAMP_ATTEMPTS = 3
@@ -268,8 +270,15 @@ class PartitionRun:
     def _refresh_state(self) -> None:
         state = self._broker.admin.state(self.partition)
         self._check_same_life(state.created_at)
+        if not is_same_partition(self._state, state):
+            source = Source(self.partition, self._generation.number, state.created_at)
+            if not source.is_still(state, self._deployment.catalog, self._broker):
+                raise self._made_again()
         self._state = state
 
     def _check_same_life(self, created_at: int) -> None:
         if created_at != self._state.created_at:
-            raise UnknownTopicError(f"{self.partition} was deleted and made again during the run.")
+            raise self._made_again()
+
+    def _made_again(self) -> UnknownTopicError:
+        return UnknownTopicError(f"{self.partition} was deleted and made again during the run.")

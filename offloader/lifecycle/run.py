@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from offloader.broker import PartitionState
 from offloader.catalog import Head, Totals, claim, keys
+from offloader.catalog.identity import Likeness
 from offloader.errors import ExitCode, OffloaderError
 from offloader.lifecycle import notices
 from offloader.lifecycle.assessment import Assessment, cap_seals, urgency
@@ -71,18 +72,22 @@ def run(
     control: Control | None = None,
     progress: Progress | None = None,
     open_workers: OpenWorkers = local_workers,
+    if_unclear: Likeness = Likeness.UNCLEAR,
 ) -> RunReport:
     """Raises if it cannot start. After that, a topic's failure is a finding in the report."""
-    started = _Run(deployment, control or Control(), progress or Progress())
+    started = _Run(deployment, control or Control(), progress or Progress(), if_unclear)
     return started.sweep(policies, patterns, open_workers)
 
 
 class _Run:
-    def __init__(self, deployment: Deployment, control: Control, progress: Progress) -> None:
+    def __init__(
+        self, deployment: Deployment, control: Control, progress: Progress, if_unclear: Likeness
+    ) -> None:
         self._started = time.monotonic()
         self._deployment = deployment
         self._control = control
         self._progress = progress
+        self._if_unclear = if_unclear
         self._fanout = Fanout(control)
         self._findings = self._fanout.findings
         self._runs: dict[tuple[Topic, int], PartitionRun] = {}  # the latest, by generation
@@ -115,7 +120,8 @@ class _Run:
         scope = find_scope(deployment.broker, policies, patterns, archived=archived)
         # A topic without a policy is of interest only for what earlier runs left on it.
         topics = [topic for topic in scope.topics if topic.policy or topic.name in archived]
-        views = fanout.map(self._register, view_topics(deployment, topics, fanout), _name)
+        views = view_topics(deployment, topics, fanout, self._if_unclear)
+        views = fanout.map(self._register, views, _name)
         covered = [(view, state) for view in views if view.topic.policy for state in view.states]
         runs = fanout.map(lambda pair: self._open(*pair), covered, lambda pair: pair[1].partition)
         self._runs |= {(each.partition, each.catalog.generation): each for each in runs}

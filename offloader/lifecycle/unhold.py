@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from offloader.broker import PartitionState
+from offloader.catalog import generation_of
 from offloader.errors import UnknownTopicError
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.fanout import Fanout
@@ -73,8 +74,7 @@ def _frontiers(deployment: Deployment, states: Sequence[PartitionState]) -> list
     catalog = deployment.catalog
 
     def frontier(state: PartitionState) -> int:
-        record = catalog.topic(state.partition)
-        generation = record.alive_in({state.partition.index: state.created_at}) if record else None
+        generation = generation_of(catalog, deployment.broker, state)
         head = catalog.partition(state.partition, generation.number).head if generation else None
         return head.frontier if head else -1
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from offloader.broker import Limits, PartitionState
-from offloader.catalog import Generation, TopicRecord
+from offloader.catalog import Generation, TopicRecord, live_generation, live_partitions
+from offloader.catalog.identity import Likeness, UnclearGenerationError
 from offloader.errors import UnknownTopicError
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.fanout import Fanout
 from offloader.lifecycle.scope import LiveTopic
-from offloader.reading.source import live_partitions
 from offloader.topics import Topic
 
 
@@ -21,17 +21,16 @@ class TopicView:
     limits: Limits
     record: TopicRecord | None
     instants: dict[int, int]
-
-    @property
-    def generation(self) -> Generation | None:
-        """None if no run has met this life of the topic."""
-        return self.record.alive_in(self.instants) if self.record else None
+    generation: Generation | None  # None if no run has met the topic since it was created
 
 
 def view_topics(
-    deployment: Deployment, topics: Sequence[LiveTopic], fanout: Fanout
+    deployment: Deployment,
+    topics: Sequence[LiveTopic],
+    fanout: Fanout,
+    if_unclear: Likeness = Likeness.UNCLEAR,
 ) -> list[TopicView]:
-    admin = deployment.broker.admin
+    broker, admin, catalog = deployment.broker, deployment.broker.admin, deployment.catalog
 
     def state_of(partition: Topic) -> PartitionState | None:
         try:
@@ -39,15 +38,24 @@ def view_topics(
         except UnknownTopicError:
             return None  # deleted since it was listed
 
-    def view(topic: LiveTopic) -> TopicView:
+    def view(topic: LiveTopic) -> TopicView | None:
         answered = states[topic.name]
         limits = admin.limits(answered[0].partition)
-        record = deployment.catalog.topic(topic.name)
+        record = catalog.topic(topic.name)
         instants = {state.partition.index: state.created_at for state in answered}
-        if record and not record.alive_in(instants):
-            # We may have seen only some partitions, and it takes all to call it a new topic.
-            instants = live_partitions(deployment.broker, topic.name) | instants
-        return TopicView(topic, answered, limits, record, instants)
+        if record is None:
+            return TopicView(topic, answered, limits, None, instants, None)
+        try:
+            generation = live_generation(
+                catalog, broker, record, instants, states=answered, if_unclear=if_unclear
+            )
+        except UnclearGenerationError:
+            if topic.policy:
+                raise
+            return None  # it has no hold either, so there is nothing to do
+        if generation is None:
+            instants = live_partitions(broker, topic.name) | instants
+        return TopicView(topic, answered, limits, record, instants, generation)
 
     states: dict[Topic, list[PartitionState]] = defaultdict(list)
     partitions = [partition for topic in topics for partition in topic.partitions]

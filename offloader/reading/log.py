@@ -236,7 +236,7 @@ class PartitionLog:
         assert self._broker is not None
         state = self._broker.admin.state(self._partition)
         head = self._load_head()
-        if state.created_at != self._source.created_at:
+        if not self._source.is_still(state, self._tiers.catalog, self._broker):
             raise UnknownTopicError(f"{self._partition} was deleted and made again while reading.")
         if head is not None and self.position.ledger <= head.frontier:
             self.close()

@@ -3,12 +3,20 @@
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from offloader.broker import Broker
-from offloader.catalog import Catalog, PartitionCatalog, require_marker
+from offloader.broker import UNKNOWN_TIME, Broker, PartitionState
+from offloader.catalog import (
+    Catalog,
+    PartitionCatalog,
+    generation_of,
+    is_live,
+    live_generation,
+    live_partitions,
+    require_marker,
+)
 from offloader.config import Config
 from offloader.errors import UnknownTopicError
 from offloader.reading.decryption import Decrypter
@@ -38,6 +46,7 @@ class Source:
     partition: Topic
     generation: int | None  # None: no run had met it when we looked
     created_at: int | None  # on the broker; None: it is not there, or is not to be asked
+    next_generation: int = 1  # what a run will call it, if `generation` is None
 
     def find_catalog(self, catalog: Catalog) -> PartitionCatalog | None:
         if self.generation is not None:
@@ -45,8 +54,21 @@ class Source:
         record = catalog.topic(self.partition)
         if record is None or self.created_at is None:
             return None
-        generation = record.alive_in({self.partition.index: self.created_at})
+        if self.created_at == UNKNOWN_TIME and record.newest.number >= self.next_generation:
+            return catalog.partition(self.partition, self.next_generation)
+        generation = record.created_as({self.partition.index: self.created_at})
         return catalog.partition(self.partition, generation.number) if generation else None
+
+    def is_still(self, state: PartitionState, catalog: Catalog, broker: Broker) -> bool:
+        """False if the broker's partition was deleted and made again since we looked."""
+        if state.created_at != UNKNOWN_TIME or self.created_at != UNKNOWN_TIME:
+            return state.created_at == self.created_at
+        if found := generation_of(catalog, broker, state):
+            return found.number == (self.generation or self.next_generation)
+        record = catalog.topic(self.partition)
+        return self.generation is None and (
+            record is None or record.newest.number < self.next_generation
+        )
 
 
 @contextmanager
@@ -70,9 +92,9 @@ def find_sources(tiers: Tiers, topic: Topic, generation: int | None = None) -> l
         raise UnknownTopicError(
             f"There is no topic {topic.base} on the broker or in {tiers.catalog.store.url}."
         )
-    if live and generation is None:
+    if tiers.broker and live and generation is None:
         record = tiers.catalog.topic(topic)
-        chosen = record.alive_in(live) if record else None
+        chosen = live_generation(tiers.catalog, tiers.broker, record, live) if record else None
         if record and not chosen:
             log.warning(
                 "%s was made again since it was last offloaded. This reads the new one; "
@@ -81,23 +103,15 @@ def find_sources(tiers: Tiers, topic: Topic, generation: int | None = None) -> l
                 record.newest.number,
             )
     else:
-        chosen = tiers.catalog.require_topic(topic).generation(generation)
-        live = live if chosen.is_alive_in(live) else {}
+        record = tiers.catalog.require_topic(topic)
+        chosen = record.generation(generation)
+        is_alive = tiers.broker and is_live(tiers.catalog, tiers.broker, record, chosen, live)
+        live = live if is_alive else {}
     indexes = sorted({*live, *(chosen.created_at if chosen else ())})
     if topic.index != UNPARTITIONED:
         if topic.index not in indexes:
             raise UnknownTopicError(f"{topic.base} has no partition {topic.index}.")
         indexes = [topic.index]
     number = chosen.number if chosen else None
-    return [Source(topic.partition(index), number, live.get(index)) for index in indexes]
-
-
-def live_partitions(broker: Broker, topic: Topic) -> dict[int, int]:
-    """Partition index -> creation instant, for those that the broker has."""
-    live: dict[int, int] = {}
-    # Neither the topic nor each partition that it declares need exist.
-    with suppress(UnknownTopicError):
-        for index in range(broker.admin.partition_count(topic)) or [UNPARTITIONED]:
-            with suppress(UnknownTopicError):
-                live[index] = broker.admin.ledgers(topic.partition(index)).created_at
-    return live
+    following = record.newest.number + 1 if record and not chosen else 1
+    return [Source(topic.partition(index), number, live.get(index), following) for index in indexes]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from offloader.broker import Broker, PartitionStats
+from offloader.catalog import is_live, live_partitions
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.lifecycle.findings import Finding, Level, distinct
 from offloader.lifecycle.restore.bookmark import NAME, Bookmark, Identity
@@ -15,7 +16,7 @@ from offloader.lifecycle.restore.safety import Prospect, hazards
 from offloader.lifecycle.restore.schemas import Schemas
 from offloader.lifecycle.restore.trail import Trail
 from offloader.positions import EARLIEST
-from offloader.reading.source import Tiers, find_sources, live_partitions
+from offloader.reading.source import Tiers, find_sources
 from offloader.topics import UNPARTITIONED
 from offloader.units import now_millis
 
@@ -61,7 +62,8 @@ def make_plan(tiers: Tiers, broker: Broker, request: Request, subscription_prefi
         identity = Identity(record.topic, born_at, chosen.number, request.range)
     generation = record.generation(identity.generation)
     _check_partition_count(broker, request, generation.partition_count)
-    if into == record.name and generation.is_alive_in(live) and not request.append:
+    may_repeat = into == record.name and not request.append
+    if may_repeat and is_live(tiers.catalog, broker, record, generation, live):
         raise UsageError(
             f"{into} is the very topic that generation {generation.number} was copied from. "
             "Choose an earlier --generation or another topic, or repeat its messages with --append."

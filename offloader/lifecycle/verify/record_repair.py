@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from offloader.broker import Broker, PartitionState
+from offloader.broker import UNKNOWN_TIME, Broker, PartitionState
 from offloader.catalog import (
     Catalog,
     Generation,
@@ -16,19 +16,17 @@ from offloader.catalog import (
     TopicRecord,
     hold_name,
     keys,
+    live_partitions,
 )
 from offloader.catalog.deletions import Deletion, applied_deletions
 from offloader.catalog.documents import Document
 from offloader.catalog.gaps import stamped_by
+from offloader.catalog.identity import Likeness, likeness
 from offloader.catalog.inventory import Holdings, Inventory, TopicHoldings
 from offloader.errors import CorruptArchiveError, OffloaderError, UnknownTopicError
-from offloader.lifecycle.lives import shares_ledgers
-from offloader.reading.source import live_partitions
 from offloader.segment import SegmentFile
 from offloader.store import ObjectMissingError, Store, Stored
 from offloader.topics import Topic
-
-_UNKNOWN_INSTANT = 0
 
 
 def recovered_marker(
@@ -62,7 +60,7 @@ def recovered_record(
         if index not in generation.created_at:
             told = _witness(PartitionCatalog(store, topic.partition(index), number), held)
             count = max(generation.partition_count, index + 1, told.partition_count if told else 0)
-            instant = {index: told.created_at if told else _UNKNOWN_INSTANT}
+            instant = {index: told.created_at if told else UNKNOWN_TIME}
             generations[number] = generation.changed(
                 partition_count=count, created_at=generation.created_at | instant
             )
@@ -89,7 +87,7 @@ def accept_new_instants(
 ) -> list[Topic]:
     """A migration of the cluster's metadata changes creation times, and nothing else."""
     live = {index: state.created_at for index, state in states.items()}
-    generation = record.alive_in(live) or record.newest
+    generation = record.created_as(live) or record.newest
     accepted = {
         index: instant
         for index, instant in live.items()
@@ -107,6 +105,21 @@ def accept_new_instants(
     return [record.name.partition(index) for index in accepted]
 
 
+def surviving_generation(
+    store: Store, record: TopicRecord, states: dict[int, PartitionState], hold: HoldIdentity
+) -> Generation | None:
+    """The one that the broker has. Unlike `live_generation`, it copes with damaged heads."""
+    if found := record.created_as({index: state.created_at for index, state in states.items()}):
+        return found
+    timeless = (
+        state
+        for index, state in states.items()
+        if record.newest.created_at.get(index) == state.created_at
+    )
+    has_survived = any(_has_survived(store, record.newest, state, hold) for state in timeless)
+    return record.newest if has_survived else None
+
+
 def _has_survived(
     store: Store, generation: Generation, state: PartitionState, hold: HoldIdentity
 ) -> bool:
@@ -119,10 +132,11 @@ def _has_survived(
     if head is None:
         return is_held
     hot = {ledger.id: ledger for ledger in state.ledgers}
-    if generation.created_at[state.partition.index] == _UNKNOWN_INSTANT:
-        return is_held or any(seen.id in hot for seen in head.seen)
-    if not (is_held or shares_ledgers(head, state)):
+    recorded = generation.created_at[state.partition.index]
+    if not (is_held or likeness(head, recorded, state) is Likeness.SAME):
         return False
+    if UNKNOWN_TIME in (recorded, state.created_at):
+        return True
     counts = {segment.ledger: segment.entries for segment in home.segments(min(hot))}
     for ledger in hot.values():
         is_behind = head.expired_through < ledger.id <= head.frontier

@@ -158,6 +158,7 @@ class _Verification:
         holdings, means = self._inventory.topics[topic], self._means
         record = self._check_record(topic, holdings)
         states: dict[int, PartitionState] = {}
+        live = None
         if means and means.broker and record.generations:
             states = record_repair.live_states(means.broker, topic)
             for each in record_repair.accept_new_instants(
@@ -165,7 +166,7 @@ class _Verification:
             ):
                 self._verdict.repaired.append(f"Accepted the new creation time of {each}.")
             record = self._catalog.require_topic(topic)
-        live = record.alive_in({index: state.created_at for index, state in states.items()})
+            live = record_repair.surviving_generation(self._store, record, states, means.hold)
         same = {
             index: state
             for index, state in states.items()

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from offloader.broker import UNKNOWN_TIME
 from offloader.errors import UsageError
 from offloader.positions import EARLIEST, Position
 from offloader.reading.source import Source, Tiers
@@ -71,9 +72,13 @@ class Checkpoint:
         if mark is None:
             return EARLIEST
         generation = mark.generation
-        if mark.created_at is not None and mark.created_at == source.created_at:
+        if mark.created_at == UNKNOWN_TIME:
+            generation = generation or _generation_with(tiers, source.partition, mark.position)
+            if generation is None:
+                return mark.position  # no run saw that ledger, so nothing cold can be passed over
+        elif mark.created_at is not None and mark.created_at == source.created_at:
             return mark.position
-        if mark.created_at is not None:
+        elif mark.created_at is not None:
             # Every archive has a generation 1, so the number alone could be another cluster's.
             generation = self._generation_in(tiers, source.partition, mark.created_at)
         if generation is None:
@@ -94,7 +99,7 @@ class Checkpoint:
         """A partition can be deleted and come back on its own. Then the others vouch for it."""
         if (record := tiers.catalog.topic(partition)) is None:
             return None
-        found = record.alive_in({partition.index: created_at}) or record.alive_in(
+        found = record.created_as({partition.index: created_at}) or record.created_as(
             {
                 each.index: mark.created_at
                 for each, mark in self.marks.items()
@@ -118,6 +123,16 @@ class Checkpoint:
                 "passed over later messages. Give that end again, or start a new read from it."
             )
         self.end_time, self.keys = end_time, request.keys.digest
+
+
+def _generation_with(tiers: Tiers, partition: Topic, position: Position) -> int | None:
+    """The newest whose ledgers, as far as runs have seen them, reach over that position."""
+    record = tiers.catalog.topic(partition)
+    for generation in reversed(record.generations) if record else ():
+        head = tiers.catalog.partition(partition, generation.number).head
+        if head and head.start <= position.ledger <= max([head.frontier, *dict(head.seen)]):
+            return generation.number
+    return None
 
 
 def _exactly(millis: int) -> str:

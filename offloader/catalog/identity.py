@@ -1,0 +1,161 @@
+"""Which generation in the archive is the topic that the broker has under that name?
+
+A creation time settles it. But etcd keeps none, and moving the cluster's metadata changes them
+all. Then it is settled by what a topic that was made again cannot have: our hold, or old ledgers.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from enum import StrEnum
+
+from offloader.broker import UNKNOWN_TIME, Broker, PartitionState
+from offloader.catalog.archive import Catalog
+from offloader.catalog.gaps import stamped_by
+from offloader.catalog.generations import CreationTimes, Generation, TopicRecord
+from offloader.catalog.records import Head
+from offloader.errors import OffloaderError, UnknownTopicError
+from offloader.topics import UNPARTITIONED, Topic
+
+
+class Likeness(StrEnum):
+    SAME = "same"
+    NEW = "new"  # deleted and made again
+    UNCLEAR = "unclear"
+
+
+class UnclearGenerationError(OffloaderError):
+    """Only the operator can know whether the topic was deleted and made again."""
+
+
+def live_partitions(broker: Broker, topic: Topic) -> dict[int, int]:
+    """Partition index -> creation time, for those that the broker has."""
+    live: dict[int, int] = {}
+    # Neither the topic nor each partition that it declares need exist.
+    with suppress(UnknownTopicError):
+        for index in range(broker.admin.partition_count(topic)) or [UNPARTITIONED]:
+            with suppress(UnknownTopicError):
+                live[index] = broker.admin.ledgers(topic.partition(index)).created_at
+    return live
+
+
+def live_generation(
+    catalog: Catalog,
+    broker: Broker,
+    record: TopicRecord,
+    live: CreationTimes,
+    *,
+    states: Sequence[PartitionState] = (),
+    if_unclear: Likeness = Likeness.UNCLEAR,
+) -> Generation | None:
+    """None if the topic is gone, or no run has met it. Raises UnclearGenerationError.
+
+    `live` and `states` are what the caller has already learnt, of any of the partitions. It makes
+    no request if a creation time among them is on record.
+    """
+    if not (live and record.generations):
+        return None
+    if found := record.created_as(live):
+        return found
+    newest, verdicts, is_unbegun = record.newest, set(), False
+    for state in _all_states(broker, record.name, live, states):
+        if found := record.created_as({state.partition.index: state.created_at}):
+            return found
+        recorded = newest.created_at.get(state.partition.index)
+        if recorded is None:
+            continue
+        if head := catalog.partition(state.partition, newest.number).head:
+            verdicts.add(likeness(head, recorded, state))
+        else:
+            is_unbegun |= recorded == state.created_at
+        if Likeness.SAME in verdicts:
+            break
+    # A run may have begun a new generation, and put our hold on it, since `record` was loaded.
+    latest = catalog.topic(record.name) or record
+    if latest.newest.number != newest.number:
+        return live_generation(catalog, broker, latest, live, if_unclear=if_unclear)
+    if Likeness.SAME in verdicts:
+        return newest
+    if newest.ended_at is not None or Likeness.UNCLEAR not in verdicts:
+        return newest if is_unbegun and not verdicts and newest.ended_at is None else None
+    if if_unclear is Likeness.UNCLEAR:
+        raise UnclearGenerationError(
+            f"{record.name} is either generation {newest.number} or was deleted and made again: "
+            "neither its creation time, its ledgers nor our hold can tell. Say which, with "
+            "`offloader run TOPIC --treat-as same` or `--treat-as new`. Until then it is not "
+            "offloaded, and only its cold part can be read."
+        )
+    return newest if if_unclear is Likeness.SAME else None
+
+
+def is_live(
+    catalog: Catalog,
+    broker: Broker,
+    record: TopicRecord,
+    generation: Generation,
+    live: CreationTimes,
+) -> bool:
+    """Whether the broker's topic is this generation. Doubt about a later one does not matter."""
+    is_newest = generation.number == record.newest.number
+    found = live_generation(catalog, broker, record, live) if is_newest else record.created_as(live)
+    return found is not None and found.number == generation.number
+
+
+def generation_of(catalog: Catalog, broker: Broker, state: PartitionState) -> Generation | None:
+    """`live_generation`, for a caller that has one partition's state and no record."""
+    record, live = catalog.topic(state.partition), {state.partition.index: state.created_at}
+    return live_generation(catalog, broker, record, live, states=[state]) if record else None
+
+
+def is_same_partition(earlier: PartitionState, later: PartitionState) -> bool:
+    """Whether these two sights alone prove that it was not made again in between."""
+    if earlier.created_at != later.created_at:
+        return False
+    return later.created_at != UNKNOWN_TIME or later.ledgers[0].id <= earlier.ledgers[-1].id
+
+
+def likeness(head: Head, recorded: int, state: PartitionState) -> Likeness:
+    """Of a partition whose creation time is unknown, or is not the `recorded` one."""
+    if head.hold and head.hold.archive in map(stamped_by, state.cursors.values()):
+        return Likeness.SAME
+    cold = {(each.ledger, each.entries, each.closed_at) for each in head.recent}
+    if any((each.id, each.entries, each.closed_at) in cold for each in state.ledgers):
+        return Likeness.SAME
+    if UNKNOWN_TIME in (recorded, state.created_at):
+        return _likeness_without_times(head, state)
+    return _likeness_with_new_time(head, state)
+
+
+def _likeness_without_times(head: Head, state: PartitionState) -> Likeness:
+    # A move starts the broker's count of changes again, but it also brings a creation time.
+    is_whole = state.created_at == UNKNOWN_TIME and state.has_every_ledger
+    if is_whole and state.ledgers[0].id > head.start:
+        return Likeness.NEW
+    known = {head.last_ledger, *(seen.id for seen in head.seen)}
+    if any(ledger.id in known for ledger in state.ledgers):
+        return Likeness.SAME
+    # A forced move wipes the stamp, and leaves the subscription.
+    return Likeness.SAME if head.hold and head.hold.name in state.cursors else Likeness.UNCLEAR
+
+
+def _likeness_with_new_time(head: Head, state: PartitionState) -> Likeness:
+    """A rebuilt cluster uses the same ledger ids again, so an id alone proves nothing here."""
+    seen = {each.id: each.entries for each in head.seen if each.entries}
+    shared = [each for each in state.ledgers if each.entries >= seen.get(each.id, each.entries + 1)]
+    if any(each.closed_at and each.closed_at < state.created_at for each in shared):
+        return Likeness.SAME
+    return Likeness.UNCLEAR if shared else Likeness.NEW
+
+
+def _all_states(
+    broker: Broker, topic: Topic, live: CreationTimes, given: Sequence[PartitionState]
+) -> Iterator[PartitionState]:
+    """Fetched one by one, since the first mostly settles it."""
+
+    def indexes() -> Iterator[int]:
+        yield from live
+        yield from (index for index in live_partitions(broker, topic) if index not in live)
+
+    at_hand = {state.partition.index: state for state in given}
+    for index in indexes():
+        with suppress(UnknownTopicError):
+            yield at_hand.get(index) or broker.admin.state(topic.partition(index))
