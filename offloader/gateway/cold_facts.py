@@ -1,6 +1,7 @@
 """What clients ask a broker about topics, answered from the catalog. Every call blocks."""
 
 from offloader.catalog import Catalog, Generation
+from offloader.catalog.schemas import newest_schemas
 from offloader.gateway.names import partition_named
 from offloader.topics import UNPARTITIONED, Topic
 from offloader.wire import commands_pb2 as pb
@@ -60,13 +61,11 @@ class ColdFacts:
 
     def _schema_digests(self, name: bytes) -> dict[bytes, str]:
         topic, generation = self._find(name)
-        digests: dict[bytes, str] = {}
-        if topic and generation:
-            for index in generation.created_at:
-                if head := self._catalog.partition(topic.partition(index), generation.number).head:
-                    stored = head.schemas.items()
-                    digests |= {bytes.fromhex(each): digest for each, digest in stored if digest}
-        return digests
+        if topic is None or generation is None:
+            return {}
+        partitions = map(topic.partition, generation.created_at)
+        number = generation.number
+        return newest_schemas([self._catalog.partition(each, number) for each in partitions])
 
     def _find(self, name: bytes) -> tuple[Topic | None, Generation | None]:
         topic = partition_named(name)

@@ -1,13 +1,14 @@
 """Finding a topic's schema versions."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import chain
 
 from offloader.broker import Schema
 from offloader.catalog import Segment
+from offloader.catalog.schemas import SchemaCopy, SchemaHistory, newest_schemas
 from offloader.reading.source import Source, Tiers
 from offloader.reading.typed.versions import VERSION_BYTES
 
@@ -36,10 +37,12 @@ class SchemaBook:
     @cached_property
     def schemas(self) -> tuple[Schema, ...]:
         """Oldest first, as they were when first asked for. Plain data."""
-        current = {schema.version: schema for schema in self._copies} | self._on_broker()
+        history = self._history
+        current = {v: self._copies[SchemaCopy(v, digest)] for v, digest in history.newest.items()}
+        current |= self._on_broker()
         superseded = [
-            Superseded(**asdict(schema), ledgers=ledgers)
-            for schema, ledgers in self._copies.items()
+            Superseded(**asdict(schema), ledgers=frozenset(history.ledgers[copy]))
+            for copy, schema in self._copies.items()
             if schema != current[schema.version]
         ]
         return (*superseded, *(current[version] for version in sorted(current)))
@@ -48,30 +51,22 @@ class SchemaBook:
         """What it means now, even if it was registered or offloaded since `schemas` was made."""
         if schema := self._ask_broker(version):
             return schema
-        for source in self._sources:
-            catalog = source.find_catalog(self._catalog)
-            if catalog and catalog.head and (digest := catalog.head.schemas.get(version.hex())):
-                return self._catalog.schema(version, digest)
-        return None
+        catalogs = (source.find_catalog(self._catalog) for source in self._sources)
+        digest = newest_schemas([each for each in catalogs if each]).get(version)
+        return self._catalog.schema(version, digest) if digest else None
 
     def is_in_bucket(self, schema: Schema) -> bool:
-        return isinstance(schema, Superseded) or schema in self._copies
+        return isinstance(schema, Superseded) or schema in self._copies.values()
 
     @cached_property
-    def _copies(self) -> dict[Schema, frozenset[int]]:
-        """With the ledgers that use each. The one used last comes last."""
-        ledgers: dict[tuple[str, str], set[int]] = defaultdict(set)
+    def _history(self) -> SchemaHistory:
         # Not the read-ahead pool, whose threads may be the ones that are waiting for this.
         with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
-            for segments in pool.map(self._segments, self._sources):
-                for segment in segments:
-                    for version, digest in segment.schemas.items():
-                        if digest:
-                            ledgers[version, digest].add(segment.ledger)
-        return {
-            self._catalog.schema(bytes.fromhex(version), digest): frozenset(used)
-            for (version, digest), used in sorted(ledgers.items(), key=lambda item: max(item[1]))
-        }
+            return SchemaHistory(chain.from_iterable(pool.map(self._segments, self._sources)))
+
+    @cached_property
+    def _copies(self) -> dict[SchemaCopy, Schema]:
+        return {copy: self._catalog.schema(*copy) for copy in self._history.oldest_first()}
 
     def _segments(self, source: Source) -> list[Segment]:
         catalog = source.find_catalog(self._catalog)
