@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any
 
 from offloader.errors import UsageError
@@ -57,7 +57,7 @@ def position_of(message_id: Any) -> Position:
 
 
 def as_bound(place: Any) -> Bound:
-    """From text as on the command line, a datetime, milliseconds or a pulsar.MessageId."""
+    """From text as on the command line, a date or datetime, milliseconds or a pulsar.MessageId."""
     match place:
         case None:
             return Bound()
@@ -68,6 +68,8 @@ def as_bound(place: Any) -> Bound:
         case datetime():
             # Rounded up, which keeps both an inclusive start and an exclusive end exact.
             return Bound(time=to_millis(place) + bool(place.microsecond % 1000))
+        case date():
+            return Bound(time=to_millis(datetime(place.year, place.month, place.day, tzinfo=UTC)))
         case int():
             return Bound(time=place)
         case _ if hasattr(place, "ledger_id"):

@@ -1,5 +1,6 @@
 """The Python API."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
@@ -174,11 +175,22 @@ class Client:
         on_error: str = "raise",
         skip_gaps: bool = False,
     ) -> pa.RecordBatchReader:
-        """A DuckDB query in which topics and patterns are tables. It needs the extra `sql`."""
+        """A DuckDB query in which topics and patterns are tables. It needs the extra `sql`.
+
+        So are the caller's DataFrames and Arrow tables, by the names of their variables.
+        """
         from offloader.reading.tables.sql import run_query
 
         decoding = Decoding(raw, on_error)
-        return run_query(self._tiers, query, parameters, decoding=decoding, skip_gaps=skip_gaps)
+        caller = sys._getframe(1)
+        return run_query(
+            self._tiers,
+            query,
+            parameters,
+            decoding=decoding,
+            skip_gaps=skip_gaps,
+            variables={**caller.f_globals, **caller.f_locals},
+        )
 
     def create_producer(self, *args: Any, **options: Any) -> Any:
         return self._stock.create_producer(*args, **options)

@@ -4,9 +4,11 @@ import random
 import signal
 import subprocess
 import sys
+from datetime import date
 from itertools import cycle, islice, takewhile
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -133,6 +135,62 @@ def test_mistakes_are_named_and_nothing_is_downloaded(rig):
         assert cause in rig.cli("sql", query, expect=2).text
     settings = "select bool_or(value::bool) a from duckdb_settings() where name like 'auto%known%'"
     assert rig.cli("sql", settings, "--json").lines == [{"a": False}]
+
+
+def test_json_with_no_schema_is_read_by_json_operators(rig):
+    topic = rig.topic()
+    producer = rig.client.create_producer(topic)
+    producer.send('{"status": "payé", "to": {"zip": 8001}}'.encode())
+    query = f"""
+        select 'é', value ->> 'status', t.value -> 'to' ->> ?, value::json ->> 'status',
+            json_extract_string(value, '$.to.zip'), json_keys(value), decode(value) ->> 'status',
+            coalesce(value) ->> 'status', octet_length(value)
+        from "{topic}" t where value ->> 'status' = 'payé'"""
+
+    with rig.connect() as client:
+        assert rows(client, query, "zip") == [
+            ("é", "payé", "8001", "payé", "8001", ["status", "to"], "payé", "payé", 40)
+        ]
+        producer.send(b"not JSON")
+        with pytest.raises(offloader.OffloaderError, match="Malformed JSON"):
+            rows(client, f"""select value ->> 'status' from "{topic}" """)
+
+
+def test_tables_are_listed_and_a_local_one_joins_by_name(rig):
+    topic, other = rig.topic(), rig.topic("Orders")
+    rig.publish(topic, 3)
+    rig.seal(topic)
+    rig.run()
+    regions = pa.table({"__key": ["key-1"], "region": ["north"]})
+    stream = regions.to_reader()  # noqa: F841 (the query names it)
+    no_table = 3  # noqa: F841 (likewise)
+
+    with rig.connect() as client:
+        joined = client.sql(f'select region from "{topic}" join regions using (__key)')
+        assert joined.read_all().to_pylist() == [{"region": "north"}]
+        twice = client.sql("select count(*) n from stream a, stream b")
+        assert twice.read_all().to_pylist() == [{"n": 1}]
+        with pytest.raises(offloader.UsageError, match="no topic"):
+            client.sql("from no_table")
+    with rig.connect(cold_only=True) as client:
+        assert {name.removeprefix("persistent://") for (name,) in rows(client, "show tables")} == {
+            topic,
+            other,
+        }
+        assert {each[3][0] for each in rows(client, "show all tables")} == {"value"}
+
+
+def test_a_scan_starts_and_ends_at_dates(rig):
+    topic = rig.topic()
+    stamp = {"producer_name": b"p", "sequence_id": 0}
+    times = [NEW_YEAR - 1, NEW_YEAR, NEW_YEAR + 24 * HOUR - 1, NEW_YEAR + 24 * HOUR]
+    entries = [build_entry(MessageMetadata(publish_time=t, **stamp), b"%d" % t) for t in times]
+    send_raw(rig, topic, [Entry(0, 0, each) for each in entries])
+
+    with rig.connect() as client:
+        found = client.scan(topic, start=date(2026, 1, 1), end=date(2026, 1, 2)).read_all()
+
+    assert list(map(int, found["value"].to_pylist())) == times[1:3]
 
 
 def test_names_and_cells_stay_text(rig):

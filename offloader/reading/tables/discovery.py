@@ -28,6 +28,10 @@ def covers(name: Name, partition: Topic) -> bool:
     return name in (partition, partition.base)
 
 
+def every_topic(tiers: Tiers) -> list[Topic]:
+    return list(_matching(tiers, Pattern("*", "*", "*")))
+
+
 class Discovery:
     def __init__(self, tiers: Tiers, names: Sequence[Name], generation: int | None) -> None:
         self._tiers = tiers
@@ -42,7 +46,7 @@ class Discovery:
             if isinstance(name, Topic):
                 found += self._named(name)
                 continue
-            matching = self._matching(name)
+            matching = _matching(self._tiers, name)
             if must_match and not matching:
                 raise UnknownTopicError(
                     f"No topic matches {name}. `offloader ls` lists what the archive has."
@@ -61,17 +65,6 @@ class Discovery:
             if self._are_known(live):
                 return []
         return find_sources(self._tiers, topic, self._generation)
-
-    def _matching(self, pattern: Pattern) -> dict[Topic, list[Topic]]:
-        """Topic -> those of its partitions that the broker lists."""
-        topics: dict[Topic, list[Topic]] = defaultdict(list)
-        topics |= {each: [] for each in self._tiers.catalog.topics() if pattern.base.matches(each)}
-        if broker := self._tiers.broker:
-            admin = broker.admin
-            for namespace in pattern.namespaces(admin.tenants, admin.namespaces):
-                for partition in filter(pattern.matches, admin.partitions_in(*namespace)):
-                    topics[partition.base].append(partition)
-        return dict(sorted(topics.items()))
 
     def _matched(self, topic: Topic, live: list[Topic]) -> list[Source]:
         if live and self._are_known(live):
@@ -93,3 +86,15 @@ class Discovery:
         ):
             raise UnknownTopicError(f"{source.partition} was deleted and made again while reading.")
         return known is None
+
+
+def _matching(tiers: Tiers, pattern: Pattern) -> dict[Topic, list[Topic]]:
+    """Topic -> those of its partitions that the broker lists."""
+    topics: dict[Topic, list[Topic]] = defaultdict(list)
+    topics |= {each: [] for each in tiers.catalog.topics() if pattern.base.matches(each)}
+    if broker := tiers.broker:
+        admin = broker.admin
+        for namespace in pattern.namespaces(admin.tenants, admin.namespaces):
+            for partition in filter(pattern.matches, admin.partitions_in(*namespace)):
+                topics[partition.base].append(partition)
+    return dict(sorted(topics.items()))

@@ -1,31 +1,34 @@
 """DuckDB over topics."""
 
-import json
-from collections.abc import Generator, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from offloader.errors import OffloaderError, UsageError
+from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
 from offloader.reading.bounds import Bound
 from offloader.reading.source import Tiers
 from offloader.reading.tables.batch_reader import as_reader
-from offloader.reading.tables.discovery import Discovery, parse_names
+from offloader.reading.tables.discovery import Discovery, Name, every_topic, parse_names
 from offloader.reading.tables.extras import needing_extra
 from offloader.reading.tables.pushdown import RowFilter
 from offloader.reading.tables.request import Request
 from offloader.reading.tables.snapshot import Snapshot
+from offloader.reading.tables.syntax import BYTES_AS_TEXT_MACROS, Query
 from offloader.reading.tables.table import Decoding, Shaper, Table
+from offloader.topics import Topic
 
 with needing_extra("sql", "duckdb"):
     import duckdb
+
+log = logging.getLogger(__name__)
 
 Parameters = Sequence[object] | Mapping[str, object] | None
 
@@ -40,16 +43,38 @@ def run_query(
     *,
     decoding: Decoding = Decoding(),  # noqa: B008 (immutable)
     skip_gaps: bool = False,
+    variables: Mapping[str, object] | None = None,
 ) -> pa.RecordBatchReader:
+    """A table's name is looked up in `variables` if no topic has it."""
     failures: list[Exception] = []
     with ExitStack() as resources, _translating(failures):
         connection = _connect(resources)
         snapshot = Snapshot(tiers)
-        for name in _table_names(connection, query):
-            request = Request(parse_names(name), skip_gaps=skip_gaps)
+
+        def add_topics(name: str, names: tuple[Name, ...]) -> pa.Schema:
+            request = Request(names, skip_gaps=skip_gaps)
             topics = _Topics(tiers, request, decoding, snapshot, failures)
             columns = [duckdb.SQLExpression(_quoted(each)) for each in topics.table.schema.names]
             connection.from_arrow(topics).select(*columns).create_view(name)
+            return topics.table.schema
+
+        parsed = Query(query, _syntax_tree(connection, query))
+        has_bytes = False
+        for name in parsed.table_names:
+            try:
+                has_bytes |= pa.binary() in _types(add_topics(name, parse_names(name)))
+            except (UnknownTopicError, AccessDeniedError):
+                local = (variables or {}).get(name)
+                if local is None or not _add_variable(connection, name, local):
+                    raise
+        for name, topic in _all_topics(tiers).items() if parsed.lists_tables else ():
+            if parsed.lists_columns:
+                add_topics(name, (topic,))
+            else:
+                connection.sql("select null").create_view(name)
+        if has_bytes:
+            connection.execute(BYTES_AS_TEXT_MACROS)
+            query = parsed.with_bytes_as_text()
         # DuckDB reads tables on the thread that calls it, and would garble a Ctrl-C raised there.
         engine = resources.enter_context(ThreadPoolExecutor(1, "sql"))
         resources.callback(connection.interrupt)
@@ -73,6 +98,43 @@ def _connect(resources: ExitStack) -> duckdb.DuckDBPyConnection:
     # As everywhere in offloader, a time that names no zone is in UTC.
     connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
     return connection
+
+
+def _syntax_tree(connection: duckdb.DuckDBPyConnection, query: str) -> str:
+    [(tree,)] = connection.execute("select json_serialize_sql(?::varchar)", [query]).fetchall()
+    return str(tree)
+
+
+def _types(fields: Iterable[pa.Field]) -> Iterator[pa.DataType]:
+    """At every depth."""
+    for field in fields:
+        yield field.type
+        yield from _types(map(field.type.field, range(field.type.num_fields)))
+
+
+def _add_variable(connection: duckdb.DuckDBPyConnection, name: str, value: object) -> bool:
+    """False unless it is a DataFrame, an Arrow table or the like."""
+    if isinstance(value, pa.RecordBatchReader):
+        value = value.read_all()  # A second scan of it would find nothing.
+    try:
+        connection.register(name, value)
+    except duckdb.InvalidInputException:
+        return False
+    return True
+
+
+def _all_topics(tiers: Tiers) -> dict[str, Topic]:
+    """By a name that SQL tells from the others."""
+    try:
+        topics = every_topic(tiers)
+    except AccessDeniedError:
+        log.warning("The broker does not list its topics for this role. These are the archive's.")
+        topics = every_topic(replace(tiers, broker=None))
+    names: dict[str, tuple[str, Topic]] = {}
+    for topic in topics:
+        name = topic.url if str(topic).lower() in names else str(topic)
+        names[name.lower()] = name, topic
+    return dict(names.values())
 
 
 def _results(
@@ -165,48 +227,6 @@ class _Scanner:
 def _filtered(batch: pa.RecordBatch, expression: pc.Expression) -> pa.RecordBatch:
     kept = pa.Table.from_batches([batch]).filter(expression).to_batches()
     return pa.concat_batches(kept) if kept else batch.slice(0, 0)
-
-
-def _table_names(connection: duckdb.DuckDBPyConnection, query: str) -> list[str]:
-    [(text,)] = connection.execute("select json_serialize_sql(?::varchar)", [query]).fetchall()
-    try:
-        tree = json.loads(text)
-        names = sorted(set(_tables(tree, frozenset())))
-    except RecursionError:
-        raise UsageError("The query is nested too deeply.") from None
-    if tree["error"] and tree["error_type"] == "parser":
-        raise UsageError(f"The query has a mistake: {tree['error_message']}.")
-    if tree["error"] or len(tree["statements"]) != 1:
-        raise UsageError(
-            "Give one query: SELECT, DESCRIBE or SUMMARIZE. A PIVOT must list its values with IN."
-        )
-    spellings: dict[bytes, str] = {}
-    for name in names:
-        if (other := spellings.setdefault(name.encode().lower(), name)) != name:
-            raise UsageError(
-                f"Pulsar tells {other!r} from {name!r}, and SQL does not. Spell them alike, or "
-                "if they are two topics, write one of them with persistent:// in front."
-            )
-    return names
-
-
-def _tables(node: Any, defined: frozenset[str]) -> Iterator[str]:
-    """The tables in a syntax tree, apart from those that a WITH defines."""
-    if isinstance(node, list):
-        for child in node:
-            yield from _tables(child, defined)
-    elif isinstance(node, dict):
-        if node.get("type") == "RECURSIVE_CTE_NODE":
-            defined |= {node["cte_name"].lower()}
-        for definition in node.get("cte_map", {}).get("map", ()):
-            yield from _tables(definition["value"], defined)
-            defined |= {definition["key"].lower()}
-        is_bare = node.get("type") == "BASE_TABLE" and not node["schema_name"]
-        if is_bare and node["table_name"].lower() not in defined:
-            yield node["table_name"]
-        for key, child in node.items():
-            if key != "cte_map":
-                yield from _tables(child, defined)
 
 
 def _quoted(name: str) -> str:
