@@ -121,7 +121,7 @@ def claim(
     return editable.edit(bound)
 
 
-def upgrade(store: Store, feature: Feature) -> None:
+def upgrade(store: Store, feature: Feature) -> Marker:
     """Call it before the first write that uses the feature."""
 
     def with_feature(marker: Marker | None) -> Marker:
@@ -131,7 +131,7 @@ def upgrade(store: Store, feature: Feature) -> None:
 
     editable = Editable(store, keys.MARKER, Marker)
     editable.load()
-    editable.edit(with_feature)
+    return editable.edit(with_feature)
 
 
 class _Versioned(Document):

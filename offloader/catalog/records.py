@@ -240,6 +240,15 @@ def gap_around(gaps: Sequence[Gap], ledger: int) -> Gap | None:
     return gaps[at] if at < len(gaps) and gaps[at].covers(ledger) else None
 
 
+def entry_ranges(entries: Iterable[int]) -> EntryRanges:
+    """The entries must be in order."""
+    ranges: list[tuple[int, int]] = []
+    for entry in entries:
+        first = ranges.pop()[0] if ranges and ranges[-1][1] == entry else entry
+        ranges.append((first, entry + 1))
+    return tuple(ranges)
+
+
 def overlaps(part: Segment | Totals, since: int | None, until: int | None) -> bool:
     """Whether it may hold a message published in the inclusive range."""
     if part.min_publish_time is None or part.max_publish_time is None:

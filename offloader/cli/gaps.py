@@ -13,12 +13,15 @@ from offloader.units import spell_time
 
 if TYPE_CHECKING:
     from offloader.config import Config
+    from offloader.lifecycle.accepting import Stalled
     from offloader.lifecycle.gap_review import PartitionGap
+
+_RANGES_SHOWN = 20
 
 
 @click.group(epilog=examples("offloader gaps list", "offloader gaps ack acme/shop/orders"))
 def gaps() -> None:
-    """List and acknowledge the ranges that were lost."""
+    """List, acknowledge and accept the ranges that were lost."""
 
 
 @gaps.command("list", epilog=examples("offloader gaps list 'acme/shop/*'"))
@@ -40,6 +43,74 @@ def ack(config: "Config", patterns: tuple[Pattern, ...], as_json: bool) -> None:
     A gap stays on record, and readers still stop at it unless told --skip-gaps.
     """
     _review(config, patterns, as_json=as_json, acknowledge=True)
+
+
+@gaps.command(epilog=examples("offloader gaps accept acme/shop/orders --dry-run"))
+@patterns_argument
+@click.option("-n", "--dry-run", is_flag=True, help="Only show what would be lost.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@json_option
+@pass_config
+def accept(
+    config: "Config", patterns: tuple[Pattern, ...], dry_run: bool, yes: bool, as_json: bool
+) -> None:
+    """Give up the entries that the broker cannot deliver, so that runs can go on.
+
+    It shows exactly which they are, records them as a gap, and copies the rest of their ledgers.
+    """
+    from offloader.lifecycle import accepting
+    from offloader.lifecycle.deployment import open_deployment
+    from offloader.lifecycle.fanout import Fanout
+    from offloader.lifecycle.findings import exit_code
+    from offloader.policy.files import load_policies
+
+    if not patterns:
+        raise click.UsageError("Name the topics or partitions that are stuck.")
+    if as_json and not (yes or dry_run):
+        raise click.UsageError("--json cannot ask, so it needs --yes or --dry-run.")
+    fanout = Fanout()
+    with open_deployment(config) as deployment:
+        found = accepting.find_stalled(deployment, load_policies(config.policies), patterns, fanout)
+        if not as_json:
+            _show_losses(found)
+        if found and not dry_run:
+            if not yes:
+                click.confirm("Give these up for good?", abort=True, err=True)
+            found = accepting.accept(deployment, found, fanout)
+    if as_json:
+        losses = [
+            {
+                "partition": stalled.home.partition,
+                "ledger": ledger,
+                "entries": loss.entries,
+                "cause": loss.gap.cause or None,
+                "schema_versions": sorted(map(int.from_bytes, loss.schemas)),
+            }
+            for stalled in found
+            for ledger, loss in stalled.losses
+        ]
+        findings = findings_json(fanout.findings)
+        print_json({"dry_run": dry_run, "losses": losses, "findings": findings})
+    elif found and not dry_run:
+        say("Recorded the loss and copied the rest. The next run releases those ledgers.")
+    elif not found and not fanout.findings:
+        say("The broker delivers every closed ledger that is not yet cold. Nothing is lost.")
+    show_findings(fanout.findings)
+    raise click.exceptions.Exit(exit_code(fanout.findings, anything_worked=bool(found)))
+
+
+def _show_losses(found: Sequence["Stalled"]) -> None:
+    for stalled in found:
+        for ledger, loss in stalled.losses:
+            name = styled(stalled.home.partition, "bold")
+            if loss.entries:
+                ids = [f"{a}" if b - a == 1 else f"{a} to {b - 1}" for a, b in loss.entries]
+                rest = ", and more (--json lists them)" if ids[_RANGES_SHOWN:] else ""
+                say(name, f": {loss.gap}.")
+                say(f"Entry ids: {', '.join(ids[:_RANGES_SHOWN])}{rest}.", indent=2)
+            for version in sorted(map(int.from_bytes, loss.schemas)):
+                kept = f"Its messages in ledger {ledger} are kept as bytes."
+                say(name, f": schema version {version} cannot be read. {kept}")
 
 
 def _review(

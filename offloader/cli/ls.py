@@ -73,7 +73,7 @@ def _generations(catalog: "Catalog", topic: Topic, *, with_segments: bool = Fals
                     "created_at": min(generation.created_at.values()),
                     "ended_at": generation.ended_at,
                     **Totals.of(head.totals for head in heads).model_dump(),
-                    "gaps": sum(len(head.gaps) for head in heads),
+                    "gaps": sum(len(head.all_gaps) for head in heads),
                 }
                 | ({"partitions": list(map(_partition, partitions))} if with_segments else {})
             )
@@ -89,7 +89,7 @@ def _partition(catalog: "PartitionCatalog") -> Listing:
         "started_at": head and head.started_at,
         "expired_through": head.expired_through if head and head.expired_through >= 0 else None,
         "compacted_before_start": bool(head and head.compacted_before_start),
-        "gaps": [gap.model_dump() for gap in head.gaps] if head else [],
+        "gaps": [gap.model_dump() for gap in head.all_gaps] if head else [],
         "segments": [
             segment.model_dump() | {"url": f"{store.url}/{catalog.keys.segment(segment.ledger)}"}
             for segment in catalog.segments()

@@ -83,7 +83,7 @@ def _as_json(topic: "TopicSurvey") -> dict[str, Any]:
         **{f"{tier}_bytes": size for tier, size in _sizes(topic).items()},
         "stored_bytes": sum(each.cold.size for each in topic.partitions),
         "stored_messages": sum(each.cold.messages for each in topic.partitions),
-        "gaps": sum(len(each.head.gaps) for each in topic.partitions if each.head),
+        "gaps": sum(len(each.head.all_gaps) for each in topic.partitions if each.head),
         "kept_hot_by": _kept_by(topic),
         "margin_seconds": margins_json(_margins(topic)),
     }

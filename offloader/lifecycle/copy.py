@@ -1,16 +1,31 @@
 """Making one closed ledger into one segment. The object appears only once it is proved whole."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
-from offloader.broker import Broker
-from offloader.catalog import FORMAT, Catalog, Origin, PartitionCatalog, Segment, Story
+from offloader.broker import Broker, Ledger, PartitionState
+from offloader.catalog import (
+    FORMAT,
+    Catalog,
+    Gap,
+    Generation,
+    Head,
+    Origin,
+    PartitionCatalog,
+    Segment,
+    Story,
+)
 from offloader.catalog.documents import REPAIR
-from offloader.catalog.records import SchemaHashes
-from offloader.errors import CorruptArchiveError
+from offloader.catalog.marker import Feature, upgrade
+from offloader.catalog.records import EntryRanges, SchemaHashes, entry_ranges
+from offloader.errors import BrokerUnavailableError, CorruptArchiveError
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.proof import LedgerProof
+from offloader.policy.patterns import as_argument
+from offloader.positions import Position
 from offloader.reading.boundary import UnsentEntries
 from offloader.segment import SegmentWriter, split
 from offloader.topics import Topic
@@ -24,12 +39,56 @@ _GROUP_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
+class Loss:
+    """What an operator has agreed to do without, if the broker still cannot give it."""
+
+    gap: Gap
+    entries: EntryRanges
+    schemas: frozenset[bytes] = frozenset()  # versions
+
+    def covers(self, position: Position) -> bool:
+        at = bisect_right(self.entries, position.entry, key=itemgetter(1))
+        return at < len(self.entries) and self.entries[at][0] <= position.entry
+
+
+@dataclass(frozen=True)
 class CopyTask:
     """Plain data, with no credentials, so that any process can do it."""
 
     origin: Origin
     storage_class: str
     overwrite: bool = False  # for repair alone
+    loss: Loss | None = None
+
+
+def copy_tasks(
+    head: Head,
+    generation: Generation,
+    state: PartitionState,
+    ledgers: Sequence[Ledger],
+    storage_class: str,
+) -> list[CopyTask]:
+    """For the closed ledgers that come next after the frontier."""
+    tasks, previous = [], head.last_ledger
+    # Every gap lies behind the frontier, and so before the first of these.
+    gaps = tuple(gap for gap in head.gaps if previous is None or gap.after >= previous)
+    for ledger in ledgers:
+        assert ledger.closed_at is not None
+        origin = Origin(
+            topic=state.partition.url,
+            generation=generation.number,
+            partition_count=generation.partition_count,
+            created_at=state.created_at,
+            ledger=ledger.id,
+            entries=ledger.entries,
+            ledger_size=ledger.size,
+            closed_at=ledger.closed_at,
+            previous=previous,
+            gaps=gaps,
+        )
+        tasks.append(CopyTask(origin, storage_class))
+        previous, gaps = ledger.id, ()
+    return tasks
 
 
 def copy_ledger(
@@ -46,7 +105,7 @@ def copy_ledger(
     key = home.keys.segment(origin.ledger)
     if not task.overwrite and (size := store.size(key)) is not None:
         return _adopt(home, origin, size)
-    unsent = UnsentEntries(broker, partition)
+    unsent = UnsentEntries(broker, partition, task.loss.covers if task.loss else None)
     proof = LedgerProof(broker, partition, origin.ledger, range(origin.entries), control, unsent)
     with store.upload(
         key,
@@ -59,12 +118,18 @@ def copy_ledger(
             for rows in split(entries, origin.topic):
                 writer.write(rows)
             on_progress(size)
+        gap, version = None, FORMAT
+        if task.loss and unsent.lost:
+            gap = task.loss.gap.changed(entries=len(unsent.lost))
+            version = upgrade(store, Feature.PARTIAL_GAPS).format
         story = Story(
             **dict(origin),
-            format=FORMAT,
+            format=version,
+            lost=entry_ranges(position.entry for position in unsent.lost),
+            partial_gap=gap,
             markers=unsent.markers,
             aborted=unsent.aborted,
-            schemas=_store_schemas(broker, catalog, partition, writer.schema_versions),
+            schemas=_store_schemas(broker, catalog, partition, writer.schema_versions, task.loss),
         )
         facts = writer.finish(story.model_dump_json())
         if facts.stored_entries + story.left_out != origin.entries:
@@ -93,11 +158,19 @@ def _grouped(blocks: Iterable[list[Entry]], control: Control) -> Iterator[tuple[
 
 
 def _store_schemas(
-    broker: Broker, catalog: Catalog, partition: Topic, versions: Iterable[bytes]
+    broker: Broker, catalog: Catalog, partition: Topic, versions: Iterable[bytes], loss: Loss | None
 ) -> SchemaHashes:
     hashes: SchemaHashes = {}
     for version in sorted(filter(None, versions)):
-        schema = broker.schema(partition.base, version)
+        schema = None
+        try:
+            schema = broker.schema(partition.base, version)
+        except BrokerUnavailableError as error:
+            if not (loss and version in loss.schemas):
+                raise BrokerUnavailableError(
+                    f"{error} If that schema is gone for good, `offloader gaps accept "
+                    f"{as_argument(partition)}` keeps its messages as bytes."
+                ) from error
         hashes[version.hex()] = catalog.store_schema(schema) if schema else None
         if schema is None:
             log.warning(

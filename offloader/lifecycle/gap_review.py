@@ -20,7 +20,7 @@ class PartitionGap(NamedTuple):
 
 
 def list_gaps(catalog: Catalog, patterns: Sequence[Pattern], fanout: Fanout) -> list[PartitionGap]:
-    return _collect(catalog, patterns, fanout, lambda _home, head: head.gaps)
+    return _collect(catalog, patterns, fanout, lambda _home, head: head.all_gaps)
 
 
 def acknowledge_gaps(

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from offloader.broker import Hold, Ledger, Limits, PartitionState
-from offloader.catalog import Generation, Head, HoldIdentity, Origin, PartitionCatalog, Segment
+from offloader.catalog import Generation, Head, HoldIdentity, PartitionCatalog, Segment
 from offloader.catalog.gaps import find_gap, observed, stamp, stamped_by
 from offloader.catalog.identity import is_same_partition
 from offloader.errors import (
@@ -14,7 +14,7 @@ from offloader.errors import (
     UnknownTopicError,
 )
 from offloader.lifecycle.assessment import Assessment, assess, history_can_be_held
-from offloader.lifecycle.copy import CopyTask
+from offloader.lifecycle.copy import CopyTask, copy_tasks
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.releasing import check_cold
 from offloader.policy.model import Policy
@@ -98,27 +98,8 @@ class PartitionRun:
         self.look_again()
 
     def tasks(self) -> list[CopyTask]:
-        head, tasks = self.head, []
-        previous = head.last_ledger
-        # Every gap lies behind the frontier, and so before the first of these.
-        gaps = tuple(gap for gap in head.gaps if previous is None or gap.after >= previous)
-        for ledger in self.assessment.ledgers(Action.OFFLOAD):
-            assert ledger.closed_at is not None
-            origin = Origin(
-                topic=self.partition.url,
-                generation=self._generation.number,
-                partition_count=self._generation.partition_count,
-                created_at=self._state.created_at,
-                ledger=ledger.id,
-                entries=ledger.entries,
-                ledger_size=ledger.size,
-                closed_at=ledger.closed_at,
-                previous=previous,
-                gaps=gaps,
-            )
-            tasks.append(CopyTask(origin, self._policy.storage_class))
-            previous, gaps = ledger.id, ()
-        return tasks
+        due, storage_class = self.assessment.ledgers(Action.OFFLOAD), self._policy.storage_class
+        return copy_tasks(self.head, self._generation, self._state, due, storage_class)
 
     def commit(self, segments: Sequence[Segment]) -> None:
         self.catalog.commit(segments)

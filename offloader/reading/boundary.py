@@ -145,7 +145,7 @@ class UnsentEntries:
         self,
         broker: Broker,
         partition: Topic,
-        may_lose: Callable[[Position], bool] = lambda _position: False,
+        may_lose: Callable[[Position], bool] | None = None,
     ) -> None:
         self._broker = broker
         self._partition = partition
@@ -185,7 +185,7 @@ class UnsentEntries:
         return None
 
     def lose(self, position: Position, cause: str) -> None:
-        if not self._may_lose(position):
+        if not (self._may_lose and self._may_lose(position)):
             raise UndeliverableError(self._partition, position, cause)
         self.lost.append(position)
         self.causes.add(cause)

@@ -25,7 +25,7 @@ from offloader.catalog.rebuilding import bucket_gap, rebuilt
 from offloader.catalog.records import SchemaHashes
 from offloader.errors import CorruptArchiveError, UnknownTopicError
 from offloader.lifecycle.control import Control
-from offloader.lifecycle.copy import CopyTask, copy_ledger
+from offloader.lifecycle.copy import CopyTask, Loss, copy_ledger
 from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.proof import LedgerGoneError
 from offloader.segment import SegmentFile
@@ -263,7 +263,9 @@ class PartitionRepair:
             previous=previous,
             gaps=tuple(gap for gap in gaps if since <= gap.after and gap.before <= hot.id),
         )
-        task = CopyTask(origin, means.storage_class(partition), overwrite=True)
+        gap = told and told.partial_gap
+        loss = Loss(gap, old.lost if old else ((0, hot.entries),)) if gap else None
+        task = CopyTask(origin, means.storage_class(partition), overwrite=True, loss=loss)
         return copy_ledger(task, means.broker, means.catalog, Control())
 
     def _set_aside(self, ledger: int) -> None:

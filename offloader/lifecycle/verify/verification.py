@@ -19,6 +19,7 @@ from offloader.catalog import (
 )
 from offloader.catalog.audit import Audit, Auditor, Damage
 from offloader.catalog.inventory import Holdings, TopicHoldings, take_inventory
+from offloader.catalog.marker import Feature, upgrade
 from offloader.catalog.sampling import Sample
 from offloader.errors import CorruptArchiveError, ExitCode, StoreUnavailableError
 from offloader.lifecycle import notices
@@ -218,6 +219,8 @@ class _Verification:
         verdict.checked.append(head.totals if head else Totals.of([]))
         if head is None:
             return
+        if self._repair and head.partial_gaps:
+            upgrade(self._store, Feature.PARTIAL_GAPS)  # a rebuilt marker has no features
         verdict.findings += notices.open_gaps(head)
         waiting = [ledger for ledger in audit.uncommitted if ledger > head.frontier]
         verdict.uncommitted += map(home.keys.segment, waiting)

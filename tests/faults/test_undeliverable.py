@@ -1,0 +1,201 @@
+"""Entries that the broker lists and does not deliver."""
+
+import json
+import random
+import subprocess
+import zipfile
+from pathlib import Path
+
+import pulsar
+import pytest
+
+from localstack import programs
+from localstack.pulsar import Pulsar
+from offloader.broker.rest import Rest
+from tests.support import topics
+from tests.support.stack import unique_name
+
+pytestmark = pytest.mark.xdist_group("faulty")
+
+
+@pytest.fixture(scope="module")
+def faulty_pulsar(server_folder):
+    folder = server_folder / unique_name("filters")
+    folder.mkdir()
+    jars = programs.pulsar_jars(programs.pulsar_version())
+    source = Path(__file__).parents[1] / "java/filter/Faulty.java"
+    javac = [programs.java_home() / "bin/javac", "-J-XX:TieredStopAtLevel=1", "-proc:none"]
+    subprocess.run([*javac, "-cp", f"{jars}/*", "-d", folder, source], check=True)
+    with zipfile.ZipFile(folder / "faulty.nar", "w") as nar:
+        nar.write(folder / "Faulty.class", "Faulty.class")
+        nar.writestr(
+            "META-INF/services/entry_filter.yaml", "name: faulty\nentryFilterClass: Faulty"
+        )
+    settings = {
+        "entryFiltersDirectory": folder,
+        "narExtractionDirectory": folder / "unpacked",
+        "entryFilterNames": "faulty",
+        # Readers then pass over what BookKeeper has lost, as they do over an aborted message.
+        "autoSkipNonRecoverableData": True,
+    }
+    broker = Pulsar(server_folder / unique_name("faulty"), settings)
+    broker.start()
+    yield broker
+    broker.kill()
+
+
+@pytest.fixture
+def faulty(make_rig, faulty_pulsar):
+    return make_rig(faulty_pulsar)
+
+
+def send(rig, topic, *messages, **options):
+    """Each is a value and its properties."""
+    producer = rig.client.create_producer(f"persistent://{topic}", **options)
+    for value, properties in messages:
+        producer.send(value, properties=properties)
+    producer.close()
+
+
+def lose_in_bookkeeper(rig, ledger):
+    trigger = rig.topic(unique_name("trigger"), held=False)
+    send(rig, trigger, (b"", {"lose": str(ledger)}))
+    assert len(rig.read_stock(trigger)) == 1
+
+
+def test_only_the_entries_that_a_filter_rejects_are_given_up(faulty):
+    rig, topic = faulty, faulty.topic()
+    rejected = {2, 3, 6, 9}
+    send(rig, topic, *[(b"%d" % n, {"reject": ""} if n in rejected else {}) for n in range(10)])
+    ledger = rig.seal(topic)
+    later, after = rig.ledger(topic, 3)
+    kept = [b"%d" % n for n in range(10) if n not in rejected]
+
+    stalled = rig.cli("run", topic, expect=1).text
+    assert f"entry {ledger}:2: an entry filter rejects it" in stalled
+    assert f"offloader gaps accept {topic}" in stalled
+    assert f"{ledger}:2" in rig.cli("read", topic, expect=1).text
+
+    before = rig.objects()
+    declined = rig.cli("gaps", "accept", topic, input="n\n", expect=1)
+    assert "Entry ids: 2 to 3, 6, 9." in declined.text
+    assert rig.objects() == before
+
+    [loss] = rig.cli("gaps", "accept", topic, "--yes", "--json").json["losses"]
+    assert (loss["ledger"], loss["entries"]) == (ledger, [[2, 4], [6, 7], [9, 10]])
+    marker = json.loads(rig.get("archive.json"))
+    assert (marker["format"], marker["features"]) == (2, ["partial_gaps"])
+
+    rig.run(topic)
+    rig.wait_until_trimmed(topic, later)
+    stopped = rig.cli("read", topic, expect=4)
+    assert [line["value"] for line in stopped.lines] == ["0", "1"]
+    assert f"4 entries of ledger {ledger} could not be copied" in stopped.text
+    assert rig.values(topic, "--skip-gaps") == kept + after
+    between = ("--from", f"{ledger}:4:-1:-1", "--to", f"{ledger}:5:-1:-1")
+    assert rig.values(topic, *between) == [b"4", b"5"]
+
+    rig.delete(*rig.objects("catalog/heads/"), "archive.json")
+    rig.cli("verify", "--repair")
+    rig.cli("verify", "--deep")
+    assert json.loads(rig.get("archive.json"))["format"] == 2
+    [gap] = rig.cli("gaps", "list", "--json").json["gaps"]
+    assert (gap["entries"], gap["is_partial"]) == (4, True)
+    assert len(rig.cli("read", topic, expect=4).lines) == 2
+
+
+def test_a_ledger_that_bookkeeper_has_lost_is_given_up_and_the_rest_is_kept(faulty):
+    rig, topic = faulty, faulty.topic()
+    _, before = rig.ledger(topic, 3)
+    lost, _ = rig.ledger(topic, 4)
+    last, after = rig.ledger(topic, 3)
+    lose_in_bookkeeper(rig, lost)
+    rig.seal(topic)  # so that the broker forgets its open handle
+
+    assert "BookKeeper has lost it" in rig.cli("run", topic, expect=3).text
+    [loss] = rig.cli("gaps", "accept", topic, "--yes", "--json").json["losses"]
+    assert (loss["ledger"], loss["entries"]) == (lost, [[0, 4]])
+
+    rig.run(topic)
+    rig.wait_until_trimmed(topic, last)
+    assert len(rig.cli("read", topic, expect=4).lines) == 3
+    assert rig.values(topic, "--skip-gaps") == before + after
+
+
+def test_messages_whose_schema_bookkeeper_has_lost_are_kept_as_bytes(faulty):
+    rig, topic = faulty, faulty.topic()
+    send(rig, topic, ("text", {}), schema=pulsar.schema.StringSchema())
+    ledger = rig.seal(topic)
+    path = f"{topics.topic_path(topic)}/internalStats"
+    [schema] = rig.admin.get(path).json()["schemaLedgers"]
+    lose_in_bookkeeper(rig, schema["ledgerId"])
+
+    rig.run(topic)
+
+    rig.wait_until_trimmed(topic, ledger)
+    assert [each["data"] for each in rig.read(topic, cold_only=True)] == [b"text"]
+
+
+def test_an_entry_that_fails_its_checksum_can_be_given_up(rig, broker_proxy):
+    topic = rig.topic()
+    ledger, values = rig.ledger(topic, 3)
+
+    def damage(frame):
+        is_second = frame.command.HasField("message") and frame.command.message.id.entry == 1
+        return frame._replace(data=bytes(frame.data[:-1]) + b"?") if is_second else frame
+
+    broker_proxy.rewrite = damage
+    rig.configure(pulsar={"service_url": broker_proxy.service_url})
+
+    assert f"entry {ledger}:1: it fails its checksum" in rig.cli("run", expect=1).text
+    rig.cli("gaps", "accept", topic, "--yes")
+    assert rig.values(topic, "--skip-gaps", "--cold-only") == [values[0], values[2]]
+
+
+def test_healthy_ledgers_leave_nothing_to_accept(rig):
+    topic = rig.topic()
+    rig.ledger(topic)
+    before = rig.objects()
+    assert "Nothing is lost" in rig.cli("gaps", "accept", topic).text
+    assert rig.objects() == before
+
+
+def test_an_aborted_compressed_chunk_needs_no_operator(rig, java):
+    topic = rig.topic()
+    producer = java.producer(f"persistent://{topic}", compression="zstd", chunk_size=1000)
+    transaction = java.begin()
+    producer.send(b"before")
+    producer.send(random.Random(0).randbytes(1500), transaction=transaction)
+    transaction.abort()
+    producer.send(b"after")
+    ledger = rig.seal(topic)
+
+    rig.run()
+
+    rig.wait_until_trimmed(topic, ledger)
+    assert rig.values(topic) == [b"before", b"after"]
+
+
+def test_aborted_messages_are_told_on_a_broker_that_has_no_header_for_them(rig, java, monkeypatch):
+    def as_before_3_0_6(*arguments):
+        response = exchange(*arguments)
+        for name in ("aborted", "uncommitted", "consumable"):
+            response.headers.pop(f"X-Pulsar-txn-{name}", None)
+        return response
+
+    exchange = Rest.exchange
+    monkeypatch.setattr(Rest, "exchange", as_before_3_0_6)
+    topic = rig.topic()
+    producer = java.producer(f"persistent://{topic}")
+    aborted, committed = java.begin(), java.begin()
+    producer.send(b"aborted", b"aborted", transaction=aborted)
+    producer.send(b"committed", transaction=committed)
+    producer.send(b"aborted", transaction=aborted)
+    aborted.abort()
+    committed.commit()
+    ledger = rig.seal(topic)
+
+    rig.run()
+
+    rig.wait_until_trimmed(topic, ledger)
+    assert rig.values(topic) == [b"committed"]
