@@ -36,6 +36,9 @@ log = logging.getLogger(__name__)
 _FIRST_PATIENCE_SECONDS = 1.0
 _RECHECK_IDLE_SECONDS = 10.0
 _PREFETCH_BYTES = 8 << 20
+# Asking about every marker would be slow. But a broker that is set to skip what BookKeeper has
+# lost gives no other sign of it, and passes over a whole read or a whole ledger.
+_LONGEST_TRUSTED_JUMP = 50
 
 
 class PartitionLog:
@@ -200,12 +203,13 @@ class PartitionLog:
         for entry in entries:
             if entry[:2] < expected:
                 continue
-            if entry[:2] > expected and not vouched:
+            is_short = entry[:2] < (expected[0], expected[1] + _LONGEST_TRUSTED_JUMP)
+            if entry[:2] > expected and not (vouched and is_short):
                 yield from self._rows(run)
                 run = []
                 if self.position >= self._selection.stop:
                     return
-                vouched = not self._may_have_skipped(stream)
+                vouched = is_short and not (self._may_have_skipped(stream) or _filters(stream))
                 if not vouched:
                     self._account_for(min(entry.position, self._selection.stop))
                     if self._stream is not stream:
@@ -280,3 +284,8 @@ class PartitionLog:
     def _unsent(self) -> UnsentEntries:
         assert self._broker is not None
         return UnsentEntries(self._broker, self._partition)
+
+
+def _filters(stream: EntryStream) -> bool:
+    stats = stream.stats()
+    return stats is None or stats.filtered > 0

@@ -35,8 +35,6 @@ def faulty_pulsar(server_folder):
         "entryFiltersDirectory": folder,
         "narExtractionDirectory": folder / "unpacked",
         "entryFilterNames": "faulty",
-        # Readers then pass over what BookKeeper has lost, as they do over an aborted message.
-        "autoSkipNonRecoverableData": True,
     }
     broker = Pulsar(server_folder / unique_name("faulty"), settings)
     broker.start()
@@ -122,6 +120,27 @@ def test_a_ledger_that_bookkeeper_has_lost_is_given_up_and_the_rest_is_kept(faul
     assert rig.values(topic, "--skip-gaps") == before + after
 
 
+def test_a_broker_that_skips_lost_ledgers_cannot_hide_one(faulty):
+    rig, topic = faulty, faulty.topic()
+    rig.retain(minutes=60)
+    rig.ledger(topic, 3)
+    lost, _ = rig.ledger(topic, 4)
+    rig.ledger(topic, 3)
+    lose_in_bookkeeper(rig, lost)
+    setting = "/admin/v2/brokers/configuration/autoSkipNonRecoverableData"
+    rig.admin.post(f"{setting}/true").raise_for_status()
+    try:
+        runtime = "/admin/v2/brokers/configuration/runtime"
+        topics.wait_until(lambda: rig.admin.get(runtime).json()[setting.split("/")[-1]] == "true")
+        rig.seal(topic)
+
+        stopped = rig.cli("read", topic, expect=1)
+        assert (len(stopped.lines), f"entry {lost}:0" in stopped.text) == (3, True)
+        assert f"entry {lost}:0" in rig.cli("run", topic, expect=3).text
+    finally:
+        rig.admin.post(f"{setting}/false").raise_for_status()
+
+
 def test_messages_whose_schema_bookkeeper_has_lost_are_kept_as_bytes(faulty):
     rig, topic = faulty, faulty.topic()
     send(rig, topic, ("text", {}), schema=pulsar.schema.StringSchema())
@@ -142,7 +161,7 @@ def test_an_entry_that_fails_its_checksum_can_be_given_up(rig, broker_proxy):
 
     def damage(frame):
         is_second = frame.command.HasField("message") and frame.command.message.id.entry == 1
-        return frame._replace(data=bytes(frame.data[:-1]) + b"?") if is_second else frame
+        return frame._replace(payload=bytes(frame.payload[:-1]) + b"?") if is_second else frame
 
     broker_proxy.rewrite = damage
     rig.configure(pulsar={"service_url": broker_proxy.service_url})
