@@ -92,7 +92,7 @@ class Twins:
     def mirror(self):
         """Give `trimmed` the entries that `whole` has gained. They stay hot."""
         with Broker(load_config(self.rig.config_path).pulsar) as broker:
-            for whole, trimmed in self._pairs():
+            for whole, trimmed in self.pairs():
                 entries = self._new_entries(broker, whole)
                 send_raw(self.rig, trimmed, entries)
                 if entries:
@@ -101,7 +101,7 @@ class Twins:
     def seal(self):
         """Mirror, and close a ledger of each partition."""
         self.mirror()
-        for pair in self._pairs():
+        for pair in self.pairs():
             for partition in pair:
                 self.rig.seal(partition)
 
@@ -109,7 +109,7 @@ class Twins:
         """Seal, offload `trimmed`, and wait until the broker has nothing left of it."""
         self.seal()
         self.rig.run(self.trimmed)
-        for _, trimmed in self._pairs():
+        for _, trimmed in self.pairs():
             topics.wait_until(lambda: len(self.rig.hot_ledgers(trimmed)) == 1)  # noqa: B023
 
     def in_whole(self, ledger):
@@ -119,7 +119,7 @@ class Twins:
     def in_trimmed(self, ledger):
         return {whole: trimmed for trimmed, whole in self.ledgers.items()}.get(ledger, ledger)
 
-    def _pairs(self):
+    def pairs(self):
         names = Topic.parse(self.whole), Topic.parse(self.trimmed)
         indexes = range(self.partitions) or [-1]
         return [tuple(name.partition(index) for name in names) for index in indexes]
