@@ -93,6 +93,10 @@ class Admin:
         """The answer may be up to ten seconds old."""
         return self._limits.limits(partition)
 
+    def inherited_limits(self, topic: Topic) -> Limits:
+        """Those that the topic would have if it were made now."""
+        return self._limits.inherited(topic)
+
     def explain(
         self, partition: Topic, ledger: int, entries: Iterable[int]
     ) -> Iterator[tuple[int, EntryKind]]:

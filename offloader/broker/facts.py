@@ -77,6 +77,8 @@ class PartitionStats:
     quota_size: int | None = None
     quota_age: timedelta | None = None
     bytes_in_rate: float = 0.0
+    has_quotas: bool = True
+    """False before Pulsar 3.0.6 and 3.3, whose stats say nothing of quotas."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +99,7 @@ class Limits:
     retention_size: int | None = None
     """None has no cap; zero keeps nothing."""
     unknown: frozenset[str] = frozenset()
-    """Any of "ttl", "quota_policy", "subscription_expiry" and "retention"."""
+    """Any of "ttl", "quota", "quota_policy", "subscription_expiry" and "retention"."""
 
 
 class EntryKind(Enum):

@@ -10,9 +10,9 @@ from typing import Any
 
 from offloader.broker.connections import Connections
 from offloader.broker.credentials import Credentials
-from offloader.broker.rest import NotOfferedError, Rest, namespace_path, topic_path
+from offloader.broker.policies import INACTIVE_DELETION, PolicyFinder, PolicyNames, Source
+from offloader.broker.rest import Rest
 from offloader.config import PulsarSettings
-from offloader.errors import AccessDeniedError
 from offloader.topics import Topic
 from offloader.units import to_millis
 
@@ -35,6 +35,7 @@ class Inspector:
         self._closed = threading.Event()
         self._credentials = Credentials(settings)
         self._rest = Rest(settings, self._credentials, self._closed)
+        self._policies = PolicyFinder(self._rest)
         self._connections = Connections(settings, self._credentials, self._closed)
 
     def close(self) -> None:
@@ -60,12 +61,13 @@ class Inspector:
         except (IndexError, KeyError, TypeError, ValueError):
             return None
 
-    def own_policy(self, topic: Topic, name: str) -> Any:
-        """What the topic itself sets, which no policy of its namespace can change."""
-        return self._ask(f"{topic_path(topic.base)}/{name}", topic)
+    def is_set_on_topic(self, topic: Topic, names: PolicyNames) -> bool:
+        """If so, no policy of its namespace can change it."""
+        own = self._policies.of_topic(topic, names.of_topic, names.pick)
+        return own is not None and own.source.is_on_topic
 
     def inactive_deletion(self, topic: Topic) -> InactiveDeletion | None:
-        policy = self._in_effect(topic, "inactiveTopicPolicies", "inactive_topic_policies")
+        policy = self._policies.in_effect(topic, INACTIVE_DELETION).value or {}
         if not policy.get("deleteWhileInactive"):
             return None
         return InactiveDeletion(
@@ -73,26 +75,20 @@ class Inspector:
             policy["inactiveTopicDeleteMode"] == "delete_when_subscriptions_caught_up",
         )
 
-    def offload_trigger(self, topic: Topic) -> str | None:
-        """What sets off the built-in offloader: the "topic", its "namespace" or the "broker"."""
-        if not _triggers(self._in_effect(topic, "offloadPolicies", "offload_policies")):
+    def offload_trigger(self, topic: Topic) -> Source | None:
+        """Where the built-in offloader is set off. Its policies are merged field by field."""
+        own = self._policies.of_topic(topic, "offloadPolicies")
+        if own and _triggers(own.value):
+            return own.source
+        namespace = self._policies.of_namespace(topic) or {}
+        is_global = own is not None and own.source is Source.GLOBAL
+        merged = self._policies.applied(topic, "offloadPolicies", is_global=is_global)
+        if not _triggers(merged or namespace.get("offload_policies")):
             return None
-        if _triggers(self.own_policy(topic, "offloadPolicies")):
-            return "topic"
-        namespace = self._ask(namespace_path(topic), topic) or {}
         older_form = ("offload_threshold", "offload_threshold_in_seconds")
         is_set = any(namespace.get(name, -1) >= 0 for name in older_form)
-        return "namespace" if is_set or _triggers(namespace.get("offload_policies")) else "broker"
-
-    def _in_effect(self, topic: Topic, of_topic: str, of_namespace: str) -> Any:
-        applied = self.own_policy(topic, f"{of_topic}?applied=true")
-        return applied or (self._ask(namespace_path(topic), topic) or {}).get(of_namespace) or {}
-
-    def _ask(self, path: str, topic: Topic) -> Any:
-        try:
-            return self._rest.get(path, f"read the policies of {topic}")
-        except (AccessDeniedError, NotOfferedError):
-            return None
+        is_set = is_set or _triggers(namespace.get("offload_policies"))
+        return Source.NAMESPACE if is_set else Source.BROKER
 
 
 def _triggers(policy: Any) -> bool:

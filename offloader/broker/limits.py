@@ -1,161 +1,75 @@
 """The broker's own limits on a topic, which a hold must stay ahead of."""
 
-import threading
-import time
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypeVar
+from functools import partial
 
+from offloader.broker import policies
 from offloader.broker.facts import Limits, PartitionStats
-from offloader.broker.rest import NotOfferedError, Rest, namespace_path, topic_path
-from offloader.errors import AccessDeniedError
+from offloader.broker.policies import PolicyFinder, PolicyNames, Setting
+from offloader.broker.rest import Rest
 from offloader.topics import Topic
 
-T = TypeVar("T")
-
-# Long enough for the partitions of a topic, and the topics of a namespace, to share answers.
-_REMEMBER_SECONDS = 10.0
 _MEBIBYTE = 1 << 20
-_UNKNOWN: Any = object()
 
-
-class _Memo:
-    """Recent answers. Threads that want the same one wait for the first to fetch it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._slots: dict[object, tuple[threading.Lock, list[Any]]] = {}
-        self._forget_at = 0.0
-
-    def get(self, key: object, fetch: Callable[[], T]) -> T:
-        with self._lock:
-            if time.monotonic() >= self._forget_at:
-                self._slots, self._forget_at = {}, time.monotonic() + _REMEMBER_SECONDS
-            fetching, answer = self._slots.setdefault(key, (threading.Lock(), []))
-        with fetching:
-            if not answer:
-                answer.append(fetch())
-            found: T = answer[0]
-            return found
+Find = Callable[[PolicyNames], Setting]
 
 
 class LimitFinder:
     def __init__(self, rest: Rest, stats: Callable[[Topic], PartitionStats]) -> None:
-        self._rest = rest
+        self._policies = PolicyFinder(rest)
         self._stats = stats
-        self._memo = _Memo()
 
     def limits(self, partition: Topic) -> Limits:
+        find = partial(self._policies.in_effect, partition)
         # Policies belong to the base topic.
-        return self._memo.get(partition.base, lambda: self._find(partition))
-
-    def _find(self, partition: Topic) -> Limits:
-        ttl = self._in_effect(
-            partition, "messageTTL", "message_ttl_in_seconds", "ttlDurationDefaultInSeconds"
-        )
-        expiry = self._in_effect(
-            partition,
-            "subscriptionExpirationTime",
-            "subscription_expiration_time_minutes",
-            "subscriptionExpirationTimeMinutes",
-        )
-        retention = self._retention(partition)
-        minutes, mebibytes = (-1, -1) if retention is _UNKNOWN else retention
-        size, age, size_policy, age_policy = self._quotas(partition)
-        policy_unknown = (size is not None and not size_policy) or (age and not age_policy)
-        unknown = {
-            "ttl": ttl is _UNKNOWN,
-            "subscription_expiry": expiry is _UNKNOWN,
-            "retention": retention is _UNKNOWN,
-            "quota_policy": policy_unknown,
-        }
-        return Limits(
-            ttl=_period(ttl, timedelta(seconds=1)),
-            quota_size=size,
-            quota_age=age,
-            quota_size_policy=size_policy if size is not None else None,
-            quota_age_policy=age_policy if age else None,
-            subscription_expiry=_period(expiry, timedelta(minutes=1)),
-            retention_age=timedelta(minutes=minutes) if minutes >= 0 else None,
-            retention_size=mebibytes * _MEBIBYTE if mebibytes >= 0 else None,
-            unknown=frozenset(name for name, is_unknown in unknown.items() if is_unknown),
+        return self._policies.memo.get(
+            partition.base, lambda: _limits(find, self._stats(partition))
         )
 
-    def _retention(self, partition: Topic) -> Any:
-        policy = self._applied(partition, "retention")
-        if policy is _UNKNOWN:
-            policy = self._namespace_policy(partition, "retention_policies")
-        if policy is _UNKNOWN:
-            return _UNKNOWN
-        if policy:
-            return policy["retentionTimeInMinutes"], policy["retentionSizeInMB"]
-        minutes = self._broker_setting("defaultRetentionTimeInMinutes")
-        mebibytes = self._broker_setting("defaultRetentionSizeInMB")
-        return _UNKNOWN if _UNKNOWN in (minutes, mebibytes) else (int(minutes), int(mebibytes))
+    def inherited(self, topic: Topic) -> Limits:
+        return _limits(partial(self._policies.inherited, topic), None)
 
-    def _quotas(
-        self, partition: Topic
-    ) -> tuple[int | None, timedelta | None, str | None, str | None]:
-        # Each kind of quota is inherited by itself, but `applied` gives only the nearest level that
-        # has any. Stats have the values in effect, and `consume` permission is enough for them.
-        stats = self._stats(partition)
+
+def _limits(find: Find, stats: PartitionStats | None) -> Limits:
+    ttl, expiry = find(policies.TTL), find(policies.SUBSCRIPTION_EXPIRY)
+    retention = find(policies.RETENTION)
+    minutes = (retention.value or {}).get("retentionTimeInMinutes", -1)
+    mebibytes = (retention.value or {}).get("retentionSizeInMB", -1)
+    unknown = {
+        "ttl": ttl.is_unknown,
+        "subscription_expiry": expiry.is_unknown,
+        "retention": retention.is_unknown,
+    }
+    # Stats have the quotas in effect, and `consume` permission is enough for them.
+    if stats and stats.has_quotas:
         size, age = stats.quota_size, stats.quota_age
-        if size is None and age is None:
-            return None, None, None, None
-        applied = self._applied(partition, "backlogQuotaMap")
-        return (
-            size,
-            age,
-            None if size is None else self._quota_policy(partition, applied, "destination_storage"),
-            None if age is None else self._quota_policy(partition, applied, "message_age"),
-        )
-
-    def _quota_policy(self, partition: Topic, applied: Any, kind: str) -> str | None:
-        quotas = {} if applied is _UNKNOWN else applied or {}
-        if kind not in quotas:
-            quotas = self._namespace_policy(partition, "backlog_quota_map")
-        if quotas is _UNKNOWN:
-            return None
-        if kind in (quotas or {}):
-            return str(quotas[kind]["policy"])
-        default = self._broker_setting("backlogQuotaDefaultRetentionPolicy")
-        return None if default is _UNKNOWN else str(default)
-
-    def _applied(self, partition: Topic, policy: str) -> Any:
-        """The value in effect. It is not offered where topics cannot have this policy."""
-        refused: set[str] = self._memo.get(("refused", namespace_path(partition)), set)
-        if policy in refused:
-            return _UNKNOWN
-        answer = self._ask(f"{topic_path(partition.base)}/{policy}?applied=true", str(partition))
-        if answer is _UNKNOWN:
-            refused.add(policy)
-        return answer
-
-    def _in_effect(self, partition: Topic, of_topic: str, of_namespace: str, of_broker: str) -> Any:
-        """A limit, given the name that it has at each level."""
-        value = self._applied(partition, of_topic)
-        if value is not _UNKNOWN:
-            return value
-        value = self._namespace_policy(partition, of_namespace)
-        return self._broker_setting(of_broker) if value is None else value
-
-    def _namespace_policy(self, partition: Topic, name: str) -> Any:
-        path = namespace_path(partition)
-        policies = self._memo.get(path, lambda: self._ask(path, str(partition)))
-        return _UNKNOWN if policies is _UNKNOWN else policies.get(name)
-
-    def _broker_setting(self, name: str) -> Any:
-        path = "brokers/configuration/runtime"
-        settings = self._memo.get(path, lambda: self._ask(path, "the broker"))
-        return _UNKNOWN if settings is _UNKNOWN else settings.get(name, _UNKNOWN)
-
-    def _ask(self, path: str, subject: str) -> Any:
-        try:
-            return self._rest.get(path, f"read the limits of {subject}")
-        except (AccessDeniedError, NotOfferedError):
-            return _UNKNOWN
+    else:
+        by_size, by_age = find(policies.SIZE_QUOTA), find(policies.AGE_QUOTA)
+        unknown["quota"] = by_size.is_unknown or by_age.is_unknown
+        size = (by_size.value or {}).get("limitSize", -1)
+        size = size if size >= 0 else None
+        age = _period((by_age.value or {}).get("limitTime"), timedelta(seconds=1))
+    size_policy = None if size is None else _quota_policy(find(policies.SIZE_QUOTA))
+    age_policy = None if age is None else _quota_policy(find(policies.AGE_QUOTA))
+    unknown["quota_policy"] = (size is not None and not size_policy) or bool(age and not age_policy)
+    return Limits(
+        ttl=_period(ttl.value, timedelta(seconds=1)),
+        quota_size=size,
+        quota_age=age,
+        quota_size_policy=size_policy,
+        quota_age_policy=age_policy,
+        subscription_expiry=_period(expiry.value, timedelta(minutes=1)),
+        retention_age=timedelta(minutes=minutes) if minutes >= 0 else None,
+        retention_size=mebibytes * _MEBIBYTE if mebibytes >= 0 else None,
+        unknown=frozenset(name for name, is_unknown in unknown.items() if is_unknown),
+    )
 
 
-def _period(count: Any, unit: timedelta) -> timedelta | None:
+def _quota_policy(quota: Setting) -> str | None:
+    return None if quota.is_unknown else str(quota.value["policy"])
+
+
+def _period(count: int | None, unit: timedelta) -> timedelta | None:
     """Zero turns the limit off."""
-    return None if count in (_UNKNOWN, None) or int(count) <= 0 else int(count) * unit
+    return count * unit if count and count > 0 else None

@@ -1,15 +1,12 @@
 """The admin calls that publishing needs: making a topic, and knowing what has reached it."""
 
 from collections.abc import Mapping
-from datetime import timedelta
 from typing import Any
 
 from httpx import codes
 
-from offloader.broker.facts import Limits
-from offloader.broker.rest import Rest, namespace_path, topic_path
+from offloader.broker.rest import Rest, topic_path
 from offloader.broker.retries import TransientError
-from offloader.errors import AccessDeniedError
 from offloader.topics import Topic
 
 
@@ -34,32 +31,6 @@ class Provisioning:
                 self._rest.request("POST", f"{path}/createMissedPartitions", purpose)
 
         self._rest.call(purpose, attempt)
-
-    def inherited_limits(self, topic: Topic) -> Limits:
-        """The retention and TTL that a topic would have if it were made now."""
-        purpose = f"read the limits of {topic.tenant}/{topic.namespace}"
-        try:
-            policies = self._rest.get(namespace_path(topic), purpose)
-        except AccessDeniedError:
-            return Limits(unknown=frozenset({"retention", "ttl"}))
-        try:
-            defaults = self._rest.get("brokers/configuration/runtime", purpose)
-        except AccessDeniedError:
-            defaults = {}
-        retention = policies.get("retention_policies") or {}
-        minutes = retention.get(
-            "retentionTimeInMinutes", defaults.get("defaultRetentionTimeInMinutes")
-        )
-        mebibytes = retention.get("retentionSizeInMB", defaults.get("defaultRetentionSizeInMB"))
-        ttl = policies.get("message_ttl_in_seconds")
-        ttl = defaults.get("ttlDurationDefaultInSeconds") if ttl is None else ttl
-        unknown = {"ttl": ttl is None, "retention": None in (minutes, mebibytes)}
-        return Limits(
-            ttl=timedelta(seconds=int(ttl)) if int(ttl or 0) > 0 else None,
-            retention_age=timedelta(minutes=int(minutes)) if _is_limit(minutes) else None,
-            retention_size=int(mebibytes) << 20 if _is_limit(mebibytes) else None,
-            unknown=frozenset(name for name, is_unknown in unknown.items() if is_unknown),
-        )
 
     def await_writes(self, partition: Topic) -> None:
         """Return once the writes now under way have ended. They outlive their producer."""
@@ -91,7 +62,3 @@ class Provisioning:
                 self._rest.exchange("PUT", path, timeout, {name: value}), purpose
             ),
         )
-
-
-def _is_limit(value: Any) -> bool:
-    return value is not None and int(value) >= 0

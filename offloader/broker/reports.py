@@ -88,6 +88,7 @@ def partition_stats(stats: Json) -> PartitionStats:
         quota_size=quota_size if quota_size >= 0 else None,
         quota_age=timedelta(seconds=quota_seconds) if quota_seconds > 0 else None,
         bytes_in_rate=stats["msgThroughputIn"],
+        has_quotas="backlogQuotaLimitSize" in stats,
     )
 
 

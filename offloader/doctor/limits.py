@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from offloader.broker import Limits
+from offloader.broker import Limits, policies
 from offloader.broker.inspection import Inspector
+from offloader.broker.policies import PolicyNames, Source
 from offloader.doctor.results import Command, Result
 from offloader.lifecycle.findings import Level
 from offloader.policy.limits import retains_anything
@@ -21,7 +22,7 @@ _DEFAULT_QUOTA_POLICY = "producer_request_hold"
 
 @dataclass(frozen=True)
 class _Place:
-    """Where a policy is to be changed. A namespace's overrides the broker's, but not a topic's."""
+    """Where a policy is to be changed: the level that sets it, or the next that overrides it."""
 
     topic: Topic
     is_own: bool
@@ -57,12 +58,12 @@ class LimitChecks:
         yield from self._inactive_deletion()
         yield from self._built_in_offloader()
 
-    def _place(self, name: str) -> _Place:
-        return _Place(self.topic, self.inspector.own_policy(self.topic, name) is not None)
+    def _place(self, names: PolicyNames) -> _Place:
+        return _Place(self.topic, self.inspector.is_set_on_topic(self.topic, names))
 
     def _ttl(self) -> Iterator[Result]:
         if ttl := self.limits.ttl:
-            place = self._place("messageTTL")
+            place = self._place(policies.TTL)
             yield Result(
                 "ttl",
                 _level(ttl),
@@ -75,16 +76,17 @@ class LimitChecks:
     def _quotas(self) -> Iterator[Result]:
         size, age = self.limits.quota_size, self.limits.quota_age
         if size is not None:
-            kind = ("destination_storage", "--limit")
+            kind = (policies.SIZE_QUOTA, "--limit")
             level = Level.WARNING if size else Level.RISK
             yield self._quota(*kind, spell_size(size), level, self.limits.quota_size_policy)
         if age:
-            kind = ("message_age", "--limitTime")
+            kind = (policies.AGE_QUOTA, "--limitTime")
             yield self._quota(*kind, spell_duration(age), _level(age), self.limits.quota_age_policy)
 
-    def _quota(self, kind: str, flag: str, limit: str, level: Level, action: str | None) -> Result:
-        own = self.inspector.own_policy(self.topic, "backlogQuotaMap") or {}
-        place = _Place(self.topic, kind in own)
+    def _quota(
+        self, kind: PolicyNames, flag: str, limit: str, level: Level, action: str | None
+    ) -> Result:
+        place = self._place(kind)
         effects = {
             None: "blocks producers or drops what is not yet copied",
             _EVICTION: "drops what is not yet copied",
@@ -97,13 +99,13 @@ class LimitChecks:
             "Raise it, or lift it:",
             place.command(
                 "set-backlog-quota",
-                *("--type", kind, flag, "-1", "--policy", action or _DEFAULT_QUOTA_POLICY),
+                *("--type", str(kind.key), flag, "-1", "--policy", action or _DEFAULT_QUOTA_POLICY),
             ),
         )
 
     def _subscription_expiry(self) -> Iterator[Result]:
         if expiry := self.limits.subscription_expiry:
-            place = self._place("subscriptionExpirationTime")
+            place = self._place(policies.SUBSCRIPTION_EXPIRY)
             yield Result(
                 "subscription-expiry",
                 _level(expiry),
@@ -118,7 +120,7 @@ class LimitChecks:
             age, size = self.limits.retention_age, self.limits.retention_size
             bounds = [spell_duration(age)] if age else []
             bounds += [spell_size(size)] if size else []
-            place = self._place("retention")
+            place = self._place(policies.RETENTION)
             yield Result(
                 "retention",
                 Level.NOTE if bounds else Level.WARNING,
@@ -138,7 +140,7 @@ class LimitChecks:
             yield Result(
                 "no-hold",
                 Level.RISK,
-                f"{self._place('retention')} retains little or nothing, and policy "
+                f"{self._place(policies.RETENTION)} retains little or nothing, and policy "
                 f"{self.policy.name} takes no hold, so ledgers can go before they are copied.",
                 "Take the hold:",
                 ("offloader", "policy", "set", self.policy.name, "--hold"),
@@ -148,7 +150,7 @@ class LimitChecks:
         deletion = self.inspector.inactive_deletion(self.topic)
         # Pulsar's default mode spares a topic that has a subscription, as the hold is.
         if deletion and (deletion.despite_subscriptions or not self.policy.hold):
-            place = self._place("inactiveTopicPolicies")
+            place = self._place(policies.INACTIVE_DELETION)
             harm = "splits its history" if self.policy.hold else "can lose what is not yet copied"
             yield Result(
                 "inactive-deletion",
@@ -168,12 +170,13 @@ class LimitChecks:
         trigger = self.inspector.offload_trigger(self.topic)
         if trigger is None:
             return
-        place = _Place(self.topic, trigger == "topic")
+        place = _Place(self.topic, trigger.is_on_topic)
         command: Command = ()
-        if trigger == "topic":
+        if trigger.is_on_topic:
             remedy = "Remove the topic's offload policy, unless it is what locates older ledgers:"
             command = place.command("remove-offload-policies")
-        elif trigger == "namespace":
+            command += ("--global",) if trigger is Source.GLOBAL else ()
+        elif trigger is Source.NAMESPACE:
             remedy = "Turn its threshold off:"
             command = place.command("set-offload-threshold", "--size", "-1")
         else:

@@ -12,6 +12,7 @@ from offloader.doctor.subscriptions import check_subscriptions
 from offloader.errors import AccessDeniedError
 from offloader.lifecycle.findings import Level
 from offloader.lifecycle.scope import LiveTopic, find_scope
+from offloader.policy.limits import spell_unknown
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern, is_literal
 from offloader.positions import LATEST
@@ -19,12 +20,6 @@ from offloader.topics import Topic
 from offloader.units import now_millis
 
 _THREADS = 8
-_LIMIT_NAMES = {
-    "ttl": "message TTL",
-    "quota_policy": "backlog quota policy",
-    "subscription_expiry": "subscription expiry",
-    "retention": "retention",
-}
 
 
 @dataclass(frozen=True)
@@ -75,7 +70,7 @@ class TopicChecks:
     def _limits(self, topic: LiveTopic, policy: Policy) -> Iterator[Result]:
         limits = self.broker.admin.limits(topic.partitions[0])
         if limits.unknown:
-            names = ", ".join(_LIMIT_NAMES[name] for name in sorted(limits.unknown))
+            names = spell_unknown(limits)
             yield self._needs_tenant_admin(
                 "hidden-limits",
                 topic.name.tenant,

@@ -16,6 +16,7 @@ from offloader.policy.limits import (
     history_fits_quota,
     margins,
     retains_anything,
+    spell_unknown,
 )
 from offloader.policy.model import Policy
 from offloader.policy.plan import Action, Decision, Situation, plan
@@ -25,12 +26,6 @@ from offloader.units import to_millis
 from offloader.wire.entries import MalformedEntryError, parse_entry
 
 _FIRST_ENTRY_SECONDS = 2.0
-_UNKNOWN_LIMITS = {
-    "ttl": "message TTL",
-    "quota_policy": "backlog quota policy",
-    "subscription_expiry": "subscription expiry",
-    "retention": "retention",
-}
 
 
 @dataclass(frozen=True)
@@ -76,7 +71,7 @@ class Assessment:
     def findings(self) -> Iterator[Finding]:
         limits = self.situation.limits
         if limits.unknown:
-            names = ", ".join(_UNKNOWN_LIMITS[name] for name in sorted(limits.unknown))
+            names = spell_unknown(limits)
             text = f"These credentials cannot read {names}, so runs cannot keep ahead of them."
             yield Finding(Level.NOTE, text)
         elif not self.policy.hold and not retains_anything(limits):

@@ -45,6 +45,19 @@ _LIMIT_NAMES = {
 }
 
 
+_UNKNOWN_NAMES = {
+    "ttl": "message TTL",
+    "quota": "backlog quota",
+    "quota_policy": "backlog quota policy",
+    "subscription_expiry": "subscription expiry",
+    "retention": "retention",
+}
+
+
+def spell_unknown(limits: Limits) -> str:
+    return ", ".join(_UNKNOWN_NAMES[name] for name in sorted(limits.unknown))
+
+
 def age_limits(limits: Limits) -> list[timedelta]:
     return [age for age in (limits.ttl, limits.quota_age) if age]
 
@@ -56,6 +69,8 @@ def retains_anything(limits: Limits) -> bool:
 
 
 def history_fits_quota(size: int, age: timedelta, limits: Limits) -> bool:
+    if "quota" in limits.unknown:
+        return not size
     too_large = limits.quota_size and size > limits.quota_size * _QUOTA_SHARE_FOR_HISTORY
     too_old = limits.quota_age and age > limits.quota_age * _QUOTA_SHARE_FOR_HISTORY
     return not (too_large or too_old)

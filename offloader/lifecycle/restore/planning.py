@@ -168,7 +168,7 @@ def _prospect(
     target = trail.partition
     if stats is None:
         try:
-            limits = broker.provisioning.inherited_limits(target)
+            limits = broker.admin.inherited_limits(target)
         except UnknownTopicError as error:
             namespace = f"{target.tenant}/{target.namespace}"
             raise UsageError(

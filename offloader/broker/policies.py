@@ -1,0 +1,196 @@
+"""Finding the value of a Pulsar policy that is in effect on a topic, and where it is set."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, TypeVar
+
+from offloader.broker.rest import NotOfferedError, Rest, namespace_path, topic_path
+from offloader.errors import AccessDeniedError
+from offloader.topics import Topic
+
+T = TypeVar("T")
+
+# Long enough for the partitions of a topic, and the topics of a namespace, to share answers.
+_REMEMBER_SECONDS = 10.0
+_DENIED: Any = object()
+_NOT_OFFERED: Any = object()
+
+
+class Source(Enum):
+    """Where a policy is set. The first that has it wins."""
+
+    TOPIC = "topic"
+    GLOBAL = "global"  # the topic's, in every cluster
+    NAMESPACE = "namespace"
+    BROKER = "broker"
+    UNKNOWN = "unknown"  # these credentials cannot tell
+
+    @property
+    def is_on_topic(self) -> bool:
+        return self in (Source.TOPIC, Source.GLOBAL)
+
+
+@dataclass(frozen=True)
+class Setting:
+    source: Source
+    value: Any = None
+
+    @property
+    def is_unknown(self) -> bool:
+        return self.source is Source.UNKNOWN
+
+
+@dataclass(frozen=True)
+class PolicyNames:
+    """What one policy is called at each level."""
+
+    of_topic: str
+    of_namespace: str
+    of_broker: Callable[[Mapping[str, str]], Any]  # from broker.conf, in the others' form
+    key: str | None = None  # for a map whose items are inherited one by one
+
+    def pick(self, policy: Any) -> Any:
+        return (policy or {}).get(self.key) if self.key else policy
+
+
+def _quota(kind: str) -> PolicyNames:
+    def default(conf: Mapping[str, str]) -> dict[str, Any]:
+        size = int(float(conf["backlogQuotaDefaultLimitGB"]) * (1 << 30))
+        return {
+            "limitSize": size if size > 0 else int(conf["backlogQuotaDefaultLimitBytes"]),
+            "limitTime": int(conf["backlogQuotaDefaultLimitSecond"]),
+            "policy": conf["backlogQuotaDefaultRetentionPolicy"],
+        }
+
+    return PolicyNames("backlogQuotaMap", "backlog_quota_map", default, kind)
+
+
+SIZE_QUOTA = _quota("destination_storage")
+AGE_QUOTA = _quota("message_age")
+TTL = PolicyNames(
+    "messageTTL", "message_ttl_in_seconds", lambda conf: int(conf["ttlDurationDefaultInSeconds"])
+)
+SUBSCRIPTION_EXPIRY = PolicyNames(
+    "subscriptionExpirationTime",
+    "subscription_expiration_time_minutes",
+    lambda conf: int(conf["subscriptionExpirationTimeMinutes"]),
+)
+RETENTION = PolicyNames(
+    "retention",
+    "retention_policies",
+    lambda conf: {
+        "retentionTimeInMinutes": int(conf["defaultRetentionTimeInMinutes"]),
+        "retentionSizeInMB": int(conf["defaultRetentionSizeInMB"]),
+    },
+)
+INACTIVE_DELETION = PolicyNames(
+    "inactiveTopicPolicies",
+    "inactive_topic_policies",
+    lambda conf: {
+        "deleteWhileInactive": conf["brokerDeleteInactiveTopicsEnabled"] == "true",
+        "inactiveTopicDeleteMode": conf["brokerDeleteInactiveTopicsMode"],
+        "maxInactiveDurationSeconds": int(
+            conf.get("brokerDeleteInactiveTopicsMaxInactiveDurationSeconds")
+            or conf["brokerDeleteInactiveTopicsFrequencySeconds"]
+        ),
+    },
+)
+
+
+class Memo:
+    """Recent answers. Threads that want the same one wait for the first to fetch it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._slots: dict[object, tuple[threading.Lock, list[Any]]] = {}
+        self._forget_at = 0.0
+
+    def get(self, key: object, fetch: Callable[[], T]) -> T:
+        with self._lock:
+            if time.monotonic() >= self._forget_at:
+                self._slots, self._forget_at = {}, time.monotonic() + _REMEMBER_SECONDS
+            fetching, answer = self._slots.setdefault(key, (threading.Lock(), []))
+        with fetching:
+            if not answer:
+                answer.append(fetch())
+            found: T = answer[0]
+            return found
+
+
+class PolicyFinder:
+    """Each level is asked by itself, since `?applied=true` passes over a global policy."""
+
+    def __init__(self, rest: Rest) -> None:
+        self._rest = rest
+        self.memo = Memo()
+
+    def in_effect(self, topic: Topic, names: PolicyNames) -> Setting:
+        if own := self.of_topic(topic, names.of_topic, names.pick):
+            return own
+        inherited = self.inherited(topic, names)
+        if not inherited.is_unknown:
+            return inherited
+        # Only a superuser may read broker.conf, but this shows its defaults to a tenant admin.
+        default = names.pick(self.applied(topic, names.of_topic))
+        return inherited if default is None else Setting(Source.BROKER, default)
+
+    def of_topic(
+        self, topic: Topic, name: str, pick: Callable[[Any], Any] = lambda policy: policy
+    ) -> Setting | None:
+        """None if the topic inherits it."""
+        for source, query in ((Source.TOPIC, ""), (Source.GLOBAL, "?isGlobal=true")):
+            answer = self._ask_topic(topic, name, query)
+            if answer is _DENIED:
+                return Setting(Source.UNKNOWN)
+            if answer is not _NOT_OFFERED and (value := pick(answer)) is not None:
+                return Setting(source, value)
+        return None
+
+    def inherited(self, topic: Topic, names: PolicyNames) -> Setting:
+        """What a topic gets that has no policy of its own. It need not exist."""
+        if (policies := self.of_namespace(topic)) is None:
+            return Setting(Source.UNKNOWN)
+        if (value := names.pick(policies.get(names.of_namespace))) is not None:
+            return Setting(Source.NAMESPACE, value)
+        conf = self._ask("brokers/configuration/runtime", "the broker")
+        try:
+            return Setting(Source.BROKER, names.of_broker(_readable(conf) or {}))
+        except KeyError:
+            return Setting(Source.UNKNOWN)
+
+    def of_namespace(self, topic: Topic) -> Any:
+        """All its policies; None if they cannot be read."""
+        return _readable(self._ask(namespace_path(topic), f"{topic.tenant}/{topic.namespace}"))
+
+    def applied(self, topic: Topic, name: str, *, is_global: bool = False) -> Any:
+        """The broker's own merging of one topic policy with the levels above it."""
+        query = f"?applied=true&isGlobal={str(is_global).lower()}"
+        return _readable(self._ask_topic(topic, name, query))
+
+    def _ask_topic(self, topic: Topic, name: str, query: str) -> Any:
+        # What is refused for one topic is refused for its neighbours.
+        refusals: dict[str, Any] = self.memo.get(("refused", namespace_path(topic)), dict)
+        if name in refusals:
+            return refusals[name]
+        answer = self._ask(f"{topic_path(topic.base)}/{name}{query}", str(topic.base))
+        if answer is _DENIED or answer is _NOT_OFFERED:
+            refusals[name] = answer
+        return answer
+
+    def _ask(self, path: str, subject: str) -> Any:
+        def fetch() -> Any:
+            try:
+                return self._rest.get(path, f"read the policies of {subject}")
+            except AccessDeniedError:
+                return _DENIED
+            except NotOfferedError:
+                return _NOT_OFFERED
+
+        return self.memo.get(path, fetch)
+
+
+def _readable(answer: Any) -> Any:
+    return None if answer is _DENIED or answer is _NOT_OFFERED else answer

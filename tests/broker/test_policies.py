@@ -1,0 +1,112 @@
+"""A limit is found at whichever level sets it, and on brokers whose stats lack the quotas."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from offloader.broker import Limits, reports
+from offloader.topics import Topic
+from tests.operations.pulsar_admin import pulsar_admin
+from tests.operations.support import faults
+from tests.support.interception import run_with
+from tests.support.mishaps import hold_name, lift_quotas, set_namespace, set_quota
+from tests.support.topics import topic_path, wait_until
+
+
+def limits_of(rig, topic):
+    with rig.deployment() as deployment:
+        return deployment.broker.admin.limits(Topic.parse(topic))
+
+
+def set_on_topic(rig, topic, name, body=None, *, is_global, **params):
+    params["isGlobal"] = is_global
+    rig.admin.post(f"{topic_path(topic)}/{name}", json=body, params=params).raise_for_status()
+    # On Pulsar 3.0, a write undoes an earlier one that has not yet been read back.
+    path = f"{topic_path(topic)}/{name.replace('backlogQuota', 'backlogQuotaMap')}"
+    wait_until(lambda: rig.admin.get(path, params={"isGlobal": is_global}).text not in ("", "{}"))
+
+
+def test_a_global_policy_overrides_the_namespaces_and_a_local_one_overrides_that(rig):
+    topic = rig.topic(held=False)
+    set_namespace(rig, "messageTTL", 9000)
+    retention = {"retentionTimeInMinutes": 30, "retentionSizeInMB": 70}
+    quota = {"limitSize": 1 << 20, "limitTime": -1, "policy": "consumer_backlog_eviction"}
+    set_on_topic(rig, topic, "messageTTL", is_global=True, messageTTL=20)
+    set_on_topic(rig, topic, "retention", retention, is_global=True)
+    set_on_topic(rig, topic, "backlogQuota", quota, is_global=True)
+    expected = Limits(
+        ttl=timedelta(seconds=20),
+        quota_size=1 << 20,
+        quota_size_policy="consumer_backlog_eviction",
+        retention_age=timedelta(minutes=30),
+        retention_size=70 << 20,
+    )
+    expiry = "subscriptionExpirationTime"
+    if rig.admin.get(f"{topic_path(topic)}/{expiry}").is_success:  # older brokers lack it
+        set_on_topic(rig, topic, expiry, is_global=True, subscriptionExpirationTime=45)
+        expected = replace(expected, subscription_expiry=timedelta(minutes=45))
+    wait_until(lambda: limits_of(rig, topic) == expected)
+
+    assert "message TTL in 20s" in rig.cli("plan", topic).text
+    [ttl] = [each for each in faults(rig, expect=3) if each["check"] == "ttl"]
+    pulsar_admin(rig.admin, ttl["command"])
+
+    wait_until(lambda: limits_of(rig, topic) == replace(expected, ttl=None))
+
+
+def test_restore_refuses_a_target_whose_global_ttl_would_expire_the_messages(rig):
+    rig.retain()
+    topic, target = rig.topic(), rig.topic("target", held=False)
+    rig.ledger(topic)
+    rig.run(topic)
+    set_on_topic(rig, target, "messageTTL", is_global=True, messageTTL=20)
+
+    refusal = rig.cli("restore", topic, "--into", target, expect=2)
+
+    assert "message TTL of 20s" in refusal.text
+
+
+@pytest.fixture
+def old_stats(monkeypatch):
+    """As Pulsar 3.0.0 to 3.0.5, 3.1 and 3.2 send them."""
+    parse = reports.partition_stats
+
+    def without_quotas(stats):
+        return parse({k: v for k, v in stats.items() if not k.startswith("backlogQuotaLimit")})
+
+    monkeypatch.setattr(reports, "partition_stats", without_quotas)
+
+
+@pytest.mark.usefixtures("old_stats")
+def test_where_stats_lack_the_quotas_the_policies_are_asked(rig):
+    rig.retain()
+    rig.policy(hold=True)
+    topic = rig.topic(held=False)
+    assert limits_of(rig, topic) == Limits()
+    _, sent = rig.ledger(topic, 30, size=1000)
+    set_quota(rig, "producer_exception", size=20_000)
+    backlogs = []
+
+    def note_backlog(moment, name, _arguments):
+        if (moment, name) == ("after", "hold"):
+            stats = rig.admin.get(f"{topic_path(topic)}/stats").json()
+            backlogs.append(stats["subscriptions"][hold_name(rig)]["msgBacklog"])
+
+    run_with(rig, note_backlog)
+
+    assert limits_of(rig, topic) == Limits(
+        quota_size=20_000, quota_size_policy="producer_exception"
+    )
+    assert backlogs == [0]
+    assert rig.values(topic, "--cold-only") == sent
+    lift_quotas(rig)
+
+
+@pytest.mark.usefixtures("old_stats")
+def test_a_quota_that_neither_stats_nor_policies_show_is_unknown(make_rig, secured_pulsar):
+    rig = make_rig(secured_pulsar)
+    secured_pulsar.grant(rig.namespace, "archiver", "consume")
+    rig.configure(pulsar={"token": secured_pulsar.token("archiver")})
+
+    assert "quota" in limits_of(rig, rig.topic(held=False)).unknown
