@@ -48,7 +48,9 @@ def test_the_readme_leads_from_init_to_a_scheduled_run_and_back(rig, tmp_path, m
         assert written in readme
         readme = readme.replace(written, ours)
     blocks = _BLOCK.findall(readme)
-    *set_up, read, query = command_lines("".join(text for kind, text in blocks if kind == "sh"))
+    *set_up, verify, read, query, end_trial, run, doctor = command_lines(
+        "".join(text for kind, text in blocks if kind == "sh")
+    )
     home = tmp_path / "home"
     (home / "archive").mkdir(parents=True)
     monkeypatch.chdir(home / "archive")
@@ -58,6 +60,7 @@ def test_the_readme_leads_from_init_to_a_scheduled_run_and_back(rig, tmp_path, m
         assert result.exit_code == 0, result.stderr
         return result.stdout
 
+    rig.retain()
     topic = rig.topic(held=False)
     assert [arguments[0] for arguments in set_up] == ["init", "doctor", "plan", "run", "status"]
     for arguments in set_up:
@@ -74,6 +77,15 @@ def test_the_readme_leads_from_init_to_a_scheduled_run_and_back(rig, tmp_path, m
     job = dict(blocks)["crontab"].split(maxsplit=5)[5]
     done = subprocess.run(["/bin/sh", "-c", job], env=bare, cwd=home, capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+    offloader(verify)
+    assert not [name for name in rig.cursors(topic) if "reader" not in name]
+
+    offloader(end_trial)
+    assert "Do not shorten it yet" in " ".join(offloader(doctor).split())
+    offloader(run)
+    assert "can now be shortened to 1d" in " ".join(offloader(doctor).split())
+    sent += rig.ledger(topic)[1]
+    rig.retain(minutes=0, megabytes=0)  # in place of a day's wait
     rig.wait_until_trimmed(topic, ledger)
 
     sent += rig.publish(topic, 3)

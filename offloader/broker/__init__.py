@@ -15,6 +15,7 @@ from offloader.broker.facts import (
     Subscription,
 )
 from offloader.broker.hold import Hold, HoldBusyError
+from offloader.broker.refusals import NoRoomError
 from offloader.broker.retries import ClosedError
 from offloader.broker.stream import DamagedEntryError, EntryStream
 
@@ -32,6 +33,7 @@ __all__ = [
     "Ledger",
     "LedgerList",
     "Limits",
+    "NoRoomError",
     "PartitionState",
     "PartitionStats",
     "Schema",

@@ -56,9 +56,17 @@ class Broker:
         return Hold(self._connections, partition, name, labels, at_latest=at_latest)
 
     def read(
-        self, partition: Topic, start: Position, *, prefetch_bytes: int = DEFAULT_PREFETCH_BYTES
+        self,
+        partition: Topic,
+        start: Position,
+        *,
+        prefetch_bytes: int = DEFAULT_PREFETCH_BYTES,
+        through: str | None = None,
     ) -> EntryStream:
-        """The entries from the one that holds `start`, or from the first that the broker has."""
+        """The entries from the one that holds `start`, or from the first that the broker has.
+
+        With `through`, it reads what that durable subscription keeps, and acknowledges nothing.
+        """
         return EntryStream(
             self._connections,
             self.admin,
@@ -66,6 +74,7 @@ class Broker:
             start,
             name_prefix=self._subscription_prefix,
             prefetch_bytes=prefetch_bytes,
+            through=through,
         )
 
     def producer(self, partition: Topic, name: str, schema: Schema | None = None) -> Producer:

@@ -1,6 +1,7 @@
 """One attachment to a subscription. After an unload or a lost connection it takes a new one."""
 
 import contextlib
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
 from offloader.wire.frames import Frame
+
+# The broker frees a reader's place a moment after it closes, and that reader may have been ours.
+_SECONDS_FOR_ROOM = (0.02, 0.1, 0.4)
 
 
 class Bounds(NamedTuple):
@@ -48,7 +52,7 @@ class Consumer:
 
         self._connection.attach(self._id, self)
         try:
-            self._connection.request(Command.SUBSCRIBE, request, timeout)
+            self._request_subscription(request, timeout)
         except BaseException:
             # A SUBSCRIBE that we stopped waiting for may still succeed, and keep others out.
             self.abandon()
@@ -92,6 +96,17 @@ class Consumer:
             with contextlib.suppress(TransientError, RefusedError, OffloaderError):
                 request = pb.ConsumerRequest(consumer_id=self._id)
                 self._connection.request(Command.CLOSE_CONSUMER, request, timeout)
+
+    def _request_subscription(self, request: pb.Subscribe, timeout: float) -> None:
+        for pause in (*_SECONDS_FOR_ROOM, None):
+            try:
+                self._connection.request(Command.SUBSCRIBE, request, timeout)
+            except RefusedError as refusal:
+                if pause is None or not refusal.is_for_lack_of_room:
+                    raise
+                time.sleep(pause)
+            else:
+                return
 
     def _detach(self) -> bool:
         self._detached = True

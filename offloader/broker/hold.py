@@ -93,10 +93,14 @@ class Hold:
             lambda timeout: self._attached(timeout).bounds(timeout).mark_delete,
         )
 
-    def close(self) -> None:
-        self._closed = True
+    def step_aside(self) -> None:
+        """Give up the lease until the next call."""
         if self._consumer:
             self._consumer.close(CONNECT_SECONDS)
+
+    def close(self) -> None:
+        self._closed = True
+        self.step_aside()
 
     def _attached(self, timeout: float) -> Consumer:
         with self._lock:
@@ -112,7 +116,7 @@ class Hold:
         try:
             consumer.subscribe(self._partition, self._request, timeout)
         except RefusedError as refusal:
-            if refusal.code == pb.CONSUMER_BUSY:
+            if refusal.code == pb.CONSUMER_BUSY and not refusal.is_for_lack_of_room:
                 raise HoldBusyError(
                     f"Another run has the hold {self._name} on {self._partition} ({refusal})."
                 ) from refusal

@@ -1,9 +1,12 @@
 """What the error codes of the binary protocol mean for the caller."""
 
+import re
+
 from offloader.broker.retries import TransientError
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
 from offloader.wire import commands_pb2 as pb
 
+_NO_ROOM = re.compile("maximum number of subscriptions|Topic reached max.* consumers limit")
 _PASSING = frozenset(
     {
         pb.UNKNOWN_ERROR,
@@ -21,12 +24,20 @@ def is_lost_in_bookkeeper(reason: str) -> bool:
     return "No such ledger exists" in reason or "No such entry" in reason
 
 
+class NoRoomError(OffloaderError):
+    """The topic has as many subscriptions or consumers as it allows."""
+
+
 class RefusedError(Exception):
     """The broker answered a command with an error."""
 
     def __init__(self, code: int, reason: str) -> None:
         super().__init__(reason)
         self.code = code
+
+    @property
+    def is_for_lack_of_room(self) -> bool:
+        return bool(_NO_ROOM.search(str(self)))
 
     def for_caller(self, purpose: str) -> Exception:
         refused = f"Pulsar refused to {purpose}: {self}."
@@ -43,6 +54,11 @@ class RefusedError(Exception):
             return UsageError(f"{refused} Check pulsar.listener_name.")
         if self.code == pb.INVALID_TOPIC_NAME:
             return UsageError(refused)
+        if self.is_for_lack_of_room:
+            return NoRoomError(
+                f"{refused} Raise maxSubscriptionsPerTopic or maxConsumersPerTopic, or remove a "
+                "subscription that is not in use."
+            )
         if self.code in _PASSING:
             return TransientError(str(self))
         return OffloaderError(refused)

@@ -77,7 +77,9 @@ class EntryStream:
         *,
         name_prefix: str,
         prefetch_bytes: int,
+        through: str | None = None,
     ) -> None:
+        self._through = through
         self._connections = connections
         self._admin = admin
         self._partition = partition
@@ -200,8 +202,8 @@ class EntryStream:
             self._window.restart()
             reader = _Reader(connection, self._next, self._name_prefix, self._take, self._wake)
         request = pb.Subscribe(
-            subscription=reader.name.encode(),
-            durable=False,
+            subscription=(self._through or reader.name).encode(),
+            durable=self._through is not None,
             start=pb.MessageId(ledger=reader.start.ledger, entry=reader.start.entry),
         )
         reader.subscribe(self._partition, request, timeout)
@@ -231,7 +233,7 @@ class EntryStream:
         """
         ends, now = self._ends_of_receives, time.monotonic()
         due = now - self._acked_at >= _SECONDS_BETWEEN_ACKS
-        if due and len(ends) == ends.maxlen and ends[0] >= reader.start:
+        if due and len(ends) == ends.maxlen and ends[0] >= reader.start and not self._through:
             self._acked_at = now
             reader.acknowledge(ends[0])
 

@@ -14,6 +14,8 @@ from offloader.units import spell_duration, to_millis
 _STAMP_ARCHIVE = "offloader.archive"
 _STAMP_RELEASED_BEFORE = "offloader.released_before"
 _SURELY_BELOW = 0.5
+# A topic that is older when a run first sees it has most likely just come under a policy.
+_NEW_FOR = timedelta(days=1)
 
 
 def stamp(hold: HoldIdentity, released_ledger: int) -> dict[str, int]:
@@ -64,6 +66,19 @@ def find_gap(head: Head, state: PartitionState, limits: Limits, now: int) -> Gap
     return gap(doubt, certain=False) if doubt else None
 
 
+def gap_of_new_topic(state: PartitionState, now: int) -> Gap | None:
+    """What a new topic lost before a run first saw it. An older one's history just starts here."""
+    if state.created_at < now - to_millis(_NEW_FOR):
+        return None
+    oldest = state.ledgers[0].id
+    positions = (cursor.mark_delete for cursor in state.cursors.values())
+    known = max((at.entry + 1 for at in positions if 0 <= at.ledger < oldest), default=0)
+    if not (known or state.trimmed_since_load):
+        return None
+    cause = "the topic was new, and retention did not keep its start until a run saw it"
+    return Gap(after=-1, before=oldest, certain=True, entries=known, cause=cause, found_at=now)
+
+
 def gap_at_end(head: Head, now: int) -> Gap | None:
     """What is known to have gone down with a deleted topic."""
     if lost := sum(ledger.entries for ledger in head.seen):
@@ -91,6 +106,8 @@ def observed(
         if known.id in listed or known.id > state.ledgers[-1].id:
             listed[known.id] = max(known.entries, listed.get(known.id, 0))
     head = head.changed(seen=tuple(SeenLedger(*each) for each in sorted(listed.items())), hold=hold)
+    if hold is None and head.last_ledger is not None and head.last_ledger < state.ledgers[0].id:
+        head = head.changed(trimmed_through=head.last_ledger)
     window = _safe_window(state, limits, held=hold is not None)
     # Idle heads are rewritten only as often as the next gap test needs a recent `checked_at`.
     overdue = window is not None and 0 < to_millis(window) / 4 < now - head.checked_at
@@ -110,8 +127,9 @@ def _doubt(head: Head, cursor: Cursor | None, window: timedelta | None, now: int
         if outlived(head.checked_at):
             return "there is no hold, and retention does not cover the time between runs"
         last = head.recent[-1] if head.recent else None
-        # Once a gap follows the last cold ledger, its early end has been accounted for.
-        if last and last.ledger == head.frontier and not outlived(last.closed_at):
+        # Its early end is accounted for once a gap follows it, or a run has found it gone.
+        is_news = last and last.ledger == head.frontier > head.trimmed_through
+        if last and is_news and not outlived(last.closed_at):
             return "ledgers went sooner than retention allows, as they do in a truncate"
         return None
     if cursor is None:

@@ -192,6 +192,7 @@ class Head(Document):
     seen: tuple[SeenLedger, ...] = ()  # past the frontier, when a run last looked
     checked_at: int
     hold: HoldIdentity | None = None
+    trimmed_through: int = -1  # the newest cold ledger that a run with no hold has found deleted
     compacted_before_start: bool = False  # older state lived on only in the compacted ledger
     schemas: SchemaHashes = {}  # noqa: RUF012 (pydantic copies defaults)
     pages: tuple[PagePointer, ...] = ()

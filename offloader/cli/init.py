@@ -31,6 +31,7 @@ _SETTINGS = {
 @click.command(
     epilog=examples(
         "offloader init --store-url s3://history/pulsar --topics 'acme/shop/*'",
+        "offloader init --store-url s3://history/pulsar --no-hold",
         "offloader init --rebind",
     )
 )
@@ -41,11 +42,13 @@ _SETTINGS = {
 @click.option("--admin-url", metavar="URL", help="Default: http://127.0.0.1:8080.")
 @click.option("--topics", type=PATTERN, multiple=True, help="For the first policy. Repeatable.")
 @click.option("--older-than", type=DURATION, help="For the first policy. Default: 1h.")
+@click.option("--no-hold", "is_trial", is_flag=True, help="Start a trial, which only copies.")
 @click.option("--rebind", is_flag=True, help="Take over an archive that was copied or moved.")
 @json_option
 def init(
     topics: tuple[Pattern, ...],
     older_than: "timedelta | None",
+    is_trial: bool,
     rebind: bool,
     as_json: bool,
     **settings: str | None,
@@ -79,7 +82,7 @@ def init(
         # The other values are checked all the same: one might hold a password.
         parse_config(starter_config(store_url="s3://any", **chosen), path, origins)
     folder = config.policies if config else path.parent / "policies"
-    first_policy = _first_policy(folder, topics, older_than)
+    first_policy = _first_policy(folder, topics, older_than, is_trial=is_trial)
     files |= first_policy
     marker = _check_bucket(config, rebind=rebind) if config else None
     for file, text in files.items():
@@ -96,6 +99,8 @@ def init(
         say(f"It uses the policies that are in {os.path.relpath(folder)}.")
     elif not topics:
         say("The policy covers public/default/*. Edit its `topics` to name yours.")
+    if first_policy and is_trial:
+        say("This is a trial: runs only copy, so leave the broker's retention as it is.")
     if marker is None:
         say(f"Next: set store.url in {path}, and run `offloader init` again to check the bucket.")
         return
@@ -137,7 +142,7 @@ def _refuse_changes(path: Path, config: "Config", given: dict[str, str]) -> None
 
 
 def _first_policy(
-    folder: Path, topics: tuple[Pattern, ...], older_than: "timedelta | None"
+    folder: Path, topics: tuple[Pattern, ...], older_than: "timedelta | None", *, is_trial: bool
 ) -> dict[Path, str]:
     from offloader.config.starter import starter_policy
 
@@ -147,11 +152,12 @@ def _first_policy(
     text = starter_policy(
         topics=[str(pattern) for pattern in topics] or ["public/default/*"],
         older_than="1h" if older_than is None else spell_duration(older_than, exact=True),
+        is_trial=is_trial,
     )
     if not (folder.is_dir() and any(folder.glob("[!.]*"))):
         return {path: text}
     is_same = path.is_file() and path.read_bytes() == text.encode()
-    if (topics or older_than is not None) and not is_same:
+    if (topics or is_trial or older_than is not None) and not is_same:
         raise UsageError(f"{folder} already has policies. Use `offloader policy set`.")
     return {}
 

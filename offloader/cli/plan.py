@@ -87,6 +87,8 @@ def _show_partition(assessment: "Assessment") -> None:
         ],
         right=["ledger", "entries", "size"],
     )
+    if not assessment.holding.holds or assessment.holding.instead:
+        say(f"{assessment.holding}.")
     if assessment.margins:
         say(f"If runs stop: {'; '.join(map(str, assessment.margins))}.")
     say("")
@@ -160,6 +162,8 @@ def _as_json(found: "Survey", costs: "Costs") -> dict[str, Any]:
             {
                 "partition": assessment.partition,
                 "policy": assessment.policy.name,
+                "hold": assessment.holding.holds,
+                "hold_reason": assessment.holding.reason,
                 "ledgers": [
                     {
                         "ledger": decision.ledger.id,

@@ -104,7 +104,7 @@ def _text_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--topics", metavar="PATTERN", multiple=True, help="Topics to cover. Repeatable.")
 @click.option("--exclude", metavar="PATTERN", multiple=True, help="Topics to skip. Repeatable.")
 @_text_options
-@click.option("--hold/--no-hold", default=None, help="Keep the broker from deleting uncopied data.")
+@click.option("--hold/--no-hold", default=None, help="Always hold, or never. Default: auto.")
 @click.option("--enabled/--disabled", default=None, help="Whether runs apply the policy.")
 @click.option("--unset", metavar="KEY", multiple=True, help="Return a setting to its default.")
 @json_option
@@ -132,6 +132,11 @@ def set_(config: "Config", name: str, unset: tuple[str, ...], as_json: bool, **g
     _report(config, saved, "Created" if saved.created else "Changed", as_json)
     if not as_json:
         _print_settings(saved.policy)
+    if "hold" in changes and saved.changed and saved.policy.hold and not as_json:
+        say(
+            "Only a run takes a hold. Do not shorten the broker's retention until "
+            "`offloader doctor` says that you can."
+        )
 
 
 @policy.command(epilog=examples("offloader policy enable orders"))

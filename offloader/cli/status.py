@@ -80,6 +80,7 @@ def _as_json(topic: "TopicSurvey") -> dict[str, Any]:
         "topic": topic.name,
         "policy": topic.policy and topic.policy.name,
         "partitions": len(topic.partitions),
+        "held_partitions": sum(each.hold is not None for each in topic.partitions),
         **{f"{tier}_bytes": size for tier, size in _sizes(topic).items()},
         "stored_bytes": sum(each.cold.size for each in topic.partitions),
         "stored_messages": sum(each.cold.messages for each in topic.partitions),
@@ -110,6 +111,9 @@ def _show(topic: "TopicSurvey") -> None:
         say(f"In the bucket: {stored}{gaps}", indent=2)
     for reason, size in facts["kept_hot_by"].items():
         say(f"Kept hot by {reason}: {spell_size(size)}", indent=2)
+    holdings = [each.assessment.holding for each in topic.partitions if each.assessment]
+    for text in sorted({str(each) for each in holdings if each.instead or not each.holds}):
+        say(text, indent=2)
     if margins := _margins(topic):
         say(f"If runs stop: {'; '.join(map(str, margins))}", indent=2)
     say("")

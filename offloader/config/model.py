@@ -162,7 +162,8 @@ class RunSettings(Settings):
     """The memory that a run plans its buffers for."""
     max_seals: int = Field(default=20, ge=0)
     """The most partitions that a run seals each time it plans, which a long one does at most once
-    a minute. Sealing makes a partition's clients reconnect."""
+    a minute. Sealing makes a partition's clients reconnect. Unless this is 0, it does not put off
+    a seal that a limit of the broker calls for."""
 
     @field_validator("memory")
     @classmethod

@@ -39,7 +39,9 @@ policies: policies
 """
 
 
-def starter_policy(*, topics: Sequence[str] = ("public/default/*",), older_than: str = "1h") -> str:
+def starter_policy(
+    *, topics: Sequence[str] = ("public/default/*",), older_than: str = "1h", is_trial: bool = False
+) -> str:
     return f"""\
 # Globs on tenant/namespace/topic. A partitioned topic matches by its base name.
 topics: {to_yaml(topics)}
@@ -50,7 +52,7 @@ older_than: {to_yaml(older_than)}
 # ...or the oldest ones, while a partition has more than this that is not cold.
 # size_over: 10GiB
 
-# The rest are the defaults.
+# The rest are the defaults{", but for hold" if is_trial else ""}.
 
 # Close an open ledger whose first message is this old.
 # auto: only to save it from a limit of the broker.
@@ -59,8 +61,10 @@ older_than: {to_yaml(older_than)}
 # Wait this long between offloading a ledger and letting the broker delete it.
 # release_after: 0s
 
-# false: only copy, and leave no subscription on the broker.
-# hold: true
+# Keep a subscription, so that the broker deletes nothing that is not yet cold.
+# auto: unless it could block producers, and retention keeps the data anyway.
+# false: a trial, which only copies and leaves nothing on the broker.
+{"hold: false" if is_trial else "# hold: auto"}
 
 # storage_class: STANDARD
 

@@ -6,15 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 
 from offloader import segment
-from offloader.broker import Broker
+from offloader.broker import Broker, PartitionState
 from offloader.broker.inspection import Inspector
-from offloader.catalog import Catalog, hold_name
+from offloader.catalog import Catalog, Head, find_marker
 from offloader.config import Config
 from offloader.doctor.bucket import check_bucket
 from offloader.doctor.results import Result, compare_clocks, guarded
 from offloader.doctor.topics import TopicChecks
 from offloader.errors import ExitCode
+from offloader.lifecycle.deployment import open_deployment
 from offloader.lifecycle.findings import Level
+from offloader.lifecycle.holds import HoldNames, head_of
 from offloader.policy.files import load_policies
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
@@ -49,6 +51,7 @@ class _Checkup:
         self._policies: list[Policy] | None = None
         self._admin_answers = self._can_connect = False
         self._cluster: str | None = None
+        self._archive: int | None = None
         self._archived: set[Topic] = set()
 
     def results(self) -> Iterator[Result]:
@@ -104,11 +107,24 @@ class _Checkup:
         with S3Store(self._config.store) as store:
             yield from check_bucket(store, self._config.store, self._cluster)
             self._archived = set(Catalog(store).topics())
+            if marker := find_marker(store):
+                self._archive = marker.hold("").archive
 
     def _topics(self, policies: list[Policy]) -> Iterator[Result]:
-        hold = hold_name(self._config.store.url, self._pulsar.subscription_prefix)
-        with Broker(self._pulsar) as broker, closing(Inspector(self._pulsar)) as inspector:
-            checks = TopicChecks(broker, inspector, hold, self._can_connect)
+        names = HoldNames.of(self._config, self._archive)
+        with (
+            open_deployment(self._config) as deployment,
+            closing(Inspector(self._pulsar)) as inspector,
+        ):
+
+            def head_if_archived(state: PartitionState) -> Head | None:
+                """Nothing is known to be archived while the store is down, so it is not asked."""
+                is_archived = state.partition.base in self._archived
+                return head_of(deployment, state) if is_archived else None
+
+            checks = TopicChecks(
+                deployment.broker, inspector, names, head_if_archived, self._can_connect
+            )
             yield from checks.results(policies, self._patterns, self._archived)
 
 

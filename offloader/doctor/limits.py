@@ -7,37 +7,17 @@ from datetime import timedelta
 from offloader.broker import Limits, policies
 from offloader.broker.inspection import Inspector
 from offloader.broker.policies import PolicyNames, Source
+from offloader.doctor.places import Place
 from offloader.doctor.results import Command, Result
 from offloader.lifecycle.findings import Level
-from offloader.policy.limits import retains_anything
+from offloader.lifecycle.holds import lack_of_room
+from offloader.policy.holding import Holding, spell_burst
+from offloader.policy.limits import EVICTION, TOO_SHORT, retains_between_runs
 from offloader.policy.model import Policy
 from offloader.topics import Topic
 from offloader.units import spell_duration, spell_size
 
-# Runs act at half a limit. Under this, one late run on a five-minute schedule is too late.
-_TOO_SHORT = timedelta(minutes=20)
-_EVICTION = "consumer_backlog_eviction"
 _DEFAULT_QUOTA_POLICY = "producer_request_hold"
-
-
-@dataclass(frozen=True)
-class _Place:
-    """Where a policy is to be changed: the level that sets it, or the next that overrides it."""
-
-    topic: Topic
-    is_own: bool
-
-    def __str__(self) -> str:
-        return str(self.topic) if self.is_own else f"Namespace {self._namespace}"
-
-    def command(self, verb: str, *options: str) -> Command:
-        if self.is_own:
-            return ("pulsar-admin", "topicPolicies", verb, self.topic.url, *options)
-        return ("pulsar-admin", "namespaces", verb, self._namespace, *options)
-
-    @property
-    def _namespace(self) -> str:
-        return f"{self.topic.tenant}/{self.topic.namespace}"
 
 
 @dataclass(frozen=True)
@@ -46,20 +26,26 @@ class LimitChecks:
     topic: Topic
     policy: Policy
     limits: Limits
+    holding: Holding
 
     def results(self) -> Iterator[Result]:
-        if self.policy.hold:
+        if self.holding.holds:
             yield from self._ttl()
             yield from self._quotas()
             yield from self._subscription_expiry()
-            yield from self._retention_after_release()
-        else:
+        elif self.policy.hold is False:
             yield from self._retention_instead_of_hold()
+        elif self.holding.has_room:
+            namespace = f"{self.topic.tenant}/{self.topic.namespace}"
+            text = f"Runs keep no hold on topics of {namespace} where {self.holding.reason}."
+            yield Result("hold", Level.NOTE, text)
+        for finding in lack_of_room(self.topic, self.holding, self.limits):
+            yield Result("subscription-limit", finding.level, finding.text)
         yield from self._inactive_deletion()
         yield from self._built_in_offloader()
 
-    def _place(self, names: PolicyNames) -> _Place:
-        return _Place(self.topic, self.inspector.is_set_on_topic(self.topic, names))
+    def _place(self, names: PolicyNames) -> Place:
+        return Place.of(self.topic, is_own=self.inspector.is_set_on_topic(self.topic, names))
 
     def _ttl(self) -> Iterator[Result]:
         if ttl := self.limits.ttl:
@@ -70,7 +56,7 @@ class LimitChecks:
                 f"{place} has a message TTL of {spell_duration(ttl)}, which passes over the hold. "
                 "Messages can be lost if runs stop for half that long.",
                 "Turn it off, unless consumers rely on it:",
-                place.command("set-message-ttl", "--ttl" if place.is_own else "--messageTTL", "0"),
+                place.command("set-message-ttl", "--ttl" if place.topic else "--messageTTL", "0"),
             )
 
     def _quotas(self) -> Iterator[Result]:
@@ -87,16 +73,21 @@ class LimitChecks:
         self, kind: PolicyNames, flag: str, limit: str, level: Level, action: str | None
     ) -> Result:
         place = self._place(kind)
-        effects = {
-            None: "blocks producers or drops what is not yet copied",
-            _EVICTION: "drops what is not yet copied",
-        }
+        effect = "If runs fall that far behind, the broker drops what is not yet copied."
+        remedy = "Raise it, or lift it:"
+        if action != EVICTION:
+            dropping = "" if action else ", or drop what is not yet copied"
+            effect = f"So {spell_burst(self.limits)} can block producers{dropping}."
+        if action != EVICTION and self.holding.instead:
+            remedy = (
+                f"With a retention of {self.holding.instead}, runs keep no hold. "
+                "Otherwise raise the quota, or lift it:"
+            )
         return Result(
             "quota",
             level,
-            f"{place} has a backlog quota of {limit}, and the hold counts as backlog. If runs "
-            f"fall that far behind, the broker {effects.get(action, 'blocks producers')}.",
-            "Raise it, or lift it:",
+            f"{place} has a backlog quota of {limit}, and the hold counts as backlog. {effect}",
+            remedy,
             place.command(
                 "set-backlog-quota",
                 *("--type", str(kind.key), flag, "-1", "--policy", action or _DEFAULT_QUOTA_POLICY),
@@ -115,43 +106,25 @@ class LimitChecks:
                 place.command("set-subscription-expiration-time", "--time", "0"),
             )
 
-    def _retention_after_release(self) -> Iterator[Result]:
-        if retains_anything(self.limits):
-            age, size = self.limits.retention_age, self.limits.retention_size
-            bounds = [spell_duration(age)] if age else []
-            bounds += [spell_size(size)] if size else []
-            place = self._place(policies.RETENTION)
-            yield Result(
-                "retention",
-                Level.NOTE if bounds else Level.WARNING,
-                f"{place} has {'a' if bounds else 'unlimited'} retention"
-                f"{' of ' if bounds else ''}{' or '.join(bounds)}, which keeps ledgers on the "
-                "bookies after they are released.",
-                "Shorten it last: once all worth keeping there is cold and verified, and readers "
-                "of old messages use offloader.connect() or the gateway. To turn it off:",
-                place.command("set-retention", "--time", "0", "--size", "0"),
-            )
-
     def _retention_instead_of_hold(self) -> Iterator[Result]:
-        if "retention" in self.limits.unknown:
-            return
-        age = self.limits.retention_age
-        if not retains_anything(self.limits) or (age and age < _TOO_SHORT):
+        if "retention" not in self.limits.unknown and not retains_between_runs(self.limits):
             yield Result(
                 "no-hold",
                 Level.RISK,
                 f"{self._place(policies.RETENTION)} retains little or nothing, and policy "
                 f"{self.policy.name} takes no hold, so ledgers can go before they are copied.",
                 "Take the hold:",
-                ("offloader", "policy", "set", self.policy.name, "--hold"),
+                ("offloader", "policy", "set", self.policy.name, "--unset", "hold"),
             )
 
     def _inactive_deletion(self) -> Iterator[Result]:
         deletion = self.inspector.inactive_deletion(self.topic)
         # Pulsar's default mode spares a topic that has a subscription, as the hold is.
-        if deletion and (deletion.despite_subscriptions or not self.policy.hold):
+        # Any mode spares one whose last messages are within its retention.
+        is_kept = self.holding.holds or retains_between_runs(self.limits)
+        if deletion and (deletion.despite_subscriptions or not is_kept):
             place = self._place(policies.INACTIVE_DELETION)
-            harm = "splits its history" if self.policy.hold else "can lose what is not yet copied"
+            harm = "splits its history" if is_kept else "can lose what is not yet copied"
             yield Result(
                 "inactive-deletion",
                 Level.WARNING,
@@ -170,7 +143,7 @@ class LimitChecks:
         trigger = self.inspector.offload_trigger(self.topic)
         if trigger is None:
             return
-        place = _Place(self.topic, trigger.is_on_topic)
+        place = Place.of(self.topic, is_own=trigger.is_on_topic)
         command: Command = ()
         if trigger.is_on_topic:
             remedy = "Remove the topic's offload policy, unless it is what locates older ledgers:"
@@ -189,4 +162,4 @@ class LimitChecks:
 
 
 def _level(limit: timedelta) -> Level:
-    return Level.RISK if limit < _TOO_SHORT else Level.WARNING
+    return Level.RISK if limit < TOO_SHORT else Level.WARNING

@@ -1,6 +1,6 @@
 """Subscriptions, ours among them, that keep closed ledgers on the bookies."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import timedelta
 
 from offloader.broker import Ledger, PartitionState, PartitionStats, Subscription
@@ -19,7 +19,11 @@ _COMPACTOR = "__compaction"
 
 
 def check_subscriptions(
-    state: PartitionState, stats: PartitionStats, policy: Policy | None, hold_name: str, now: int
+    state: PartitionState,
+    stats: PartitionStats,
+    policy: Policy | None,
+    holds: Collection[str],
+    now: int,
 ) -> Iterator[Result]:
     partition = state.partition
     for name, cursor in state.cursors.items():
@@ -29,11 +33,11 @@ def check_subscriptions(
             for ledger in state.ledgers[:-1]
             if cursor.mark_delete < Position(ledger.id, ledger.entries - 1)
         ]
-        if name == hold_name and not (policy and policy.hold):
-            yield _stray_hold(partition, hold_name)
+        if name in holds and not (policy and policy.hold):
+            yield _stray_hold(partition, name)
         elif policy and subscription and pinned and name != _COMPACTOR:
             age = timedelta(milliseconds=now - (pinned[0].closed_at or now))
-            if name == hold_name:
+            if name in holds:
                 yield from _our_hold(partition, subscription, pinned, age, policy)
             else:
                 yield from _another(partition, subscription, pinned, age)

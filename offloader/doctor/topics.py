@@ -1,17 +1,25 @@
 """The checks of each topic, and of what these credentials may do with it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-from offloader.broker import Broker
+from offloader.broker import Broker, Limits, NoRoomError, PartitionState
 from offloader.broker.inspection import Inspector
+from offloader.broker.policies import RETENTION
+from offloader.catalog import Head
 from offloader.doctor.limits import LimitChecks
+from offloader.doctor.places import Place
 from offloader.doctor.results import Result, guarded
+from offloader.doctor.retention import Need, Obstacle, judge_new_topics, judge_retention, need_of
 from offloader.doctor.subscriptions import check_subscriptions
-from offloader.errors import AccessDeniedError
+from offloader.errors import AccessDeniedError, UnknownTopicError
 from offloader.lifecycle.findings import Level
-from offloader.lifecycle.scope import LiveTopic, find_scope
+from offloader.lifecycle.holds import HoldNames, decide_hold
+from offloader.lifecycle.scope import LiveTopic, Namespace, Scope, find_scope
+from offloader.policy.holding import Holding, choose_hold
 from offloader.policy.limits import spell_unknown
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern, is_literal
@@ -22,11 +30,21 @@ from offloader.units import now_millis
 _THREADS = 8
 
 
+@dataclass
+class _Checked:
+    topic: LiveTopic
+    place: Place  # of the retention that applies to it
+    results: list[Result] = field(default_factory=list)
+    limits: Limits | None = None
+    needs: list[Need] = field(default_factory=list)  # one for each partition that answered
+
+
 @dataclass(frozen=True)
 class TopicChecks:
     broker: Broker
     inspector: Inspector
-    hold_name: str
+    hold_names: HoldNames
+    head_of: Callable[[PartitionState], Head | None]
     can_connect: bool  # to the binary port
 
     def results(
@@ -44,10 +62,11 @@ class TopicChecks:
         topics = [topic for topic in scope.topics if topic.policy or topic.name in archived]
         pool = ThreadPoolExecutor(_THREADS)
         try:
-            for results in pool.map(self._of_topic, topics):
-                found += results
+            checked = list(pool.map(self._of_topic, topics))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+        found += [result for each in checked for result in each.results]
+        found += guarded("retention", self._retention(scope, checked))
         for tenant in sorted({topic.name.tenant for topic in scope.covered if _seals(topic)}):
             found += guarded("seal", self._may_seal(tenant))
         if all(each.level is Level.NOTE for each in found):
@@ -55,20 +74,32 @@ class TopicChecks:
             yield Result("topics", None, text)
         yield from found
 
-    def _of_topic(self, topic: LiveTopic) -> list[Result]:
-        checks = [self._subscriptions(each, topic.policy) for each in topic.partitions]
+    def _of_topic(self, topic: LiveTopic) -> _Checked:
+        checked = _Checked(topic, Place.of(topic.name, is_own=False))
+        states: list[PartitionState] = []
+        checks = [self._subscriptions(each, topic.policy, states) for each in topic.partitions]
         if topic.policy:
-            checks.append(self._limits(topic, topic.policy))
+            checks.append(self._limits(checked, topic.policy, states))
             if self.can_connect:
                 checks.append(self._may_consume(topic.partitions[0]))
-        return [result for check in checks for result in guarded("topics", check)]
+        checked.results = [result for check in checks for result in guarded("topics", check)]
+        return checked
 
-    def _subscriptions(self, partition: Topic, policy: Policy | None) -> Iterator[Result]:
+    def _subscriptions(
+        self, partition: Topic, policy: Policy | None, states: list[PartitionState]
+    ) -> Iterator[Result]:
         state, stats = self.broker.admin.state(partition), self.broker.admin.stats(partition)
-        yield from check_subscriptions(state, stats, policy, self.hold_name, now_millis())
+        states.append(state)
+        holds = self.hold_names.present(state)
+        yield from check_subscriptions(state, stats, policy, holds, now_millis())
 
-    def _limits(self, topic: LiveTopic, policy: Policy) -> Iterator[Result]:
-        limits = self.broker.admin.limits(topic.partitions[0])
+    def _limits(
+        self, checked: _Checked, policy: Policy, states: Sequence[PartitionState]
+    ) -> Iterator[Result]:
+        topic = checked.topic
+        checked.limits = limits = self.broker.admin.limits(topic.partitions[0])
+        is_own = self.inspector.is_set_on_topic(topic.name, RETENTION)
+        checked.place = Place.of(topic.name, is_own=is_own)
         if limits.unknown:
             names = spell_unknown(limits)
             yield self._needs_tenant_admin(
@@ -78,7 +109,53 @@ class TopicChecks:
                 f"{names}, so runs cannot keep ahead of them. Inactive-topic deletion and the "
                 "built-in offloader may be hidden too.",
             )
-        yield from LimitChecks(self.inspector, topic.name, policy, limits).results()
+        holdings = [self._holding(state, policy, limits) for state in states]
+        for state, holding in zip(states, holdings, strict=True):
+            head, hold = self.head_of(state), self.hold_names.position(state)
+            frontier, now = head.frontier if head else None, now_millis()
+            checked.needs.append(
+                need_of(state, policy, limits, holding, hold=hold, frontier=frontier, now=now)
+            )
+        # A topic whose partitions do not answer is judged as one that has a hold.
+        for holding in holdings or [Holding(bool(policy.hold), "")]:
+            yield from LimitChecks(self.inspector, topic.name, policy, limits, holding).results()
+
+    def _holding(self, state: PartitionState, policy: Policy, limits: Limits) -> Holding:
+        if self.can_connect:
+            with suppress(AccessDeniedError):  # which `_may_consume` explains
+                return decide_hold(
+                    self.broker, state, policy, limits, self.hold_names, now_millis()
+                )
+        hold = self.hold_names.position(state)
+        return choose_hold(policy, limits, state, hold, has_room=True, now=now_millis())
+
+    def _retention(self, scope: Scope, checked: Sequence[_Checked]) -> Iterator[Result]:
+        needs: dict[Place, list[Need]] = defaultdict(list)
+        limits: dict[Place, Limits] = {}
+        secured = set()
+        for each in checked:
+            needs[each.place] += each.needs
+            if each.limits:
+                limits[each.place] = each.limits
+            partitions = len(each.topic.partitions)
+            if len(each.needs) == partitions and _is_asked_whole(scope, each.topic.name):
+                secured.add(each.topic.name)
+        uncovered = {topic.name for topic in scope.uncovered}
+        own_places = {each.topic.name: each.place for each in checked}
+        for topic in sorted(scope.seen - secured):
+            why = "has no policy" if topic in uncovered else "was not checked"
+            place = own_places.get(topic) or Place.of(topic, is_own=False)
+            needs[place].append(Need(obstacle=Obstacle(f"{topic} {why}")))
+        for place, its_limits in limits.items():
+            yield from judge_retention(place, its_limits, needs[place])
+        for namespace in sorted(scope.listed):
+            if policy := _policy_for_new_topics(scope.policies, namespace):
+                place = Place(*namespace)
+                with suppress(UnknownTopicError):  # a policy may name a namespace that is to come
+                    inherited = limits.get(place) or self.broker.admin.inherited_limits(
+                        Topic(*namespace, "any")
+                    )
+                    yield from judge_new_topics(place, inherited, policy, needs[place])
 
     def _may_consume(self, partition: Topic) -> Iterator[Result]:
         """A reader needs the same rights as a hold, and leaves nothing behind."""
@@ -86,6 +163,8 @@ class TopicChecks:
         try:
             with self.broker.read(partition, LATEST) as stream:
                 stream.last_position()
+        except NoRoomError:
+            return  # which the check of its limits explains
         except AccessDeniedError as error:
             if "prefixed" not in str(error):
                 yield self._not_granted(namespace)
@@ -133,6 +212,21 @@ class TopicChecks:
     @property
     def _role(self) -> str:
         return self.inspector.role() or "YOUR_ROLE"
+
+
+def _is_asked_whole(scope: Scope, topic: Topic) -> bool:
+    whole = [each for each in scope.patterns if each == each.base]
+    return not scope.patterns or any(each.matches(topic) for each in whole)
+
+
+def _policy_for_new_topics(policies: Sequence[Policy], namespace: Namespace) -> Policy | None:
+    everything = Pattern(*namespace, "*")
+    for policy in policies:
+        wildcards = [each for each in policy.topics if not is_literal(str(each))]
+        is_excluded = any(each.covers(everything) for each in policy.exclude)
+        if policy.enabled and not is_excluded and any(map(everything.overlaps, wildcards)):
+            return policy
+    return None
 
 
 def _seals(topic: LiveTopic) -> bool:

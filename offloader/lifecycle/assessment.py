@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from offloader.broker import Broker, EntryKind, Ledger, Limits, PartitionState
+from offloader.broker import Broker, EntryKind, Ledger, Limits, NoRoomError, PartitionState
 from offloader.catalog import Head, PartitionCatalog
 from offloader.catalog.documents import REPAIR
 from offloader.errors import CorruptArchiveError
 from offloader.lifecycle.findings import Finding, Level
+from offloader.lifecycle.holds import lack_of_room
+from offloader.policy.holding import Holding
 from offloader.policy.limits import (
     EARLY,
     Margin,
@@ -33,10 +35,12 @@ class Assessment:
     """`plan` prints this, and `run` carries it out."""
 
     state: PartitionState
-    policy: Policy
+    policy: Policy  # whose `hold` is what `holding` has settled
+    holding: Holding
     situation: Situation
     decisions: list[Decision]
     margins: list[Margin]
+    notices: tuple[Finding, ...] = ()  # from taking or removing a hold
 
     @property
     def partition(self) -> Topic:
@@ -70,11 +74,13 @@ class Assessment:
 
     def findings(self) -> Iterator[Finding]:
         limits = self.situation.limits
+        yield from self.notices
+        yield from lack_of_room(self.partition.base, self.holding, limits)
         if limits.unknown:
             names = spell_unknown(limits)
             text = f"These credentials cannot read {names}, so runs cannot keep ahead of them."
             yield Finding(Level.NOTE, text)
-        elif not self.policy.hold and not retains_anything(limits):
+        elif not self.policy.hold and self.holding.has_room and not retains_anything(limits):
             text = "it has no hold and no retention, so ledgers can go before they are copied."
             yield Finding(Level.WARNING, text, self.partition.base)
         last = self.state.ledgers[-1]
@@ -97,11 +103,13 @@ def assess(
     policy: Policy,
     limits: Limits,
     *,
-    hold_name: str,
+    holding: Holding,
+    hold: Position | None,
     now: int,
     head: Head | None = None,
 ) -> Assessment:
     """Where there is no hold yet, it plans as if a run had just taken one."""
+    policy = holding.applied_to(policy)
     head = head or (catalog.head if catalog else None)
     cold = _cold_ledgers(state, catalog, head) if catalog and head else {}
     situation = Situation(
@@ -110,24 +118,24 @@ def assess(
         limits=limits,
         frontier=head.frontier if head else -1,
         offloaded_at=cold,
+        hold_is_leaving=holding.is_leaving,
         terminated=state.terminated,
     )
-    if cursor := state.cursors.get(hold_name):
-        situation = replace(situation, hold=cursor.mark_delete if policy.hold else None)
-    elif policy.hold:
-        situation = replace(situation, hold=_first_hold(situation, now))
+    if holding.holds:
+        situation = replace(situation, hold=hold or _first_hold(situation, now))
     decisions = plan(situation, policy, now)
     due = [decision.ledger for decision in decisions if decision.action is Action.OFFLOAD]
     if due and (blocked := _first_blocked(broker, state.partition, due)) is not None:
         situation = replace(situation, open_transaction_in=blocked)
         decisions = plan(situation, policy, now)
-    return Assessment(state, policy, situation, decisions, _margins(situation, policy, now))
+    margins = _margins(situation, policy, now)
+    return Assessment(state, policy, holding, situation, decisions, margins)
 
 
 def cap_seals(assessments: Sequence[Assessment], most: int) -> list[Assessment]:
-    """Each seal makes a topic's clients reconnect, so a run makes only the most urgent ones."""
+    """Each seal makes a topic's clients reconnect, so those that can wait are spread over runs."""
     due = sorted((each for each in assessments if each.ledgers(Action.SEAL)), key=urgency)
-    deferred = {each.partition for each in due[most:]}
+    deferred = {each.partition for each in due[most:] if not (most and each.decisions[-1].urgent)}
     reason = f"due to be sealed, but run.max_seals allows {most} at a time"
     return [
         each.without_seal(reason) if each.partition in deferred else each for each in assessments
@@ -211,20 +219,23 @@ def _began_at(
 
 
 def _first_publish_time(broker: Broker, partition: Topic, ledger: Ledger) -> int | None:
-    with broker.read(partition, Position(ledger.id, 0), prefetch_bytes=1) as stream:
-        last = stream.last_position()
-        readable = last is not None and last.ledger >= ledger.id
-        entries = stream.receive(_FIRST_ENTRY_SECONDS) if readable else []
     try:
+        with broker.read(partition, Position(ledger.id, 0), prefetch_bytes=1) as stream:
+            last = stream.last_position()
+            readable = last is not None and last.ledger >= ledger.id
+            entries = stream.receive(_FIRST_ENTRY_SECONDS) if readable else []
         return parse_entry(entries[0].data).metadata.publish_time if entries else None
-    except MalformedEntryError:
+    except (MalformedEntryError, NoRoomError):
         return None
 
 
 def _first_blocked(broker: Broker, partition: Topic, ledgers: list[Ledger]) -> int | None:
     """A reader gets nothing past an open transaction, and the last message id stops before it."""
-    with broker.read(partition, LATEST) as stream:
-        readable = (stream.last_position() or EARLIEST).next_entry()
+    try:
+        with broker.read(partition, LATEST) as stream:
+            readable = (stream.last_position() or EARLIEST).next_entry()
+    except NoRoomError:
+        return None  # the copy itself stops at one
     for ledger in ledgers:
         last = ledger.entries - 1
         if readable <= Position(ledger.id, last):
@@ -240,7 +251,7 @@ def _margins(situation: Situation, policy: Policy, now: int) -> list[Margin]:
 
     return margins(
         situation.limits,
-        hold=policy.hold,
+        hold=bool(policy.hold),
         uncopied=situation.uncopied,
         uncopied_age=age_of(situation.uncopied),
         backlog_size=situation.backlog_size,

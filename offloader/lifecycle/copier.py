@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 
-from offloader.broker import Ledger
+from offloader.broker import Ledger, NoRoomError
 from offloader.catalog import Segment
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.copy import CopyTask
@@ -50,6 +50,7 @@ class Copier:
         self._progress = progress
         self._urgent_turns: deque[_Queue] = deque()
         self._other_turns: deque[_Queue] = deque()
+        self._paused: dict[_Queue, deque[_Queue]] = {}  # until their one copy is settled
         self._in_flight: dict[Future[Segment], _Queue] = {}
         self._until: int | None = None
         self._has_committed = False
@@ -88,8 +89,10 @@ class Copier:
             if not turns:
                 break
             queue = turns.popleft()
-            if queue.waiting:
-                future = self._submit(queue.waiting.popleft())
+            if queue.started and queue.run.copies_one_at_a_time:
+                self._paused[queue] = turns
+            elif queue.waiting:
+                future = self._submit(queue.run.prepare(queue.waiting.popleft()))
                 queue.started.append(future)
                 self._in_flight[future] = queue
                 turns.append(queue)
@@ -113,6 +116,8 @@ class Copier:
             failure, queue.failure = queue.failure, None
             with self._fanout.guard(queue.run.partition):
                 self._recover(queue, failure)
+        if queue in self._paused:
+            self._paused.pop(queue).append(queue)
         if not (queue.waiting or queue.started or queue.failure):
             queue.run.close()
 
@@ -142,6 +147,10 @@ class Copier:
         if isinstance(error, LedgerGoneError) and queue.replans < _MOST_REPLANS:
             # Looking again records the gap, and the later ledgers can still be saved.
             queue.replans += 1
+            queue.run.look_again()
+            self._enqueue(queue)
+            return
+        if isinstance(error, NoRoomError) and queue.run.make_room():
             queue.run.look_again()
             self._enqueue(queue)
             return

@@ -59,6 +59,7 @@ class CopyTask:
     storage_class: str
     overwrite: bool = False  # for repair alone
     loss: Loss | None = None
+    through: str | None = None  # the hold to read by, where the topic has no room for a reader
 
 
 def copy_tasks(
@@ -114,7 +115,7 @@ def copy_ledger(
         overwrite=task.overwrite,
     ) as upload:
         writer = SegmentWriter(upload.write)
-        for entries, size in _grouped(proof.read(origin.ledger_size), control):
+        for entries, size in _grouped(proof.read(origin.ledger_size, task.through), control):
             for rows in split(entries, origin.topic):
                 writer.write(rows)
             on_progress(size)

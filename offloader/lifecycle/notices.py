@@ -7,6 +7,7 @@ from offloader.broker import PartitionState
 from offloader.catalog import Head
 from offloader.lifecycle.assessment import Assessment
 from offloader.lifecycle.findings import Finding, Level
+from offloader.lifecycle.holds import HoldNames
 from offloader.policy.model import Policy
 from offloader.policy.patterns import as_argument
 from offloader.topics import Topic
@@ -22,8 +23,8 @@ def open_gaps(head: Head) -> Iterator[Finding]:
         )
 
 
-def stray_hold(state: PartitionState, policy: Policy | None, hold_name: str) -> Iterator[Finding]:
-    if hold_name in state.cursors and not (policy and policy.hold):
+def stray_hold(state: PartitionState, policy: Policy | None, names: HoldNames) -> Iterator[Finding]:
+    if names.present(state) and not (policy and policy.hold):
         topic = state.partition.base
         why = f"policy {policy.name} says hold: false" if policy else "no policy covers it"
         yield Finding(

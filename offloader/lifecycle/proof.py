@@ -43,14 +43,16 @@ class LedgerProof:
         self._control = control
         self._unsent = unsent
 
-    def read(self, size: int) -> Generator[list[Entry], None, None]:
+    def read(self, size: int, through: str | None = None) -> Generator[list[Entry], None, None]:
         """The ledger's entries, in order. It is proved complete if this ends without an error."""
         while self._next < self._end:
             prefetch, until = min(size, _MOST_PREFETCH_BYTES), self._end
             if self._failed_attempts > 1:
                 prefetch, until = 1, min(until, self._next + _ENTRIES_PER_READ)
             start = Position(self._ledger, self._next)
-            with self._broker.read(self._partition, start, prefetch_bytes=prefetch) as stream:
+            with self._broker.read(
+                self._partition, start, prefetch_bytes=prefetch, through=through
+            ) as stream:
                 try:
                     yield from self._read_until_owed(stream, until)
                 except DamagedEntryError as damage:

@@ -17,6 +17,7 @@ from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.expiry import expire, expiry_findings
 from offloader.lifecycle.fanout import Fanout
 from offloader.lifecycle.findings import Finding, Level, distinct, exit_code
+from offloader.lifecycle.holds import HoldNames
 from offloader.lifecycle.lives import end_dead_lives, register
 from offloader.lifecycle.partition_run import PartitionRun, Work
 from offloader.lifecycle.progress import Progress
@@ -139,8 +140,9 @@ class _Run:
                 each.close()
 
     def _register(self, view: TopicView) -> TopicView:
+        names = HoldNames.of(self._deployment.config, self._identity.archive)
         for state in view.states:
-            self._findings += notices.stray_hold(state, view.topic.policy, self._identity.name)
+            self._findings += notices.stray_hold(state, view.topic.policy, names)
         return register(self._deployment, view, self._identity) if view.topic.policy else view
 
     def _open(self, view: TopicView, state: PartitionState) -> PartitionRun:

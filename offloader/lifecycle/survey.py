@@ -14,6 +14,7 @@ from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.expiry import Expiry, plan_expiry
 from offloader.lifecycle.fanout import Fanout
 from offloader.lifecycle.findings import Finding, Level, distinct, exit_code
+from offloader.lifecycle.holds import HoldNames, burst_warning, decide_hold
 from offloader.lifecycle.scope import Scope, find_scope
 from offloader.lifecycle.views import TopicView, view_topics
 from offloader.policy.keepers import other_keepers
@@ -107,13 +108,16 @@ def survey(
     broker, catalog, fanout = deployment.broker, deployment.catalog, Fanout()
     if marker := find_marker(catalog.store):
         marker.check_writer(catalog.store.url, broker.admin.cluster_name())
+    names = HoldNames.of(deployment.config, marker.hold("").archive if marker else None)
     archived = set(catalog.topics())
     scope = find_scope(broker, policies, patterns, archived=archived, everywhere=True)
     topics = [topic for topic in scope.topics if topic.policy or topic.name in archived]
     views = view_topics(deployment, topics, fanout)
     pairs = [(view, state) for view in views for state in view.states]
     partitions = fanout.map(
-        lambda pair: _survey_partition(deployment, *pair, at), pairs, lambda pair: pair[1].partition
+        lambda pair: _survey_partition(deployment, names, *pair, at),
+        pairs,
+        lambda pair: pair[1].partition,
     )
     assessments = [each.assessment for each in partitions if each.assessment]
     capped = {a.partition: a for a in cap_seals(assessments, deployment.config.run.max_seals)}
@@ -130,13 +134,14 @@ def survey(
         partition = each.state.partition
         topic = by_topic[partition.base]
         topic.partitions.append(replace(each, assessment=capped.get(partition)))
-        findings += notices.stray_hold(each.state, topic.policy, deployment.hold_name)
+        findings += notices.stray_hold(each.state, topic.policy, names)
         if each.head:
             findings += notices.open_gaps(each.head)
             findings += notices.compacted_state(each.head, Level.NOTE)
         if each.assessment:
             findings += each.assessment.findings()
-            if each.hold is not None and at is None:
+            has_begun = each.hold or (each.head and not each.assessment.holding.holds)
+            if has_begun and at is None:
                 findings += notices.reached_limits(each.assessment)
     return Survey(
         [topic for topic in by_topic.values() if topic.partitions],
@@ -156,9 +161,9 @@ def _expiries(catalog: Catalog, scope: Scope, topic: Topic, now: int) -> list[Ex
 
 
 def _survey_partition(
-    deployment: Deployment, view: TopicView, state: PartitionState, at: int | None
+    deployment: Deployment, names: HoldNames, view: TopicView, state: PartitionState, at: int | None
 ) -> PartitionSurvey:
-    generation, policy, hold_name = view.generation, view.topic.policy, deployment.hold_name
+    generation, policy, hold = view.generation, view.topic.policy, names.position(state)
     now = now_millis() if at is None else at
     catalog = head = assessment = None
     if generation:
@@ -166,16 +171,20 @@ def _survey_partition(
         head = catalog.head
     if policy:
         head = head and observed(head, state, view.limits, head.hold, now_millis())
+        holding = decide_hold(deployment.broker, state, policy, view.limits, names, now)
         assessment = assess(
             deployment.broker,
             state,
             catalog,
             policy,
             view.limits,
-            hold_name=hold_name,
+            holding=holding,
+            hold=hold,
             now=now,
             head=head,
         )
-    cursor = state.cursors.get(hold_name)
-    keepers = other_keepers(state, view.limits, hold_name, now)
-    return PartitionSurvey(state, head, assessment, keepers, cursor.mark_delete if cursor else None)
+        if hold is None:
+            warnings = tuple(burst_warning(state.partition, holding, view.limits))
+            assessment = replace(assessment, notices=warnings)
+    keepers = other_keepers(state, view.limits, names.present(state), now)
+    return PartitionSurvey(state, head, assessment, keepers, hold)

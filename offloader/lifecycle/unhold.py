@@ -1,20 +1,25 @@
 """Taking this archive's holds off the broker. It works while the store is down."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 from offloader.broker import PartitionState
-from offloader.catalog import generation_of
+from offloader.catalog import find_marker
 from offloader.errors import UnknownTopicError
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.fanout import Fanout
 from offloader.lifecycle.findings import Finding, Level
+from offloader.lifecycle.holds import HoldNames, head_of
 from offloader.lifecycle.scope import find_scope
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
 from offloader.positions import Position
 from offloader.topics import Topic
+
+T = TypeVar("T")
 
 _STORE_PATIENCE_SECONDS = 5.0
 _STORE_THREADS = 8
@@ -25,6 +30,7 @@ class Held:
     """A hold, and the uncopied data that it keeps."""
 
     partition: Topic
+    name: str
     entries: int
     size: int
     is_exact: bool  # False: the catalog did not answer, so this is all that was not released
@@ -34,7 +40,7 @@ class Held:
 def find_holds(
     deployment: Deployment, policies: Sequence[Policy], patterns: Sequence[Pattern], fanout: Fanout
 ) -> list[Held]:
-    broker, name = deployment.broker, deployment.hold_name
+    broker, names = deployment.broker, HoldNames.of(deployment.config)
     scope = find_scope(broker, policies, patterns, everywhere=True)
     fanout.findings += [f for f in scope.findings if f.level is Level.ERROR and f.topic is None]
     if not patterns and not scope.is_whole_cluster:
@@ -49,13 +55,23 @@ def find_holds(
             state = broker.admin.state(partition)
         except UnknownTopicError:
             return None
-        return state if name in state.cursors else None
+        return state if names.present(state) else None
 
     policy_of = {each: topic.policy for topic in scope.topics for each in topic.partitions}
     states = fanout.map(state_if_held, policy_of, lambda partition: partition)
+    if any(map(names.former, states)):
+        [marker] = _ask_store([lambda: find_marker(deployment.catalog.store)])
+        names = replace(names, archive=marker.hold("").archive if marker else None)
+
+    def frontier_of(state: PartitionState) -> int:
+        head = head_of(deployment, state)
+        return head.frontier if head else -1
+
+    frontiers = _ask_store([partial(frontier_of, state) for state in states])
     return [
-        _held(state, state.cursors[name].mark_delete, frontier, policy_of[state.partition])
-        for state, frontier in zip(states, _frontiers(deployment, states), strict=True)
+        _held(state, name, frontier, policy_of[state.partition])
+        for state, frontier in zip(states, frontiers, strict=True)
+        for name in names.present(state)
     ]
 
 
@@ -63,31 +79,23 @@ def remove_holds(deployment: Deployment, holds: Sequence[Held], fanout: Fanout) 
     """Returns those that are gone now."""
 
     def remove(held: Held) -> Held:
-        deployment.broker.admin.delete_subscription(held.partition, deployment.hold_name)
+        deployment.broker.admin.delete_subscription(held.partition, held.name)
         return held
 
     return fanout.map(remove, holds, lambda held: held.partition)
 
 
-def _frontiers(deployment: Deployment, states: Sequence[PartitionState]) -> list[int | None]:
+def _ask_store(questions: Sequence[Callable[[], T]]) -> list[T | None]:
     """None where the store fails or is slow: this must not wait out its retries."""
-    catalog = deployment.catalog
-
-    def frontier(state: PartitionState) -> int:
-        generation = generation_of(catalog, deployment.broker, state)
-        head = catalog.partition(state.partition, generation.number).head if generation else None
-        return head.frontier if head else -1
-
     pool = ThreadPoolExecutor(_STORE_THREADS)
-    futures = [pool.submit(frontier, state) for state in states]
+    futures = [pool.submit(question) for question in questions]
     done, _ = wait(futures, _STORE_PATIENCE_SECONDS)
     pool.shutdown(wait=False, cancel_futures=True)
     return [each.result() if each in done and not each.exception() else None for each in futures]
 
 
-def _held(
-    state: PartitionState, hold: Position, frontier: int | None, policy: Policy | None
-) -> Held:
+def _held(state: PartitionState, name: str, frontier: int | None, policy: Policy | None) -> Held:
+    hold = state.cursors[name].mark_delete
     exposed = [
         ledger
         for ledger in state.ledgers
@@ -96,6 +104,7 @@ def _held(
     ]
     return Held(
         state.partition,
+        name,
         entries=sum(ledger.entries for ledger in exposed),
         size=sum(ledger.size for ledger in exposed),
         is_exact=frontier is not None,

@@ -1,15 +1,15 @@
 """What, besides our hold, keeps a ledger on the broker's disks. Pure."""
 
+from collections.abc import Collection
 from datetime import timedelta
 
 from offloader.broker import Limits, PartitionState
-from offloader.policy.limits import retains_anything
+from offloader.policy.limits import retains_anything, spell_retention
 from offloader.positions import Position
-from offloader.units import spell_duration, spell_size
 
 
 def other_keepers(
-    state: PartitionState, limits: Limits, hold_name: str, now: int
+    state: PartitionState, limits: Limits, holds: Collection[str], now: int
 ) -> dict[int, list[str]]:
     """By ledger id. A ledger with none goes at the broker's next check, once it is released."""
     keepers = {}
@@ -19,14 +19,14 @@ def other_keepers(
         reasons = [
             f"subscription {name}"
             for name, cursor in sorted(state.cursors.items())
-            if name != hold_name and cursor.mark_delete < last
+            if name not in holds and cursor.mark_delete < last
         ]
         if ledger is state.ledgers[-1]:
             reasons = ["the end of a terminated topic" if state.terminated else "the open ledger"]
         elif _is_retained(
             timedelta(milliseconds=now - (ledger.closed_at or now)), newer_size, limits
         ):
-            reasons.append(_describe_retention(limits))
+            reasons.append(spell_retention(limits))
         keepers[ledger.id] = reasons
         newer_size += ledger.size
     return keepers
@@ -36,9 +36,3 @@ def _is_retained(closed_for: timedelta, newer_size: int, limits: Limits) -> bool
     young = limits.retention_age is None or closed_for <= limits.retention_age
     fits = limits.retention_size is None or newer_size < limits.retention_size
     return retains_anything(limits) and young and fits
-
-
-def _describe_retention(limits: Limits) -> str:
-    age, size = limits.retention_age, limits.retention_size
-    bounds = [text for text in (age and spell_duration(age), size and spell_size(size)) if text]
-    return f"retention of {' or '.join(map(str, bounds))}" if bounds else "unlimited retention"

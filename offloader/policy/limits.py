@@ -9,6 +9,9 @@ from offloader.units import spell_duration, spell_size
 
 # We act at this share of a limit, which leaves the other half for a late or failed run.
 EARLY = 0.5
+# Under this, one late run on a five-minute schedule is too late.
+TOO_SHORT = timedelta(minutes=20)
+EVICTION = "consumer_backlog_eviction"
 
 # A new hold takes in the history only if that leaves producers room while it is copied.
 _QUOTA_SHARE_FOR_HISTORY = 0.8
@@ -58,6 +61,12 @@ def spell_unknown(limits: Limits) -> str:
     return ", ".join(_UNKNOWN_NAMES[name] for name in sorted(limits.unknown))
 
 
+def spell_retention(limits: Limits) -> str:
+    age, size = limits.retention_age, limits.retention_size
+    bounds = [text for text in (age and spell_duration(age), size and spell_size(size)) if text]
+    return f"retention of {' or '.join(map(str, bounds))}" if bounds else "unlimited retention"
+
+
 def age_limits(limits: Limits) -> list[timedelta]:
     return [age for age in (limits.ttl, limits.quota_age) if age]
 
@@ -66,6 +75,10 @@ def retains_anything(limits: Limits) -> bool:
     """Whether a ledger that nothing holds is known to outlive its closing."""
     keeps_nothing = limits.retention_age == timedelta() or limits.retention_size == 0
     return "retention" not in limits.unknown and not keeps_nothing
+
+
+def retains_between_runs(limits: Limits) -> bool:
+    return retains_anything(limits) and (limits.retention_age or TOO_SHORT) >= TOO_SHORT
 
 
 def history_fits_quota(size: int, age: timedelta, limits: Limits) -> bool:
@@ -81,7 +94,7 @@ def pressure_on(
 ) -> Pressure | None:
     """`age` is that of the ledger's first message, and `size` counts it and all after it."""
     if not hold:
-        return _retention_pressure(ledger, limits, size, now)
+        return retention_pressure(ledger, limits, size, now)
     if limits.quota_size and size > limits.quota_size * EARLY:
         reason = (
             f"{spell_size(size)} held, against a backlog quota of {spell_size(limits.quota_size)}"
@@ -94,12 +107,18 @@ def pressure_on(
     if limits.ttl and age > limits.ttl * EARLY:
         reason = f"{oldest}, against a message TTL of {spell_duration(limits.ttl)}"
         return Pressure(reason, needs_release=False, needs_seal=not _outlasts(limits, limits.ttl))
+    if ledger.closed_at is not None and not limits.unknown.isdisjoint({"ttl", "quota"}):
+        reason = "these credentials cannot read the limits that may be near"
+        return Pressure(reason, needs_release="quota" in limits.unknown, needs_seal=False)
     return None
 
 
-def _retention_pressure(ledger: Ledger, limits: Limits, size: int, now: int) -> Pressure | None:
-    if ledger.closed_at is None or not retains_anything(limits):
+def retention_pressure(ledger: Ledger, limits: Limits, size: int, now: int) -> Pressure | None:
+    if ledger.closed_at is None:
         return None
+    if not retains_between_runs(limits):
+        reason = "there is no hold, and no retention that is known to last until the next run"
+        return Pressure(reason, needs_release=False, needs_seal=False)
     closed_for = timedelta(milliseconds=now - ledger.closed_at)
     if limits.retention_age and closed_for > limits.retention_age * EARLY:
         limit = spell_duration(limits.retention_age)
@@ -107,7 +126,7 @@ def _retention_pressure(ledger: Ledger, limits: Limits, size: int, now: int) -> 
         limit = spell_size(limits.retention_size)
     else:
         return None
-    reason = f"there is no hold, and it is past half the retention of {limit}"
+    reason = f"it is past half the retention of {limit}"
     return Pressure(reason, needs_release=False, needs_seal=False)
 
 

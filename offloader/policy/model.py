@@ -9,6 +9,8 @@ from pydantic import (
     BeforeValidator,
     PlainSerializer,
     PlainValidator,
+    TypeAdapter,
+    ValidationError,
     WithJsonSchema,
     field_validator,
     model_validator,
@@ -67,6 +69,18 @@ def _read_storage_class(text: str) -> str:
     return name
 
 
+def _read_hold(value: object) -> bool | Literal["auto"]:
+    if str(value).strip().lower() == "auto":
+        return "auto"
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise ValueError("must be auto, true or false.") from None
+
+
+_HOLD_SCHEMA = WithJsonSchema(
+    {"type": ["boolean", "string"], "pattern": "^auto$", "title": "auto, true, false"}
+)
 _ONE_OR_MANY = BeforeValidator(_as_list)
 _AS_TEXT = PlainSerializer(str, return_type=str)
 _PATTERNS_SCHEMA = WithJsonSchema(
@@ -99,9 +113,10 @@ class Rules(Settings):
     from a limit of the broker."""
     release_after: Duration = timedelta(0)
     """Wait this long between offloading a ledger and letting the broker delete it."""
-    hold: bool = True
-    """Keep the broker from deleting what is not yet cold. `false` only copies, and leaves nothing
-    on the broker."""
+    hold: Annotated[bool | Literal["auto"], PlainValidator(_read_hold), _HOLD_SCHEMA] = "auto"
+    """Keep the broker from deleting what is not yet cold. `auto` does so unless the hold could
+    block producers and retention keeps the data anyway. `false` only copies, and leaves nothing on
+    the broker."""
     storage_class: Annotated[
         str,
         AfterValidator(_read_storage_class),

@@ -6,7 +6,14 @@ from datetime import timedelta
 from enum import StrEnum
 
 from offloader.broker import Ledger, Limits
-from offloader.policy.limits import EARLY, Pressure, age_limits, pressure_on, retains_anything
+from offloader.policy.limits import (
+    EARLY,
+    Pressure,
+    age_limits,
+    pressure_on,
+    retains_between_runs,
+    retention_pressure,
+)
 from offloader.policy.model import Policy
 from offloader.positions import Position
 from offloader.units import spell_duration, spell_size, to_millis
@@ -37,6 +44,7 @@ class Situation:
     frontier: int = -1
     offloaded_at: Mapping[int, int] = field(default_factory=dict)  # absent if it has expired
     hold: Position | None = None  # the last entry that the hold has let go of
+    hold_is_leaving: bool = False  # it waits only for what retention would not keep
     terminated: bool = False
     open_transaction_in: int | None = None  # the first ledger that one keeps us from reading
 
@@ -52,7 +60,8 @@ class Situation:
 
     def is_exposed(self, ledger: Ledger) -> bool:
         """Whether nothing that we know of would keep it from being deleted, once it is closed."""
-        return bool(ledger.entries) and not (self.is_held(ledger) or retains_anything(self.limits))
+        is_kept = self.is_held(ledger) or retains_between_runs(self.limits)
+        return bool(ledger.entries) and not is_kept
 
     @property
     def uncopied(self) -> list[Ledger]:
@@ -111,9 +120,11 @@ def _decide_each(situation: Situation, policy: Policy, now: int) -> Iterator[Dec
             situation.limits,
             age=timedelta(milliseconds=now - situation.began_at.get(ledger.id, now)),
             size=(backlog_size if held else 0) if policy.hold else uncopied_size,
-            hold=policy.hold,
+            hold=bool(policy.hold),
             now=now,
         )
+        if situation.hold_is_leaving and not pressure:
+            pressure = retention_pressure(ledger, situation.limits, backlog_size, now)
         if ledger.id <= situation.frontier:
             decision = _decide_cold(ledger, situation, policy, pressure, now)
         elif ledger.closed_at is None:

@@ -8,7 +8,7 @@ import pytest
 from offloader.broker import Limits, reports
 from offloader.topics import Topic
 from tests.operations.pulsar_admin import pulsar_admin
-from tests.operations.support import faults
+from tests.operations.support import faults, use_token
 from tests.support.interception import run_with
 from tests.support.mishaps import hold_name, lift_quotas, set_namespace, set_quota
 from tests.support.topics import topic_path, wait_until
@@ -107,6 +107,6 @@ def test_where_stats_lack_the_quotas_the_policies_are_asked(rig):
 def test_a_quota_that_neither_stats_nor_policies_show_is_unknown(make_rig, secured_pulsar):
     rig = make_rig(secured_pulsar)
     secured_pulsar.grant(rig.namespace, "archiver", "consume")
-    rig.configure(pulsar={"token": secured_pulsar.token("archiver")})
+    use_token(rig, secured_pulsar.token("archiver"))
 
     assert "quota" in limits_of(rig, rig.topic(held=False)).unknown

@@ -167,3 +167,13 @@ def test_an_archive_of_another_cluster_is_not_written_to(rig):
     rig.configure(pulsar={"cluster": "elsewhere"})
 
     assert "belongs to cluster standalone" in rig.cli("run", expect=2).err
+
+
+def test_init_can_start_a_trial_that_leaves_nothing_on_the_broker(rig, fresh):
+    options = [f"{name}={value}" for name, value in fresh.items()]
+    rig.retain()
+
+    assert "trial" in rig.cli("init", *options, "--topics", f"{rig.namespace}/*", "--no-hold").text
+
+    assert rig.cursors(rig.topic()) == {}
+    assert rig.cli("policy", "show", "default", "--json").json["hold"] is False

@@ -85,6 +85,6 @@ def test_the_store_s_address_as_the_admin_url_is_not_blamed_on_credentials(rig, 
 
 def test_doctor_puts_moving_the_readers_before_shortening_retention(rig):
     rig.retain()
-    rig.topic(held=False)
+    rig.topic()
 
     assert "use offloader.connect() or the gateway" in rig.cli("doctor").text

@@ -19,7 +19,7 @@ def backfill(rig, monkeypatch):
     monkeypatch.setattr(run, "_SHORTEST_ROUND", timedelta())
     monkeypatch.setattr(run, "_COPYING_PER_PLANNING", 0)
     rig.configure(run={"readers": 1})
-    rig.policy(older_than="1d", release_after="1d")
+    rig.policy(older_than="1d", release_after="1d", hold=True)
     topic = rig.topic(held=False)
     rig.retain()
     history = dict(rig.ledger(topic, 5, size=1000) for _ in range(5))

@@ -87,7 +87,7 @@ def test_a_run_frees_producers_that_a_stalled_hold_has_blocked(rig):
 @pytest.mark.parametrize("quota", [{"size": 20_000}, {"seconds": 2}], ids=["size", "time"])
 def test_first_contact_with_a_history_over_the_quota_blocks_nobody(rig, quota):
     rig.retain()
-    rig.policy(**PATIENT)
+    rig.policy(**PATIENT, hold=True)
     topic = rig.topic(held=False)
     sent = [value for _ in range(3) for value in rig.ledger(topic, 15, size=1000)[1]]
     wait_for_age(now_millis(), quota.get("seconds", 0))
@@ -104,6 +104,16 @@ def test_first_contact_with_a_history_over_the_quota_blocks_nobody(rig, quota):
 
     assert verdicts == [(True, 0)] * 4
     assert rig.values(topic, "--cold-only") == sent
+
+
+def test_max_seals_does_not_put_off_a_seal_that_a_limit_calls_for(rig):
+    rig.configure(run={"max_seals": 1})
+    topics = [rig.topic(name) for name in "ab"]
+    for topic in topics:
+        rig.publish(topic, 12, size=1000)
+    set_quota(rig, "producer_exception", size=20_000)
+
+    assert rig.run()["ledgers"] == 2
 
 
 def test_half_way_to_the_ttl_a_ledger_is_sealed_and_copied(rig):
@@ -124,7 +134,7 @@ def test_half_way_to_the_ttl_a_ledger_is_sealed_and_copied(rig):
 
 @pytest.mark.parametrize("cause", ["first contact", "expiry", "clear backlog"])
 def test_an_open_ledger_that_nothing_holds_is_saved(rig, cause):
-    rig.policy(**PATIENT)
+    rig.policy(**PATIENT, hold=True)
     topic = rig.topic(held=cause != "first contact")
     sent = rig.publish(topic, 30, size=1000)
     if cause == "first contact":
@@ -158,12 +168,35 @@ def test_an_open_ledger_that_nothing_holds_and_that_may_not_be_sealed_is_reporte
     assert "does not cover" in warning
 
 
-def test_with_consume_permission_alone_an_open_ledger_is_held_again(make_rig, secured_pulsar):
+@pytest.fixture
+def consume_only(make_rig, secured_pulsar):
     admin_login = pulsar.AuthenticationToken(secured_pulsar.admin_token)
     rig = make_rig(secured_pulsar, authentication=admin_login)
     secured_pulsar.grant(rig.namespace, "archiver", "consume")
     (rig.folder / "token").write_text(secured_pulsar.token("archiver"))
     rig.configure(pulsar={"token_file": "token"})
+    return rig
+
+
+def test_with_consume_permission_alone_an_open_ledger_does_not_fill_a_quota(consume_only):
+    rig = consume_only
+    rig.policy(older_than="1d")
+    set_quota(rig, "producer_exception", size=20_000)
+    topic, sent = rig.topic(), []
+
+    for _ in range(3):
+        sent += rig.publish(topic, 12, size=1000)
+        assert "refused to unload" in rig.cli("run", expect=None).text
+
+    assert can_publish(rig, topic)
+    rig.seal(topic)
+    rig.admin.post(f"{topic_path(topic)}/trim").raise_for_status()
+    rig.run()
+    assert rig.values(topic, "--cold-only") == sent
+
+
+def test_with_consume_permission_alone_an_open_ledger_is_held_again(consume_only):
+    rig = consume_only
     topic = rig.topic(held=False)
     sent = rig.publish(topic, 30, size=1000)
     set_quota(rig, "producer_exception", size=20_000)

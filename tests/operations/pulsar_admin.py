@@ -36,7 +36,8 @@ def _request(group, verb, take):
         case "namespaces", "set-subscription-expiration-time":
             return "POST", "/subscriptionExpirationTime", {"json": int(take("--time"))}
         case "namespaces" | "topicPolicies", "set-retention":
-            time, size = int(take("--time")), int(take("--size"))
+            time = int(take("--time").removesuffix("d")) * 24 * 60
+            size = int(take("--size").removesuffix("M"))
             body = {"retentionTimeInMinutes": time, "retentionSizeInMB": size}
             return "POST", "/retention", {"json": body}
         case "namespaces" | "topicPolicies", "set-backlog-quota":

@@ -17,6 +17,7 @@ from tests.support.topics import internal_stats, wait_until
 
 @pytest.fixture(autouse=True)
 def topic(rig):
+    rig.retain(minutes=60)
     return rig.topic(held=False)
 
 

@@ -22,6 +22,12 @@ CAUGHT_UP = {
 }
 
 
+@pytest.fixture
+def rig(rig):
+    rig.retain(minutes=60)  # with none, a wildcard policy is a risk
+    return rig
+
+
 def mend(rig, *checks):
     """Wait for just these findings, run their commands, and wait for a clean bill."""
     wait_until(lambda: sorted(each["check"] for each in faults(rig)) == sorted(checks))
@@ -39,8 +45,9 @@ def mend(rig, *checks):
 
 
 def test_a_namespace_s_policies_are_reported_once_and_mended_there(rig):
-    rig.topic("a", held=False)
-    rig.topic("b", partitions=2, held=False)
+    rig.policy(hold=True)
+    rig.topic("a")
+    rig.topic("b", partitions=2)
     place = namespace_path(rig)
     rig.retain()
     rig.admin.post(f"{place}/messageTTL", json=86_400).raise_for_status()
@@ -53,7 +60,7 @@ def test_a_namespace_s_policies_are_reported_once_and_mended_there(rig):
 
     shown = rig.cli("doctor")
     assert "quota of 10 GiB" in shown.text.replace(".0 GiB", " GiB")
-    assert "blocks producers" in shown.text
+    assert "can block producers" in shown.text
     assert "drops what is not yet copied" in shown.text
     assert max(map(len, shown.out.splitlines())) <= 80
     pasted = shown.out.replace("\\\n", "").splitlines()
@@ -67,8 +74,10 @@ def test_a_namespace_s_policies_are_reported_once_and_mended_there(rig):
 
 
 def test_a_topic_s_own_policies_are_mended_on_the_topic(rig):
+    rig.policy(hold=True)
     rig.topic("bystander", held=False)
     topic = rig.topic(NAME, partitions=2, held=False)
+    rig.run()
     place, forever = topic_path(topic), {"retentionTimeInMinutes": -1, "retentionSizeInMB": -1}
     for name, request in {
         "retention": {"json": forever},
@@ -110,7 +119,8 @@ def test_without_a_hold_retention_and_default_deletion_matter(rig):
     place = f"{namespace_path(rig)}/inactiveTopicPolicies"
     rig.admin.post(place, json=default_mode).raise_for_status()
     assert not faults(rig)
-    rig.policy(hold=False)
+    rig.policy(hold=False, topics=[f"{rig.namespace}/orders"])
+    rig.retain(minutes=0, megabytes=0)
     assert mend(rig, "no-hold", "inactive-deletion")["no-hold"]["level"] == "risk"
 
 
@@ -181,6 +191,7 @@ def test_a_hold_that_no_policy_asks_for_is_a_risk(rig, name):
 def test_missing_permissions_are_named_one_after_another(make_rig, secured_pulsar):
     token = pulsar.AuthenticationToken(secured_pulsar.admin_token)
     rig = make_rig(secured_pulsar, authentication=token)
+    rig.retain(minutes=60)
     rig.topic(held=False)
     # Pulsar 3.0 tells its default expiry to a superuser alone.
     rig.admin.post(f"{namespace_path(rig)}/subscriptionExpirationTime", json=0).raise_for_status()

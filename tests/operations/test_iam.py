@@ -45,8 +45,8 @@ def test_the_writer_s_policy_covers_an_archive_s_whole_life(rig):
     with acting_as("writer", rig):
         rig.cli("init")
         kept, expiring = rig.topic("kept"), rig.topic("expiring")
+        rig.retain(minutes=60)
         assert not faults(rig, 0)
-        rig.retain()
         _, sent = rig.ledger(kept)
         rig.ledger(expiring)
         assert rig.run()["findings"] == []

@@ -37,6 +37,7 @@ def quiet_rig(make_rig, secured_pulsar):
 def test_a_stalled_hold(rig):
     look, catch_up, last_resort = steps("runbooks.md", "A stalled hold")
     topic = rig.topic()
+    rig.policy(topics=[topic])
     ledger, sent = rig.ledger(topic, 20, size=1000)
     set_quota(rig, namespace_path(rig), policy="producer_exception", limitSize=10_000)
 

@@ -76,7 +76,7 @@ MISTAKES = [
     (BASE + "expire_after: [9d]", "expire_after must be a duration"),
     (BASE + "size_over: {a: b}", "size_over must be a size"),
     (BASE + "expire_after:", ":3: expire_after has no value"),
-    (BASE + "hold: flase", "must be true or false"),
+    (BASE + "hold: flase", "must be auto, true or false"),
     (BASE + "storage_class: deep-archive", "must be restored before each read"),
     (BASE + "storage_class: STANDRD", "must be one of STANDARD"),
     (BASE + "exclude: [*-DLQ]", ":3: a value that starts with * must be in quotes"),

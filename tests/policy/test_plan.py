@@ -114,6 +114,16 @@ def test_what_the_hold_has_passed_is_saved_at_once(limits, rules, expected):
     assert outline(situation(1, hold=Position(2, 9), limits=limits), **rules) == expected
 
 
+@pytest.mark.parametrize("unknown", ["ttl", "quota"])
+def test_a_limit_that_cannot_be_read_may_be_near_so_closed_ledgers_go_at_once(unknown):
+    assert outline(situation(1, limits=Limits(unknown={unknown}))) == "offload+release keep"
+
+
+@pytest.mark.parametrize("limits", [NO_RETENTION, Limits(unknown={"retention"})])
+def test_with_no_hold_and_no_known_retention_closed_ledgers_go_at_once(limits):
+    assert outline(situation(1, hold=None, limits=limits), hold=False) == "offload keep"
+
+
 def test_with_neither_hold_nor_retention_sealing_would_lose_the_ledger():
     assert outline(situation(hold=None), hold=False, seal_after="1m") == "keep"
 

@@ -71,7 +71,8 @@ class Simulation:
             store={"url": self.store.url},
         )
         self.deployment = Deployment(config, broker, Catalog(self.store))
-        claim(self.store, broker.cluster_name(), self.now)
+        # A topic that is younger than its archive can lose its start, which no calm world may.
+        claim(self.store, broker.cluster_name(), self.now + self.is_calm)
         self.changes = [self.publish] * 3 + [broker.roll, broker.unload, self.wait, broker.expire]
         self.changes += [broker.trim] * 3
         if hold and not self.is_calm:

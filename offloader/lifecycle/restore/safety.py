@@ -7,10 +7,10 @@ from datetime import timedelta
 
 from offloader.broker import Limits
 from offloader.lifecycle.findings import Finding, Level
+from offloader.policy.limits import EVICTION
 from offloader.topics import Topic
 from offloader.units import spell_duration, spell_size, spell_time
 
-_EVICTION = "consumer_backlog_eviction"
 # How often a broker applies TTL by default. What is due by its next round goes "at once".
 _NEXT_ROUND = timedelta(minutes=5)
 
@@ -86,11 +86,11 @@ def _nothing_keeps_it(prospect: Prospect) -> str:
 
 
 def _over_quota(prospect: Prospect, policy: str | None, excess: str, options: str) -> Finding:
-    if policy in (_EVICTION, None):
+    if policy in (EVICTION, None):
         level, effect = Level.ERROR, f"the broker {'would' if policy else 'may'} evict messages"
     else:
         level, effect = Level.WARNING, "the restore may stop until consumers catch up"
-    remedy = _command(prospect, "set-backlog-quota", f"{options} --policy {policy or _EVICTION}")
+    remedy = _command(prospect, "set-backlog-quota", f"{options} --policy {policy or EVICTION}")
     return Finding(
         level,
         f"{prospect.partition.base} has a backlog quota of {excess}, so {effect}. "

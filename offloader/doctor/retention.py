@@ -1,0 +1,117 @@
+"""Whether retention can be shortened now, and to what. It is what frees the bookies' disks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from offloader.broker import Limits, PartitionState
+from offloader.doctor.places import Place
+from offloader.doctor.results import Command, Result
+from offloader.lifecycle.findings import Level
+from offloader.policy.holding import DAY, Holding, Retention, retention_for
+from offloader.policy.limits import retains_between_runs, spell_retention
+from offloader.policy.model import Policy
+from offloader.positions import Position
+
+_MEBIBYTE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a shorter retention would lose messages."""
+
+    text: str
+    remedy: str = ""
+    command: Command = ()
+
+
+@dataclass(frozen=True)
+class Need:
+    """What one topic or partition needs of the retention that applies to it."""
+
+    age: timedelta = DAY  # for a new topic or partition, should runs stop for that long
+    obstacle: Obstacle | None = None
+
+
+def need_of(
+    state: PartitionState,
+    policy: Policy,
+    limits: Limits,
+    holding: Holding,
+    *,
+    hold: Position | None,
+    frontier: int | None,
+    now: int,
+) -> Need:
+    """`frontier` is None where the catalog has nothing on the partition, or did not answer."""
+    # Pulsar refuses a retention that is not longer than the time quota.
+    past_quota = (limits.quota_age or timedelta()) + timedelta(minutes=1)
+    age = max(DAY, past_quota, holding.instead.age if holding.instead else DAY)
+    topic, obstacle = state.partition.base, None
+    exposed = [
+        each
+        for each in state.ledgers
+        if (frontier is None or each.id > frontier)
+        and (hold is None or hold >= Position(each.id, each.entries - 1))
+    ]
+    if policy.hold is False:
+        obstacle = Obstacle(
+            f"policy {policy.name} says hold: false",
+            "End the trial, let a run finish, and ask again:",
+            ("offloader", "policy", "set", policy.name, "--unset", "hold"),
+        )
+    elif frontier is None or (holding.holds and hold is None):
+        text = f"no run is known to have secured {topic}"
+        obstacle = Obstacle(text, "Let a run finish, and ask again:", ("offloader", "run"))
+    elif retention_for(exposed, now).age > age:
+        text = f"{topic} has older ledgers that are neither copied nor held"
+        obstacle = Obstacle(text, "Ask again once they are cold. `offloader plan` shows when.")
+    return Need(age, obstacle)
+
+
+def judge_retention(place: Place, limits: Limits, needs: Sequence[Need]) -> Iterator[Result]:
+    if not retains_between_runs(limits):
+        return  # there is nothing to shorten, or it cannot be read
+    least, age = _least(needs), limits.retention_age
+    has = f"{place} has {spell_retention(limits)}"
+    if age is not None and age <= least.days * DAY:
+        text = f"{has}. Do not shorten it: it protects what has no hold, such as a new topic."
+        yield Result("retention", Level.NOTE, text)
+    elif obstacle := next((need.obstacle for need in needs if need.obstacle), None):
+        text = f"{has}. Do not shorten it yet: {obstacle.text}."
+        yield Result("retention", Level.NOTE, text, obstacle.remedy, obstacle.command)
+    else:
+        yield Result(
+            "retention",
+            Level.WARNING if age is None and limits.retention_size is None else Level.NOTE,
+            f"{has}, which keeps cold ledgers on the bookies. It can now be shortened to "
+            f"{least.days}d, and no further.",
+            "Do so once `offloader verify --deep` has passed, and readers of old messages use "
+            "offloader.connect() or the gateway:",
+            _set_retention(place, least, limits),
+        )
+
+
+def judge_new_topics(
+    place: Place, limits: Limits, policy: Policy, needs: Sequence[Need]
+) -> Iterator[Result]:
+    """For a namespace in which `policy` would cover topics that do not exist yet."""
+    if "retention" not in limits.unknown and not retains_between_runs(limits):
+        yield Result(
+            "new-topics",
+            Level.RISK,
+            f"{place} retains little or nothing, and a new topic has no hold until a run sees it. "
+            f"Its first ledgers can go before policy {policy.name} copies them.",
+            "Retain them for as long as runs may be down, which takes room on the bookies:",
+            _set_retention(place, _least(needs), limits),
+        )
+
+
+def _least(needs: Sequence[Need]) -> Retention:
+    return Retention(max((need.age for need in needs), default=DAY))
+
+
+def _set_retention(place: Place, retention: Retention, limits: Limits) -> Command:
+    """A cap on size stays as it is."""
+    size = f"{limits.retention_size // _MEBIBYTE}M" if limits.retention_size else "-1"
+    return place.command("set-retention", "--time", f"{retention.days}d", "--size", size)
