@@ -13,6 +13,7 @@ from offloader.errors import (
     OffloaderError,
     UnavailableError,
     UnknownTopicError,
+    UnreadableEntryError,
     UsageError,
 )
 
@@ -30,6 +31,7 @@ __all__ = [
     "OffloaderError",
     "UnavailableError",
     "UnknownTopicError",
+    "UnreadableEntryError",
     "UsageError",
     "checkpoint_of",
     "connect",

@@ -43,6 +43,10 @@ class StoreUnavailableError(UnavailableError):
     pass
 
 
+class UnreadableEntryError(OffloaderError):
+    """An entry is intact but cannot be split into messages, and the read needs them."""
+
+
 class DataLossError(OffloaderError):
     """Messages are missing or damaged. Trying again will not help."""
 

@@ -1,5 +1,6 @@
 """Where `read` and `sql` put their rows, and the checkpoint that says how far they came."""
 
+import fcntl
 import io
 import os
 import secrets
@@ -80,6 +81,29 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.close(folder)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(checkpoint: Path) -> Iterator[None]:
+    """The lock is on a file beside it, since the checkpoint itself keeps being replaced."""
+    target = checkpoint.resolve()
+    lock = target.with_name(f".{target.name}.lock")
+    try:
+        file = lock.open("ab")
+    except OSError as error:
+        raise UsageError(f"Cannot write {checkpoint}: {error.strerror}.") from error
+    with file:
+        is_ours = False
+        with suppress(BlockingIOError, FileNotFoundError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Its last owner may have removed it since we opened it.
+            is_ours = os.path.samestat(os.fstat(file.fileno()), lock.stat())
+        if not is_ours:
+            raise UsageError(f"Another read is using {checkpoint}. Give each a file of its own.")
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
 
 
 def make_durable(file: BinaryIO) -> None:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
-from offloader.cli.destination import make_durable, opened, replacing, uninterrupted
+from offloader.cli.destination import locked, make_durable, opened, replacing, uninterrupted
 from offloader.cli.formats import slices, writing
 from offloader.cli.json_lines import json_lines
 from offloader.errors import UsageError
@@ -69,17 +69,18 @@ class Export:
             return
 
         @cache
-        def decoder(topic: Topic) -> RowDecoder:
-            book = SchemaBook(
-                tiers, [each for each in scan.sources if each.partition.base == topic]
-            )
+        def decoder(key: tuple[Topic, int]) -> RowDecoder:
+            book = SchemaBook(tiers, [s for s in scan.sources if s.topic_generation == key])
             return self.decoding.decoder(book.schemas, find=book.find)
 
         def write_lines(part: Part) -> None:
             source, rows = part
-            chosen = None if self.decoding.raw else decoder(source.partition.base)
+            chosen = None if self.decoding.raw else decoder(source.topic_generation)
+            generation = source.number if scan.request.generation == "all" else None
             # All or nothing, so that a message which does not decode leaves the checkpoint exact.
-            file.writelines([json_lines(each, chosen).encode() for each in slices(rows)])
+            file.writelines(
+                [json_lines(each, chosen, generation).encode() for each in slices(rows)]
+            )
             file.flush()
 
         yield None, write_lines
@@ -90,11 +91,13 @@ class Export:
                 file.write(f"{scan.checkpoint}\n".encode())
 
 
-def load_checkpoint(path: Path | None) -> Checkpoint | None:
-    if path is None or not path.exists():
-        return None
-    text = path.read_bytes()
-    try:
-        return Checkpoint.parse(text) if text.strip() else None
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from error
+@contextmanager
+def own_checkpoint(path: Path | None) -> Iterator[Checkpoint | None]:
+    """What the file says. Until the block ends, no other read can use it."""
+    with locked(path) if path else nullcontext():
+        text = path.read_bytes() if path and path.exists() else b""
+        try:
+            checkpoint = Checkpoint.parse(text) if text.strip() else None
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from error
+        yield checkpoint

@@ -2,11 +2,13 @@
 
 import json
 import math
+import re
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from datetime import date, time
 from decimal import Decimal
+from functools import partial
 from io import StringIO
 from typing import Any, BinaryIO
 
@@ -15,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from offloader.cli.json_lines import json_line
 from offloader.cli.output import console, plain, print_table
 from offloader.errors import UsageError
 
@@ -24,6 +27,9 @@ _ROW_GROUP_BYTES = 32 << 20
 _ROWS_AT_ONCE = 2000
 # What a spreadsheet would run as a formula.
 _FORMULA = r"^([\t\r\n]|[\s\p{Z}]*[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}])"
+_PLAIN_NUMBER = r"^[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+# Tabs and line ends are at home in a quoted cell.
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 @contextmanager
@@ -35,13 +41,13 @@ def writing(form: str, schema: pa.Schema, file: BinaryIO) -> Iterator[Write]:
         with _table(schema, file) as write:
             yield write
     else:
-        if form == "csv":
-            names = [pa.array([name]) for name in schema.names]
-            file.write(_csv(pa.record_batch(names, schema.names), file.isatty()))
+        spell: Callable[[pa.RecordBatch], bytes] = _json_lines
+        if form != "json":
+            spell = partial(_csv, exact=form == "exact-csv", for_terminal=file.isatty())
+            file.write(spell(pa.record_batch([[name] for name in schema.names], schema.names)))
 
         def write_text(batch: pa.RecordBatch) -> None:
-            for part in slices(batch):
-                file.write(_csv(part, file.isatty()) if form == "csv" else _json_lines(part))
+            file.writelines(map(spell, slices(batch)))
             file.flush()
 
         yield write_text
@@ -118,14 +124,16 @@ def _print_page(schema: pa.Schema, rows: list[tuple[str, ...]]) -> None:
         print_table(["", ""], lines[:-1])
 
 
-def _csv(batch: pa.RecordBatch, for_terminal: bool) -> bytes:
+def _csv(batch: pa.RecordBatch, *, exact: bool, for_terminal: bool) -> bytes:
     def cells(column: pa.Array) -> pa.Array:
         if _is_number(column.type) or pa.types.is_boolean(column.type):
             return column
+        if exact and not for_terminal and _is_bytes(column.type):
+            return column.cast(pa.binary()).view(pa.string())
         texts = _texts(column)
         if for_terminal:
             texts = pa.array([text and plain(text) for text in texts.to_pylist()], pa.string())
-        return pc.replace_substring_regex(texts, _FORMULA, r"'\1")
+        return texts if exact else _for_spreadsheets(texts)
 
     sink = pa.BufferOutputStream()
     safe = pa.record_batch(list(map(cells, batch.columns)), batch.schema.names)
@@ -134,11 +142,20 @@ def _csv(batch: pa.RecordBatch, for_terminal: bool) -> bytes:
     return written
 
 
+def _for_spreadsheets(texts: pa.Array) -> pa.Array:
+    if pc.any(pc.match_substring_regex(texts, _CONTROL.pattern)).as_py():
+        escape = partial(_CONTROL.sub, lambda found: plain(found[0]))
+        texts = pa.array([text and escape(text) for text in texts.to_pylist()], pa.string())
+    quoted = pc.replace_substring_regex(texts, _FORMULA, r"'\1")
+    if quoted.equals(texts):
+        return texts
+    return pc.if_else(pc.match_substring_regex(texts, _PLAIN_NUMBER), texts, quoted)
+
+
 def _json_lines(batch: pa.RecordBatch) -> bytes:
     names = _distinct(batch.schema.names)
     rows = zip(*map(_json_values, batch.columns), strict=True)
-    lines = (json.dumps(dict(zip(names, row, strict=True)), separators=(",", ":")) for row in rows)
-    return "".join(f"{line}\n" for line in lines).encode()
+    return "".join([json_line(dict(zip(names, row, strict=True))) for row in rows]).encode()
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -157,9 +174,13 @@ def _is_number(kind: pa.DataType) -> bool:
     )
 
 
+def _is_bytes(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind))
+
+
 def _texts(column: pa.Array) -> pa.Array:
     kind = column.type
-    if pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind):
+    if _is_bytes(kind):
         values = column.to_pylist()
         texts = [None if raw is None else raw.decode(errors="backslashreplace") for raw in values]
     elif pa.types.is_nested(kind):

@@ -1,6 +1,7 @@
 """Messages as JSON lines."""
 
 import json
+import unicodedata
 from base64 import b64encode
 from collections.abc import Iterator
 from typing import Any
@@ -12,15 +13,33 @@ from offloader.reading.fields import Fields
 from offloader.reading.typed import RowDecoder, Undecodable
 
 _LAST_PRINTABLE_TIME = 253_402_300_799_999  # the end of the year 9999
-# ASCII only: a payload must not be able to send control or bidi characters to a terminal.
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
+# Controls, bidi and other invisible characters, lone surrogates, and what some take for line ends.
+_ESCAPED_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+_JOINERS = "\u200c\u200d"  # invisible, but part of the spelling of Persian words and of emoji
 
 
-def json_lines(rows: pa.RecordBatch, decoder: RowDecoder | None) -> str:
+def json_line(value: object) -> str:
+    """Text stays as it is, for grep, apart from what could control a terminal."""
+    line = _encode(value)
+    if not line.isprintable():
+        line = line.translate({ord(char): _escaped(char) for char in set(line)})
+    return f"{line}\n"
+
+
+def _escaped(char: str) -> str:
+    is_unsafe = unicodedata.category(char) in _ESCAPED_CATEGORIES and char not in _JOINERS
+    return json.dumps(char)[1:-1] if is_unsafe else char
+
+
+def json_lines(rows: pa.RecordBatch, decoder: RowDecoder | None, generation: int | None) -> str:
     """With no decoder, a value is the payload."""
     fields = Fields(rows)
     values = fields.values if decoder is None else _decoded(fields, decoder)
-    return "".join([f"{_encode(message)}\n" for message in _messages(fields, values)])
+    messages = _messages(fields, values)
+    if generation is not None:
+        messages = (message | {"generation": generation} for message in messages)
+    return "".join(map(json_line, messages))
 
 
 def _decoded(fields: Fields, decoder: RowDecoder) -> list[Any]:

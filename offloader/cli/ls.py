@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from offloader.cli.findings import count, findings_json, show_findings
-from offloader.cli.options import TOPIC, examples, json_option, pass_config
+from offloader.cli.options import examples, json_option, pass_config
 from offloader.cli.output import print_json, print_table, say, styled
 from offloader.errors import UnknownTopicError
 from offloader.topics import UNPARTITIONED, Topic
@@ -18,13 +18,16 @@ if TYPE_CHECKING:
 Listing = dict[str, Any]
 
 
-@click.command(epilog=examples("offloader ls", "offloader ls acme/shop/orders"))
-@click.argument("topic", type=TOPIC, required=False)
+@click.command(
+    epilog=examples("offloader ls", "offloader ls 'acme/shop/*'", "offloader ls acme/shop/orders")
+)
+@click.argument("names", metavar="[TOPICS]...", nargs=-1)
 @json_option
 @pass_config
-def ls(config: "Config", topic: Topic | None, as_json: bool) -> None:
+def ls(config: "Config", names: tuple[str, ...], as_json: bool) -> None:
     """List what is cold: the topics, or one topic's segments. Needs no broker."""
     from offloader.catalog import Catalog, require_marker
+    from offloader.cli.archived import find_archived
     from offloader.lifecycle.fanout import Fanout
     from offloader.lifecycle.findings import exit_code
     from offloader.store import S3Store
@@ -33,15 +36,16 @@ def ls(config: "Config", topic: Topic | None, as_json: bool) -> None:
     with S3Store(config.store) as store:
         require_marker(store)
         catalog = Catalog(store)
-        if topic:
-            generations = _generations(catalog, topic, with_segments=True)
+        topics = find_archived(catalog, names) if names else sorted(catalog.topics())
+        is_one = len(names) == 1 and topics == [Topic.parse(names[0])]
+        if is_one:
+            generations = _generations(catalog, topics[0], with_segments=True)
         else:
-            topics = sorted(catalog.topics())
             listed = fanout.map(lambda each: _generations(catalog, each), topics, lambda each: each)
             generations = [generation for each in listed for generation in each]
     if as_json:
         print_json({"generations": generations, "findings": findings_json(fanout.findings)})
-    elif topic:
+    elif is_one:
         for generation in generations:
             _show_segments(generation)
     elif generations:

@@ -8,7 +8,7 @@ import click
 
 from offloader.cli import logs
 from offloader.cli.ending import passing_by_click, run_to_exit
-from offloader.cli.options import add_common_options, examples
+from offloader.cli.options import add_common_options, examples, refuse_repeats
 
 # In the order of --help. A module is imported only when its command is needed.
 COMMANDS = {
@@ -42,6 +42,11 @@ class _Offloader(click.Group):
             if name not in self.commands:
                 self.add_command(add_common_options(resolve_name(COMMANDS[name])), name)
         return self.commands.get(cmd_name)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:  # as it is for shell completion
+            refuse_repeats(ctx, args)
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> None:
         with passing_by_click():

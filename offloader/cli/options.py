@@ -1,5 +1,6 @@
 """What commands share: options, the types of their values, and the configuration."""
 
+from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import wraps
@@ -10,7 +11,7 @@ import click
 from offloader.cli import logs
 from offloader.errors import UsageError
 from offloader.policy.patterns import Pattern
-from offloader.reading.bounds import parse_bound
+from offloader.reading.bounds import parse_bound, parse_generation
 from offloader.topics import Topic
 from offloader.units import parse_duration, parse_size, parse_time
 
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
     from offloader.config import Config
 
 C = TypeVar("C", bound=click.Command)
-
-_CONFIG_KEY = "offloader.config"
 
 
 class Parsed(click.ParamType[Any]):
@@ -53,9 +52,15 @@ COMING_TIME = Parsed("time", _coming_time)
 DELETION_TIME = Parsed("time", _deletion_time)
 TOPIC = Parsed("topic", Topic.parse)
 BOUND = Parsed("place", parse_bound)
+GENERATION = Parsed("N|all", parse_generation)
 PATTERN = Parsed("pattern", Pattern.parse)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+generation_option = click.option(
+    "--generation",
+    type=GENERATION,
+    help="Of a topic that was deleted and made again: its number in `ls`, or all.",
+)
 patterns_argument = click.argument("patterns", nargs=-1, type=PATTERN)
 
 
@@ -67,7 +72,7 @@ def examples(*commands: str) -> str:
 
 def config_path() -> str | None:
     """What --config said, wherever it stood."""
-    return click.get_current_context().meta.get(_CONFIG_KEY)
+    return click.get_current_context().meta.get("offloader.config")
 
 
 def current_config() -> "Config":
@@ -94,7 +99,7 @@ def add_common_options(command: C) -> C:
         command.params += [
             _common(
                 ["-c", "--config"],
-                _remember_config,
+                None,
                 type=click.Path(readable=False),
                 metavar="FILE",
                 help="The configuration. Default: $OFFLOADER_CONFIG, else ./offloader.yaml.",
@@ -115,14 +120,31 @@ def add_common_options(command: C) -> C:
     return command
 
 
-def _common(names: list[str], apply: Callable[[Any], None], **settings: Any) -> click.Option:
-    def callback(_context: click.Context, _parameter: click.Parameter, value: object) -> None:
-        if value not in (None, 0):
+def refuse_repeats(context: click.Context, arguments: list[str]) -> None:
+    """Click would keep the last value of an option that is given twice, and drop the first."""
+    command = context.command
+    lenient = click.Context(command, context.parent, context.info_name, resilient_parsing=True)
+    _, rest, given = command.make_parser(lenient).parse_args(list(arguments))
+    for option, times in Counter(given).items():
+        if times > 1 and isinstance(option, click.Option):
+            is_switch = option.is_flag and not option.secondary_opts
+            if not (is_switch or option.multiple or option.count):
+                name = "/".join([max(option.opts, key=len), *option.secondary_opts])
+                raise click.UsageError(f"{name} is given twice, and takes one value.", context)
+    below = isinstance(command, click.Group) and rest and command.get_command(context, rest[0])
+    if below:
+        refuse_repeats(click.Context(below, context, rest[0]), rest[1:])
+
+
+def _common(names: list[str], apply: Callable[[Any], None] | None, **settings: Any) -> click.Option:
+    def callback(context: click.Context, option: click.Parameter, value: object) -> None:
+        if value in (None, 0):
+            return
+        # It may stand both before and after a command's name.
+        earlier = context.meta.setdefault(f"offloader.{option.name}", value)
+        if earlier != value and not settings.get("count"):
+            raise click.BadParameter("It is given twice, with different values.")
+        if apply:
             apply(value)
 
     return click.Option(names, expose_value=False, is_eager=True, callback=callback, **settings)
-
-
-def _remember_config(path: str) -> None:
-    if click.get_current_context().meta.setdefault(_CONFIG_KEY, path) != path:
-        raise click.BadParameter("It is given twice, with different files.")

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from offloader.cli.findings import count, findings_json, show_findings
-from offloader.cli.options import DELETION_TIME, TOPIC, examples, json_option, pass_config
+from offloader.cli.options import DELETION_TIME, GENERATION, examples, json_option, pass_config
 from offloader.cli.output import print_json, print_table, say, styled
-from offloader.topics import Topic
+from offloader.reading.bounds import GenerationChoice
 from offloader.units import spell_size, spell_time, to_millis
 
 if TYPE_CHECKING:
@@ -21,29 +21,31 @@ if TYPE_CHECKING:
     epilog=examples(
         "offloader purge acme/shop/orders --before 2025-01-01",
         "offloader purge acme/shop/orders --generation 1 --yes",
+        "offloader purge 'acme/trial/*' --dry-run",
     )
 )
-@click.argument("topic", type=TOPIC)
+@click.argument("topics", nargs=-1, required=True)
 @click.option("--before", type=DELETION_TIME, help="Keep all that was published from this time on.")
-@click.option("--generation", type=int, help="Only this life of the topic. Default: all of them.")
+@click.option("--generation", type=GENERATION, help="Only this one. Default: all.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only show what would be deleted.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @json_option
 @pass_config
 def purge(
     config: "Config",
-    topic: Topic,
+    topics: tuple[str, ...],
     before: datetime | None,
-    generation: int | None,
+    generation: GenerationChoice,
     dry_run: bool,
     yes: bool,
     as_json: bool,
 ) -> None:
-    """Delete the cold data of a topic or partition, for good. Needs no broker.
+    """Delete the cold data of topics, partitions or patterns, for good. Needs no broker.
 
     Whole segments go, oldest first. What the broker still has stays there, and is not copied again.
     """
     from offloader.catalog import Catalog, Totals, require_marker
+    from offloader.cli.archived import find_archived
     from offloader.lifecycle.expiry import spell_totals
     from offloader.lifecycle.findings import Finding, Level
     from offloader.lifecycle.purge import carry_out, leftovers, plan_purge
@@ -55,7 +57,9 @@ def purge(
     findings = []
     with S3Store(config.store) as store:
         require_marker(store)
-        purges = plan_purge(Catalog(store), topic, generation, limit)
+        catalog, only = Catalog(store), None if generation == "all" else generation
+        named = find_archived(catalog, topics)
+        purges = [each for topic in named for each in plan_purge(catalog, topic, only, limit)]
         totals = Totals.of(each.totals for each in purges)
         if not as_json:
             _show(purges, limit)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from offloader.cli.destination import FILE, choose_format, output_option
-from offloader.cli.options import BOUND, examples, json_option, pass_config
+from offloader.cli.options import BOUND, examples, generation_option, json_option, pass_config
 from offloader.errors import UsageError
-from offloader.reading.bounds import Bound
+from offloader.reading.bounds import Bound, GenerationChoice
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -28,6 +28,12 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--cold-only", is_flag=True, help="Read the bucket alone, with no broker."),
         click.option("--skip-gaps", is_flag=True, help="Read on past messages that were lost."),
         click.option(
+            "--skip-unreadable",
+            is_flag=True,
+            help="Leave out entries that cannot be split into messages, with a warning.",
+        ),
+        generation_option,
+        click.option(
             "--private-key",
             "private_keys",
             type=click.Path(path_type=Path),
@@ -44,7 +50,7 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     epilog=examples(
         "offloader read acme/shop/orders",
         "offloader read orders --from '2h ago' --follow",
-        "offloader read orders-partition-2 --from 12:0:2:-1 --limit 10",
+        "offloader read orders --from 12:0:2:-1 --limit 10",
         "offloader read 'acme/shop/*' --checkpoint shop.checkpoint",
         "offloader read orders -o orders.parquet",
     )
@@ -68,13 +74,12 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["json", "csv", "parquet"], case_sensitive=False),
+    type=click.Choice(["json", "csv", "exact-csv", "parquet"], case_sensitive=False),
     help="Default: JSON lines, or what the output file's name says.",
 )
 @output_option
 @click.option("--columns", metavar="A,B", help="Only these, for CSV and Parquet.")
 @reading_options
-@click.option("--generation", type=int, help="An earlier life of the topic, as `ls` numbers them.")
 @json_option
 @pass_config
 def read(
@@ -94,15 +99,14 @@ def read(
     on_error: str,
     cold_only: bool,
     skip_gaps: bool,
+    skip_unreadable: bool,
     private_keys: tuple[Path, ...],
-    generation: int | None,
+    generation: GenerationChoice,
     as_json: bool,
 ) -> None:
     """Print the whole history of topics, cold and then hot, decoded."""
-    from offloader.cli.export import Export, load_checkpoint
+    from offloader.cli.export import Export, own_checkpoint
     from offloader.cli.tiers import reading_from
-    from offloader.reading.tables.discovery import parse_names
-    from offloader.reading.tables.keys import KeyFilter
     from offloader.reading.tables.request import Request
     from offloader.reading.tables.scan import Scan
     from offloader.reading.tables.table import Decoding
@@ -112,8 +116,10 @@ def read(
     names = None if columns is None else [name.strip() for name in columns.split(",")]
     form = choose_format(form, output, as_json, "json")
     export = Export(form, names, Decoding(raw, on_error), output, checkpoint)
-    key_filter = KeyFilter.of(keys or None, key_hash_range)
-    request = Request(parse_names(topics), start, end or Bound(), key_filter, generation, skip_gaps)
-    with reading_from(config, cold_only=cold_only, private_keys=private_keys) as tiers:
-        scan = Scan(tiers, request, checkpoint=load_checkpoint(checkpoint), follow=follow)
-        export.run(tiers, scan, limit)
+    skipping = {"skip_gaps": skip_gaps, "skip_unreadable": skip_unreadable}
+    request = Request.of(topics, start, end, keys or None, key_hash_range, generation, **skipping)
+    with (
+        own_checkpoint(checkpoint) as resumed,
+        reading_from(config, cold_only=cold_only, private_keys=private_keys) as tiers,
+    ):
+        export.run(tiers, Scan(tiers, request, checkpoint=resumed, follow=follow), limit)

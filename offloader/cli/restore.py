@@ -12,14 +12,19 @@ import click
 
 from offloader.cli import logs
 from offloader.cli.findings import count, findings_json, show_findings
-from offloader.cli.options import TOPIC, Parsed, examples, json_option, pass_config
+from offloader.cli.options import (
+    TOPIC,
+    Parsed,
+    examples,
+    generation_option,
+    json_option,
+    pass_config,
+)
 from offloader.cli.output import console, print_json, say
-from offloader.errors import UsageError
 from offloader.lifecycle.findings import exit_code
-from offloader.lifecycle.restore.request import Range, Request
-from offloader.positions import EARLIEST, LATEST
-from offloader.reading.bounds import Bound, parse_bound
-from offloader.topics import UNPARTITIONED, Topic
+from offloader.lifecycle.restore.request import Request
+from offloader.reading.bounds import Bound, parse_bound, partition_named
+from offloader.topics import Topic
 from offloader.units import spell_size
 
 if TYPE_CHECKING:
@@ -52,8 +57,12 @@ _PLACE = Parsed("place", lambda text: _Typed(text.strip(), parse_bound(text)))
 @click.option(
     "--to", "end", type=_PLACE, help="Likewise. A message id is included, and a time is not."
 )
-@click.option("--generation", type=int, help="An earlier life of the topic, as `ls` numbers them.")
+@generation_option
+@click.option("--cold-only", is_flag=True, help="Only what is in the bucket.")
 @click.option("--skip-gaps", is_flag=True, help="Carry on past messages that were lost.")
+@click.option(
+    "--skip-unreadable", is_flag=True, help="Leave out entries that cannot be sent as asked."
+)
 @click.option("--append", is_flag=True, help="Allow a target that has other messages.")
 @click.option("--replicate", is_flag=True, help="Let geo-replication copy the messages.")
 @click.option(
@@ -74,9 +83,10 @@ def restore(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Publish archived messages to a topic again, as they were.
+    """Publish a topic's history again, as it was.
 
-    It reads the bucket alone, and writes to the cluster in the configuration's `pulsar` section.
+    It writes to the cluster in the configuration's `pulsar` section. It reads the bucket and then,
+    if that cluster has the very topic that was archived, the broker.
     If it is interrupted, the same command carries on and sends nothing twice.
     """
     from offloader.broker import Broker
@@ -90,11 +100,9 @@ def restore(
         if place
     )
     bounds = (start.bound if start else Bound(), end.bound if end else Bound())
-    request = Request(topic, into, _range(*bounds), wording, **options)
+    request = Request(partition_named(topic, *bounds), into, *bounds, wording, **options)
     pulsar, began = config.require_pulsar(), time.monotonic()
     with open_tiers(config, cold_only=True) as tiers, Broker(pulsar) as broker:
-        generation = tiers.catalog.require_topic(topic).generation(request.generation)
-        _check_ids(topic, generation.partition_count, bounds)
         plan = make_plan(tiers, broker, request, pulsar.subscription_prefix)
         show_findings(plan.findings)
         findings = []
@@ -109,25 +117,6 @@ def restore(
         _show_summary(plan, dry_run)
     show_findings(findings)
     raise click.exceptions.Exit(code)
-
-
-def _range(start: Bound, end: Bound) -> Range:
-    first = start.position or EARLIEST
-    stop = LATEST if end.position in (None, LATEST) else end.position.next_message()
-    times_cross = start.time is not None and end.time is not None and start.time > end.time
-    if times_cross or (start.is_message_id and first > stop):
-        raise UsageError("--from is after --to.")
-    return Range(first, stop, start.time, None if end.time is None else end.time - 1)
-
-
-def _check_ids(topic: Topic, partition_count: int, bounds: tuple[Bound, Bound]) -> None:
-    index = 0 if partition_count == 1 else topic.index
-    for bound in bounds:
-        if bound.is_message_id and partition_count and index == UNPARTITIONED:
-            partition = topic.partition(max(bound.partition, 0))
-            raise UsageError(f"A message id belongs to one partition. Restore {partition} with it.")
-        if bound.partition not in (UNPARTITIONED, index):
-            raise UsageError(f"That message id is of partition {bound.partition}, not of {topic}.")
 
 
 @contextmanager
@@ -157,7 +146,8 @@ def _showing_progress(plan: "Plan") -> Iterator[Callable[[int], None]]:
 
 def _show_summary(plan: "Plan", dry_run: bool) -> None:
     request, parts = plan.request, plan.parts
-    route = f"from {request.topic} (generation {plan.generation}) into {request.into.base}"
+    which = "all generations" if plan.generation == "all" else f"generation {plan.generation}"
+    route = f"from {request.topic} ({which}) into {request.into.base}"
     if plan.creates:
         shape = (
             count(plan.partition_count, "partition") if plan.partition_count else "no partitions"
@@ -179,7 +169,7 @@ def _show_summary(plan: "Plan", dry_run: bool) -> None:
 def _as_json(plan: "Plan", dry_run: bool) -> dict[str, Any]:
     partitions: list[dict[str, Any]] = [
         {
-            "partition": part.history.partition,
+            "partition": part.partition,
             "into": part.trail.partition,
             "entries_before": part.entries_before,
             "planned": {
@@ -195,10 +185,11 @@ def _as_json(plan: "Plan", dry_run: bool) -> dict[str, Any]:
     return {
         "topic": plan.request.topic,
         "generation": plan.generation,
+        "includes_hot": plan.includes_hot,
         "into": plan.request.into.base,
         "dry_run": dry_run,
         "creates_topic": plan.creates,
-        "schemas": len(plan.schemas.oldest_first),
+        "schemas": sum(len(each.oldest_first) for each in plan.schemas.values()),
         "messages": sum(each["messages"] for each in partitions),
         "bytes": sum(each["bytes"] for each in partitions),
         "partitions": partitions,

@@ -9,6 +9,7 @@ import click
 from offloader.cli.destination import choose_format, opened, output_option
 from offloader.cli.options import examples, json_option, pass_config
 from offloader.cli.read import reading_options
+from offloader.reading.bounds import GenerationChoice
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["table", "json", "csv", "parquet"], case_sensitive=False),
+    type=click.Choice(["table", "json", "csv", "exact-csv", "parquet"], case_sensitive=False),
     help="Default: a table, or what the output file's name says.",
 )
 @output_option
@@ -41,6 +42,8 @@ def sql(
     on_error: str,
     cold_only: bool,
     skip_gaps: bool,
+    skip_unreadable: bool,
+    generation: GenerationChoice,
     private_keys: tuple[Path, ...],
     as_json: bool,
 ) -> None:
@@ -60,7 +63,14 @@ def sql(
         reading_from(config, cold_only=cold_only, private_keys=private_keys) as tiers,
         opened(output) as file,
     ):
-        result = run_query(tiers, query, decoding=Decoding(raw, on_error), skip_gaps=skip_gaps)
+        result = run_query(
+            tiers,
+            query,
+            decoding=Decoding(raw, on_error),
+            generation=generation,
+            skip_gaps=skip_gaps,
+            skip_unreadable=skip_unreadable,
+        )
         with writing(form, result.schema, file) as write:
             for batch in result:
                 write(batch)

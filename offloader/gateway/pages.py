@@ -1,18 +1,13 @@
 """Cold entries, made ready to send."""
 
-import binascii
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
-
-import mmh3
 
 from offloader.gateway.spans import Span
 from offloader.positions import Position
 from offloader.wire.entries import Entry, MalformedEntryError, parse_metadata
+from offloader.wire.key_hash import key_hash, sticky_key
 from offloader.wire.metadata_pb2 import MessageMetadata
-
-_KEY_SLOTS = 65536
 
 
 class Routing(NamedTuple):
@@ -73,7 +68,7 @@ def metadata_of(data: bytes) -> MessageMetadata:
 
 def slot_of(metadata: MessageMetadata) -> int:
     """The hash of an entry's key, as the broker makes it."""
-    return mmh3.hash(_sticky_key(metadata), signed=False) % _KEY_SLOTS
+    return key_hash(sticky_key(metadata))
 
 
 def _routing(metadata: MessageMetadata) -> Routing:
@@ -84,14 +79,3 @@ def _routing(metadata: MessageMetadata) -> Routing:
         chunked=metadata.uuid if chunks > 1 else None,
         is_last_chunk=metadata.chunk_id == chunks - 1,
     )
-
-
-def _sticky_key(metadata: MessageMetadata) -> bytes:
-    if metadata.HasField("ordering_key"):
-        return metadata.ordering_key
-    if not metadata.HasField("partition_key"):
-        return b"%s-%d" % (metadata.producer_name, metadata.sequence_id)
-    if metadata.partition_key_b64_encoded:
-        with suppress(binascii.Error):
-            return binascii.a2b_base64(metadata.partition_key)
-    return metadata.partition_key

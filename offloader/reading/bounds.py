@@ -1,14 +1,17 @@
-"""Where a read starts or ends: a word, a message id or a time."""
+"""Where a read starts or ends (a word, a message id or a time), and in which generation."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from typing import Any
+from typing import Any, Literal
 
 from offloader.errors import UsageError
 from offloader.positions import EARLIEST, LATEST, Position
-from offloader.topics import UNPARTITIONED
+from offloader.topics import UNPARTITIONED, Topic
 from offloader.units import parse_time, to_millis
+
+GenerationChoice = int | Literal["all"] | None  # None: the newest
 
 _WORDS = {"earliest": EARLIEST, "latest": LATEST}
 # With commas and brackets, it is how pulsar-client prints an id.
@@ -26,6 +29,43 @@ class Bound:
     @property
     def is_message_id(self) -> bool:
         return self.position not in (None, EARLIEST, LATEST)
+
+
+def partition_named(topic: Topic, *bounds: Bound) -> Topic:
+    """A message id says which partition of a topic it is in."""
+    named = [b.partition for b in bounds if b.is_message_id and b.partition != UNPARTITIONED]
+    return topic.partition(named[0]) if named and topic.index == UNPARTITIONED else topic
+
+
+def check_range(start: Bound, end: Bound, partitions: Sequence[Topic]) -> None:
+    """A partition is among `partitions` once for each generation that is read."""
+    for bound in filter(lambda each: each.is_message_id, (start, end)):
+        if len(partitions) > len(set(partitions)):
+            raise UsageError("A message id belongs to one generation. Give its number.")
+        if len(partitions) != 1:
+            raise UsageError(
+                "A message id belongs to one partition. Name one topic, and give the partition "
+                "in the id (ledger:entry:partition:batch) or in the name (orders-partition-2)."
+            )
+        if bound.partition not in (UNPARTITIONED, partitions[0].index):
+            raise UsageError(
+                f"That message id is of partition {bound.partition}, not of {partitions[0]}."
+            )
+    times_cross = start.time is not None and end.time is not None and start.time > end.time
+    ids_cross = start.position and end.position and start.position > end.position.next_message()
+    if times_cross or (ids_cross and start.is_message_id):
+        raise UsageError("The start is after the end (--from is after --to).")
+
+
+def parse_generation(given: object) -> GenerationChoice:
+    if given is None or type(given) is int:
+        return given
+    text = str(given).strip().lower()
+    if text == "all":
+        return "all"
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise UsageError(f"A generation is a number, as `ls` shows it, or all. {given!r} is not.")
+    return int(text)
 
 
 def parse_bound(text: str) -> Bound:

@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offloader.catalog import Catalog
+from offloader.errors import GapError
 from offloader.positions import EARLIEST, Position
 from offloader.reading.rows import Selection, position_at
+from offloader.reading.source import Source
 from offloader.segment import join
 from offloader.segment.chunks import Chunk, assemble
 
@@ -21,9 +24,22 @@ _NEARBY_ENTRIES = 1000
 
 
 class ChunkJoiner:
-    def __init__(self, topic: str, reread: Reread, *, has_all_columns: bool) -> None:
-        self._topic = topic
+    def __init__(
+        self,
+        catalog: Catalog,
+        source: Source,
+        reread: Reread,
+        *,
+        has_all_columns: bool,
+        from_earliest: bool,
+        skip_gaps: bool,
+    ) -> None:
+        self._catalog = catalog
+        self._source = source
+        self._topic = source.partition.url
         self._reread = reread
+        self._from_earliest = from_earliest
+        self._skip_gaps = skip_gaps
         self._has_all_columns = has_all_columns
         self._pending: dict[bytes, list[Chunk]] = {}
         self._pending_bytes = 0
@@ -74,12 +90,29 @@ class ChunkJoiner:
                         chunks = _extended(chunks if len(chunks) < last.count else [], chunk)
             if saw_first:
                 return chunks if len(chunks) == last.count else None
-        log.warning(
-            "%s: the chunked message at %s lacks its first chunk, so no reader can see it.",
-            self._topic,
-            end,
-        )
+        self._account_for_first_chunk(end)
         return None
+
+    def _account_for_first_chunk(self, position: Position) -> None:
+        """If it was never sent, or is older than the history, then there is no such message.
+
+        Nor is one that has partly expired a loss to a read from earliest.
+        """
+        catalog = self._source.find_catalog(self._catalog)
+        head = catalog.head if catalog else None
+        what = f"the chunked message at {position} lacks its first chunk"
+        if head and any(gap.after < position.ledger for gap in head.all_gaps):
+            what += ", which may have been lost"
+        elif head and head.expired_through >= 0 and not self._from_earliest:
+            what += ", which may have expired"
+        else:
+            log.info("%s: %s, so it is no part of the history.", self._source.partition, what)
+            return
+        if not self._skip_gaps:
+            raise GapError(
+                f"{self._source.partition} has a gap: {what}. To read on past it, use --skip-gaps."
+            )
+        log.warning("%s: skipping a gap: %s.", self._source.partition, what)
 
     def _take(self, uuid: bytes) -> list[Chunk]:
         chunks = self._pending.pop(uuid, [])

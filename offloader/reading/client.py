@@ -12,8 +12,8 @@ import pulsar
 import pyarrow as pa
 
 from offloader.config import Config
-from offloader.errors import UsageError
-from offloader.reading.bounds import as_bound
+from offloader.errors import UnknownTopicError, UsageError
+from offloader.reading.bounds import GenerationChoice, parse_generation
 from offloader.reading.message import Message
 from offloader.reading.reader import Reader
 from offloader.reading.source import find_sources, open_tiers
@@ -21,13 +21,17 @@ from offloader.reading.stock import stock_client
 from offloader.reading.tables.access import Access
 from offloader.reading.tables.batch_reader import as_reader
 from offloader.reading.tables.checkpoint import METADATA_KEY, Checkpoint
-from offloader.reading.tables.discovery import Discovery, parse_names
-from offloader.reading.tables.keys import Key, KeyFilter
+from offloader.reading.tables.discovery import Discovery
+from offloader.reading.tables.keys import Key
 from offloader.reading.tables.request import Request
 from offloader.reading.tables.scan import Scan
 from offloader.reading.tables.splits import Split, plan_splits, present_ranges
 from offloader.reading.tables.table import Decoding, Shaper, Table
 from offloader.topics import Topic
+
+
+class _TopicNotFoundError(UnknownTopicError, pulsar.TopicNotFound):  # type: ignore[misc]
+    """Code that was written for pulsar-client catches it too."""
 
 
 class Client:
@@ -66,6 +70,7 @@ class Client:
         *,
         generation: int | None = None,
         skip_gaps: bool = False,
+        skip_unreadable: bool = False,
     ) -> Any:
         """As in pulsar-client. Buffering and the reader's name are ours to choose."""
         schema = schema or pulsar.schema.BytesSchema()
@@ -84,16 +89,31 @@ class Client:
                 start_message_id_inclusive,
                 crypto_failure_action,
             )
-        name = Topic.parse(topic)
+        name, chosen = Topic.parse(topic), parse_generation(generation)
+        if chosen == "all":
+            raise UsageError(
+                "A Reader reads one generation, since a message id does not say which it is of. "
+                'Give its number, or use scan(generation="all").'
+            )
+        discovery = Discovery(self._tiers, [name], chosen)
+        try:
+            sources = discovery.find_new()
+        except UnknownTopicError:
+            if self._tiers.broker is None or chosen is not None:
+                raise
+            self._create_as_a_reader_does(name)
+            sources = discovery.find_new()
         reader = Reader(
             self._tiers,
             name,
-            find_sources(self._tiers, name, generation),
+            sources,
             start_message_id,
             schema=schema,
             inclusive=start_message_id_inclusive,
             skip_gaps=skip_gaps,
+            skip_unreadable=skip_unreadable,
             crypto_failure_action=crypto_failure_action,
+            find_new=discovery.find_new,
         )
         self._readers.add(reader)
         if reader_listener is not None:
@@ -114,8 +134,9 @@ class Client:
         limit: int | None = None,
         raw: bool = False,
         on_error: str = "raise",
-        generation: int | None = None,
+        generation: GenerationChoice = None,
         skip_gaps: bool = False,
+        skip_unreadable: bool = False,
     ) -> pa.RecordBatchReader:
         """A topic, a pattern or several as a table, each partition in log order.
 
@@ -123,8 +144,8 @@ class Client:
         """
         if limit is not None and limit < 0:
             raise UsageError(f"The limit is {limit}, and cannot be negative.")
-        bounds, keys = (as_bound(start), as_bound(end)), KeyFilter.of(key, key_hash_range)
-        request = Request(parse_names(topics), *bounds, keys, generation, skip_gaps)
+        skipping = {"skip_gaps": skip_gaps, "skip_unreadable": skip_unreadable}
+        request = Request.of(topics, start, end, key, key_hash_range, generation, **skipping)
         resumed = None if checkpoint is None else Checkpoint.parse(checkpoint)
         scan = Scan(self._tiers, request, checkpoint=resumed, follow=follow)
         table = Table.of(self._tiers, scan.sources, Decoding(raw, on_error)).select(columns)
@@ -152,14 +173,15 @@ class Client:
         key_hash_range: tuple[int, int] | None = None,
         raw: bool = False,
         on_error: str = "raise",
-        generation: int | None = None,
+        generation: GenerationChoice = None,
         skip_gaps: bool = False,
+        skip_unreadable: bool = False,
     ) -> list[Split]:
         """What `scan` would give now, in pieces that can be pickled and read anywhere."""
         tiers = self._tiers
-        bounds, keys = (as_bound(start), as_bound(end)), KeyFilter.of(key, key_hash_range)
-        request = Request(parse_names(topics), *bounds, keys, generation, skip_gaps)
-        sources = Discovery(tiers, request.names, generation).find_new(must_match=True)
+        skipping = {"skip_gaps": skip_gaps, "skip_unreadable": skip_unreadable}
+        request = Request.of(topics, start, end, key, key_hash_range, generation, **skipping)
+        sources = Discovery(tiers, request.names, request.generation).find_new(must_match=True)
         request.check(sources)
         ranges = present_ranges(tiers, request, sources)
         # After the ranges, so that every schema version that is used within them is known.
@@ -173,7 +195,9 @@ class Client:
         *,
         raw: bool = False,
         on_error: str = "raise",
+        generation: GenerationChoice = None,
         skip_gaps: bool = False,
+        skip_unreadable: bool = False,
     ) -> pa.RecordBatchReader:
         """A DuckDB query in which topics and patterns are tables. It needs the extra `sql`.
 
@@ -181,14 +205,15 @@ class Client:
         """
         from offloader.reading.tables.sql import run_query
 
-        decoding = Decoding(raw, on_error)
         caller = sys._getframe(1)
         return run_query(
             self._tiers,
             query,
             parameters,
-            decoding=decoding,
+            decoding=Decoding(raw, on_error),
+            generation=generation,
             skip_gaps=skip_gaps,
+            skip_unreadable=skip_unreadable,
             variables={**caller.f_globals, **caller.f_locals},
         )
 
@@ -211,6 +236,15 @@ class Client:
         self._resources.close()
 
     shutdown = close
+
+    def _create_as_a_reader_does(self, topic: Topic) -> None:
+        """The broker's policy on auto-creation decides whether, and with how many partitions."""
+        try:
+            self._stock.create_reader(topic.url, pulsar.MessageId.latest).close()
+        except pulsar.TopicNotFound as error:
+            raise _TopicNotFoundError(
+                f"There is no topic {topic}, and the broker does not create it."
+            ) from error
 
     @cached_property
     def _stock(self) -> Any:

@@ -1,6 +1,7 @@
 """pulsar-client's Reader, over both tiers."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,17 +20,18 @@ from offloader.reading.bounds import position_of
 from offloader.reading.encrypted_message import EncryptedMessage
 from offloader.reading.fields import Fields
 from offloader.reading.message import Message
+from offloader.reading.pauses import idle_pauses
 from offloader.reading.rows import position_at
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import PartitionStream, end_of, last_position
 from offloader.reading.typed.writer_schemas import WriterSchemas
+from offloader.reading.unreadable import CANNOT_BE_SPLIT, Unreadable
 from offloader.segment import Opaque
 from offloader.topics import Topic
 
 log = logging.getLogger(__name__)
 
-_SHORTEST_PAUSE_SECONDS = 0.001
-_LONGEST_PAUSE_SECONDS = 0.02
+_LOOK_FOR_PARTITIONS_SECONDS = 2.0
 
 Pass = Callable[[PartitionStream], Iterator[pa.RecordBatch]]
 
@@ -53,13 +55,19 @@ class Reader:
         schema: Any,
         inclusive: bool,
         skip_gaps: bool,
+        skip_unreadable: bool,
         crypto_failure_action: Any,
+        find_new: Callable[[], Sequence[Source]],
     ) -> None:
         self._tiers = tiers
         self._topic = topic
         self._writers = WriterSchemas(tiers, sources, schema)
         self._inclusive = inclusive
         self._skip_gaps = skip_gaps
+        self._skip_unreadable = skip_unreadable
+        self._find_new = find_new
+        can_grow = any(s.created_at is not None and s.partition != topic for s in sources)
+        self._look_at = time.monotonic() + _LOOK_FOR_PARTITIONS_SECONDS if can_grow else math.inf
         self._crypto_failure_action = crypto_failure_action
         self._lock = threading.RLock()
         self._closed = False
@@ -87,7 +95,7 @@ class Reader:
         for message in self._ready:
             return message
         deadline = None if timeout_millis is None else time.monotonic() + timeout_millis / 1000
-        pause = _SHORTEST_PAUSE_SECONDS
+        pauses = idle_pauses()
         while True:
             with self._lock:
                 self._fill(PartitionStream.poll)
@@ -95,8 +103,7 @@ class Reader:
                     return message
             if deadline is not None and time.monotonic() >= deadline:
                 raise pulsar.Timeout("Pulsar error: TimeOut")
-            time.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+            time.sleep(next(pauses))
 
     def has_message_available(self) -> bool:
         if length_hint(self._left):
@@ -159,10 +166,18 @@ class Reader:
         self._streams = self._streams or [self._open(*each) for each in self._starts.items()]
         if found := next(self._batches, None):
             return found
+        self._add_new_partitions()
         self._batches = chain.from_iterable(
             zip(repeat(stream.source), take_pass(stream)) for stream in self._streams
         )
         return next(self._batches, None)
+
+    def _add_new_partitions(self) -> None:
+        if time.monotonic() >= self._look_at:
+            found = dict.fromkeys(self._find_new(), _Start(EARLIEST))
+            self._starts |= found
+            self._streams += [self._open(*each) for each in found.items()]
+            self._look_at = time.monotonic() + _LOOK_FOR_PARTITIONS_SECONDS
 
     def _take(self, source: Source, rows: pa.RecordBatch) -> None:
         schema = self._writers.schema_for(rows)
@@ -171,31 +186,34 @@ class Reader:
             left: Iterator[Any] = iter(range(count))
             ready: Iterator[Message] = map(Message, repeat(fields), left, repeat(schema))
         else:
-            readable, count = self._readable(fields, schema)
+            readable, count = self._readable(source, fields, schema)
             ready = left = iter(readable)
         self._starts[source] = _Start(position_at(rows, count - 1).next_message())
         if count < rows.num_rows:
             self._reset()
         self._current, self._ready, self._left = source, ready, left
 
-    def _readable(self, fields: Fields, schema: Any) -> tuple[list[Message], int]:
+    def _readable(self, source: Source, fields: Fields, schema: Any) -> tuple[list[Message], int]:
         """The messages before the first that must raise, and how many rows they use up."""
         actions, ready = pulsar.ConsumerCryptoFailureAction, list[Message]()
+        action = self._crypto_failure_action
         for row, reason in enumerate(fields.opaque):
             position = Position(*(column[row] for column in fields.positions))
-            where = f"{fields.topic}: entry {position}"
+            is_encrypted = reason == Opaque.ENCRYPTED
+            skip = self._skip_unreadable or (is_encrypted and action == actions.DISCARD)
             if reason is None:
                 ready.append(Message(fields, row, schema))
-            elif reason != Opaque.ENCRYPTED or self._crypto_failure_action == actions.DISCARD:
-                log.warning("%s is %s, so it is passed over, as by pulsar-client.", where, reason)
-            elif self._crypto_failure_action == actions.CONSUME:
+            elif is_encrypted and action == actions.CONSUME:
                 ready.append(EncryptedMessage(fields, row, schema))
-            elif row:
+            elif row and not skip:
                 return ready, row
+            elif skip or not is_encrypted:
+                Unreadable(source.partition, skip).meet(position, reason, CANNOT_BE_SPLIT)
             else:
                 raise UsageError(
-                    f"{where} is encrypted, and no key opens it. pulsar-client's CryptoKeyReader "
-                    "does not show its key, so give it as offloader.connect(private_keys=[FILE])."
+                    f"{fields.topic}: entry {position} is encrypted, and no key opens it. "
+                    "pulsar-client's CryptoKeyReader does not show its key, so give it as "
+                    "offloader.connect(private_keys=[FILE])."
                 )
         return ready, len(fields.opaque)
 
@@ -206,6 +224,7 @@ class Reader:
             start.position,
             from_time=start.from_time,
             skip_gaps=self._skip_gaps,
+            skip_unreadable=self._skip_unreadable,
         )
 
     def _reset(self) -> None:

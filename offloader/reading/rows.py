@@ -47,7 +47,10 @@ def index_of(rows: pa.RecordBatch, position: Position) -> int:
 
 
 def between(rows: pa.RecordBatch, start: Position, stop: Position) -> pa.RecordBatch:
+    """A row that is a whole entry stays if the range has any part of that entry."""
     first = index_of(rows, start)
+    if first and start.batch >= 0 and position_at(rows, first - 1) == start._replace(batch=-1):
+        first -= 1
     return rows.slice(first, max(0, index_of(rows, stop) - first))
 
 
@@ -55,7 +58,6 @@ def published_within(
     rows: pa.RecordBatch, since: int | None, until: int | None
 ) -> NDArray[np.bool_]:
     times = rows["__publishTime"].view(pa.int64())
-    # A malformed entry has no time. Only a range without bounds is sure to contain it.
     mask: NDArray[np.bool_] = times.is_valid().to_numpy(zero_copy_only=False)
     millis = times.fill_null(0).to_numpy()
     if since is not None:

@@ -4,13 +4,16 @@ import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from offloader.broker import UNKNOWN_TIME, Broker, PartitionState
 from offloader.catalog import (
     Catalog,
+    Generation,
+    Head,
     PartitionCatalog,
+    TopicRecord,
     generation_of,
     is_live,
     live_generation,
@@ -18,7 +21,8 @@ from offloader.catalog import (
     require_marker,
 )
 from offloader.config import Config
-from offloader.errors import UnknownTopicError
+from offloader.errors import CorruptArchiveError, UnknownTopicError, UsageError
+from offloader.reading.bounds import GenerationChoice
 from offloader.reading.decryption import Decrypter
 from offloader.store import S3Store
 from offloader.topics import UNPARTITIONED, Topic
@@ -37,6 +41,8 @@ class Tiers:
     pool: Executor  # for read-ahead
     decrypter: Decrypter | None = None
     read_ahead_bytes: int = 48 << 20  # the bound on a cold read's memory
+    # A read that follows finds its topics again and again, and should mention each only once.
+    told: set[tuple[Topic, int]] = field(default_factory=set, compare=False)
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,16 @@ class Source:
     generation: int | None  # None: no run had met it when we looked
     created_at: int | None  # on the broker; None: it is not there, or is not to be asked
     next_generation: int = 1  # what a run will call it, if `generation` is None
+
+    @property
+    def number(self) -> int:
+        """Of its generation, whether or not a run has met it."""
+        return self.generation or self.next_generation
+
+    @property
+    def topic_generation(self) -> tuple[Topic, int]:
+        """Partitions that agree in this share their schema versions."""
+        return self.partition.base, self.number
 
     def find_catalog(self, catalog: Catalog) -> PartitionCatalog | None:
         if self.generation is not None:
@@ -64,7 +80,7 @@ class Source:
         if state.created_at != UNKNOWN_TIME or self.created_at != UNKNOWN_TIME:
             return state.created_at == self.created_at
         if found := generation_of(catalog, broker, state):
-            return found.number == (self.generation or self.next_generation)
+            return found.number == self.number
         record = catalog.topic(self.partition)
         return self.generation is None and (
             record is None or record.newest.number < self.next_generation
@@ -85,33 +101,81 @@ def open_tiers(
         yield Tiers(Catalog(store), broker, pool, decrypter)
 
 
-def find_sources(tiers: Tiers, topic: Topic, generation: int | None = None) -> list[Source]:
-    """The partitions that a name stands for, in the newest generation unless one is given."""
-    live = live_partitions(tiers.broker, topic.base) if tiers.broker else {}
-    if not live and tiers.broker and generation is None and not tiers.catalog.topic(topic):
+def find_sources(tiers: Tiers, topic: Topic, generation: GenerationChoice = None) -> list[Source]:
+    """The partitions that a name stands for, oldest generation first."""
+    catalog, broker = tiers.catalog, tiers.broker
+    live = live_partitions(broker, topic.base) if broker else {}
+    record = catalog.topic(topic) if broker else catalog.require_topic(topic)
+    if record is None and not live:
         raise UnknownTopicError(
-            f"There is no topic {topic.base} on the broker or in {tiers.catalog.store.url}."
+            f"There is no topic {topic.base} on the broker or in {catalog.store.url}."
         )
-    if tiers.broker and live and generation is None:
-        record = tiers.catalog.topic(topic)
-        chosen = live_generation(tiers.catalog, tiers.broker, record, live) if record else None
-        if record and not chosen:
-            log.warning(
-                "%s was made again since it was last offloaded. This reads the new one; "
-                "the earlier one is generation %d.",
-                topic.base,
-                record.newest.number,
-            )
-    else:
-        record = tiers.catalog.require_topic(topic)
-        chosen = record.generation(generation)
-        is_alive = tiers.broker and is_live(tiers.catalog, tiers.broker, record, chosen, live)
-        live = live if is_alive else {}
-    indexes = sorted({*live, *(chosen.created_at if chosen else ())})
-    if topic.index != UNPARTITIONED:
-        if topic.index not in indexes:
-            raise UnknownTopicError(f"{topic.base} has no partition {topic.index}.")
-        indexes = [topic.index]
-    number = chosen.number if chosen else None
-    following = record.newest.number + 1 if record and not chosen else 1
-    return [Source(topic.partition(index), number, live.get(index), following) for index in indexes]
+    record = record or TopicRecord(topic=topic.base.url)
+    known = {each.number: each for each in record.generations}
+    following = max(known, default=0) + 1
+    on_broker = None
+    if broker and live and isinstance(generation, int) and generation in known:
+        is_alive = is_live(catalog, broker, record, known[generation], live)
+        on_broker = generation if is_alive else None
+    elif broker and live:
+        found = live_generation(catalog, broker, record, live)
+        on_broker = found.number if found else following
+    numbers = sorted({*known, *filter(None, [on_broker])})
+    if generation is None:
+        numbers = [on_broker or numbers[-1]]
+        _tell_of_other_generations(tiers, record, numbers[0])
+    elif generation in numbers:
+        numbers = [generation]
+    elif generation != "all":
+        has = ", ".join(map(str, numbers))
+        raise UsageError(f"{topic.base} has no generation {generation}. It has: {has}.")
+
+    def sources_in(number: int) -> Iterator[Source]:
+        created_at = live if number == on_broker else {}
+        archived = known.get(number)
+        for index in sorted({*created_at, *(archived.created_at if archived else ())}):
+            if archived:
+                yield Source(topic.partition(index), number, created_at.get(index))
+            else:
+                yield Source(topic.partition(index), None, created_at[index], number)
+
+    sources = [source for number in numbers for source in sources_in(number)]
+    if topic.index == UNPARTITIONED:
+        return sources
+    if named := [source for source in sources if source.partition == topic]:
+        return named
+    raise UnknownTopicError(f"{topic.base} has no partition {topic.index}.")
+
+
+def has_history(catalog: Catalog, record: TopicRecord, generation: Generation) -> bool:
+    """False if nothing of it was ever archived or lost, or all has been removed on purpose."""
+    heads = (
+        catalog.partition(each, generation.number).head for each in record.partitions(generation)
+    )
+    try:
+        return any(head and _holds_anything(head) for head in heads)
+    except CorruptArchiveError:
+        return True
+
+
+def _holds_anything(head: Head) -> bool:
+    return bool(head.totals.messages or head.gaps or any(each.entries for each in head.seen))
+
+
+def _tell_of_other_generations(tiers: Tiers, record: TopicRecord, chosen: int) -> None:
+    if (record.name, chosen) in tiers.told:
+        return
+    tiers.told.add((record.name, chosen))
+    others = [
+        str(each.number)
+        for each in record.generations
+        if each.number != chosen and has_history(tiers.catalog, record, each)
+    ]
+    if others:
+        log.warning(
+            "%s was deleted and made again. This reads generation %d, and the archive also has "
+            "generation %s. Choose with --generation N or --generation all.",
+            record.name,
+            chosen,
+            ", ".join(others),
+        )

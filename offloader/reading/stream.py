@@ -16,6 +16,7 @@ from offloader.reading.rows import (
     published_within,
 )
 from offloader.reading.source import Source, Tiers
+from offloader.reading.unreadable import CUT_BY_RANGE, Unreadable
 from offloader.segment import POSITION_COLUMNS, VISIBILITY_COLUMNS, visible
 
 
@@ -23,7 +24,8 @@ class PartitionStream:
     """One partition's messages, each once and in order. Batches are never empty.
 
     With `from_time`, it starts at the first message in log order published at or after that time.
-    A start of LATEST is fixed to the end of the log when the stream is made.
+    A start of LATEST is fixed to the end of the log when the stream is made. With
+    `from_earliest`, it is a later piece of a read that began at earliest.
     """
 
     def __init__(
@@ -34,25 +36,34 @@ class PartitionStream:
         selection: Selection = Selection(),  # noqa: B008 (immutable)
         *,
         from_time: int | None = None,
+        from_earliest: bool = False,
         skip_gaps: bool = False,
+        skip_unreadable: bool = False,
     ) -> None:
         self.source = source
         self._tiers = tiers
         self._skip_gaps = skip_gaps
         self._from_time = from_time
-        needed = [*POSITION_COLUMNS, *VISIBILITY_COLUMNS, "__opaque"]
+        self._unreadable = Unreadable(source.partition, skip_unreadable)
+        self._start = end_of(tiers, source) if start == LATEST else start
+        needed = [*POSITION_COLUMNS, *VISIBILITY_COLUMNS, "__opaque", "__batchSize"]
         if selection.is_timed or from_time is not None:
             needed.append("__publishTime")
         self._selection = selection.also(needed)
         if tiers.decrypter:
             self._selection = replace(selection, columns=None)
         self._chunks = ChunkJoiner(
-            source.partition.url, self._reread, has_all_columns=self._selection.columns is None
+            tiers.catalog,
+            source,
+            self._reread,
+            has_all_columns=self._selection.columns is None,
+            from_earliest=from_earliest or start == EARLIEST,
+            skip_gaps=skip_gaps,
         )
         seeking = (
             self._selection if from_time is None else replace(self._selection, since=from_time)
         )
-        self._log = self._open(end_of(tiers, source) if start == LATEST else start, seeking)
+        self._log = self._open(self._start, seeking)
 
     @property
     def position(self) -> Position:
@@ -82,12 +93,15 @@ class PartitionStream:
     def _seek(self, batches: Iterator[pa.RecordBatch], since: int) -> Iterator[pa.RecordBatch]:
         for rows in self._messages(batches):
             reached = published_within(rows, since, None)
+            first = int(reached.argmax()) if reached.any() else rows.num_rows
+            for _ in self._unreadable.timed(rows.slice(0, first)):
+                pass
             if reached.any():
                 # From here on nothing may be pruned by time: later messages can be older.
                 self._log.close()
                 after = position_at(rows, rows.num_rows - 1).next_message()
                 self._log, self._from_time = self._open(after, self._selection), None
-                yield rows.slice(int(reached.argmax()))
+                yield rows.slice(first)
                 return
 
     def _messages(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -95,12 +109,37 @@ class PartitionStream:
         for rows in batches:
             if selection.columns is not None:
                 rows = rows.select(selection.columns)
-            for part in self._chunks.join(rows):
-                if part and selection.is_timed:
-                    wanted = published_within(part, selection.since, selection.until)
-                    part = part if wanted.all() else part.filter(wanted)
-                if part and (part := visible(part)):
-                    yield part
+            for joined in self._chunks.join(rows):
+                for part in self._in_time_range(visible(joined)):
+                    yield from filter(None, self._in_range(part))
+
+    def _in_time_range(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        selection = self._selection
+        if not selection.is_timed:
+            yield rows
+            return
+        for part in self._unreadable.timed(rows):
+            wanted = published_within(part, selection.since, selection.until)
+            yield part if wanted.all() else part.filter(wanted)
+
+    def _in_range(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        """The log gives all of an entry that is one row, if an end of the range is inside it."""
+        if rows and (first := position_at(rows, 0)) < self._start:
+            if self._start.batch >= max(rows["__batchSize"][0].as_py(), 1):
+                rows = rows.slice(1)
+            elif self._start.batch > 0:
+                self._unreadable.meet(first, rows["__opaque"][0].as_py(), CUT_BY_RANGE)
+                rows = rows.slice(1)
+        if rows["__opaque"].null_count == rows.num_rows:
+            yield rows
+            return
+        last, stop = position_at(rows, rows.num_rows - 1), self._selection.stop
+        if last == stop._replace(batch=-1) and stop.batch < rows["__batchSize"][-1].as_py():
+            yield from self._in_range(rows.slice(0, rows.num_rows - 1))
+            if stop.batch > 0:
+                self._unreadable.meet(last, rows["__opaque"][-1].as_py(), CUT_BY_RANGE)
+        else:
+            yield rows
 
     def _reread(self, start: Position, selection: Selection) -> Iterator[pa.RecordBatch]:
         with closing(self._open(start, selection)) as log:
@@ -112,7 +151,7 @@ class PartitionStream:
 
 
 class _DecryptedLog(PartitionLog):
-    """An encrypted batch is one row until it is opened, so a start inside it applies only then."""
+    """An encrypted batch is one row until it is opened, so the range applies again then."""
 
     def __init__(
         self,
@@ -124,7 +163,7 @@ class _DecryptedLog(PartitionLog):
         skip_gaps: bool,
     ) -> None:
         assert tiers.decrypter is not None
-        super().__init__(tiers, source, start._replace(batch=-1), selection, skip_gaps=skip_gaps)
+        super().__init__(tiers, source, start, selection, skip_gaps=skip_gaps)
         self._decrypt = tiers.decrypter.decrypt
         self._range = start, selection.stop
 

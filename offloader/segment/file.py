@@ -85,10 +85,10 @@ class SegmentFile:
         """
         names = list(dict.fromkeys(ROW_SCHEMA.names if columns is None else columns))
         planned: list[tuple[list[int], list[Span]]] = []
-        for index, (first, last, times) in enumerate(self.footer.extents):
+        for index, (first, last, times, untimed) in enumerate(self.footer.extents):
             too_early = since is not None and (times is None or times[1] < since)
             too_late = until is not None and (times is None or times[0] > until)
-            if first >= stop or last < start or too_early or too_late:
+            if first >= stop or last < start or ((too_early or too_late) and not untimed):
                 continue
             indexes, spans = [index], self._spans(index, names)
             if len(planned) > 1 and (both := _as_one(planned[-1][1] + spans, request_size)):

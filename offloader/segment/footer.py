@@ -105,6 +105,7 @@ class Extent(NamedTuple):
     first: Position
     last: Position
     times: tuple[int, int] | None
+    untimed: int  # rows with no publish time
 
 
 class Footer:
@@ -139,6 +140,7 @@ class Footer:
                     Position(ledgers.min_raw, entries.min_raw),
                     Position(ledgers.max_raw, entries.max_raw, LATEST.entry),
                     (times.min_raw, times.max_raw) if times.has_min_max else None,
+                    times.null_count,
                 )
             )
         return extents

@@ -73,21 +73,28 @@ def test_bytes_that_are_not_text_are_base64_and_controls_are_escaped(rig):
     topic = rig.topic()
     producer = rig.client.create_producer(topic)
     producer.send(b"\xff\x00")
-    producer.send("\x1b[31m\u202e".encode())
+    producer.send("\x1b[31m\u202e订单".encode())
 
     result = rig.cli("read", topic)
 
     binary, control = result.lines
     assert base64.b64decode(binary["value_base64"]) == b"\xff\x00"
     assert (binary["key"], binary["event_time"], "value" in binary) == (None, None, False)
-    assert control["value"] == "\x1b[31m\u202e"
+    assert control["value"] == "\x1b[31m\u202e订单"
+    assert "订单" in result.out
     assert result.out.replace("\n", "").isprintable()
 
 
-def test_an_id_on_a_partitioned_name_is_refused(rig):
+def test_an_id_names_its_partition(rig):
     topic = rig.topic(partitions=2)
+    rig.publish(f"{topic}-partition-0", 2)
+    sent = rig.publish(f"{topic}-partition-1", 3, batch=3)
+    second = rig.cli("read", topic).lines[3]["id"]
 
-    assert f"{topic}-partition-1" in rig.cli("read", topic, "--from", "5:0:1:-1", expect=2).err
+    assert rig.values(topic, "--from", second) == sent[1:]
+    rig.retain()
+    assert "Restored 2" in rig.cli("restore", topic, "--into", f"{topic}-2", "--to", second).out
+    assert "one partition" in rig.cli("read", topic, "--from", "5:0:-1:-1", expect=2).err
     other = rig.cli("read", f"{topic}-partition-0", "--from", "5:0:1:-1", expect=2)
     assert "is of partition 1" in other.err
     assert "no partition 7" in rig.cli("read", f"{topic}-partition-7", expect=2).err

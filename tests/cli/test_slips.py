@@ -18,6 +18,12 @@ def invoke(*arguments):
         ("plan --at yesterday", "'yesterday' is in the past"),
         ("run --dry-run", "`offloader plan` is its dry run"),
         ("--json status", "--json goes after the command"),
+        ("read t --from 1h --from=2h", "--from is given twice"),
+        ("read t -n 1 --limit 2", "--limit is given twice"),
+        ("policy set p --hold --no-hold", "--hold/--no-hold is given twice"),
+        ("-c a.yaml -c b.yaml ls", "--config is given twice"),
+        ("--log-format text ls --log-format json", "given twice"),
+        ("read t --generation first", "a number, as `ls` shows it, or all"),
         ("completion", "Choose from: bash, zsh, fish. See"),
     ],
 )

@@ -57,7 +57,7 @@ def test_a_topic_made_again_with_fewer_partitions_is_a_new_generation(rig):
     create_topic(rig.admin, topic, partitions=1)
     new = rig.publish(topic, 2)
     unmet = rig.cli("read", topic)
-    assert (len(unmet.lines), "the earlier one is generation 1" in unmet.err) == (2, True)
+    assert (len(unmet.lines), "also has generation 1" in unmet.err) == (2, True)
     assert "stays in the archive as generation 1" in rig.cli("run").text
     new += rig.ledger(f"{topic}-partition-0", 2)[1]
     assert rig.cli("run", "--quiet").text == ""

@@ -131,7 +131,9 @@ def test_odd_entries_keep_every_byte_of_their_metadata(rig):
     assert [line.get("opaque") for line in lines[5:]] == ["foreign", "malformed", "oversized", None]
     assert lines[0]["properties_base64"] == [["dHdpY2U=", "MQ=="], ["dHdpY2U=", "Mg=="]]
     assert (lines[1]["key_base64"], lines[2]["event_time"]) == ("/Q==", 1_700_000_000_000_000_000)
-    messages = rig.read(topic)
+    with pytest.raises(offloader.UnreadableEntryError, match="which is foreign"):
+        rig.read(topic)
+    messages = rig.read(topic, skip_unreadable=True)
     assert [message["data"] for message in messages] == [b"value"] * 4 + [b"kept", b"last"]
     assert messages[0]["properties"] == {"twice": "1"}
     assert messages[1]["key"].encode(errors="surrogateescape") == b"\xfd"

@@ -6,6 +6,7 @@ import pytest
 
 import offloader
 from tests.support.rig import drain, seen
+from tests.support.topics import topic_path
 
 EARLIEST, LATEST = pulsar.MessageId.earliest, pulsar.MessageId.latest
 
@@ -160,8 +161,27 @@ def test_closing_wakes_a_reader_that_waits(rig):
             reader.read_next()
 
 
-def test_an_unknown_topic_is_an_error_and_is_not_created(rig):
+def test_a_missing_topic_is_created_if_the_broker_allows_it(rig):
     rig.topic()
-    with rig.connect() as client, pytest.raises(offloader.UnknownTopicError, match="no topic"):
-        client.create_reader(f"{rig.namespace}/nope", EARLIEST)
-    assert "nope" not in rig.admin.get(f"/admin/v2/persistent/{rig.namespace}").text
+    coming, refused = f"{rig.namespace}/coming", f"{rig.namespace}/refused"
+    with rig.connect() as client:
+        reader = client.create_reader(coming, EARLIEST)
+        assert not reader.has_message_available()
+        assert rig.publish(coming, 1) == [reader.read_next(30_000).data()]
+
+        policy = f"/admin/v2/namespaces/{rig.namespace}/autoTopicCreation"
+        rig.admin.post(policy, json={"allowAutoTopicCreation": False}).raise_for_status()
+        for each in (rig.client, client):
+            with pytest.raises(pulsar.TopicNotFound) as caught:
+                each.create_reader(refused, EARLIEST)
+        assert isinstance(caught.value, offloader.UnknownTopicError)
+
+
+def test_partitions_that_are_added_are_read_from_their_start(rig):
+    topic = rig.topic(partitions=1)
+    with rig.connect() as client:
+        reader = client.create_reader(topic, LATEST)
+        rig.admin.post(f"{topic_path(topic)}/partitions", json=2).raise_for_status()
+        sent = rig.publish(f"{topic}-partition-1", 2)
+
+        assert [reader.read_next(30_000).data() for _ in sent] == sent

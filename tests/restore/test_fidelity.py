@@ -200,4 +200,4 @@ def test_a_destroyed_cluster_is_restored_from_the_bucket(make_rig, own_pulsar):
     archive(rig, topic)
     assert rig.values(topic, "--cold-only") == values[:30] + newer
     assert rig.values(topic, "--generation", 1) == values
-    assert "earlier --generation" in restore(rig, topic, topic, expect=2).text
+    assert "--generation all" in restore(rig, topic, topic, expect=2).text

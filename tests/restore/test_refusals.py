@@ -74,7 +74,7 @@ def test_a_wrong_target_or_range_is_refused(rig, tmp_path):
         (rig.topic("three", partitions=3, held=False), [], "has 3 partitions"),
         (rig.topic("plain", held=False), [], "has no partitions"),
         (f"{new}-partition-0", [], "keep their partition"),
-        (new, ["--from", "1:0:1:-1"], "belongs to one partition"),
+        (new, ["--from", "1:0:-1:-1"], "belongs to one partition"),
         (new, ["--from", "1h ago", "--to", "2h ago"], "--from is after --to"),
         (new, ["--generation", 7], "no generation 7"),
         (new, ["--id-map", tmp_path / "missing" / "ids"], "Cannot write the map"),

@@ -113,6 +113,7 @@ def test_the_file_never_gets_ahead_of_the_output(rig, monkeypatch):
 
     with rig.spawn("read", topic, "--follow", "--checkpoint", file) as process:
         lines = [process.stdout.readline()]
+        assert "Another read" in rig.cli("read", topic, "--checkpoint", file, expect=2).err
         process.send_signal(signal.SIGTERM)
         lines += process.stdout.readlines()
         assert process.wait(60) == 143

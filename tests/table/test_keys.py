@@ -6,6 +6,10 @@ import pulsar
 import pytest
 
 from localstack import programs
+from offloader.gateway.pages import metadata_of, slot_of
+from offloader.reading.tables.keys import key_hashes
+from offloader.segment import split
+from tests.support.entry_shapes import TOPIC, plain
 from tests.support.tables import go_cold, values
 from tests.support.topics import wait_until
 
@@ -44,6 +48,24 @@ def test_hash_ranges_get_what_key_shared_consumers_with_those_ranges_get(rig, ja
     rig.seal(topic)
     rig.run()
     assert rig.values(topic, "--cold-only", "--key-hash-range", "2-20000") == received[1]
+
+
+def test_rows_and_the_gateway_agree_on_every_kind_of_key():
+    entries = [
+        plain(partition_key=b"k179888"),  # whose murmur3 is a multiple of 65,536
+        plain(partition_key=b"k\xff"),
+        plain(partition_key=b"/w", partition_key_b64_encoded=True),
+        plain(partition_key=b"/w==", partition_key_b64_encoded=True),
+        plain(partition_key=b"a", ordering_key=b""),
+        plain(partition_key=b""),
+        plain(sequence_id=2**64 - 1),
+        plain(producer_name=None),
+    ]
+
+    hashes = key_hashes(next(split(entries, TOPIC))).tolist()
+
+    assert hashes == [slot_of(metadata_of(entry.data)) for entry in entries]
+    assert (hashes[0], hashes[2]) == (1, hashes[3])
 
 
 def subscribe(rig, topic, hashes):

@@ -201,7 +201,7 @@ def test_names_and_cells_stay_text(rig):
     for cell in cells:
         producer.send(cell.encode(), partition_key=cell)
     table = '"' + topic.replace('"', '""') + '"'
-    safe = ["'=1+1", "' @x", "'-2", *cells[3:]]
+    safe = ["'=1+1", "' @x", "-2", r"\x1b[31m", cells[4]]
 
     def parsed(result):
         return list(csv.reader(io.StringIO(result.out)))

@@ -1,6 +1,7 @@
 """What a restore keeps on the target beside its entries, for when the broker deletes those.
 
-While it is unfinished, a subscription keeps its newest entry and says what was asked for.
+While it is unfinished, a subscription keeps its newest entry, and says what was asked for and
+where the source ended.
 Once it has finished, a property of the partition says how far it came.
 """
 
@@ -10,9 +11,9 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass
-from typing import Self
+from typing import Literal, Self
 
-from offloader.broker import Broker, HoldBusyError
+from offloader.broker import Broker, HoldBusyError, PartitionStats
 from offloader.errors import AccessDeniedError
 from offloader.lifecycle.restore.request import Range
 from offloader.lifecycle.restore.trail import Trail
@@ -22,6 +23,7 @@ from offloader.topics import Topic
 log = logging.getLogger(__name__)
 
 NAME = "offloader-restore"
+_ENDS = "ends"
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,18 @@ class Identity:
 
     source: str  # the base topic
     born_at: int  # tells its generation from any other, in any archive
-    generation: int
+    generation: int | Literal["all"]
     range: Range
 
     @property
     def id(self) -> bytes:
         return hashlib.sha256(self.encode().encode()).digest()[:8]
+
+    def stamp_id(self, generation: int) -> bytes:
+        """A position means nothing without its generation, so a stamp must tell that too."""
+        if self.generation != "all":
+            return self.id
+        return hashlib.sha256(self.id + generation.to_bytes(8)).digest()[:8]
 
     def encode(self) -> str:
         return json.dumps(astuple(self))
@@ -55,7 +63,18 @@ class Bookmark:
         self._partition = partition
         self._property = f"{NAME}-{identity.id.hex()}"
         self.subscription = prefix + self._property
-        self._labels: Mapping[str, str] = {NAME: identity.encode(), "command": command}
+        self._labels = {NAME: identity.encode(), "command": command}
+
+    def fixed_ends(self, stats: PartitionStats | None) -> dict[int, Position] | None:
+        """Where each generation of the source ended when an unfinished attempt began."""
+        found = stats.subscriptions.get(self.subscription) if stats else None
+        if found is None or _ENDS not in found.properties:
+            return None
+        return {number: Position(*end) for number, end in json.loads(found.properties[_ENDS])}
+
+    def fix_ends(self, ends: Mapping[int, Position]) -> None:
+        """They are stored by the first `place`."""
+        self._labels[_ENDS] = json.dumps(list(ends.items()))
 
     def place(self, last: Position | None = None) -> None:
         """Subscribe, and let go of all before `last`."""
@@ -73,14 +92,17 @@ class Bookmark:
         """Bring `trail` to where this restore last finished, if it ever has."""
         with suppress(AccessDeniedError):
             if text := self._broker.provisioning.properties(self._partition).get(self._property):
-                entries, ledger, entry = map(int, text.split(":"))
+                entries, ledger, entry, *generation = map(int, text.split(":"))
                 if entries > trail.entries:
                     trail.entries, trail.resume_at = entries, Position(ledger, entry)
+                    trail.generation = generation[0] if generation else min(trail.stamps.values())
 
     def record(self, trail: Trail) -> None:
         if trail.entries:
             try:
                 value = f"{trail.entries}:{trail.resume_at}"
+                if len(trail.stamps) > 1:
+                    value += f":{trail.generation}"
                 self._broker.provisioning.set_property(self._partition, self._property, value)
             except AccessDeniedError as error:
                 log.info("Only its entries will show that this restore was done. %s", error)

@@ -23,17 +23,19 @@ def execute(broker: Broker, plan: Plan, on_stored: Callable[[int], None]) -> lis
     busy = [part for part in plan.parts if part.volume.messages or part.volume.chunks]
     if busy:
         first = busy[0].trail.partition
-        schemas = plan.schemas.oldest_first
-        versions = {digest: broker.register_schema(first, each) for digest, each in schemas.items()}
+        schemas = [each for own in plan.schemas.values() for each in own.oldest_first]
+        versions = {each: broker.register_schema(first, each) for each in schemas}
         # A topic can turn away producers that declare no schema.
-        declared = next(reversed(schemas.values()), None)
+        declared = schemas[-1] if schemas else None
 
-        def renumber(ledger: int, version: bytes) -> bytes | None:
-            digest = plan.schemas.digest(ledger, version)
-            return versions[digest] if digest else None
+        def renumber(generation: int, ledger: int, version: bytes) -> bytes | None:
+            schema = plan.schemas[generation].meaning(ledger, version)
+            return versions[schema] if schema else None
 
-        for part in busy:
+        # All of them before anything is sent, since each holds the end of its partition.
+        for part in plan.parts:
             part.bookmark.place()
+        for part in busy:
             # One partition after another, so that memory does not grow with their number.
             try:
                 Sender(broker, request, part, declared, renumber, on_stored).run()
@@ -46,7 +48,10 @@ def execute(broker: Broker, plan: Plan, on_stored: Callable[[int], None]) -> lis
                 )
                 raise
     trails = [part.trail for part in plan.parts]
-    findings = write_map(broker, trails, request.id_map) if request.id_map else []
+    findings = []
+    if request.id_map:
+        is_all = plan.generation == "all"
+        findings = write_map(broker, trails, request.id_map, names_generation=is_all)
     for part in plan.parts:
         part.bookmark.record(part.trail)
     for part in plan.parts:

@@ -1,36 +1,35 @@
-"""One partition's archived entries within a range: those of the messages that `read` shows."""
+"""One partition's entries within a range: those of the messages that `read` shows."""
 
-import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offloader.catalog import PartitionCatalog
-from offloader.lifecycle.restore.request import Range
-from offloader.positions import Position
+from offloader.lifecycle.restore.request import Range, Request
+from offloader.positions import EARLIEST, Position
 from offloader.reading.chunks import ChunkJoiner
 from offloader.reading.log import PartitionLog
 from offloader.reading.rows import (
     Selection,
     between,
+    index_of,
     position_at,
     published_within,
 )
 from offloader.reading.source import Source, Tiers
-from offloader.segment import POSITION_COLUMNS, Chunk, Opaque, join, split
+from offloader.reading.unreadable import CUT_BY_RANGE, Unreadable, is_null
+from offloader.segment import POSITION_COLUMNS, Chunk, Opaque, join
 from offloader.wire.compression import compress, decompress
 from offloader.wire.entries import Entry, MalformedEntryError, parse_entry
 from offloader.wire.metadata_pb2 import MessageMetadata, SingleMessageMetadata
 
-log = logging.getLogger(__name__)
-
-_SURVEY_COLUMNS = (*POSITION_COLUMNS, "__publishTime", "__opaque")
+_SURVEY_COLUMNS = (*POSITION_COLUMNS, "__publishTime", "__opaque", "__batchSize", "__schemaVersion")
+_NO_METADATA = "has metadata that no client can read"
 # Sending is slower than reading, so more would only sit in memory.
 _READ_AHEAD_BYTES = 8 << 20
 
@@ -47,55 +46,69 @@ class Volume:
 
     messages: int = 0  # apart from chunked ones; an encrypted batch counts as one
     chunks: int = 0
-    size: int = 0  # on a broker, taking a ledger's rows to be of one size
+    size: int = 0  # on a broker, taking a ledger's entries to be of one size
     oldest: int | None = None  # publish time
+    schema_uses: set[tuple[int, bytes]] = field(default_factory=set)  # ledger and version
+
+    @classmethod
+    def total(cls, parts: Collection["Volume"]) -> Self:
+        return cls(
+            sum(part.messages for part in parts),
+            sum(part.chunks for part in parts),
+            sum(part.size for part in parts),
+            min((part.oldest for part in parts if part.oldest is not None), default=None),
+        )
 
 
 class History:
-    def __init__(
-        self, tiers: Tiers, catalog: PartitionCatalog, wanted: Range, *, skip_gaps: bool
-    ) -> None:
-        self.partition = catalog.partition
+    def __init__(self, tiers: Tiers, source: Source, wanted: Range, request: Request) -> None:
+        """`tiers` has a broker only if the source is on it."""
+        self.source = source
         self._tiers = replace(tiers, read_ahead_bytes=_READ_AHEAD_BYTES)
-        self._catalog = catalog
-        self._source = Source(catalog.partition, catalog.generation, None)
         self._range = wanted
-        self._skip_gaps = skip_gaps
+        self._skip_gaps = request.skip_gaps
+        self._unreadable = Unreadable(source.partition, request.skip_unreadable, takes_keys=False)
 
     def measure(self, start: Position) -> Volume:
-        """From `start` on. It meets any gap in the range before anything is sent."""
+        """From `start` on. It meets any gap or unreadable entry before anything is sent."""
         wanted, volume = self._range, Volume()
-        selection = Selection(wanted.stop, wanted.since, wanted.until, _SURVEY_COLUMNS)
-        rows_in: Counter[int] = Counter()
         start = max(start, wanted.start)
-        for rows in self._published(start._replace(batch=-1), selection):
-            # An encrypted batch is one row, which counts even if the range starts inside it.
-            if position_at(rows, 0).batch >= 0:
-                rows = between(rows, start, wanted.stop)
+        if start >= wanted.stop:
+            return volume
+        # The broker first: a ledger that it then drops is in the catalog by the end.
+        entry_sizes = self._hot_entry_sizes()
+        entries_in: Counter[int] = Counter()
+        for whole in self._whole_entries(start, _SURVEY_COLUMNS):
+            firsts = whole["__ledgerId"].filter(pc.less_equal(whole["__batchIndex"], 0))
+            entries_in.update(dict(each.values() for each in firsts.value_counts().to_pylist()))
+            rows = between(whole, start, wanted.stop)
             chunks = pc.sum(pc.equal(rows["__opaque"], Opaque.CHUNK.value)).as_py() or 0
             volume.chunks += chunks
             volume.messages += rows.num_rows - chunks
             oldest = pc.min(rows["__publishTime"].view(pa.int64())).as_py()
             if oldest is not None and (volume.oldest is None or oldest < volume.oldest):
                 volume.oldest = oldest
-            ledgers, counts = np.unique(rows["__ledgerId"].to_numpy(), return_counts=True)
-            rows_in.update(dict(zip(ledgers.tolist(), counts.tolist(), strict=True)))
-        if rows_in:
-            for segment in self._catalog.segments(min(rows_in)):
-                share = rows_in[segment.ledger] / max(segment.messages, 1)
-                volume.size += round(segment.ledger_size * share)
+            volume.schema_uses.update(_schema_uses(rows))
+        if entries_in and (catalog := self.source.find_catalog(self._tiers.catalog)):
+            for segment in catalog.segments(min(entries_in)):
+                entry_sizes[segment.ledger] = segment.ledger_size / max(segment.entries, 1)
+        volume.size = round(sum(n * entry_sizes.get(ledger, 0) for ledger, n in entries_in.items()))
         return volume
 
     def entries(self, start: Position) -> Iterator[Original]:
         """From `start` on. A message's chunks come together, in the place of the last."""
-        wanted = self._range
-        start = max(start, wanted.start)
-        if start >= wanted.stop:
+        start = max(start, self._range.start)
+        if start >= self._range.stop:
             return
-        stop = wanted.stop.next_entry() if wanted.stop.batch > 0 else wanted.stop._replace(batch=-1)
-        selection = Selection(stop, wanted.since, wanted.until)
-        joiner = ChunkJoiner(self.partition.url, self._rows, has_all_columns=True)
-        for rows in self._published(start._replace(batch=-1), selection):
+        joiner = ChunkJoiner(
+            self._tiers.catalog,
+            self.source,
+            self._rows,
+            has_all_columns=True,
+            from_earliest=start == EARLIEST,
+            skip_gaps=self._skip_gaps,
+        )
+        for rows in self._whole_entries(start, None):
             has_opaque = rows["__opaque"].null_count < rows.num_rows
             for entry in join(rows):
                 if has_opaque and (chunk := Chunk.of(entry)):
@@ -104,15 +117,16 @@ class History:
                 elif original := self._within_range(entry):
                     yield original
 
+    def _hot_entry_sizes(self) -> dict[int, float]:
+        broker = self._tiers.broker
+        ledgers = broker.admin.state(self.source.partition).ledgers if broker else ()
+        return {ledger.id: ledger.size / max(ledger.entries, 1) for ledger in ledgers}
+
     def _within_range(self, entry: Entry) -> Original | None:
         try:
             _, metadata, payload = parse_entry(entry.data)
         except MalformedEntryError:
-            log.warning(
-                "%s: entry %s is left out. Its metadata is malformed, so no client can read it.",
-                self.partition,
-                entry.position,
-            )
+            self._unreadable.meet(entry.position, Opaque.MALFORMED, _NO_METADATA)
             return None
         start, stop = self._range.start, self._range.stop
         first = max(start.batch, 0) if start[:2] == entry[:2] else 0
@@ -124,31 +138,48 @@ class History:
             return Original(Position(entry.ledger, entry.entry, 0), metadata, payload)
         if first >= end:
             return None
-        if self._is_opaque(entry):
-            log.warning(
-                "%s: the batch at %s is encrypted or cannot be split, so all of it is restored.",
-                self.partition,
-                entry.position,
-            )
-            return Original(Position(entry.ledger, entry.entry, 0), metadata, payload)
         payload = _cut_batch(metadata, payload, first, end)
         return Original(Position(entry.ledger, entry.entry, first), metadata, payload)
 
-    def _is_opaque(self, entry: Entry) -> bool:
-        return not next(split([entry], self.partition.url))["__opaque"].null_count
+    def _whole_entries(
+        self, start: Position, columns: tuple[str, ...] | None
+    ) -> Iterator[pa.RecordBatch]:
+        """Those that the range has any part of. An entry's messages share a publish time."""
+        wanted = self._range
+        stop = wanted.stop.next_entry() if wanted.stop.batch > 0 else wanted.stop._replace(batch=-1)
+        selection = Selection(stop, wanted.since, wanted.until, columns)
+        for rows in self._rows(start._replace(batch=-1), selection):
+            for timed in self._unreadable.timed(rows) if selection.is_timed else [rows]:
+                kept = timed
+                if selection.is_timed:
+                    kept = timed.filter(published_within(timed, wanted.since, wanted.until))
+                yield from filter(None, self._sendable(kept))
 
-    def _published(self, start: Position, selection: Selection) -> Iterator[pa.RecordBatch]:
-        """An entry's messages share a publish time, so this divides no entry."""
-        for rows in self._rows(start, selection):
-            if not selection.is_timed:
-                yield rows
-            elif kept := rows.filter(published_within(rows, selection.since, selection.until)):
-                yield kept
+    def _sendable(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        """An entry that is kept whole goes as it is, if it can be stamped and need not be cut."""
+        if rows["__opaque"].null_count == rows.num_rows:
+            yield rows
+            return
+        is_malformed = np.array(rows["__opaque"].to_pylist()) == Opaque.MALFORMED.value
+        has_no_metadata = is_malformed & is_null(rows["__publishTime"])
+        for part in self._unreadable.around(rows, has_no_metadata, _NO_METADATA):
+            is_cut = np.zeros(part.num_rows, np.bool_)
+            for end in (self._range.start, self._range.stop):
+                row = index_of(part, whole := end._replace(batch=-1))
+                if row < part.num_rows and position_at(part, row) == whole:
+                    is_cut[row] |= 0 < end.batch < part["__batchSize"][row].as_py()
+            yield from self._unreadable.around(part, is_cut, CUT_BY_RANGE)
 
     def _rows(self, start: Position, selection: Selection) -> Iterator[pa.RecordBatch]:
-        rows = PartitionLog(self._tiers, self._source, start, selection, skip_gaps=self._skip_gaps)
+        rows = PartitionLog(self._tiers, self.source, start, selection, skip_gaps=self._skip_gaps)
         with closing(rows):
             yield from rows.read()
+
+
+def _schema_uses(rows: pa.RecordBatch) -> Iterator[tuple[int, bytes]]:
+    for version in filter(None, rows["__schemaVersion"].unique().to_pylist()):
+        ledgers = rows["__ledgerId"].filter(pc.equal(rows["__schemaVersion"], version))
+        yield from ((ledger, version) for ledger in ledgers.unique().to_pylist())
 
 
 def _cut_batch(metadata: MessageMetadata, payload: bytes, first: int, end: int) -> bytes:

@@ -20,11 +20,16 @@ def check_writable(path: Path) -> None:
         raise UsageError(f"Cannot write the map {path}: {error.strerror}.") from error
 
 
-def write_map(broker: Broker, trails: Sequence[Trail], path: Path) -> list[Finding]:
+def write_map(
+    broker: Broker, trails: Sequence[Trail], path: Path, *, names_generation: bool
+) -> list[Finding]:
     """Only a complete map gets the name `path`."""
     try:
         with _draft(path).open("w", encoding="ascii") as file:
-            missing = sum(trail.entries - _write_partition(broker, trail, file) for trail in trails)
+            missing = sum(
+                trail.entries - _write_partition(broker, trail, file, names_generation)
+                for trail in trails
+            )
         if not missing:
             _draft(path).replace(path)
             return []
@@ -40,21 +45,22 @@ def write_map(broker: Broker, trails: Sequence[Trail], path: Path) -> list[Findi
     return [Finding(Level.RISK, text)]
 
 
-def _write_partition(broker: Broker, trail: Trail, file: TextIO) -> int:
+def _write_partition(broker: Broker, trail: Trail, file: TextIO, names_generation: bool) -> int:
     found = 0
     for entry in stored_entries(broker, trail.partition, EARLIEST):
         stored = read_stamp(entry.data)
-        if stored and stored.stamp.restore == trail.restore:
+        if stored and stored.stamp.restore in trail.stamps:
             found += 1
-            file.writelines(_lines(stored, entry.position, trail.partition.index))
+            file.writelines(_lines(stored, entry.position, trail, names_generation))
     return found
 
 
-def _lines(stored: Stamped, new: Position, partition: int) -> Iterator[str]:
-    old = stored.stamp.origin
+def _lines(stored: Stamped, new: Position, trail: Trail, names_generation: bool) -> Iterator[str]:
+    old, partition = stored.stamp.origin, trail.partition.index
+    generation = f',"generation":{trail.stamps[stored.stamp.restore]}' if names_generation else ""
     for index in range(stored.messages):
         was, now = (old.batch + index, index) if old.batch >= 0 else (-1, -1)
-        yield f'{{"old":"{old}:{partition}:{was}","new":"{new}:{partition}:{now}"}}\n'
+        yield f'{{"old":"{old}:{partition}:{was}","new":"{new}:{partition}:{now}"{generation}}}\n'
 
 
 def _draft(path: Path) -> Path:

@@ -2,11 +2,12 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
 
 from offloader.broker import Broker, PartitionStats
-from offloader.catalog import is_live, live_partitions
+from offloader.catalog import live_partitions
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.lifecycle.findings import Finding, Level, distinct
 from offloader.lifecycle.restore.bookmark import NAME, Bookmark, Identity
@@ -14,11 +15,22 @@ from offloader.lifecycle.restore.history import History, Volume
 from offloader.lifecycle.restore.request import Request
 from offloader.lifecycle.restore.safety import Prospect, hazards
 from offloader.lifecycle.restore.schemas import Schemas
+from offloader.lifecycle.restore.sources import (
+    choose_sources,
+    fixed_histories,
+    identity_of,
+    most_partitions,
+    refuse_own_source,
+    where_history_ends,
+)
 from offloader.lifecycle.restore.trail import Trail
 from offloader.positions import EARLIEST
-from offloader.reading.source import Tiers, find_sources
-from offloader.topics import UNPARTITIONED
+from offloader.reading.bounds import check_range
+from offloader.reading.source import Source, Tiers
+from offloader.topics import UNPARTITIONED, Topic
 from offloader.units import now_millis
+
+Key = TypeVar("Key")
 
 _COMPACTOR = "__compaction"
 _FIGURES = re.compile(r"[0-9][0-9.,]* ?([KMGT]i)?B?")
@@ -28,21 +40,27 @@ _FIGURES = re.compile(r"[0-9][0-9.,]* ?([KMGT]i)?B?")
 class Part:
     """One partition's share of a restore."""
 
-    history: History
+    partition: Topic  # of the source
+    histories: list[History]  # one for each generation, oldest first
     trail: Trail
     bookmark: Bookmark
-    volume: Volume  # still to send
+    volumes: dict[int, Volume]  # still to send, by generation
     prospect: Prospect
     entries_before: int  # sent by earlier attempts
+
+    @property
+    def volume(self) -> Volume:
+        return Volume.total(self.volumes.values())
 
 
 @dataclass(frozen=True)
 class Plan:
     request: Request
-    generation: int
+    generation: int | Literal["all"]
+    includes_hot: bool
     partition_count: int
     creates: bool
-    schemas: Schemas
+    schemas: dict[int, Schemas]  # by generation, oldest first
     parts: list[Part]
     findings: list[Finding]
 
@@ -52,41 +70,70 @@ def make_plan(tiers: Tiers, broker: Broker, request: Request, subscription_prefi
     into = request.into.base
     if request.into.index not in (UNPARTITIONED, request.topic.index):
         raise UsageError(f"Messages keep their partition, so say --into {into}.")
+    tiers = replace(tiers, broker=None if request.cold_only else broker)
     record = tiers.catalog.require_topic(request.topic)
     live = live_partitions(broker, into)
     stats = {index: broker.admin.stats(into.partition(index)) for index in live}
-    identity = _unfinished(request, stats)
-    if identity is None:
-        chosen = record.generation(request.generation)
-        born_at = min(chosen.created_at.values())
-        identity = Identity(record.topic, born_at, chosen.number, request.range)
-    generation = record.generation(identity.generation)
-    _check_partition_count(broker, request, generation.partition_count)
-    may_repeat = into == record.name and not request.append
-    if may_repeat and is_live(tiers.catalog, broker, record, generation, live):
-        raise UsageError(
-            f"{into} is the very topic that generation {generation.number} was copied from. "
-            "Choose an earlier --generation or another topic, or repeat its messages with --append."
-        )
-    sources = find_sources(tiers, request.topic, generation.number)
-    catalogs = [tiers.catalog.partition(source.partition, generation.number) for source in sources]
+    if identity := _unfinished(request, stats):
+        # Partitions that the source has gained since then are past its end.
+        found = choose_sources(tiers, record, request, identity.generation)
+        sources = [each for each in found if each.partition.index in live]
+        partition_count = broker.admin.partition_count(into)
+    else:
+        sources = choose_sources(tiers, record, request, request.generation)
+        identity = identity_of(record, request, sources)
+        partition_count = most_partitions(broker, record, sources)
+        _check_partition_count(broker, request, partition_count)
+        if into == record.name and not request.append:
+            refuse_own_source(tiers.catalog, broker, record, sources, live)
+    check_range(request.start, request.end, [each.partition for each in sources])
+
     parts = []
-    for catalog in catalogs:
-        target = into.partition(catalog.partition.index)
-        history = History(tiers, catalog, identity.range, skip_gaps=request.skip_gaps)
+    for partition, own in _grouped(sources, lambda each: each.partition).items():
+        target = into.partition(partition.index)
         bookmark = Bookmark(broker, target, identity, _command(request), subscription_prefix)
-        trail = Trail(identity.id, target)
+        histories = fixed_histories(
+            tiers, request, identity.range, own, bookmark, stats.get(target.index)
+        )
+        trail = Trail({identity.stamp_id(each.number): each.number for each in own}, target)
         if target.index in live:
             trail = _find_trail(broker, trail, bookmark, append=request.append)
-        volume = history.measure(trail.resume_at)
-        prospect = _prospect(broker, trail, volume, stats.get(target.index))
-        parts.append(Part(history, trail, bookmark, volume, prospect, trail.entries))
-    schemas = Schemas(tiers.catalog, catalogs)
-    findings = [*schemas.findings(record.name), *_judge(parts)]
+        volumes = {h.source.number: h.measure(trail.start_in(h.source.number)) for h in histories}
+        prospect = _prospect(broker, trail, Volume.total(volumes.values()), stats.get(target.index))
+        parts.append(Part(partition, histories, trail, bookmark, volumes, prospect, trail.entries))
+    schemas = {
+        number: Schemas(tiers, own, _schema_uses(parts, number))
+        for number, own in _grouped(sources, lambda each: each.number).items()
+    }
+    findings = [
+        *where_history_ends(tiers.catalog, sources, identity.range, cold_only=request.cold_only),
+        *(finding for each in schemas.values() for finding in each.findings(record.name)),
+        *_judge(parts),
+    ]
+    includes_hot = any(each.created_at is not None for each in sources)
     creates = any(not part.prospect.exists for part in parts)
     return Plan(
-        request, generation.number, generation.partition_count, creates, schemas, parts, findings
+        request,
+        identity.generation,
+        includes_hot,
+        partition_count,
+        creates,
+        schemas,
+        parts,
+        findings,
     )
+
+
+def _grouped(sources: Iterable[Source], key: Callable[[Source], Key]) -> dict[Key, list[Source]]:
+    groups: dict[Key, list[Source]] = {}
+    for source in sources:
+        groups.setdefault(key(source), []).append(source)
+    return groups
+
+
+def _schema_uses(parts: Iterable[Part], generation: int) -> Iterator[tuple[int, bytes]]:
+    for part in parts:
+        yield from part.volumes.get(generation, Volume()).schema_uses
 
 
 def check_again(broker: Broker, plan: Plan) -> None:
@@ -104,6 +151,8 @@ def _command(request: Request) -> str:
     words += ["--into", shlex.quote(str(request.into.base)), request.wording]
     if request.generation is not None:
         words.append(f"--generation {request.generation}")
+    if request.cold_only:
+        words.append("--cold-only")
     return " ".join(filter(None, words))
 
 

@@ -1,26 +1,46 @@
 """The schemas that a restore registers on its target."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from offloader.broker import Schema
-from offloader.catalog import Catalog, PartitionCatalog
-from offloader.catalog.schemas import SchemaHistory
+from offloader.catalog.schemas import SchemaCopy, SchemaHistory
 from offloader.lifecycle.findings import Finding, Level
+from offloader.reading.source import Source, Tiers
 from offloader.topics import Topic
 
 
 class Schemas:
-    def __init__(self, catalog: Catalog, partitions: Iterable[PartitionCatalog]) -> None:
-        self._history = SchemaHistory(each for part in partitions for each in part.segments())
-        self.oldest_first: dict[str, Schema] = {
-            copy.digest: catalog.schema(*copy) for copy in self._history.oldest_first()
-        }
+    """Of one generation. `uses` are the ledgers and versions of what is to be sent."""
 
-    def digest(self, ledger: int, version: bytes) -> str | None:
-        return self._history.digest(ledger, version)
+    def __init__(
+        self, tiers: Tiers, sources: Sequence[Source], uses: Iterable[tuple[int, bytes]]
+    ) -> None:
+        catalogs = filter(None, (source.find_catalog(tiers.catalog) for source in sources))
+        segments = [segment for each in catalogs for segment in each.segments()]
+        self._cold = {segment.ledger for segment in segments}
+        self._history = history = SchemaHistory(segments)
+        self._copies = {copy: tiers.catalog.schema(*copy) for copy in history.oldest_first()}
+        self._lost = set(history.lost)
+        self._hot: dict[bytes, Schema] = {}
+        # Only a source that is on the broker has ledgers that are not cold.
+        for version in sorted({v for ledger, v in uses if ledger not in self._cold}):
+            found = tiers.broker.schema(sources[0].partition, version) if tiers.broker else None
+            if found is None and version in history.newest:
+                found = self._copies[SchemaCopy(version, history.newest[version])]
+            if found:
+                self._hot[version] = found
+            else:
+                self._lost.add(version)
+        self.oldest_first = list(dict.fromkeys([*self._copies.values(), *self._hot.values()]))
+
+    def meaning(self, ledger: int, version: bytes) -> Schema | None:
+        if ledger not in self._cold:
+            return self._hot.get(version)
+        digest = self._history.digest(ledger, version)
+        return self._copies[SchemaCopy(version, digest)] if digest else None
 
     def findings(self, topic: Topic) -> Iterator[Finding]:
-        for version in sorted(self._history.lost):
+        for version in sorted(self._lost):
             text = (
                 f"schema version {int.from_bytes(version)} was gone before it could be archived, "
                 "so its messages are restored without a schema."

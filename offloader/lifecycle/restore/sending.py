@@ -12,7 +12,7 @@ from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.lifecycle.restore.bookmark import NAME
 from offloader.lifecycle.restore.planning import Part
 from offloader.lifecycle.restore.request import Request
-from offloader.lifecycle.restore.stamps import Stamp, Stamped, stamped_entry
+from offloader.lifecycle.restore.stamps import Stamp, Stamped, restore_of, stamped_entry
 from offloader.units import spell_size
 from offloader.wire.metadata_pb2 import MessageMetadata
 
@@ -55,10 +55,10 @@ class Sender:
         request: Request,
         part: Part,
         schema: Schema | None,
-        renumber: Callable[[int, bytes], bytes | None],
+        renumber: Callable[[int, int, bytes], bytes | None],
         on_stored: Callable[[int], None],
     ) -> None:
-        """`renumber` gives the target's schema version for the one that a ledger's entry has."""
+        """`renumber` gives the target's schema version for a generation, ledger and version."""
         self._broker = broker
         self._part = part
         self._trail = part.trail
@@ -117,21 +117,29 @@ class Sender:
 
     def _remaining(self) -> Generator[tuple[Stamped, bytes], None, None]:
         trail = self._trail
-        number, start, chunks_stored = trail.entries, trail.resume_at, trail.chunks_stored
-        for origin, metadata, payload in self._part.history.entries(start):
-            if chunks_stored and origin == start and metadata.chunk_id < chunks_stored:
-                continue
-            number += 1
-            self._adapt(metadata, origin.ledger)
-            stamp = Stamp(trail.restore, number, origin)
-            data = stamped_entry(metadata, payload, stamp)
-            yield Stamped(stamp, metadata, len(data)), data
+        number, chunks_stored = trail.entries, trail.chunks_stored
+        resumed = trail.generation, trail.resume_at
+        stamp_ids = {generation: each for each, generation in trail.stamps.items()}
+        starts = [trail.start_in(history.source.number) for history in self._part.histories]
+        for history, start in zip(self._part.histories, starts, strict=True):
+            generation = history.source.number
+            is_target = history.source.partition == trail.partition
+            for origin, metadata, payload in history.entries(start):
+                if (generation, origin) == resumed and metadata.chunk_id < chunks_stored:
+                    continue
+                if is_target and restore_of(metadata) in trail.stamps:
+                    continue  # a copy that this very restore has appended to its source
+                number += 1
+                self._adapt(metadata, generation, origin.ledger)
+                stamp = Stamp(stamp_ids[generation], number, origin)
+                data = stamped_entry(metadata, payload, stamp)
+                yield Stamped(stamp, metadata, len(data)), data
 
-    def _adapt(self, metadata: MessageMetadata, ledger: int) -> None:
+    def _adapt(self, metadata: MessageMetadata, generation: int, ledger: int) -> None:
         # The target would wait for ever for this transaction, and hide all that follows.
         metadata.ClearField("txnid_most_bits")
         metadata.ClearField("txnid_least_bits")
-        if version := self._renumber(ledger, metadata.schema_version):
+        if version := self._renumber(generation, ledger, metadata.schema_version):
             metadata.schema_version = version
         elif metadata.schema_version:
             # On the target that number may stand for some other schema.
@@ -164,5 +172,5 @@ class Sender:
             self._bookmarked = (time.monotonic(), self._trail.size)
 
     def _describe(self, entry: Stamped) -> str:
-        source = self._part.history.partition
+        source = self._part.partition
         return f"Entry {entry.stamp.origin} of {source} ({spell_size(entry.size)})"

@@ -49,6 +49,12 @@ def stamped_entry(metadata: MessageMetadata, payload: bytes, stamp: Stamp) -> by
     return wrap_entry(encoded + _HEAD + body, payload)
 
 
+def restore_of(metadata: MessageMetadata) -> bytes | None:
+    """The restore that sent this entry, if one did."""
+    stamp = metadata.SerializeToString()[-_SIZE:]
+    return _BODY.unpack_from(stamp, len(_HEAD))[0] if stamp.startswith(_HEAD) else None
+
+
 def read_stamp(entry: bytes) -> Stamped | None:
     try:
         metadata, end = parse_metadata(entry)

@@ -1,6 +1,6 @@
 """How far a restore has come on one partition of the target, read from the target itself."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
@@ -10,7 +10,7 @@ from offloader.errors import OffloaderError
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.proof import LedgerGoneError, LedgerProof, OpenTransactionError
 from offloader.lifecycle.restore.stamps import Stamped, read_stamp
-from offloader.positions import EARLIEST, Position
+from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.boundary import UnsentEntries
 from offloader.topics import Topic
 from offloader.wire.entries import Entry
@@ -18,15 +18,22 @@ from offloader.wire.entries import Entry
 
 @dataclass
 class Trail:
-    restore: bytes
+    stamps: Mapping[bytes, int]  # the id in each of our stamps -> its generation of the source
     partition: Topic
     entries: int = 0  # stored so far, by any attempt
-    resume_at: Position = EARLIEST  # in the source
+    generation: int = 0  # of the source, and in it:
+    resume_at: Position = EARLIEST
     chunks_stored: int = 0  # of the message at `resume_at`
     last: Position | None = None  # our newest entry in the target
     unread: Position = EARLIEST  # in the target: all before it is accounted for
     messages: int = 0  # these two count what `note` has been given
     size: int = 0
+
+    def start_in(self, generation: int) -> Position:
+        """Of what is still to be sent. Generations go in order."""
+        if generation == self.generation:
+            return self.resume_at
+        return EARLIEST if generation > self.generation else LATEST
 
     def note(self, position: Position, stored: Stamped) -> None:
         stamp = stored.stamp
@@ -40,7 +47,7 @@ class Trail:
         self.messages += stored.messages
         self.size += stored.size
         if stamp.number > self.entries:
-            self.entries = stamp.number
+            self.entries, self.generation = stamp.number, self.stamps[stamp.restore]
             if stored.messages:
                 self.resume_at, self.chunks_stored = stamp.origin.next_entry(), 0
             else:
@@ -53,7 +60,7 @@ class Trail:
         with closing(stored_entries(broker, self.partition, self.unread)) as entries:
             for entry in entries:
                 stored = read_stamp(entry.data)
-                if stored and stored.stamp.restore == self.restore:
+                if stored and stored.stamp.restore in self.stamps:
                     self.note(entry.position, stored)
                     continue
                 other = other or entry.position

@@ -1,6 +1,8 @@
 """How far a scan has come: for each partition, the position of the next message."""
 
 import json
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -16,7 +18,9 @@ from offloader.topics import Topic
 
 METADATA_KEY = b"offloader.checkpoint"  # of each batch of a scan
 
-_FORMAT = 1
+# Format 1 has one mark for each partition. In this one, several may stand in a row.
+_FORMAT_WITH_GENERATIONS = 2
+_MARK_LENGTH = 5
 
 
 class Mark(NamedTuple):
@@ -34,66 +38,90 @@ class Checkpoint:
     since: int | None = None
     end_time: int | None = None
     keys: str | None = None
-    marks: dict[Topic, Mark] = field(default_factory=dict)
+    marks: dict[Topic, list[Mark]] = field(default_factory=dict)  # one for each generation
+    _slots: dict[Source, int] = field(default_factory=dict, compare=False, repr=False)
     # Each batch gets the whole text, and moves one mark.
     _spelled: dict[Topic, str] = field(default_factory=dict, compare=False, repr=False)
+    _format: int = field(default=1, compare=False, repr=False)
 
     @classmethod
     def parse(cls, text: str | bytes) -> Self:
         try:
             fields = json.loads(text)
-            if _number(fields["checkpoint"]) > _FORMAT:
+            if _number(fields["checkpoint"]) > _FORMAT_WITH_GENERATIONS:
                 raise UsageError("This checkpoint is from a newer offloader. Upgrade to use it.")
             since, end_time = (_optional(fields[name]) for name in ("since", "end_time"))
             checkpoint = cls(since, end_time, fields["keys"])
-            for name, (generation, created_at, *place) in fields["partitions"].items():
-                position = Position(*map(_number, place))
-                source = Source(Topic.parse(name), _optional(generation), _optional(created_at))
-                checkpoint.move(source, position)
+            for name, flat in fields["partitions"].items():
+                for at in range(0, max(len(flat), 1), _MARK_LENGTH):
+                    generation, created_at, *place = flat[at : at + _MARK_LENGTH]
+                    position = Position(*map(_number, place))
+                    mark = Mark(_optional(generation), _optional(created_at), position)
+                    checkpoint._put(Topic.parse(name), at // _MARK_LENGTH, mark)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UsageError("That is not a checkpoint that offloader wrote.") from error
         return checkpoint
 
     def __str__(self) -> str:
         fields = {"since": self.since, "end_time": self.end_time, "keys": self.keys}
-        opening = _json({"checkpoint": _FORMAT, **fields})[:-1]
+        opening = _json({"checkpoint": self._format, **fields})[:-1]
         return f'{opening},"partitions":{{{",".join(self._spelled.values())}}}}}'
+
+    def positions_in(self, tiers: Tiers, sources: Sequence[Source]) -> dict[Source, Position]:
+        """Call it before `move`. What it does not know is new, and is read from its start."""
+        by_partition: dict[Topic, list[Source]] = defaultdict(list)
+        for source in sources:
+            by_partition[source.partition].append(source)
+        for partition, own in by_partition.items():
+            marks = self.marks.get(partition, [])
+            numbers = [self._generation_of(tiers, mark, own) for mark in marks]
+            slots = {each: numbers.index(each.number) for each in own if each.number in numbers}
+            if numbers and not slots:
+                raise UsageError(
+                    f"The checkpoint is of generation {max(numbers)} of {partition.base}, and this "
+                    f"read is of another. Finish that one with --generation {max(numbers)}, or "
+                    "go on into the others with --generation all."
+                )
+            self._slots |= slots
+        return {source: self.position_of(source) for source in sources}
+
+    def position_of(self, source: Source) -> Position:
+        slot = self._slots.get(source)
+        return EARLIEST if slot is None else self.marks[source.partition][slot].position
 
     def move(self, source: Source, position: Position) -> None:
         if position != EARLIEST:
-            life = source.generation, source.created_at
-            self.marks[source.partition] = Mark(*life, position)
-            name = _json(str(source.partition))
-            self._spelled[source.partition] = f"{name}:{_json([*life, *position])}"
+            slot = self._slots.setdefault(source, len(self.marks.get(source.partition, ())))
+            self._put(source.partition, slot, Mark(source.generation, source.created_at, position))
 
-    def position_in(self, tiers: Tiers, source: Source) -> Position:
-        """A partition that it does not know is new, and is read from its start."""
-        mark = self.marks.get(source.partition)
-        if mark is None:
-            return EARLIEST
-        generation = mark.generation
+    def _put(self, partition: Topic, slot: int, mark: Mark) -> None:
+        marks = self.marks.setdefault(partition, [])
+        marks[slot : slot + 1] = [mark]
+        flat = [n for each in marks for n in (each.generation, each.created_at, *each.position)]
+        self._spelled[partition] = f"{_json(str(partition))}:{_json(flat)}"
+        if len(marks) > 1:
+            self._format = _FORMAT_WITH_GENERATIONS
+
+    def _generation_of(self, tiers: Tiers, mark: Mark, sources: Sequence[Source]) -> int:
+        """`sources` are one partition's, oldest first."""
+        partition, generation = sources[0].partition, mark.generation
         if mark.created_at == UNKNOWN_TIME:
-            generation = generation or _generation_with(tiers, source.partition, mark.position)
-            if generation is None:
-                return mark.position  # no run saw that ledger, so nothing cold can be passed over
-        elif mark.created_at is not None and mark.created_at == source.created_at:
-            return mark.position
-        elif mark.created_at is not None:
+            # If no run saw that ledger, nothing cold can be passed over.
+            generation = generation or _generation_with(tiers, partition, mark.position)
+            return generation or sources[-1].number
+        if mark.created_at is not None:
+            for source in sources:
+                if source.created_at == mark.created_at:
+                    return source.number
             # Every archive has a generation 1, so the number alone could be another cluster's.
-            generation = self._generation_in(tiers, source.partition, mark.created_at)
+            generation = self._generation_in(tiers, partition, mark.created_at)
         if generation is None:
             raise UsageError(
-                f"The checkpoint is of a life of {source.partition.base} that is not in the "
+                f"The checkpoint is of a life of {partition.base} that is not in the "
                 "archive: it is from another cluster, it was not yet offloaded, or the topic was "
                 "deleted and made again."
             )
-        if generation != source.generation:
-            raise UsageError(
-                f"The checkpoint is of generation {generation} of {source.partition.base}, and "
-                f"this read is of another. Finish that one with --generation {generation}, "
-                "and read the other without this checkpoint."
-            )
-        return mark.position
+        return generation
 
     def _generation_in(self, tiers: Tiers, partition: Topic, created_at: int) -> int | None:
         """A partition can be deleted and come back on its own. Then the others vouch for it."""
@@ -102,7 +130,8 @@ class Checkpoint:
         found = record.created_as({partition.index: created_at}) or record.created_as(
             {
                 each.index: mark.created_at
-                for each, mark in self.marks.items()
+                for each, marks in self.marks.items()
+                for mark in marks
                 if each.base == partition.base and mark.created_at is not None
             }
         )

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.policy.patterns import Pattern, is_literal
+from offloader.reading.bounds import GenerationChoice
 from offloader.reading.source import Source, Tiers, find_sources
 from offloader.topics import UNPARTITIONED, Topic
 
@@ -33,11 +34,12 @@ def every_topic(tiers: Tiers) -> list[Topic]:
 
 
 class Discovery:
-    def __init__(self, tiers: Tiers, names: Sequence[Name], generation: int | None) -> None:
+    def __init__(self, tiers: Tiers, names: Sequence[Name], generation: GenerationChoice) -> None:
         self._tiers = tiers
         self._names = names
         self._generation = generation
-        self._known: dict[Topic, Source] = {}
+        self._known: dict[Topic, dict[int, Source]] = {}  # by generation
+        self._generations: dict[Topic, set[int]] = {}
 
     def find_new(self, *, must_match: bool = False) -> list[Source]:
         """The partitions that no earlier call gave. A pattern may match none, unless it must."""
@@ -53,6 +55,10 @@ class Discovery:
                 )
             for sources in self._tiers.pool.map(self._matched, matching, matching.values()):
                 found += [source for source in sources if name.matches(source.partition)]
+        for source in found:
+            topic, number = source.topic_generation
+            if number not in self._generations.get(topic, {number}):
+                raise _made_again(source)
         return [source for source in found if self._note(source)]
 
     def _named(self, topic: Topic) -> list[Source]:
@@ -75,16 +81,19 @@ class Discovery:
         return []
 
     def _are_known(self, live: list[Topic]) -> bool:
-        return all(each in self._known and self._known[each].created_at for each in live)
+        return all(
+            any(known.created_at is not None for known in self._known.get(each, {}).values())
+            for each in live
+        )
 
     def _note(self, source: Source) -> bool:
-        known = self._known.get(source.partition)
+        self._generations.setdefault(source.partition.base, set()).add(source.number)
+        generations = self._known.setdefault(source.partition, {})
+        known = generations.get(source.number)
         if known is None:
-            self._known[source.partition] = source
-        elif source.created_at not in (None, known.created_at) or (
-            known.generation and source.generation != known.generation
-        ):
-            raise UnknownTopicError(f"{source.partition} was deleted and made again while reading.")
+            generations[source.number] = source
+        elif source.created_at not in (None, known.created_at):
+            raise _made_again(source)
         return known is None
 
 
@@ -98,3 +107,7 @@ def _matching(tiers: Tiers, pattern: Pattern) -> dict[Topic, list[Topic]]:
             for partition in filter(pattern.matches, admin.partitions_in(*namespace)):
                 topics[partition.base].append(partition)
     return dict(sorted(topics.items()))
+
+
+def _made_again(source: Source) -> UnknownTopicError:
+    return UnknownTopicError(f"{source.partition} was deleted and made again while reading.")

@@ -2,25 +2,25 @@
 
 import hashlib
 import re
-from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-import mmh3
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from offloader.errors import UsageError
-
-HASH_RANGE_SIZE = 65_536
+from offloader.reading.unreadable import Unreadable, is_null
+from offloader.segment import EXACT_COLUMNS, Opaque, exact_text
+from offloader.topics import Topic
+from offloader.wire.key_hash import HASH_RANGE_SIZE, NO_KEY, binary_key, key_hash
 
 Key = str | bytes
 
-_KEY_COLUMNS = ("__key", "__keyIsBase64")
+_KEY_COLUMNS = ("__key", "__keyIsBase64", "__publishTime")
 _HASH_COLUMNS = (*_KEY_COLUMNS, "__orderingKey", "__producerName", "__sequenceId")
 
 
@@ -39,9 +39,10 @@ class KeyFilter:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        if self.hash_range:
-            return _HASH_COLUMNS
-        return () if self.keys is None else _KEY_COLUMNS
+        if self.keys is None and self.hash_range is None:
+            return ()
+        exact = EXACT_COLUMNS if self._may_match_mended_text else ()
+        return (*(_HASH_COLUMNS if self.hash_range else _KEY_COLUMNS), *exact)
 
     @property
     def digest(self) -> str | None:
@@ -50,46 +51,60 @@ class KeyFilter:
             return None
         return hashlib.sha256(repr((self.keys, self.hash_range)).encode()).hexdigest()[:16]
 
+    def checked(self, rows: pa.RecordBatch, partition: Topic) -> Iterator[pa.RecordBatch]:
+        """The same rows, as far as it is known which keys they hold. There it raises."""
+        if not self.columns or rows["__opaque"].null_count == rows.num_rows:
+            return iter([rows])
+        # A single message shows its key, whatever its payload. A batch shows one key at most.
+        hides_keys = (rows["__batchSize"].to_numpy() > 0) | is_null(rows["__publishTime"])
+        hides_keys |= np.array(rows["__opaque"].to_pylist()) == Opaque.FOREIGN.value
+        marked = hides_keys & ~is_null(rows["__opaque"])
+        return Unreadable(partition, skip=False).around(rows, marked, "may hold any key")
+
     def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """To rows that have been `checked`."""
         if self.keys is not None:
-            written = rows["__key"].view(pa.binary())
+            written = self._written_keys(rows)
             as_text = pc.is_in(written, pa.array(self.keys, pa.binary()))
             as_base64 = pc.is_in(written, pa.array(map(b64encode, self.keys), pa.binary()))
-            matches = pc.if_else(rows["__keyIsBase64"], as_base64, as_text)
-            # An entry that is kept whole may hold any key, whichever it shows.
-            rows = rows.filter(pc.or_(matches, rows["__opaque"].is_valid()))
+            rows = rows.filter(pc.if_else(rows["__keyIsBase64"], as_base64, as_text))
         if self.hash_range and rows.num_rows:
             hashes = key_hashes(rows)
             rows = rows.filter((hashes >= self.hash_range[0]) & (hashes <= self.hash_range[1]))
         return rows
 
+    @property
+    def _may_match_mended_text(self) -> bool:
+        """`__key` has U+FFFD in place of bytes that are not UTF-8."""
+        return any("\ufffd" in key.decode(errors="replace") for key in self.keys or ())
+
+    def _written_keys(self, rows: pa.RecordBatch) -> pa.Array:
+        shown = rows["__key"].view(pa.binary())
+        if not (self._may_match_mended_text and (exact := exact_text(rows))):
+            return shown
+        keys = (exact[row].key if row in exact else k for row, k in enumerate(shown.to_pylist()))
+        return pa.array(keys, pa.binary())
+
 
 def key_hashes(rows: pa.RecordBatch) -> NDArray[np.int32]:
-    """As the broker does: of the ordering key, else the key, else producer and sequence id."""
+    """Of each message's `sticky_key`, a column at a time."""
     hashes = np.zeros(rows.num_rows, np.int32)
 
     def fill(keys: pa.Array, decode: Callable[[bytes], bytes] = bytes) -> None:
         pending = (hashes == 0) & keys.is_valid().to_numpy(zero_copy_only=False)
         coded = keys.view(pa.binary()).filter(pending).dictionary_encode()
         distinct = coded.dictionary.to_numpy(zero_copy_only=False)
-        found = np.fromiter(map(mmh3.hash, map(decode, distinct)), np.int32, len(distinct))
-        # The broker keeps 0 to mean "no hash", and so do we.
-        hashes[pending] = np.maximum(found % HASH_RANGE_SIZE, 1)[coded.indices.to_numpy()]
+        found = np.fromiter(map(key_hash, map(decode, distinct)), np.int32, len(distinct))
+        hashes[pending] = found[coded.indices.to_numpy()]
 
     fill(rows["__orderingKey"])
-    fill(pc.if_else(rows["__keyIsBase64"], rows["__key"], None), _from_base64)
+    fill(pc.if_else(rows["__keyIsBase64"], rows["__key"], None), binary_key)
     fill(rows["__key"])
     if not hashes.all():
         sequence = rows["__sequenceId"].cast(pa.string())
         numbered = pc.binary_join_element_wise(rows["__producerName"], sequence, "-")
-        fill(numbered.fill_null("NONE_KEY"))
+        fill(numbered.fill_null(NO_KEY.decode()))
     return hashes
-
-
-def _from_base64(key: bytes) -> bytes:
-    with suppress(ValueError):
-        return b64decode(key)
-    return key
 
 
 def _key_bytes(key: Key) -> bytes:

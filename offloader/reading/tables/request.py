@@ -1,16 +1,23 @@
 """Which messages a scan is of."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
-from offloader.errors import UsageError
 from offloader.positions import EARLIEST, LATEST, Position
-from offloader.reading.bounds import Bound
+from offloader.reading.bounds import (
+    Bound,
+    GenerationChoice,
+    as_bound,
+    check_range,
+    parse_generation,
+    partition_named,
+)
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import end_of
-from offloader.reading.tables.discovery import Name
-from offloader.reading.tables.keys import KeyFilter
-from offloader.topics import UNPARTITIONED
+from offloader.reading.tables.discovery import Name, parse_names
+from offloader.reading.tables.keys import Key, KeyFilter
+from offloader.topics import Topic
 
 
 @dataclass(frozen=True)
@@ -21,8 +28,30 @@ class Request:
     start: Bound = field(default_factory=Bound)
     end: Bound = field(default_factory=Bound)
     keys: KeyFilter = field(default_factory=KeyFilter)
-    generation: int | None = None
+    generation: GenerationChoice = None
     skip_gaps: bool = False
+    skip_unreadable: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        topics: str | Iterable[str],
+        start: object = None,
+        end: object = None,
+        key: Key | Iterable[Key] | None = None,
+        key_hash_range: str | Iterable[int] | None = None,
+        generation: object = None,
+        *,
+        skip_gaps: bool = False,
+        skip_unreadable: bool = False,
+    ) -> Self:
+        """From what a user gives."""
+        names = parse_names(topics)
+        first, last = (each if isinstance(each, Bound) else as_bound(each) for each in (start, end))
+        if len(names) == 1 and isinstance(names[0], Topic):
+            names = (partition_named(names[0], first, last),)
+        keys, chosen = KeyFilter.of(key, key_hash_range), parse_generation(generation)
+        return cls(names, first, last, keys, chosen, skip_gaps, skip_unreadable)
 
     @property
     def until(self) -> int | None:
@@ -30,21 +59,7 @@ class Request:
         return None if self.end.time is None else self.end.time - 1
 
     def check(self, sources: Sequence[Source]) -> None:
-        start, end = self.start, self.end
-        for bound in filter(lambda each: each.is_message_id, (start, end)):
-            if len(sources) != 1 or len(self.names) != 1:
-                topic = sources[0].partition if sources else None
-                advice = topic.partition(max(bound.partition, 0)) if topic else "that partition"
-                raise UsageError(f"A message id belongs to one partition. Read {advice} with it.")
-            if bound.partition not in (UNPARTITIONED, sources[0].partition.index):
-                raise UsageError(
-                    f"That message id is of partition {bound.partition}, "
-                    f"not of {sources[0].partition}."
-                )
-        times_cross = start.time is not None and end.time is not None and start.time > end.time
-        ids_cross = start.position and end.position and start.position > end.position.next_message()
-        if times_cross or (ids_cross and start.is_message_id):
-            raise UsageError("The start is after the end (--from is after --to).")
+        check_range(self.start, self.end, [source.partition for source in sources])
 
     def start_in(self, tiers: Tiers, source: Source) -> Position:
         position = self.start.position or EARLIEST

@@ -7,19 +7,19 @@ from contextlib import closing
 
 import pyarrow as pa
 
-from offloader.positions import EARLIEST, Position
+from offloader.positions import Position
+from offloader.reading.pauses import idle_pauses
 from offloader.reading.rows import Selection, position_at
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import PartitionStream
 from offloader.reading.tables.checkpoint import Checkpoint
 from offloader.reading.tables.discovery import Discovery
 from offloader.reading.tables.request import Request
+from offloader.reading.unreadable import CANNOT_BE_SPLIT, Unreadable, is_null
 from offloader.units import now_millis
 
 Part = tuple[Source, pa.RecordBatch]
 
-_SHORTEST_PAUSE_SECONDS = 0.001
-_LONGEST_PAUSE_SECONDS = 0.02
 _LOOK_AGAIN_SECONDS = 1.0
 # On a large cluster, looking for new topics takes at most one part in this many of the time.
 _LOOKING_SHARE = 5
@@ -37,7 +37,7 @@ class Scan:
         follow: bool = False,
     ) -> None:
         self._tiers = tiers
-        self._request = request
+        self.request = request
         self._follow = follow
         self._discovery = Discovery(tiers, request.names, request.generation)
         self.sources = self._discovery.find_new(must_match=not follow)
@@ -47,7 +47,7 @@ class Scan:
         if checkpoint is None:
             starts = tiers.pool.map(lambda source: request.start_in(tiers, source), self.sources)
         else:
-            starts = (checkpoint.position_in(tiers, source) for source in self.sources)
+            starts = iter(checkpoint.positions_in(tiers, self.sources).values())
         stops = tiers.pool.map(lambda source: request.stop_in(tiers, source), self.sources)
         self._ranges = dict(zip(self.sources, zip(starts, stops, strict=True), strict=True))
         for source, (start, _) in self._ranges.items():
@@ -62,13 +62,13 @@ class Scan:
         """
         left = sys.maxsize if limit is None else limit
         if columns is not None:
-            columns = (*columns, *self._request.keys.columns, "__batchSize")
+            columns = (*columns, *self.request.keys.columns)
         streams = [self._open(source, *ends, columns) for source, ends in self._ranges.items()]
         read = self._followed(streams, columns) if self._follow else self._in_turn(streams)
         try:
             while left and (found := next(read, None)):
                 source, rows = found
-                wanted = self._request.keys.apply(rows)
+                wanted = self.request.keys.apply(rows)
                 if wanted.num_rows >= left:
                     rows = wanted = wanted.slice(0, left)
                 left -= wanted.num_rows
@@ -87,10 +87,10 @@ class Scan:
     def _followed(
         self, streams: list[PartitionStream], columns: Sequence[str] | None
     ) -> Iterator[Part]:
-        end, tiers = self._request.end, self._tiers
+        end, tiers = self.request.end, self._tiers
         for stream in streams:
             yield from self._pass(stream, stream.read())
-        pause, look_at = _SHORTEST_PAUSE_SECONDS, time.monotonic() + _LOOK_AGAIN_SECONDS
+        pauses, look_at = idle_pauses(), time.monotonic() + _LOOK_AGAIN_SECONDS
         while end.position is None or not all(stream.is_finished for stream in streams):
             is_idle = True
             is_over = end.time is not None and now_millis() >= end.time
@@ -100,9 +100,8 @@ class Scan:
                 rest = (time.monotonic() - began) * _LOOKING_SHARE
                 look_at = time.monotonic() + max(_LOOK_AGAIN_SECONDS, rest)
                 self.sources += found
-                for source in found:
-                    start = self.checkpoint.position_in(tiers, source)
-                    stop = self._request.stop_in(tiers, source)
+                for source, start in self.checkpoint.positions_in(tiers, found).items():
+                    stop = self.request.stop_in(tiers, source)
                     streams.append(self._open(source, start, stop, columns))
             for stream in streams:
                 for part in self._pass(stream, stream.read() if is_over else stream.poll()):
@@ -111,25 +110,32 @@ class Scan:
             if is_over:
                 return
             if is_idle:
-                time.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS) if is_idle else _SHORTEST_PAUSE_SECONDS
+                time.sleep(next(pauses))
+            else:
+                pauses = idle_pauses()
 
     def _pass(self, stream: PartitionStream, batches: Iterable[pa.RecordBatch]) -> Iterator[Part]:
         source = stream.source
-        for rows in batches:
+        for rows in _readable(self.request, source, batches):
             yield source, rows
         # The stream has also passed what gave no rows: markers, gaps, and times out of range.
-        mark = self.checkpoint.marks.get(source.partition)
-        if stream.position > (mark.position if mark else EARLIEST):
+        if stream.position > self.checkpoint.position_of(source):
             self.checkpoint.move(source, stream.position)
 
     def _open(
         self, source: Source, start: Position, stop: Position, columns: Sequence[str] | None
     ) -> PartitionStream:
-        request = self._request
+        request = self.request
         wanted = None if columns is None else tuple(columns)
         selection = Selection(stop, self.checkpoint.since, request.until, wanted)
-        return PartitionStream(self._tiers, source, start, selection, skip_gaps=request.skip_gaps)
+        return PartitionStream(
+            self._tiers,
+            source,
+            start,
+            selection,
+            skip_gaps=request.skip_gaps,
+            skip_unreadable=request.skip_unreadable,
+        )
 
 
 def read_range(
@@ -139,16 +145,37 @@ def read_range(
     start: Position,
     stop: Position,
     columns: Sequence[str],
+    *,
+    from_earliest: bool = False,
 ) -> Generator[Part, None, None]:
     """What the request's filters let through of one part of one partition."""
     selection = Selection(
         stop, request.start.time, request.until, (*columns, *request.keys.columns)
     )
-    stream = PartitionStream(tiers, source, start, selection, skip_gaps=request.skip_gaps)
+    stream = PartitionStream(
+        tiers,
+        source,
+        start,
+        selection,
+        from_earliest=from_earliest,
+        skip_gaps=request.skip_gaps,
+        skip_unreadable=request.skip_unreadable,
+    )
     with closing(stream):
-        for rows in stream.read():
+        for rows in _readable(request, source, stream.read()):
             if wanted := request.keys.apply(rows):
                 yield source, wanted
+
+
+def _readable(
+    request: Request, source: Source, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    for rows in batches:
+        if request.skip_unreadable:
+            unreadable = Unreadable(source.partition, skip=True)
+            yield from unreadable.around(rows, ~is_null(rows["__opaque"]), CANNOT_BE_SPLIT)
+        else:
+            yield from request.keys.checked(rows, source.partition)
 
 
 def _position_after(rows: pa.RecordBatch) -> Position:

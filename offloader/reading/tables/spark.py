@@ -14,13 +14,12 @@ import pyarrow as pa
 
 from offloader.config import load_config
 from offloader.errors import UsageError
-from offloader.reading.bounds import Bound, as_bound
+from offloader.reading.bounds import Bound
 from offloader.reading.source import Source, Tiers
 from offloader.reading.tables.access import Access
 from offloader.reading.tables.checkpoint import Checkpoint
-from offloader.reading.tables.discovery import Discovery, parse_names
+from offloader.reading.tables.discovery import Discovery
 from offloader.reading.tables.extras import needing_extra
-from offloader.reading.tables.keys import KeyFilter
 from offloader.reading.tables.request import Request
 from offloader.reading.tables.splits import Range, plan_splits, present_ranges
 from offloader.reading.tables.table import Decoding, Table
@@ -37,7 +36,7 @@ Offset = dict[str, Any]
 _LOOK_AGAIN_SECONDS = 1.0
 _OPTIONS = (
     *("config", "topics", "start", "end", "columns", "key", "key_hash_range", "generation"),
-    *("cold_only", "skip_gaps", "raw", "on_error", "private_key"),
+    *("cold_only", "skip_gaps", "skip_unreadable", "raw", "on_error", "private_key"),
 )
 
 
@@ -54,16 +53,12 @@ class _Job:
         options = _named_as_ours(given)
         if "topics" not in options:
             raise UsageError('Name the topics, as in .load("acme/shop/orders").')
-        generation, key_file = options.get("generation"), options.get("private_key")
-        if generation is not None and not generation.strip().isdecimal():
-            raise UsageError(f"The option generation is a number, not {generation!r}.")
-        request = Request(
-            parse_names(_listed(options["topics"])),
-            as_bound(options.get("start")),
-            as_bound(options.get("end")),
-            KeyFilter.of(options.get("key"), options.get("key_hash_range")),
-            None if generation is None else int(generation),
-            _flag(options, "skip_gaps"),
+        key_file = options.get("private_key")
+        request = Request.of(
+            _listed(options["topics"]),
+            *map(options.get, ("start", "end", "key", "key_hash_range", "generation")),
+            skip_gaps=_flag(options, "skip_gaps"),
+            skip_unreadable=_flag(options, "skip_unreadable"),
         )
         return cls(
             Access.of(load_config(options.get("config")), (Path(key_file),) if key_file else ()),
@@ -156,8 +151,9 @@ class _StreamReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAvaila
         checkpoint = _checkpoint(before)
         checkpoint.continue_with(request)
         unbounded = replace(request, start=Bound())
+        reached = checkpoint.positions_in(tiers, sources)
         for source, (_, stop) in present_ranges(tiers, unbounded, sources).items():
-            checkpoint.move(source, max(stop, checkpoint.position_in(tiers, source)))
+            checkpoint.move(source, max(stop, reached[source]))
         after = json.loads(str(checkpoint))
         if not start:
             return {"origin": before, "at": after}
@@ -168,13 +164,11 @@ class _StreamReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAvaila
         first, last = _checkpoint(start["at"] if start else end["origin"]), _checkpoint(end["at"])
         sources = self._job.sources(tiers, must_match=False)
         found = {source.partition for source in sources}
-        for partition, mark in last.marks.items():
-            if partition not in found and mark != first.marks.get(partition):
+        for partition, marks in last.marks.items():
+            if partition not in found and marks != first.marks.get(partition):
                 raise UsageError(f"This batch has messages of {partition}, which is not found.")
-        ranges = {
-            source: (first.position_in(tiers, source), last.position_in(tiers, source))
-            for source in sources
-        }
+        starts, stops = (each.positions_in(tiers, sources) for each in (first, last))
+        ranges = {source: (starts[source], stops[source]) for source in sources}
         return self._tasks(tiers, replace(self._job.request, start=Bound(time=last.since)), ranges)
 
     def stop(self) -> None:

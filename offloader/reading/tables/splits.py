@@ -29,6 +29,7 @@ class Split:
     start: Position
     stop: Position
     is_cold: bool  # it needs no broker
+    _from_earliest: bool = field(repr=False)  # the read that it is a piece of
     _request: Request = field(repr=False)
     _table: Table = field(repr=False, compare=False)
     _access: Access = field(repr=False, compare=False)
@@ -36,6 +37,10 @@ class Split:
     @property
     def topic(self) -> str:
         return self.source.partition.url
+
+    @property
+    def generation(self) -> int:
+        return self.source.number
 
     @property
     def schema(self) -> pa.Schema:
@@ -48,7 +53,9 @@ class Split:
         with self._access.open(cold_only=self.is_cold) as tiers:
             shaper = Shaper(tiers, self._table)
             place = self.source, self.start, self.stop
-            parts = read_range(tiers, self._request, *place, shaper.row_columns)
+            parts = read_range(
+                tiers, self._request, *place, shaper.row_columns, from_earliest=self._from_earliest
+            )
             yield from shaper.shape_ahead(parts)
 
 
@@ -74,9 +81,10 @@ def plan_splits(
     """For each partition in log order: its segments, and then its hot tail."""
 
     def splits_of(source: Source) -> list[Split]:
-        own = table.only(source.partition)
+        own = table.only(source)
         pieces = _pieces(tiers, request, source, *ranges[source])
-        return [Split(source, *piece, request, own, access) for piece in pieces]
+        from_earliest = ranges[source][0] == EARLIEST
+        return [Split(source, *piece, from_earliest, request, own, access) for piece in pieces]
 
     return list(chain.from_iterable(tiers.pool.map(splits_of, ranges)))
 

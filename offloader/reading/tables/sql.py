@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
-from offloader.reading.bounds import Bound
+from offloader.reading.bounds import Bound, GenerationChoice, parse_generation
 from offloader.reading.source import Tiers
 from offloader.reading.tables.batch_reader import as_reader
 from offloader.reading.tables.discovery import Discovery, Name, every_topic, parse_names
@@ -42,7 +42,9 @@ def run_query(
     parameters: Parameters = None,
     *,
     decoding: Decoding = Decoding(),  # noqa: B008 (immutable)
+    generation: GenerationChoice = None,
     skip_gaps: bool = False,
+    skip_unreadable: bool = False,
     variables: Mapping[str, object] | None = None,
 ) -> pa.RecordBatchReader:
     """A table's name is looked up in `variables` if no topic has it."""
@@ -52,7 +54,12 @@ def run_query(
         snapshot = Snapshot(tiers)
 
         def add_topics(name: str, names: tuple[Name, ...]) -> pa.Schema:
-            request = Request(names, skip_gaps=skip_gaps)
+            request = Request(
+                names,
+                generation=parse_generation(generation),
+                skip_gaps=skip_gaps,
+                skip_unreadable=skip_unreadable,
+            )
             topics = _Topics(tiers, request, decoding, snapshot, failures)
             columns = [duckdb.SQLExpression(_quoted(each)) for each in topics.table.schema.names]
             connection.from_arrow(topics).select(*columns).create_view(name)
@@ -177,7 +184,9 @@ class _Topics(ds.Dataset):  # type: ignore[misc]
         self._request = request
         self._snapshot = snapshot
         self._failures = failures
-        self._sources = Discovery(tiers, request.names, None).find_new(must_match=True)
+        self._sources = Discovery(tiers, request.names, request.generation).find_new(
+            must_match=True
+        )
         self.table = Table.of(tiers, self._sources, decoding)
 
     @property

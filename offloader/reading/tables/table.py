@@ -28,7 +28,7 @@ _ON_REQUEST = (
 _METADATA = {
     name: pa.string() if name == "__messageId" else ROW_SCHEMA.field(name).type
     for name in (*_USUAL, *_ON_REQUEST)
-}
+} | {"__generation": pa.int32()}
 _DECODERS = min(os.cpu_count() or 1, 8)
 
 
@@ -51,13 +51,13 @@ class Table:
 
     schema: pa.Schema
     decoding: Decoding
-    versions: Mapping[Topic, tuple[Schema, ...]]
+    versions: Mapping[tuple[Topic, int], tuple[Schema, ...]]  # by topic and generation
 
     @classmethod
     def of(cls, tiers: Tiers, sources: Iterable[Source], decoding: Decoding) -> Self:
-        topics: dict[Topic, list[Source]] = defaultdict(list)
+        topics: dict[tuple[Topic, int], list[Source]] = defaultdict(list)
         for source in sources:
-            topics[source.partition.base].append(source)
+            topics[source.topic_generation].append(source)
 
         def versions_of(own: list[Source]) -> tuple[Schema, ...]:
             return () if decoding.raw else SchemaBook(tiers, own).schemas
@@ -65,6 +65,8 @@ class Table:
         versions = dict(zip(topics, tiers.pool.map(versions_of, topics.values()), strict=True))
         fields = _merged(decoding.decoder(each).schema for each in versions.values() or [()])
         usual = [pa.field(name, _METADATA[name]) for name in _USUAL]
+        if len(topics) > len({topic for topic, _generation in topics}):
+            usual.append(pa.field("__generation", _METADATA["__generation"]))
         return cls(pa.schema([*fields, *usual]), decoding, versions)
 
     def select(self, columns: Iterable[str] | None) -> Self:
@@ -76,9 +78,10 @@ class Table:
             raise UsageError(f"There is no column {unknown[0]!r}. There are: {', '.join(types)}.")
         return replace(self, schema=pa.schema([(name, types[name]) for name in names]))
 
-    def only(self, topic: Topic) -> Self:
+    def only(self, source: Source) -> Self:
         """The same columns, with no more than it takes to read this topic."""
-        return replace(self, versions={topic.base: self.versions[topic.base]})
+        key = source.topic_generation
+        return replace(self, versions={key: self.versions[key]})
 
 
 class Shaper:
@@ -91,7 +94,7 @@ class Shaper:
         self._fields = {name.lower(): name for name in names if name not in _METADATA}
         self._decoders: dict[Source, RowDecoder] = {}
         self.row_columns = (
-            *(name for name in names if name in _METADATA and name != "__messageId"),
+            *(name for name in names if name in _METADATA and name in ROW_SCHEMA.names),
             *(DECODE_COLUMNS if self._fields else ()),
         )
 
@@ -107,6 +110,8 @@ class Shaper:
         def column(field: pa.Field) -> pa.Array:
             if field.name == "__messageId":
                 return _message_ids(source, rows)
+            if field.name == "__generation":
+                return pa.repeat(pa.scalar(source.number, field.type), len(rows))
             if field.name in _METADATA:
                 return rows[field.name]
             values = decoded.get(field.name.lower())
@@ -134,7 +139,7 @@ class Shaper:
 
     def _decoder(self, source: Source) -> RowDecoder:
         decoding, book = self._table.decoding, SchemaBook(self._tiers, [source])
-        versions = self._table.versions.get(source.partition.base)
+        versions = self._table.versions.get(source.topic_generation)
         is_new = versions is None
         if versions is None:
             versions = () if decoding.raw else book.schemas

@@ -35,7 +35,7 @@ DECODE_COLUMNS = (
 _FAILURE_TYPES = {"__raw": pa.binary(), "__error": pa.string()}
 _RESERVED = (
     *(name for name in ROW_SCHEMA.names if name != "value"),
-    *("__messageId", "__partition", *_FAILURE_TYPES),
+    *("__messageId", "__partition", "__generation", *_FAILURE_TYPES),
 )
 _NO_VERSION = b""
 

@@ -1,0 +1,95 @@
+"""No entry is passed over, or let through a filter, unless the read asks for that."""
+
+from tests.reading.test_entry_kinds import chunk
+from tests.restore.restoring import exists, restore
+from tests.support.entry_shapes import batch, item, pairs, plain
+from tests.support.raw_producer import send_raw
+from tests.support.tables import go_cold, values
+
+ENCRYPTED = {"encryption_keys": [b"\n\x01k\x12\x01v"]}
+
+
+def in_each_tier(rig, topic):
+    yield
+    go_cold(rig, topic)
+    yield
+
+
+def ids(rig, topic, *arguments):
+    return [line["id"] for line in rig.cli("read", topic, *arguments).lines]
+
+
+def test_a_key_filter_gives_only_entries_that_are_known_to_match(rig):
+    topic = rig.topic()
+    singles = [plain(partition_key=key, **ENCRYPTED) for key in (b"a", b"b")]
+    odd = [plain(key, partition_key=key) for key in (b"k\xff", b"k\xfe", "k\ufffd".encode())]
+    sealed = batch([item(), item()], partition_key=b"b", **ENCRYPTED)
+    send_raw(rig, topic, [*singles, *odd, sealed, plain(partition_key=b"a")])
+    every = ids(rig, topic)
+
+    for _ in in_each_tier(rig, topic):
+        assert ids(rig, topic, "--key", "a", "--to", every[4]) == every[:1]
+        assert ids(rig, topic, "--key", "a", "--limit", 1) == every[:1]
+        for wanted in (["--key", "a"], ["--key-hash-range", "0-9"]):
+            assert "may hold any key" in rig.cli("read", topic, *wanted, expect=1).err
+        assert ids(rig, topic, "--key", "a", "--skip-unreadable") == every[-1:]
+        counted = rig.cli("sql", f'select count(*) n from "{topic}"', "--skip-unreadable", "--json")
+        assert (counted.lines, counted.err.count("Skipping it")) == ([{"n": 4}], 3)
+    with rig.connect() as client:
+        for key in (b"k\xff", "k\ufffd".encode()):
+            assert values(client.scan(topic, key=key, skip_unreadable=True)) == [key]
+
+
+def test_a_range_does_not_cut_a_batch_that_cannot_be_split(rig):
+    topic, into = rig.topic(), f"{rig.namespace}/again"
+    send_raw(rig, topic, [plain(), batch([item()] * 3, **ENCRYPTED), plain()])
+    before, sealed, after = every = ids(rig, topic)
+
+    def at(entry, index):
+        return f"{entry.rpartition(':')[0]}:{index}"
+
+    for _ in in_each_tier(rig, topic):
+        assert ids(rig, topic, "--from", at(before, 0)) == every
+        assert ids(rig, topic, "--from", at(sealed, 0), "--to", at(sealed, 2)) == [sealed]
+        assert ids(rig, topic, "--from", at(sealed, 3)) == [after]
+        for end, rest in [("--from", after), ("--to", before)]:
+            assert "range cuts" in rig.cli("read", topic, end, at(sealed, 1), expect=1).err
+            assert ids(rig, topic, end, at(sealed, 1), "--skip-unreadable") == [rest]
+    rig.retain()
+    for end in ("--from", "--to"):
+        assert "range cuts" in restore(rig, topic, into, end, at(sealed, 1), expect=1).text
+    assert not exists(rig, into)
+    skipping = restore(rig, topic, into, "--from", at(sealed, 1), "--skip-unreadable", "--json")
+    assert skipping.json["messages"] == 1
+    whole = restore(rig, topic, f"{into}-whole", "--from", at(sealed, 0), "--json")
+    assert whole.json["messages"] == 4
+
+
+def test_an_entry_with_no_time_is_neither_in_a_time_range_nor_outside_it(rig):
+    topic, into = rig.topic(), f"{rig.namespace}/again"
+    crowded = plain(properties=pairs(*[(b"%d" % n, b"") for n in range(10_001)]))
+    send_raw(rig, topic, [plain(b"before"), crowded, plain(b"after")])
+    timed = ("--from", "2020-01-01")
+
+    for _ in in_each_tier(rig, topic):
+        assert "no publish time" in rig.cli("read", topic, *timed, expect=1).err
+        assert rig.values(topic, *timed, "--skip-unreadable") == [b"before", b"after"]
+    rig.retain()
+    assert "no publish time" in restore(rig, topic, into, *timed, expect=1).text
+    assert restore(rig, topic, into, "--json").json["messages"] == 3
+
+
+def test_a_chunked_message_whose_start_expired_unread_is_a_gap(rig):
+    topic = rig.topic()
+    send_raw(rig, topic, [plain(b"read"), chunk("a", 0)])
+    go_cold(rig, topic)
+    resumed = ("--checkpoint", rig.folder / "checkpoint")
+    assert rig.values(topic, *resumed) == [b"read"]
+    rig.cli("purge", topic, "--yes")
+    send_raw(rig, topic, [chunk("a", 1), chunk("a", 2), plain(b"after")])
+
+    assert "lacks its first chunk" in rig.cli("read", topic, *resumed, expect=4).err
+    assert rig.values(topic, *resumed, "--skip-gaps") == [b"after"]
+    assert rig.values(topic) == [b"after"]
+    with rig.connect() as client:
+        assert [values(split.read()) for split in client.splits(topic)] == [[b"after"]]
