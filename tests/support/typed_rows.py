@@ -66,4 +66,6 @@ def evolve(type_, *versions):
     """Each version is a definition and one value written with it."""
     schemas = [schema(type_, each, number) for number, (each, _) in enumerate(versions)]
     payloads = [encode(type_, *version) for version in versions]
-    return decode(schemas, payloads, list(range(len(versions))))
+    rows = decode(schemas, payloads, list(range(len(versions))))
+    assert not any(row.pop("__extra", None) for row in rows)
+    return rows

@@ -17,6 +17,7 @@ import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from pulsar import schema as py
 
+from tests.support import typed_changes, typed_classes
 from tests.support.rig import Rig
 from tests.support.stack import create_namespace
 
@@ -98,6 +99,17 @@ _LEGACY = {
     "names": ({"7": "seven"}, dict),
 }
 
+_OPTION = {
+    # Nothing numbers the fields of a message inside another, so it stays as it was written.
+    "name": ([{"name_part": "a", "is_extension": True}], lambda _: [b"\n\x01a\x10\x01"]),
+    "identifier_value": ("é", str),
+    "positive_int_value": (str(2**64 - 1), Decimal),
+    "negative_int_value": ("-7", int),
+    "double_value": (0.1, float),
+    "string_value": ("AP8Q", base64.b64decode),
+    "aggregate_value": ("", str),
+}
+
 
 def _one_object(schema, fields):
     value = {name: written for name, (written, _) in fields.items()}
@@ -134,9 +146,19 @@ def _java_cases():
         ]
         cases[f"{kind.lower()}_logical"] = _one_object(f"{kind}:Logical", _LOGICAL)
         cases[f"{kind.lower()}_recursive"] = [Phase(f"{kind}:Node", nodes, _node)]
+        changes = typed_changes.messages(kind)
+        cases[f"{kind.lower()}_debezium"] = [
+            Phase(typed_changes.java_schema(kind), changes, typed_changes.row)
+        ]
     cases["json_legacy"] = _one_object("JSON:Legacy", _LEGACY)
     enums = [{"name": "E", "value": [{"name": "A", "number": -1}], "reserved_name": ["B"]}]
     cases["protobuf"] = [Phase("PROTOBUF_NATIVE", [*enums, {"name": ""}], _enum_descriptor)]
+    cases["plain_protobuf"] = _one_object("PROTOBUF", _OPTION)
+    cases["avro_letter"] = _one_object("AVRO:Letter", {"letter": ("é", str)})
+    for model, (written, columns) in typed_classes.CLASSES.items():
+        cases[f"json_{model.lower()}"] = [
+            Phase(f"PLAIN_JSON:{model}", [written], lambda _, row=columns: row)
+        ]
     for encoding, key_schema, key, kind in (
         ("INLINE", "STRING", "k", "JSON"),
         ("SEPARATED", "AVRO:Address", _ADDRESS, "AVRO"),
@@ -299,7 +321,9 @@ class TypedTopics(dict):
             read = read_values(self.rig.client, typed.topic, phase.schema)
         assert len(read) == len(typed.rows) + len(phase.values)
         typed.schema, typed.stock = phase.schema, read
-        typed.rows += map(phase.row, read[len(typed.rows) :])
+        is_json = isinstance(phase.schema, py.JsonSchema) or "JSON:" in str(phase.schema)
+        for row in map(phase.row, read[len(typed.rows) :]):
+            typed.rows.append(({"__extra": None} if is_json else {}) | row)
 
 
 @pytest.fixture(scope="session")

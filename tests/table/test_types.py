@@ -2,6 +2,7 @@
 
 import csv
 import io
+from decimal import Decimal
 
 import pyarrow.parquet as pq
 import pytest
@@ -36,6 +37,31 @@ def test_a_filter_reaches_into_nested_fields_across_versions(typed_topics, clien
         where address.zip = 8001 and priority in (1, 3) and buyer is not null"""
 
     assert client.sql(query).read_all()["id"].to_pylist() == [1, 2**40]
+
+
+def test_what_a_class_does_not_declare_is_reached_in_sql_and_a_null_is_explained(typed_topics):
+    topic = typed_topics["java_json_renamed"].topic
+    query = f"""select orderId, productCode, __extra ->> 'sku' sku from "{topic}" """
+
+    assert typed_topics.rig.cli("sql", query, "--json").lines == [
+        {"orderId": 7, "productCode": None, "sku": "A-1"}
+    ]
+    alone = typed_topics.rig.cli("sql", f'select productCode from "{topic}"')
+    assert "has no 'productCode', but has 'lineCount', 'sku'" in " ".join(alone.err.split())
+
+
+@pytest.mark.parametrize("converter", ["avro", "json"])
+def test_changes_to_a_database_are_queried_and_printed(typed_topics, client, converter):
+    topic = typed_topics[f"java_{converter}_debezium"].topic
+    query = f"""select key.id, value.op, value.after.price * 2 twice from "{topic}"
+        where value.after.day = '2024-02-29'"""
+
+    assert client.sql(query).read_all().to_pylist() == [
+        {"id": 7, "op": "c", "twice": Decimal("39.98")}
+    ]
+    insert, tombstone = (line["value"] for line in typed_topics.rig.cli("read", topic).lines)
+    assert insert["value"]["after"]["price"] == "19.99"
+    assert tombstone == {"key": {"id": 7}, "value": None}
 
 
 def test_topics_of_different_schemas_share_the_columns_that_they_have(typed_topics, client):

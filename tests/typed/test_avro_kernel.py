@@ -2,11 +2,14 @@
 
 import subprocess
 import sys
+from datetime import UTC, date, datetime
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.typed_rows import AVRO, array, decode, encode, record, schema
+from offloader.reading.typed import RowDecoder
+from tests.support.typed_rows import AVRO, array, decode, encode, record, rows_of, schema
 
 LONGS = st.integers(-(2**63), 2**63 - 1)
 SCALARS = {
@@ -51,12 +54,27 @@ def test_a_damaged_payload_gives_the_same_by_either_way(value, place, byte):
     assert repr(at_once) == repr({name: one_by_one[name] for name in SCALARS})
 
 
-def test_a_block_may_give_its_size_and_a_time_may_be_out_of_range():
-    millis = {"type": "long", "logicalType": "timestamp-millis"}
-    schemas = [schema(AVRO, record(a=array("int"), t=millis))]
-    payloads = [b"\3\4\2\4\0\2", b"\0" + encode(AVRO, "long", 2**62)]
-    good, bad = decode(schemas, payloads, fields=["t"], on_error="raw")
-    assert (good["t"].timestamp(), bad["t"]) == (0.001, None)
+def test_a_block_may_give_its_size():
+    schemas = [schema(AVRO, record(a=array("int"), b="int"))]
+    assert decode(schemas, [b"\3\4\2\4\0\2"], fields=["b"]) == [{"b": 1}]
+
+
+@pytest.mark.parametrize("unit", ["millis", "micros"])
+def test_times_beyond_the_calendar_are_capped_by_either_way_and_printed_whole(unit):
+    moment = {"type": "long", "logicalType": f"timestamp-{unit}"}
+    day = {"type": "int", "logicalType": "date"}
+    schemas = [schema(AVRO, record(t=moment, d=day, a=array(moment)))]
+    ends = [(2**63 - 1, 2**31 - 1), (-(2**63), -(2**31))]
+    written = record(t="long", d="int", a=array("long"))
+    payloads = [encode(AVRO, written, {"t": t, "d": d, "a": [t]}) for t, d in ends]
+    last = datetime.max.replace(microsecond=999_000, tzinfo=UTC)
+    capped = [{"t": last, "d": date.max}, {"t": datetime.min.replace(tzinfo=UTC), "d": date.min}]
+
+    assert decode(schemas, payloads, fields=["t", "d"]) == capped
+    assert decode(schemas, payloads) == [row | {"a": [row["t"]]} for row in capped]
+    printed = RowDecoder(schemas).python_values(rows_of(payloads))[0]["t"]
+    whole = {"millis": "292278994-08-17T07:12:55.807Z", "micros": "294247-01-10T04:00:54.775807Z"}
+    assert printed == whole[unit]
 
 
 def test_it_gives_the_same_interpreted():

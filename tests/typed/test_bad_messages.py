@@ -28,13 +28,29 @@ NODE = record("Node", next=["null", "Node"])
 HUGE_COUNT = encode(AVRO, "long", 2**60)
 
 
-def test_the_error_names_the_message_the_version_and_the_field():
+def test_the_error_names_the_message_and_the_version():
     with pytest.raises(DecodeError) as caught:
-        decode(JSON_ORDER, [b"{}", b'{"a": "x"}', b"{"])
+        decode(JSON_ORDER, [b"{}", b'{"a": 1', b"{"])
     assert str(caught.value).startswith(
-        "Message 7:1:2:-1 of a/b/c-partition-2 does not decode by schema version 0: "
-        "a: 'x' is not a number."
+        "Message 7:1:2:-1 of a/b/c-partition-2 does not decode by schema version 0: Expecting ','"
     )
+
+
+def test_a_bad_field_is_named_and_its_siblings_are_kept():
+    price = {"type": "bytes", "logicalType": "decimal", "precision": 2, "scale": 0}
+    schemas = [schema(AVRO, record(n="int", price=price, inner=record("N", price=price, n="int")))]
+    too_long, too_large = encode(AVRO, "bytes", bytes(2000)), encode(AVRO, "bytes", b"\x7f")
+    payloads = [b"\2" + too_long + b"\2\1\4", b"\2\2\1" + too_large + b"\4"]
+
+    first, second = decode(schemas, payloads, on_error="raw")
+
+    assert (first["n"], first["price"], first["inner"]) == (1, None, {"price": 1, "n": 2})
+    assert (second["n"], second["price"], second["inner"]) == (1, 1, {"price": None, "n": 2})
+    assert "version 0: price: a decimal is longer" in first["__error"]
+    assert "version 0: inner.price does not fit" in second["__error"]
+    assert [first["__raw"], second["__raw"]] == payloads
+    with pytest.raises(DecodeError, match="price: a decimal is longer"):
+        decode(schemas, payloads)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +88,7 @@ def test_one_bad_message_among_thousands_is_the_only_one_lost():
 
 def test_json_as_other_writers_spell_it():
     payloads = [b' {"a": "5", "s": 1.50}\r\n', b'{"a": 1, "a": 2.0, "other": {}}', b"null", b""]
-    found = [tuple(row.values()) for row in decode(JSON_ORDER, payloads)]
+    found = [(row["a"], row["s"]) for row in decode(JSON_ORDER, payloads)]
     assert found == [(5, "1.50"), (2, None), (None, None), (None, None)]
 
 

@@ -71,6 +71,12 @@ def test_a_field_that_changes_type_keeps_every_value(type_, old, new, expected):
     assert found == [{"f": value} for value in expected]
 
 
+@both_formats
+def test_an_integer_is_not_rounded_because_another_version_has_a_double(type_):
+    with pytest.raises(DecodeError, match="f: 9007199254740993 would be rounded"):
+        evolve(type_, (record(f="long"), {"f": 2**53 + 1}), (record(f="double"), {"f": 0.5}))
+
+
 def test_decimals_and_bytes_widen():
     old = record(d=decimal(4, 1), b="string", wide=decimal(50, 0))
     new = record(d=decimal(4, 3), b="bytes", wide=decimal(50, 0))
@@ -106,7 +112,7 @@ def test_decimals_and_bytes_widen():
 def test_an_added_field_has_its_default_in_old_messages(type_, kind, default, expected):
     old, new = record(a="int"), record(a="int", b=(kind, {"default": default}))
     schemas = [schema(type_, old), schema(type_, new, 1)]
-    assert decode(schemas, [encode(type_, old, {"a": 1}), None, b""]) == [
+    assert decode(schemas, [encode(type_, old, {"a": 1}), None, b""], fields=["a", "b"]) == [
         {"a": 1, "b": expected},
         {"a": None, "b": None},
         {"a": None, "b": None},
@@ -181,10 +187,13 @@ def test_a_message_with_no_version_takes_the_newest_that_decodes_it():
         (schema(STRING, version=1), b"1"),
     ],
 )
-def test_a_version_that_comes_during_a_read_must_fit_its_columns(late, payload):
+def test_a_version_that_comes_during_a_read_must_fit_its_columns(late, payload, caplog):
     schemas = [schema(JSON, record(a="long"))]
     fitting = schema(JSON, record(a="int", b="int"), 1)
-    assert decode(schemas, [b'{"a": 1, "b": 2}'], 1, find=lambda _: fitting) == [{"a": 1}]
+    assert decode(schemas, [b'{"a": 1, "b": 2}'], 1, find=lambda _: fitting) == [
+        {"a": 1, "__extra": '{"b":2}'}
+    ]
+    assert "no columns for its new fields" in caplog.text
     with pytest.raises(DecodeError, match="does not fit its columns"):
         decode(schemas, [payload], 1, find=lambda _: late)
 

@@ -13,6 +13,7 @@ from offloader.reading.source import find_sources, open_tiers
 from offloader.reading.stream import PartitionStream, read_all
 from offloader.reading.typed import RowDecoder, SchemaBook
 from offloader.topics import Topic
+from tests.support.typed_classes import CLASSES
 from tests.support.typed_topics import CASES, read_values
 
 pytestmark = pytest.mark.xdist_group("typed_topics")
@@ -53,6 +54,12 @@ def test_columns_hold_what_the_stock_client_read(typed_topics, tiers, name):
     for column in table.column_names:
         alone = RowDecoder(book.schemas, fields=[column]).decode(rows)
         assert values(alone) == values(table.select([column]))
+
+
+@pytest.mark.parametrize("model", CLASSES)
+def test_java_read_back_the_objects_that_those_columns_were_worked_out_from(typed_topics, model):
+    (read,), (written, _) = typed_topics[f"java_json_{model.lower()}"].stock, CLASSES[model]
+    assert {name: read[name] for name in written} == written
 
 
 @pytest.mark.parametrize("name", ["java_avro", "java_separated", "java_string", "java_int64"])

@@ -16,7 +16,14 @@ from offloader.reading.read_ahead import read_ahead
 from offloader.reading.rows import position_at
 from offloader.reading.source import Source, Tiers
 from offloader.reading.tables.scan import Part
-from offloader.reading.typed import DECODE_COLUMNS, DecodeError, OnError, RowDecoder, SchemaBook
+from offloader.reading.typed import (
+    DECODE_COLUMNS,
+    EXTRA,
+    DecodeError,
+    OnError,
+    RowDecoder,
+    SchemaBook,
+)
 from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA
 from offloader.topics import Topic
 
@@ -93,6 +100,7 @@ class Shaper:
         names = table.schema.names
         self._fields = {name.lower(): name for name in names if name not in _METADATA}
         self._decoders: dict[Source, RowDecoder] = {}
+        self._told: set[tuple[Topic, str]] = set()
         self.row_columns = (
             *(name for name in names if name in _METADATA and name in ROW_SCHEMA.names),
             *(DECODE_COLUMNS if self._fields else ()),
@@ -145,12 +153,12 @@ class Shaper:
             versions = () if decoding.raw else book.schemas
         own = decoding.decoder(versions).schema.names
         fields = [name for name in own if name.lower() in self._fields]
-        if is_new and not set(fields) - {"__raw", "__error"}:
+        if is_new and not set(fields) - {"__raw", "__error", EXTRA}:
             raise DecodeError(
                 f"{source.partition.base} is newer than this read, and has none of its fields. "
                 "A new read, from the last checkpoint, will have columns for it."
             )
-        return decoding.decoder(versions, fields=fields, find=book.find)
+        return decoding.decoder(versions, fields=fields, find=book.find, told=self._told)
 
 
 def _merged(schemas: Iterable[pa.Schema]) -> list[pa.Field]:
@@ -163,9 +171,12 @@ def _merged(schemas: Iterable[pa.Schema]) -> list[pa.Field]:
     for first, *others in named.values():
         spelled_alike = [pa.schema([each.with_name(first.name)]) for each in (first, *others)]
         try:
-            merged.append(pa.unify_schemas(spelled_alike, promote_options="permissive")[0])
+            field = pa.unify_schemas(spelled_alike, promote_options="permissive")[0]
         except pa.ArrowException:
-            merged.append(first.with_type(pa.string()))
+            field = first.with_type(pa.string())
+        has_decimal = any(pa.types.is_decimal(each.type) for each in (first, *others))
+        would_round = has_decimal and pa.types.is_floating(field.type)
+        merged.append(field.with_type(pa.string()) if would_round else field)
     return merged
 
 

@@ -2,10 +2,12 @@
 
 from offloader.reading.typed.book import SchemaBook
 from offloader.reading.typed.decoder import DECODE_COLUMNS, DecodeError, OnError, RowDecoder
+from offloader.reading.typed.remarks import EXTRA
 from offloader.reading.typed.versions import Undecodable
 
 __all__ = [
     "DECODE_COLUMNS",
+    "EXTRA",
     "DecodeError",
     "OnError",
     "RowDecoder",

@@ -1,7 +1,7 @@
 """Avro's binary encoding, through fastavro where a batch cannot be read at once."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from io import BytesIO
 from itertools import count
 from operator import itemgetter
@@ -10,11 +10,14 @@ from uuid import UUID
 
 import fastavro
 import pyarrow as pa
+import pyarrow.compute as pc
 from fastavro.schema import SchemaParseException
 
+from offloader.reading.typed import connect
 from offloader.reading.typed.avro_batches import read_batch
 from offloader.reading.typed.codec import Codec
 from offloader.reading.typed.definitions import (
+    MICRO,
     PRIMITIVES,
     RECORDS,
     Definition,
@@ -23,7 +26,12 @@ from offloader.reading.typed.definitions import (
     is_null,
     temporal,
 )
-from offloader.reading.typed.scalars import time_of_day, unscaled_decimal
+from offloader.reading.typed.scalars import (
+    decimal_text,
+    iso_timestamp,
+    time_of_day,
+    unscaled_decimal,
+)
 from offloader.reading.typed.shapes import (
     MAX_VALUE_DEPTH,
     Convert,
@@ -38,11 +46,15 @@ from offloader.reading.typed.shapes import (
 from offloader.segment.kernels.avro import Walker, plan
 
 _STRUCTURAL_KEYS = ("name", "namespace", "symbols", "size")
+# How many bytes to pass over: Kafka Connect's converter starts with a zero and a schema id.
+_READ_OFFSET = "__AVRO_READ_OFFSET__"
 
 
 class AvroCodec(Codec):
-    def __init__(self, definition: bytes) -> None:
+    def __init__(self, definition: bytes, properties: Mapping[str, str]) -> None:
         parsed = json.loads(definition)
+        stated = {**(parsed if isinstance(parsed, dict) else {}), **properties}
+        self._offset = max(int(stated.get(_READ_OFFSET, 0)), 0)
         self.shape = _Binary().shape(parsed)
         named: dict[str, Any] = {}
         try:
@@ -52,15 +64,22 @@ class AvroCodec(Codec):
         self._steps = plan(self._schema, named)
 
     def parse(self, payload: bytes) -> Any:
+        if len(payload) < self._offset:
+            raise EOFError
+        payload = payload[self._offset :]
         # fastavro believes any count, and takes an index of -1 for the last branch or symbol.
         Walker(self._steps, MAX_VALUE_DEPTH).check(payload)
         return fastavro.schemaless_reader(BytesIO(payload), self._schema)
 
     def read_at_once(
-        self, payloads: pa.Array, pairs: dict[Field, Field]
+        self, payloads: pa.Array, pairs: dict[Field, Field], *, wants_extra: bool
     ) -> dict[Field, pa.Array] | None:
         if self.columns() is not self.shape.fields or not isinstance(self._schema, dict):
             return None
+        if self._offset:
+            if pc.any(pc.less_equal(pc.binary_length(payloads), self._offset)).as_py():
+                return None
+            payloads = pc.binary_slice(payloads, self._offset, 2**31 - 1)
         return read_batch(Walker(self._steps, MAX_VALUE_DEPTH), self.shape.fields, payloads, pairs)
 
 
@@ -71,7 +90,12 @@ class _Binary(Dialect):
             kind, unit = timed
             if kind is Kind.STRING:
                 return Shape(kind, lambda number: time_of_day(number * unit), name="time")
-            return Shape(kind, None if unit == 1 else lambda number: number * unit)
+            is_plain = kind is Kind.DATE or unit == MICRO
+            return Shape(kind, None if is_plain else lambda number: number * unit // MICRO)
+        if (type_, connect.connect_name(definition)) == ("string", connect.ZONED_TIMESTAMP):
+            return Shape(Kind.TIMESTAMP, iso_timestamp)
+        if (type_, definition.get("java-class")) == ("int", "java.lang.Character"):
+            return Shape(Kind.STRING, chr)
         if digits := decimal_digits(definition):
             precision, scale = digits
             return Shape(
@@ -102,7 +126,13 @@ class _Binary(Dialect):
 
         return read
 
-    def record_reader(self, fields: Sequence[Field]) -> Convert | None:
+    def record_as_scalar(self, name: str, definition: Definition) -> Shape | None:
+        if name != connect.VARIABLE_SCALE_DECIMAL:
+            return None
+        return Shape(Kind.STRING, lambda parts: decimal_text(parts["value"], parts["scale"]))
+
+    def record_reader(self, record: Shape) -> Convert | None:
+        fields = record.fields
         return whole_record(fields) if any(field.shape.read for field in fields) else None
 
     def taker(self, field: Field) -> Convert:

@@ -5,9 +5,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from offloader.reading.typed.shapes import Field, Kind, Shape
+from offloader.reading.typed.scalars import (
+    FIRST_DAY,
+    FIRST_MICRO,
+    LAST_DAY,
+    LAST_MICRO,
+    capped_timestamp,
+    iso_timestamp,
+)
+from offloader.reading.typed.shapes import Field, Kind, Shape, plain
 from offloader.segment.kernels.avro import Walker
 
 _FLOATS: dict[Kind, np.dtype[Any]] = {Kind.FLOAT: np.dtype("<f4"), Kind.DOUBLE: np.dtype("<f8")}
@@ -30,17 +37,19 @@ def read_batch(
         return None
     try:
         return {
-            column: _array(field.shape, data, *located).cast(column.shape.arrow_type(), safe=False)
+            column: _array(field.shape, data, *located).cast(column.shape.arrow_type())
             for (column, field), located in zip(pairs.items(), found, strict=True)
         }
-    except pa.ArrowInvalid:  # a time too far off for microseconds
+    except pa.ArrowInvalid:  # an integer that a double may not hold exactly
         return None
 
 
 def _is_plain(source: Shape, target: Shape) -> bool:
     if target.kind in (Kind.STRING, Kind.UNION) and source.kind is not target.kind:
         return False
-    return source.kind in _TIMESTAMPS or (source.kind in _AS_WRITTEN and source.read is None)
+    if source.kind in _TIMESTAMPS:
+        return source.read is not iso_timestamp
+    return source.kind in _AS_WRITTEN and source.read is None
 
 
 def _array(
@@ -58,5 +67,16 @@ def _array(
         cuts = pa.py_buffer(np.column_stack([starts, ends]).astype(np.int32))
         pieces = pa.Array.from_buffers(pa.binary(), 2 * len(starts) - 1, [None, cuts, data])
         return pieces.take(pa.array(2 * np.arange(len(starts)), mask=absent))
-    array = pa.array(numbers.astype(np.int32) if shape.kind is Kind.DATE else numbers, mask=absent)
-    return pc.multiply_checked(array, shape.read(1)) if shape.read else array
+    if shape.kind is Kind.DATE:
+        numbers = numbers.clip(FIRST_DAY, LAST_DAY).astype(np.int32)
+    elif shape.kind in _TIMESTAMPS:
+        numbers = _micros(shape, numbers)
+    return pa.array(numbers, mask=absent)
+
+
+def _micros(shape: Shape, numbers: Any) -> Any:
+    """Clipped first, to where no unit can overflow and all that is too far off stays so."""
+    if (in_one := plain(shape, 1)) == 0:  # nanoseconds, which never are
+        return plain(shape, numbers)
+    micros = numbers.clip(FIRST_MICRO // in_one, LAST_MICRO // in_one + 1) * in_one
+    return np.where(micros > LAST_MICRO, capped_timestamp(LAST_MICRO + 1), micros)

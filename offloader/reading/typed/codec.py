@@ -31,10 +31,18 @@ class Codec(ABC):
     shape: Shape
     # Compaction takes an empty payload for a tombstone, unless the format gives it a meaning.
     has_empty_value = False
+    has_extra = False  # whether a payload can hold more than its schema declares
 
     @abstractmethod
     def parse(self, payload: Any) -> Any:
-        """What `shape.read` takes."""
+        """What `value` takes, and each field's `take`."""
+
+    def value(self, parsed: Any) -> Any:
+        return plain(self.shape, parsed)
+
+    def extra(self, parsed: Any) -> str | None:
+        """As JSON, what is left once every field has been taken."""
+        return None
 
     def payloads(self, rows: pa.RecordBatch) -> list[Any]:
         """What `parse` takes, for each row. None for a tombstone."""
@@ -42,17 +50,20 @@ class Codec(ABC):
         return values if self.has_empty_value else [value or None for value in values]
 
     def show(self, payload: Any) -> Any:
-        return shown(self.shape, plain(self.shape, self.parse(payload)))
+        return shown(self.shape, self.value(self.parse(payload)))
 
     def columns(self) -> Sequence[Field]:
         if self.shape.kind is Kind.RECORD and self.shape.fields:
             return self.shape.fields
-        return [Field("value", self.shape, take=lambda parsed: plain(self.shape, parsed))]
+        return [Field("value", self.shape, take=self.value)]
 
     def read_at_once(
-        self, payloads: pa.Array, pairs: dict[Field, Field]
+        self, payloads: pa.Array, pairs: dict[Field, Field], *, wants_extra: bool
     ) -> dict[Field, pa.Array] | None:
-        """Columns, with no Python for each message. None if that would not work for every one."""
+        """Columns, with no Python for each message. None if that would not work for every one.
+
+        That includes any message with something extra, if that is wanted.
+        """
         return None
 
 

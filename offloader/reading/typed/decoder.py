@@ -1,6 +1,8 @@
 """Rows to typed columns, row for row."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -12,17 +14,16 @@ from offloader.errors import OffloaderError, UsageError
 from offloader.reading.rows import position_at
 from offloader.reading.typed.book import Superseded
 from offloader.reading.typed.codec import BAD_INPUT, Codec, explain
-from offloader.reading.typed.evolution import MisfitError, merge_fields, pair_up
+from offloader.reading.typed.evolution import MisfitError, has_more_fields, merge_fields, pair_up
 from offloader.reading.typed.primitives import BytesCodec
-from offloader.reading.typed.versions import (
-    Decoded,
-    Undecodable,
-    VersionReader,
-    codec_of,
-    spell_version,
-)
+from offloader.reading.typed.remarks import EXTRA, Remark
+from offloader.reading.typed.shapes import Field, Kind, Shape
+from offloader.reading.typed.version_reader import Decoded, VersionReader
+from offloader.reading.typed.versions import Undecodable, codec_of, spell_version
 from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA, Opaque
 from offloader.topics import Topic
+
+log = logging.getLogger(__name__)
 
 OnError = Literal["raise", "raw"]
 Indexes = NDArray[np.intp]
@@ -38,6 +39,7 @@ _RESERVED = (
     *("__messageId", "__partition", "__generation", *_FAILURE_TYPES),
 )
 _NO_VERSION = b""
+_EXTRA_COLUMN = Field(EXTRA, Shape(Kind.STRING), column=EXTRA)
 
 
 class DecodeError(OffloaderError):
@@ -45,7 +47,10 @@ class DecodeError(OffloaderError):
 
 
 class RowDecoder:
-    """`schemas` (oldest first) fix the columns. `find` is asked for any other version."""
+    """`schemas` (oldest first) fix the columns. `find` is asked for any other version.
+
+    `told` holds what has been warned of. Decoders that share it do not repeat each other.
+    """
 
     def __init__(
         self,
@@ -54,22 +59,29 @@ class RowDecoder:
         fields: Sequence[str] | None = None,
         on_error: OnError = "raise",
         find: Callable[[bytes], Schema | None] = lambda _: None,
+        is_little_endian: bool = False,
+        told: set[tuple[Topic, str]] | None = None,
     ) -> None:
         if on_error not in ("raise", "raw"):
             raise UsageError(f'on_error must be "raise" or "raw", not {on_error!r}.')
         self._on_error = on_error
         self._find = find
+        self._codec_of = partial(codec_of, is_little_endian=is_little_endian)
+        self._told = set() if told is None else told
         self._has_schema = bool(schemas)
         self._superseded = [schema for schema in schemas if isinstance(schema, Superseded)]
         self._codecs: dict[Key, Codec | Undecodable] = {
-            schema if isinstance(schema, Superseded) else schema.version: codec_of(schema)
+            schema if isinstance(schema, Superseded) else schema.version: self._codec_of(schema)
             for schema in reversed(schemas)
         }
         usable = {key: codec for key, codec in self._codecs.items() if isinstance(codec, Codec)}
         if not usable:
             usable[_NO_VERSION] = self._codecs[_NO_VERSION] = BytesCodec()
         self._newest_first = list(usable)
-        self.columns = merge_fields([codec.columns() for codec in usable.values()], _RESERVED)
+        versions = [codec.columns() for codec in usable.values()]
+        self._declared = merge_fields(versions, (*_RESERVED, EXTRA))
+        has_extra = any(codec.has_extra for codec in usable.values())
+        self.columns = [*self._declared, *([_EXTRA_COLUMN] if has_extra else [])]
         self._readers: dict[Key, VersionReader | Undecodable] = {}
 
         types = {column.column: column.shape.arrow_type() for column in self.columns}
@@ -78,8 +90,8 @@ class RowDecoder:
         if unknown := [name for name in names if name not in types]:
             raise UsageError(f"There is no field {unknown[0]!r}. There are: {', '.join(types)}.")
         self.schema = pa.schema([(name, types[name]) for name in names])
-        # Whether a message has failed must not depend on what else is asked for beside `__error`.
-        needed = set(types if _FAILURE_TYPES.keys() & names else names)
+        # What has failed or is left over must not depend on what else is asked for.
+        needed = set(types if {*_FAILURE_TYPES, EXTRA} & set(names) else names)
         self._wanted = [column for column in self.columns if column.column in needed]
         self.needs: tuple[str, ...] = DECODE_COLUMNS if names else ()
 
@@ -87,11 +99,12 @@ class RowDecoder:
         """`rows` must have the columns in `needs`."""
         if not self.needs:
             return rows.select([])
-        arrays, failures = self._decode(rows.select(DECODE_COLUMNS))
+        arrays, failures, remarks = self._decode(rows.select(DECODE_COLUMNS))
         self._raise_if_asked(rows, failures)
+        self._warn(rows, remarks)
         named = dict(zip((column.column for column in self._wanted), arrays, strict=True))
         if self._on_error == "raw":
-            named |= _failure_columns(rows, failures)
+            named |= _failure_columns(rows, _misfits(remarks) | failures)
         return pa.record_batch([named[name] for name in self.schema.names], schema=self.schema)
 
     def python_values(self, rows: pa.RecordBatch) -> list[Any]:
@@ -121,26 +134,33 @@ class RowDecoder:
     def _decode(self, rows: pa.RecordBatch) -> Decoded:
         failures = _opaque(rows)
         parts: list[tuple[Indexes, list[pa.Array]]] = []
+        remarks: dict[int, list[Remark]] = {}
         for version, indexes in self._by_definition(rows):
-            reasons: dict[int, str] = {}
-            for candidate in self._candidates(version):
-                arrays, failed = self._read(candidate, _take(rows, indexes))
-                parts.append((indexes, arrays))
-                indexes = indexes[list(failed)]
-                reasons = dict(zip(indexes.tolist(), failed.values(), strict=True)) | reasons
-                indexes = np.sort(indexes)
-                if not failed:
+            newest, *older = self._candidates(version)
+            decoded = self._read(newest, _take(rows, indexes))
+            parts.append((indexes, decoded.columns))
+            causes = {int(indexes[row]): cause for row, cause in decoded.failures.items()}
+            remarks |= {int(indexes[row]): made for row, made in decoded.remarks.items()}
+            # What the newest makes of a message stands, unless another reads all of it.
+            for candidate in older:
+                if not len(indexes := indexes[_flawed(decoded, len(indexes))]):
                     break
-            failures |= {index: _reason(version, reasons[index]) for index in indexes.tolist()}
+                decoded = self._read(candidate, _take(rows, indexes))
+                is_whole = ~_flawed(decoded, len(indexes))
+                parts.append((indexes[is_whole], [a.filter(is_whole) for a in decoded.columns]))
+                for index in indexes[is_whole].tolist():
+                    causes.pop(index, None)
+                    remarks.pop(index, None)
+            failures |= {index: _reason(version, cause) for index, cause in causes.items()}
         if len(parts) == 1 and len(parts[0][0]) == rows.num_rows:
-            return Decoded(parts[0][1], failures)
+            return Decoded(parts[0][1], failures, remarks)
         # The nulls come first, for rows that no part has. A later part overrides an earlier one.
         places, size = np.zeros(rows.num_rows, np.intp), 1
         for indexes, _ in parts:
             places[indexes] = np.arange(size, size + len(indexes))
             size += len(indexes)
         pieces = zip(self._nulls(1), *(arrays for _, arrays in parts), strict=True)
-        return Decoded([pa.concat_arrays(each).take(places) for each in pieces], failures)
+        return Decoded([pa.concat_arrays(each).take(places) for each in pieces], failures, remarks)
 
     def _by_definition(self, rows: pa.RecordBatch) -> Iterator[tuple[Key, Indexes]]:
         for version, indexes in _by_version(rows):
@@ -162,7 +182,9 @@ class RowDecoder:
         if isinstance(reader, VersionReader):
             return reader.read(rows)
         present = np.flatnonzero(rows["value"].is_valid().to_numpy(zero_copy_only=False))
-        return Decoded(self._nulls(rows.num_rows), dict.fromkeys(present.tolist(), reader.reason))
+        return Decoded(
+            self._nulls(rows.num_rows), dict.fromkeys(present.tolist(), reader.reason), {}
+        )
 
     def _reader(self, version: Key) -> VersionReader | Undecodable:
         # If a topic gains its first schema during a read, that read goes on giving bytes.
@@ -170,14 +192,21 @@ class RowDecoder:
         if isinstance(codec, Undecodable):
             return codec
         try:
-            if not pair_up(self.columns, codec.columns()):
+            if not pair_up(self._declared, codec.columns()):
                 raise MisfitError("it has none of them")
-            return VersionReader(codec, self.columns, self._wanted)
+            reader = VersionReader(codec, self._declared, self._wanted, _EXTRA_COLUMN)
         except MisfitError as error:
             return Undecodable(
                 f"that version is newer than this read, and does not fit its columns ({error}); "
                 "a new read will have columns for it"
             )
+        if has_more_fields(codec.columns(), self._declared):
+            log.warning(
+                "Schema version %s is newer than this read, which has no columns for its new "
+                "fields. A new read will have them.",
+                _spell(version),
+            )
+        return reader
 
     def _show(self, version: Key, rows: pa.RecordBatch) -> list[Any]:
         codec = self._codec(version)
@@ -198,7 +227,7 @@ class RowDecoder:
             schema = self._find(version)
             missing = Undecodable("that version is neither in the bucket nor on the broker")
             otherwise = missing if self._has_schema else BytesCodec()
-            self._codecs[version] = codec_of(schema) if schema else otherwise
+            self._codecs[version] = self._codec_of(schema) if schema else otherwise
         return self._codecs[version]
 
     def _nulls(self, count: int) -> list[pa.Array]:
@@ -207,12 +236,43 @@ class RowDecoder:
     def _raise_if_asked(self, rows: pa.RecordBatch, failures: dict[int, str]) -> None:
         if failures and self._on_error == "raise":
             row = min(failures)
-            topic = Topic.parse(rows["__topic"][row].as_py())
-            ledger, entry, batch = position_at(rows, row)
             raise DecodeError(
-                f"Message {ledger}:{entry}:{topic.index}:{batch} of {topic} {failures[row]}. "
+                f"{_name(rows, row)} {failures[row]}. "
                 'To get such messages as raw bytes, use --on-error raw (on_error="raw").'
             )
+
+    def _warn(self, rows: pa.RecordBatch, remarks: dict[int, list[Remark]]) -> None:
+        last_first = sorted(remarks, reverse=True)
+        firsts = {each.subject: (row, each) for row in last_first for each in remarks[row]}
+        for subject, (row, remark) in firsts.items():
+            if (key := (_partition(rows, row).base, subject)) not in self._told:
+                self._told.add(key)
+                kept = f". Such a value is null in its column, and is kept in the column {EXTRA}"
+                log.warning("%s: %s%s.", _name(rows, row), remark.text, kept * remark.is_misfit)
+
+
+def _partition(rows: pa.RecordBatch, row: int) -> Topic:
+    return Topic.parse(rows["__topic"][row].as_py())
+
+
+def _name(rows: pa.RecordBatch, row: int) -> str:
+    topic, (ledger, entry, batch) = _partition(rows, row), position_at(rows, row)
+    return f"Message {ledger}:{entry}:{topic.index}:{batch} of {topic}"
+
+
+def _flawed(decoded: Decoded, count: int) -> NDArray[np.bool_]:
+    flawed = np.zeros(count, np.bool_)
+    flawed[[*decoded.failures, *_misfits(decoded.remarks)]] = True
+    return flawed
+
+
+def _misfits(remarks: dict[int, list[Remark]]) -> dict[int, str]:
+    return {
+        row: f"has a value that does not fit its schema: {each.text}"
+        for row, made in remarks.items()
+        for each in reversed(made)
+        if each.is_misfit
+    }
 
 
 def _by_version(rows: pa.RecordBatch) -> Iterator[tuple[bytes, Indexes]]:
@@ -246,8 +306,11 @@ def _opaque(rows: pa.RecordBatch) -> dict[int, str]:
 def _reason(version: Key, cause: str) -> str:
     if version == _NO_VERSION:
         return f"has no schema version, and none of the topic's decodes it: {cause}"
-    number = spell_version(version if isinstance(version, bytes) else version.version)
-    return f"does not decode by schema version {number}: {cause}"
+    return f"does not decode by schema version {_spell(version)}: {cause}"
+
+
+def _spell(version: Key) -> str:
+    return spell_version(version if isinstance(version, bytes) else version.version)
 
 
 def _failure_columns(rows: pa.RecordBatch, failures: dict[int, str]) -> dict[str, pa.Array]:

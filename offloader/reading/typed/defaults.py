@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from offloader.reading.typed.scalars import exact_decimal, unscaled_decimal
+from offloader.reading.typed.scalars import exact_decimal, iso_timestamp, unscaled_decimal
 from offloader.reading.typed.shapes import Kind, Shape, plain
 
 _INTEGER_BITS = {
@@ -27,6 +27,8 @@ def default_value(shape: Shape, written: Any) -> Any:
         case Kind.STRING, str() | int():
             if isinstance(text := plain(shape, written), str):
                 return text.encode().decode()
+        case Kind.TIMESTAMP, str():
+            return iso_timestamp(written)
         case Kind.BYTES, str():
             return written.encode("latin-1")
         case Kind.DECIMAL, str():
@@ -48,7 +50,7 @@ def default_value(shape: Shape, written: Any) -> Any:
                 with suppress(ValueError, TypeError):
                     return {branch.name: default_value(branch.shape, written)}
         case kind, int() if kind in _INTEGER_BITS:
-            whole, limit = int(plain(shape, written)), 1 << _INTEGER_BITS[kind] - 1
-            if -limit <= whole < limit:
-                return whole
+            limit = 1 << _INTEGER_BITS[kind] - 1
+            if -limit <= written < limit:
+                return int(plain(shape, written))
     raise ValueError("The default is not of the field's type.")

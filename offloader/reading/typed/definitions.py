@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from offloader.reading.typed import connect
 from offloader.reading.typed.defaults import default_value
-from offloader.reading.typed.scalars import MICROS_A_SECOND
 from offloader.reading.typed.shapes import Budget, Convert, Field, Kind, Shape, recursion
 
 Definition = dict[str, Any]
@@ -23,38 +23,46 @@ PRIMITIVES = {
 }
 RECORDS = ("record", "error")
 
-_MILLI = MICROS_A_SECOND // 1000
-# Logical type -> the type that it must annotate, what it is, and microseconds in its unit.
+NANO, MICRO, MILLI = 1, 1000, 1_000_000
+# Logical type -> the type that it must annotate, what it is, and nanoseconds in its unit.
 _TEMPORAL = {
-    "date": ("int", Kind.DATE, 1),
-    "time-millis": ("int", Kind.STRING, _MILLI),
-    "time-micros": ("long", Kind.STRING, 1),
-    "timestamp-millis": ("long", Kind.TIMESTAMP, _MILLI),
-    "timestamp-micros": ("long", Kind.TIMESTAMP, 1),
-    "local-timestamp-millis": ("long", Kind.LOCAL_TIMESTAMP, _MILLI),
-    "local-timestamp-micros": ("long", Kind.LOCAL_TIMESTAMP, 1),
+    "date": ("int", Kind.DATE, 0),
+    "time-millis": ("int", Kind.STRING, MILLI),
+    "time-micros": ("long", Kind.STRING, MICRO),
+    "timestamp-millis": ("long", Kind.TIMESTAMP, MILLI),
+    "timestamp-micros": ("long", Kind.TIMESTAMP, MICRO),
+    "local-timestamp-millis": ("long", Kind.LOCAL_TIMESTAMP, MILLI),
+    "local-timestamp-micros": ("long", Kind.LOCAL_TIMESTAMP, MICRO),
+    "debezium-time-nanos": ("long", Kind.STRING, NANO),
+    "debezium-timestamp-nanos": ("long", Kind.LOCAL_TIMESTAMP, NANO),
 }
 _MAX_PRECISION = 2000
 
 
 def temporal(definition: Definition) -> tuple[Kind, int] | None:
     """Avro says to ignore a logical type that is unknown or invalid."""
-    base, kind, unit = _TEMPORAL.get(str(definition.get("logicalType")), (None, Kind.NULL, 0))
+    by_connect = connect.TEMPORAL_NAMES.get(connect.connect_name(definition))
+    base, kind, unit = _TEMPORAL.get(
+        by_connect or str(definition.get("logicalType")), (None, Kind.NULL, 0)
+    )
     return (kind, unit) if base == definition["type"] else None
 
 
 def decimal_digits(definition: Definition) -> tuple[int, int] | None:
     """Precision and scale."""
+    definition = connect.as_avro_decimal(definition)
     precision, scale = definition.get("precision"), definition.get("scale", 0)
     if (
         definition.get("logicalType") == "decimal"
         and definition["type"] in ("bytes", "fixed")
         and isinstance(precision, int)
         and isinstance(scale, int)
-        and 0 <= scale <= precision <= _MAX_PRECISION
-        and precision
+        and 0 < precision <= _MAX_PRECISION
+        and abs(scale) <= _MAX_PRECISION
+        # A database's scale may be negative, or above the precision. Avro's may not.
+        and (0 <= scale <= precision or connect.connect_name(definition))
     ):
-        return precision, scale
+        return max(precision, scale), scale
     return None
 
 
@@ -81,7 +89,11 @@ class Dialect(ABC):
     def union_reader(self, branches: Sequence[Field]) -> Convert: ...
 
     @abstractmethod
-    def record_reader(self, fields: Sequence[Field]) -> Convert | None: ...
+    def record_as_scalar(self, name: str, definition: Definition) -> Shape | None:
+        """For a record that stands for one value."""
+
+    @abstractmethod
+    def record_reader(self, record: Shape) -> Convert | None: ...
 
     @abstractmethod
     def taker(self, field: Field) -> Convert: ...
@@ -123,8 +135,11 @@ class Dialect(ABC):
         shape.fields = [self._field(each, namespace, depth) for each in definition["fields"]]
         if len({field.name for field in shape.fields}) < len(shape.fields):
             raise ValueError(f"two fields of {name} have the same name")
-        shape.read = self.record_reader(shape.fields)
+        shape.read = self.record_reader(shape)
         del self._open[name]
+        # Only now, since its fields may define types that others use.
+        shape = self.record_as_scalar(name, definition) or shape
+        shape.name = short_name
         return shape
 
     def _field(self, definition: Definition, namespace: str, depth: int) -> Field:

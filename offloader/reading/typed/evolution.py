@@ -1,11 +1,13 @@
 """One set of columns for all versions of a schema, and the way into it from each."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
 
+from offloader.reading.typed.scalars import capped_day, capped_timestamp, exact_double
 from offloader.reading.typed.shapes import (
     MAX_DECIMAL_DIGITS,
     Convert,
@@ -23,7 +25,12 @@ _WIDER = {
     Kind.DOUBLE: {Kind.INT, Kind.LONG, Kind.FLOAT},
     Kind.BYTES: {Kind.STRING},
 }
-_WIDEN: dict[Kind, Convert] = {Kind.DOUBLE: float, Kind.BYTES: str.encode}
+_WIDEN: dict[Kind, Convert] = {Kind.DOUBLE: exact_double, Kind.BYTES: str.encode}
+_CAPS: dict[Kind, Convert] = {
+    Kind.DATE: capped_day,
+    Kind.TIMESTAMP: capped_timestamp,
+    Kind.LOCAL_TIMESTAMP: capped_timestamp,
+}
 
 
 class MisfitError(ValueError):
@@ -48,7 +55,7 @@ def merge(shapes: Sequence[Shape]) -> Shape:
             fields = merge_fields([shape.fields for shape in shapes])
             return Shape(kind if fields else Kind.STRING, fields=fields)
         case Kind.DECIMAL:
-            scale = max(shape.scale for shape in shapes)
+            scale = max(0, *(shape.scale for shape in shapes))
             precision = scale + max(shape.precision - shape.scale for shape in shapes)
             fits = precision <= MAX_DECIMAL_DIGITS
             return Shape(kind if fits else Kind.STRING, precision=precision, scale=scale)
@@ -76,7 +83,9 @@ def merge_fields(
     shapes = [merge([pairs[each].shape for pairs in pairings if each in pairs]) for each in columns]
     for column, shape in zip(columns, shapes, strict=True):
         if column.default is not None and (adapt := adapter(column.shape, shape)):
-            column.default = adapt(column.default)
+            default, column.default = column.default, None
+            with suppress(ValueError):  # as for a default that is not of the field's type
+                column.default = adapt(default)
         column.shape = shape
     _name(columns, reserved)
     return columns
@@ -94,6 +103,18 @@ def pair_up(columns: Sequence[Field], fields: Sequence[Field]) -> dict[Field, Fi
         if column not in pairs and (name := next(filter(left.__contains__, names), None)):
             pairs[column] = left.pop(name)
     return pairs
+
+
+def has_more_fields(fields: Sequence[Field], columns: Sequence[Field]) -> bool:
+    """Whether one of them, at any depth, has no column."""
+    pairs = pair_up(columns, fields)
+    for column, field in pairs.items():
+        source, target = field.shape, column.shape
+        while source.inner and target.inner:
+            source, target = source.inner, target.inner
+        if source.kind is target.kind and has_more_fields(source.fields, target.fields):
+            return True
+    return len(pairs) < len(fields)
 
 
 def adapter(source: Shape, target: Shape) -> Convert | None:
@@ -115,7 +136,7 @@ def adapter(source: Shape, target: Shape) -> Convert | None:
             return each_value(adapter(source.item, target.item))
         case Kind.RECORD:
             return _record_adapter(source.fields, target.fields)
-    return None
+    return _CAPS.get(target.kind)
 
 
 def _record_adapter(fields: Sequence[Field], columns: Sequence[Field]) -> Convert | None:

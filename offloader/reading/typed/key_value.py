@@ -1,13 +1,13 @@
 """KeyValue: two schemas in one, with the key inside the payload or as the message's key."""
 
 from base64 import b64decode
-from operator import itemgetter
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from offloader.reading.typed.codec import Codec
-from offloader.reading.typed.shapes import Field, Kind, Shape, plain
+from offloader.reading.typed.shapes import Field, Kind, Shape
 
 _LENGTH_BYTES = 4
 _NULL_LENGTH = -1
@@ -31,12 +31,20 @@ def halves(joined: bytes) -> Halves:
     return parts[0], parts[1]
 
 
+class _Message(NamedTuple):
+    written: dict[str, bytes | str | None]
+    key_is_base64: bool
+    halves: dict[str, Any]  # those that have been parsed
+
+
 class KeyValueCodec(Codec):
     def __init__(self, key: Codec, value: Codec, *, is_separated: bool) -> None:
         self._parts = {"key": key, "value": value}
         self._is_separated = is_separated
+        self.has_extra = key.has_extra or value.has_extra
         fields = [
-            Field(name, part.shape, take=itemgetter(name)) for name, part in self._parts.items()
+            Field(name, part.shape, take=partial(self._take, name))
+            for name, part in self._parts.items()
         ]
         self.shape = Shape(Kind.RECORD, fields=fields)
 
@@ -47,26 +55,36 @@ class KeyValueCodec(Codec):
         columns = (rows[name].to_numpy(zero_copy_only=False).tolist() for name in names)
         return list(zip(*columns, strict=True))
 
-    def parse(self, payload: Any) -> dict[str, Any]:
-        return {
-            name: None if raw is None else plain(part.shape, part.parse(raw))
-            for name, part, raw in self._split(payload)
-        }
-
-    def show(self, payload: Any) -> dict[str, Any]:
-        return {
-            name: None if raw is None else part.show(raw)
-            for name, part, raw in self._split(payload)
-        }
-
-    def _split(self, payload: Any) -> list[tuple[str, Codec, bytes | None]]:
+    def parse(self, payload: Any) -> _Message:
+        """Each half is parsed when it is taken, so that a bad one does not spoil the other."""
         if self._is_separated:
             key, is_base64, value = payload
-            if key is not None:
-                key = b64decode(key, validate=True) if is_base64 else key.encode()
-        else:
-            key, value = halves(payload)
-        return [
-            (name, part, raw if raw or part.has_empty_value else None)
-            for (name, part), raw in zip(self._parts.items(), (key, value), strict=True)
-        ]
+            return _Message({"key": key, "value": value}, is_base64, {})
+        return _Message(dict(zip(self._parts, halves(payload), strict=True)), False, {})
+
+    def value(self, parsed: _Message) -> dict[str, Any]:
+        return {name: self._take(name, parsed) for name in self._parts}
+
+    def extra(self, parsed: _Message) -> str | None:
+        left = {name: self._parts[name].extra(half) for name, half in parsed.halves.items()}
+        members = [f'"{name}":{text}' for name, text in left.items() if text]
+        return f"{{{','.join(members)}}}" if members else None
+
+    def show(self, payload: Any) -> dict[str, Any]:
+        message = self.parse(payload)
+        return {
+            name: None if (raw := self._raw(name, message)) is None else part.show(raw)
+            for name, part in self._parts.items()
+        }
+
+    def _take(self, name: str, message: _Message) -> Any:
+        if (raw := self._raw(name, message)) is None:
+            return None
+        message.halves[name] = parsed = self._parts[name].parse(raw)
+        return self._parts[name].value(parsed)
+
+    def _raw(self, name: str, message: _Message) -> bytes | None:
+        raw = message.written[name]
+        if isinstance(raw, str):
+            raw = b64decode(raw, validate=True) if message.key_is_base64 else raw.encode()
+        return raw if raw or self._parts[name].has_empty_value else None

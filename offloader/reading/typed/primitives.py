@@ -26,7 +26,7 @@ FIXED_WIDTH: dict[str, tuple[Kind, str, Callable[..., Any]]] = {
     "TIMESTAMP": (Kind.TIMESTAMP, "q", lambda millis: millis * 1000),
     "INSTANT": (Kind.TIMESTAMP, "qi", lambda whole, nanos: whole * MICROS_A_SECOND + nanos // 1000),
     "LOCAL_DATE": (Kind.DATE, "q", int),
-    "LOCAL_TIME": (Kind.STRING, "q", lambda nanos: time_of_day(nanos // 1000)),
+    "LOCAL_TIME": (Kind.STRING, "q", time_of_day),
     "LOCAL_DATE_TIME": (
         Kind.LOCAL_TIMESTAMP,
         "qq",
@@ -36,9 +36,9 @@ FIXED_WIDTH: dict[str, tuple[Kind, str, Callable[..., Any]]] = {
 
 
 class FixedWidthCodec(Codec):
-    def __init__(self, type_name: str) -> None:
+    def __init__(self, type_name: str, *, is_little_endian: bool) -> None:
         kind, layout, self._combine = FIXED_WIDTH[type_name]
-        self._layout = Struct(f">{layout}")
+        self._layout = Struct(("<" if is_little_endian else ">") + layout)
         self.shape = Shape(kind)
 
     def parse(self, payload: bytes) -> Any:
@@ -55,7 +55,7 @@ class BytesCodec(Codec):
         return payload
 
     def read_at_once(
-        self, payloads: pa.Array, pairs: dict[Field, Field]
+        self, payloads: pa.Array, pairs: dict[Field, Field], *, wants_extra: bool
     ) -> dict[Field, pa.Array] | None:
         is_kept = all(column.shape.kind is Kind.BYTES for column in pairs)
         return dict.fromkeys(pairs, payloads) if is_kept else None
@@ -72,7 +72,7 @@ class StringCodec(Codec):
         return payload.decode(self._charset)
 
     def read_at_once(
-        self, payloads: pa.Array, pairs: dict[Field, Field]
+        self, payloads: pa.Array, pairs: dict[Field, Field], *, wants_extra: bool
     ) -> dict[Field, pa.Array] | None:
         if self._charset != "utf-8" or any(each.shape.kind is not Kind.STRING for each in pairs):
             return None

@@ -1,7 +1,8 @@
-"""Protobuf-native payloads, by the descriptors that the schema carries."""
+"""Protobuf payloads, by their descriptors."""
 
 import json
 from base64 import b64decode
+from collections.abc import Iterable
 from decimal import Decimal
 from operator import attrgetter
 from typing import Any
@@ -38,18 +39,20 @@ _WRAPPERS = "google/protobuf/wrappers.proto"
 class ProtobufCodec(Codec):
     has_empty_value = True
 
-    def __init__(self, definition: bytes) -> None:
-        described = json.loads(definition)
-        files = descriptor_pb2.FileDescriptorSet.FromString(
-            b64decode(described["fileDescriptorSet"])
-        )
-        pool = _pool_of({file.name: file for file in files.file})
-        root = pool.FindMessageTypeByName(described["rootMessageTypeName"])
+    def __init__(self, files: Iterable[Any], root_name: str) -> None:
+        root = _pool_of({file.name: file for file in files}).FindMessageTypeByName(root_name)
         self._class = message_factory.GetMessageClass(root)
         self.shape = _message(root, {}, Budget())
 
     def parse(self, payload: bytes) -> Any:
         return self._class.FromString(payload)
+
+
+def native_descriptors(definition: bytes) -> tuple[Iterable[Any], str]:
+    """The files, and the name of the root message."""
+    described = json.loads(definition)
+    files = descriptor_pb2.FileDescriptorSet.FromString(b64decode(described["fileDescriptorSet"]))
+    return files.file, described["rootMessageTypeName"]
 
 
 def _pool_of(files: dict[str, Any]) -> Any:

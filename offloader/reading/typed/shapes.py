@@ -99,6 +99,7 @@ class Field:
     number: int | None = None  # in Protobuf, where it outlasts a change of name
     column: str = ""  # once merged: the name, changed if it clashes
     take: Convert | None = None  # gets its plain value from the parser's record
+    written_as: str = ""  # in JSON: another name that it has been found under
 
 
 class Budget:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from offloader.reading.typed.scalars import MICROS_A_DAY
 from offloader.reading.typed.shapes import Kind, Shape
 
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
@@ -39,8 +40,9 @@ def shown(shape: Shape, value: Any) -> Any:
             return f"{value:f}"
         case Kind.DATE:
             return str(np.datetime64(value, "D"))
-    text = str(np.datetime64(value, "us")).removesuffix("000")
-    return f"{text}Z" if shape.kind is Kind.TIMESTAMP else text
+    days, micros = divmod(value, MICROS_A_DAY)  # Together they may not fit 64 bits.
+    clock = str(np.datetime64(micros, "us")).partition("T")[2].removesuffix("000")
+    return f"{np.datetime64(days, 'D')}T{clock}{'Z' if shape.kind is Kind.TIMESTAMP else ''}"
 
 
 def _number(number: float) -> float | str:

@@ -27,6 +27,8 @@ type request struct {
 	Indexes      bool
 	Millis       int64
 	Message      int
+	Definition   string
+	Value        json.RawMessage
 }
 
 type seeker interface {
@@ -111,6 +113,8 @@ func perform(r request) (any, error) {
 			EnableBatchIndexAcknowledgment: r.Indexes,
 			NackRedeliveryDelay:            100 * time.Millisecond,
 		}))
+	case "round_trip":
+		return roundTrip(on.(pulsar.Client), r)
 	case "has_next":
 		return on.(pulsar.Reader).HasNext(), nil
 	case "last_id":
