@@ -28,6 +28,7 @@ class Broker:
 
     def __init__(self, settings: PulsarSettings) -> None:
         self._settings = settings
+        self.service_url = settings.service_url
         self._subscription_prefix = settings.subscription_prefix
         self._closed = threading.Event()
         self._credentials = Credentials(settings)

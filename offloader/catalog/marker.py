@@ -23,6 +23,13 @@ class Feature(StrEnum):
     PARTIAL_GAPS = "partial_gaps"
 
 
+class Binding(Document):
+    """What tells the archive's cluster from another of the same name. See `binding.py`."""
+
+    namespaces: dict[str, int]  # "tenant/namespace" -> when its system topic was created
+    address: str | None  # the hash of the service URL; None takes the cluster of the next run
+
+
 class Marker(Document):
     format: int
     id: str
@@ -30,6 +37,7 @@ class Marker(Document):
     url: str
     created_at: int
     features: tuple[str, ...] = ()
+    binding: Binding | None = None
     id_is_guess: bool = False  # a repair without a broker found no trace of the real one
 
     @classmethod
@@ -105,10 +113,11 @@ def claim(
             return Marker.new(store.url, cluster, now)
         if rebind and marker.url != store.url:
             fresh = Marker.new(store.url, cluster, now)
-            return fresh.changed(format=marker.format, features=marker.features)
-        if not rebind:
-            marker.check_writer(store.url, cluster)
-        return marker.changed(cluster=cluster) if cluster or rebind else marker
+            marker = fresh.changed(format=marker.format, features=marker.features)
+        if rebind:
+            return marker.changed(cluster=cluster, binding=Binding(namespaces={}, address=None))
+        marker.check_writer(store.url, cluster)
+        return marker
 
     found = find_marker(store)
     is_bound = bound(found) == found

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 
-from offloader.catalog import find_marker
+from offloader.broker import Broker
+from offloader.catalog import Catalog, find_marker
+from offloader.catalog.binding import check_cluster
 from offloader.config import StoreSettings
 from offloader.doctor.results import Result, compare_clocks, guarded
 from offloader.lifecycle.findings import Level
 from offloader.store import Inspection, S3Store
 
 
-def check_bucket(store: S3Store, settings: StoreSettings, cluster: str | None) -> Iterator[Result]:
+def check_bucket(
+    store: S3Store, settings: StoreSettings, broker: Broker | None
+) -> Iterator[Result]:
     """Raises if the bucket cannot be listed, since every other check would only say so again."""
     found = store.inspect()
     clock = compare_clocks("store", found.store_time)
@@ -18,7 +22,7 @@ def check_bucket(store: S3Store, settings: StoreSettings, cluster: str | None) -
     yield clock
     yield from _lifecycle(settings, found)
     yield from guarded("writes", _writes(store, settings))
-    yield from guarded("archive", _archive(store, cluster))
+    yield from guarded("archive", _archive(store, broker))
 
 
 def _region(settings: StoreSettings, region: str | None) -> Result:
@@ -72,9 +76,12 @@ def _writes(store: S3Store, settings: StoreSettings) -> Iterator[Result]:
         yield Result("writes", None, "The store enforces conditional writes.")
 
 
-def _archive(store: S3Store, cluster: str | None) -> Iterator[Result]:
+def _archive(store: S3Store, broker: Broker | None) -> Iterator[Result]:
     if marker := find_marker(store):
-        marker.check_writer(store.url, cluster)
+        if broker:
+            check_cluster(Catalog(store), broker, marker)
+        else:
+            marker.check_writer(store.url, None)
         yield Result("archive", None, "The archive belongs at this URL and to this cluster.")
     else:
         yield Result("archive", None, "There is no archive yet. The first run starts one.")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 from offloader import segment
 from offloader.broker import Broker, PartitionState
@@ -50,7 +50,6 @@ class _Checkup:
         # What the earlier checks learn for the later ones.
         self._policies: list[Policy] | None = None
         self._admin_answers = self._can_connect = False
-        self._cluster: str | None = None
         self._archive: int | None = None
         self._archived: set[Topic] = set()
 
@@ -95,7 +94,6 @@ class _Checkup:
             yield Result("admin-port", None, f"{self._pulsar.admin_url} answers.")
             yield _judge_version(version)
             yield compare_clocks("broker", inspector.clock())
-            self._cluster = broker.admin.cluster_name()
 
     def _binary_port(self) -> Iterator[Result]:
         with closing(Inspector(self._pulsar)) as inspector:
@@ -104,8 +102,9 @@ class _Checkup:
         yield Result("binary-port", None, f"{self._pulsar.service_url} answers.")
 
     def _bucket(self) -> Iterator[Result]:
-        with S3Store(self._config.store) as store:
-            yield from check_bucket(store, self._config.store, self._cluster)
+        reached = Broker(self._pulsar) if self._admin_answers else nullcontext()
+        with S3Store(self._config.store) as store, reached as broker:
+            yield from check_bucket(store, self._config.store, broker)
             self._archived = set(Catalog(store).topics())
             if marker := find_marker(store):
                 self._archive = marker.hold("").archive

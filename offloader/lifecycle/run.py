@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from offloader.broker import PartitionState
 from offloader.catalog import Head, Totals, claim, keys
+from offloader.catalog.binding import bind
 from offloader.catalog.identity import Likeness
 from offloader.errors import ExitCode, OffloaderError
 from offloader.lifecycle import notices
@@ -93,7 +94,7 @@ class _Run:
         self._findings = self._fanout.findings
         self._runs: dict[tuple[Topic, int], PartitionRun] = {}  # the latest, by generation
         cluster = deployment.broker.admin.cluster_name()
-        marker = claim(deployment.catalog.store, cluster, now_millis())
+        self._marker = marker = claim(deployment.catalog.store, cluster, now_millis())
         self._identity = marker.hold(deployment.config.require_pulsar().subscription_prefix)
 
     def sweep(
@@ -122,6 +123,9 @@ class _Run:
         # A topic without a policy is of interest only for what earlier runs left on it.
         topics = [topic for topic in scope.topics if topic.policy or topic.name in archived]
         views = view_topics(deployment, topics, fanout, self._if_unclear)
+        # After the views, since loading a topic is what gives its namespace a system topic.
+        names = [_name(view) for view in views if view.topic.policy]
+        self._marker = bind(deployment.catalog, deployment.broker, self._marker, names)
         views = fanout.map(self._register, views, _name)
         covered = [(view, state) for view in views if view.topic.policy for state in view.states]
         runs = fanout.map(lambda pair: self._open(*pair), covered, lambda pair: pair[1].partition)

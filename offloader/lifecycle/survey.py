@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from offloader.broker import PartitionState
 from offloader.catalog import Catalog, Head, Totals, find_marker
+from offloader.catalog.binding import check_cluster
 from offloader.catalog.gaps import observed
 from offloader.errors import ExitCode
 from offloader.lifecycle import notices
@@ -107,7 +108,7 @@ def survey(
     """With `at`, today's ledgers are judged as they would be at that time."""
     broker, catalog, fanout = deployment.broker, deployment.catalog, Fanout()
     if marker := find_marker(catalog.store):
-        marker.check_writer(catalog.store.url, broker.admin.cluster_name())
+        check_cluster(catalog, broker, marker)
     names = HoldNames.of(deployment.config, marker.hold("").archive if marker else None)
     archived = set(catalog.topics())
     scope = find_scope(broker, policies, patterns, archived=archived, everywhere=True)

@@ -196,7 +196,10 @@ def test_a_destroyed_cluster_is_restored_from_the_bucket(make_rig, own_pulsar):
     restore(rig, topic, topic, "--to", spell_id(original[29]["id"]))
     assert contents(rig.read_stock(topic)) == contents(original[:30])
 
-    newer = rig.publish(topic, 3)
+    newer, before = rig.publish(topic, 3), rig.objects()
+    assert "belongs to another cluster" in rig.cli("run", expect=2).text
+    assert rig.objects() == before
+    rig.cli("init", "--rebind")
     archive(rig, topic)
     assert rig.values(topic, "--cold-only") == values[:30] + newer
     assert rig.values(topic, "--generation", 1) == values

@@ -41,6 +41,7 @@ class ModelBroker:
 
     def __init__(self, topic, limits, chance, clock):
         self.admin = self
+        self.service_url = "pulsar://127.0.0.1:1"
         self.topic = topic
         self.log = [ModelLedger(3)]
         self.messages = []  # the position of every message ever published

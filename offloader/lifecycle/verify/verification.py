@@ -18,6 +18,7 @@ from offloader.catalog import (
     require_marker,
 )
 from offloader.catalog.audit import Audit, Auditor, Damage
+from offloader.catalog.binding import check_cluster
 from offloader.catalog.inventory import Holdings, TopicHoldings, take_inventory
 from offloader.catalog.marker import Feature, upgrade
 from offloader.catalog.sampling import Sample
@@ -138,7 +139,7 @@ class _Verification:
             store, broker, prefix, inventory, self._now
         )
         if broker:
-            marker.check_writer(store.url, broker.admin.cluster_name())
+            check_cluster(self._catalog, broker, marker)
         if broker and marker.id_is_guess:
             marker = record_repair.with_id_of_holds(marker, broker, prefix, inventory)
         if marker != found:
