@@ -124,7 +124,7 @@ def _without_oldest(
     if notices and all(notice.through != mark for notice in head.expiry_notices):
         through = notices[0].through
         left = list(takewhile(lambda segment: segment.ledger <= through, home.segments(mark + 1)))
-        closed_at = max(segment.closed_at for segment in left)
+        closed_at = max(segment.closed_by for segment in left)
         notices[0] = notices[0].changed(totals=Totals.of(left), closed_at=closed_at)
     return head.changed(
         expired_through=mark,

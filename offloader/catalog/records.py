@@ -96,6 +96,11 @@ class Segment(Document):
     max_publish_time: int | None
     partial_gap: Gap | None = None
 
+    @property
+    def closed_by(self) -> int:
+        """Where the broker had no close time, all that is known is that it came before the copy."""
+        return self.closed_at or self.offloaded_at
+
     @classmethod
     def of(cls, story: Story, facts: SegmentFacts, offloaded_at: int) -> Self:
         return cls.model_validate(

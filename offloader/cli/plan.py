@@ -169,7 +169,7 @@ def _as_json(found: "Survey", costs: "Costs") -> dict[str, Any]:
                         "ledger": decision.ledger.id,
                         "entries": decision.ledger.entries,
                         "bytes": decision.ledger.size,
-                        "closed_at": decision.ledger.closed_at,
+                        "closed_at": decision.ledger.closed_at or None,
                         "action": decision.action,
                         "release": decision.release,
                         "reason": decision.reason,

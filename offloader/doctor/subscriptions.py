@@ -120,7 +120,8 @@ def _another(
 
 
 def _newest_closed_for(pinned: list[Ledger], oldest_age: timedelta) -> timedelta:
-    span = (pinned[-1].closed_at or 0) - (pinned[0].closed_at or 0)
+    times = [ledger.closed_at for ledger in pinned if ledger.closed_at]
+    span = times[-1] - times[0] if times else 0
     return oldest_age - timedelta(milliseconds=span)
 
 

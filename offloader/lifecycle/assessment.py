@@ -4,7 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from offloader.broker import Broker, EntryKind, Ledger, Limits, NoRoomError, PartitionState
+from offloader.broker import (
+    UNKNOWN_TIME,
+    Broker,
+    EntryKind,
+    Ledger,
+    Limits,
+    NoRoomError,
+    PartitionState,
+)
 from offloader.catalog import Head, PartitionCatalog
 from offloader.catalog.documents import REPAIR
 from offloader.errors import CorruptArchiveError
@@ -198,22 +206,26 @@ def _began_at(
     thresholds = [age * EARLY for age in age_limits(limits)] if policy.hold else []
     began_at: dict[int, int] = {}
     earliest = state.created_at
+    if earliest > min(state.ledgers[0].closed_at or now, head.started_at if head else now):
+        earliest = UNKNOWN_TIME  # that is when the cluster's metadata was moved
     if head and head.recent and head.recent[-1].ledger < state.ledgers[0].id:
-        earliest = head.recent[-1].closed_at
+        earliest = head.recent[-1].closed_at or earliest
     frontier = head.frontier if head else -1
     for ledger in state.ledgers:
         if ledger.entries:
-            began_at[ledger.id] = earliest
+            latest = ledger.closed_at or now
+            began_at[ledger.id] = earliest or latest
             ages = thresholds
             if ledger.closed_at is None and isinstance(policy.seal_after, timedelta):
                 ages = [*thresholds, policy.seal_after]
-            latest = ledger.closed_at or now
             crossed = [to_millis(age) for age in ages if to_millis(age) < now - earliest]
             # One that is past the threshold by its closing alone needs no closer look.
             undecided = any(now - latest <= age or len(began_at) == 1 for age in crossed)
-            if undecided and (ledger.id > frontier or limits.quota_age):
+            if (undecided or not earliest) and (ledger.id > frontier or limits.quota_age):
                 published = _first_publish_time(broker, state.partition, ledger)
-                began_at[ledger.id] = earliest if published is None else min(published, latest)
+                if published is not None:
+                    began_at[ledger.id] = min(published, latest)
+                    earliest = earliest or published
         earliest = ledger.closed_at or earliest
     return began_at
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from offloader.broker import UNKNOWN_TIME
 from offloader.catalog import Generation, Head, PartitionCatalog, Segment, Totals
 from offloader.catalog.deletions import Warrant, delete_oldest, sweep
 from offloader.catalog.records import ExpiryNotice
@@ -54,14 +55,15 @@ def plan_expiry(home: PartitionCatalog, policy: Policy | None, now: int) -> Expi
         return None
     age = to_millis(policy.expire_after)
     cutoff = now - age
-    notices = list(takewhile(lambda notice: notice.closed_at <= cutoff, head.expiry_notices))
+    ripe_before = now - to_millis(policy.expire_grace)
+    notices = list(_still_due(home, head, cutoff, ripe_before))
     lapsed = head.expiry_notices[len(notices) :]
     announcing = Totals.of([])
     due, next_closed_at = _due_after(home, head, notices[-1] if notices else None, cutoff)
     if due:
         notice = ExpiryNotice(
             through=due[-1].ledger,
-            closed_at=max(segment.closed_at for segment in due),
+            closed_at=max(segment.closed_by for segment in due),
             next_closed_at=next_closed_at,
             totals=Totals.of(due),
             # Of a notice that has lapsed in part, the older segments have stayed due throughout.
@@ -167,6 +169,24 @@ def _expire(
     return expiry
 
 
+def _still_due(
+    home: PartitionCatalog, head: Head, cutoff: int, ripe_before: int
+) -> Iterator[ExpiryNotice]:
+    after = -1
+    for notice in head.expiry_notices:
+        if notice.closed_at > cutoff:
+            return
+        # A stored notice may have taken an unknown close time for 1970, so look before deleting.
+        if notice.closed_at == UNKNOWN_TIME or notice.announced_at <= ripe_before:
+            for segment in home.segments(after + 1):
+                if segment.ledger > notice.through:
+                    break
+                if segment.closed_by > cutoff:
+                    return
+        yield notice
+        after = notice.through
+
+
 def _due_after(
     home: PartitionCatalog, head: Head, notice: ExpiryNotice | None, cutoff: int
 ) -> tuple[list[Segment], int | None]:
@@ -180,8 +200,8 @@ def _due_after(
         return [], next_closed_at
     due: list[Segment] = []
     for segment in home.segments(after + 1):
-        if segment.closed_at > cutoff:
-            return due, segment.closed_at
+        if segment.closed_by > cutoff:
+            return due, segment.closed_by
         due.append(segment)
     return due, None
 

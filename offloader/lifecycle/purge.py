@@ -79,7 +79,7 @@ def _plan(home: PartitionCatalog, generation: Generation, before: int | None) ->
 
     def is_wholly_before(segment: Segment) -> bool:
         latest = segment.max_publish_time
-        return (segment.closed_at if latest is None else latest) < before
+        return (segment.closed_by if latest is None else latest) < before
 
     segments = list(takewhile(is_wholly_before, home.segments()))
     rest = home.segments(segments[-1].ledger + 1 if segments else -1, until=before - 1)

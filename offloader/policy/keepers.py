@@ -16,6 +16,8 @@ def other_keepers(
     newer_size = 0
     for ledger in reversed(state.ledgers):
         last = Position(ledger.id, ledger.entries - 1)
+        # As the broker does, this takes an unknown close time for 1970.
+        closed_at = now if ledger.closed_at is None else ledger.closed_at
         reasons = [
             f"subscription {name}"
             for name, cursor in sorted(state.cursors.items())
@@ -23,9 +25,7 @@ def other_keepers(
         ]
         if ledger is state.ledgers[-1]:
             reasons = ["the end of a terminated topic" if state.terminated else "the open ledger"]
-        elif _is_retained(
-            timedelta(milliseconds=now - (ledger.closed_at or now)), newer_size, limits
-        ):
+        elif _is_retained(timedelta(milliseconds=now - closed_at), newer_size, limits):
             reasons.append(spell_retention(limits))
         keepers[ledger.id] = reasons
         newer_size += ledger.size

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from enum import StrEnum
 
-from offloader.broker import Ledger, Limits
+from offloader.broker import UNKNOWN_TIME, Ledger, Limits
 from offloader.policy.limits import (
     EARLY,
     Pressure,
@@ -166,6 +166,8 @@ def _decide_closed(
         return Decision(ledger, Action.OFFLOAD, reason, release=urgent or not policy.release_after)
 
     assert ledger.closed_at is not None
+    if ledger.closed_at == UNKNOWN_TIME:
+        return offload("early: it has no close time, so the broker takes it to be past retention")
     # The broker's clock may be a little ahead of ours, and `0s` must still mean at once.
     age = timedelta(milliseconds=max(0, now - ledger.closed_at))
     facts, due = [], []

@@ -5,6 +5,7 @@ from itertools import count
 import pytest
 
 from offloader.catalog import Totals
+from offloader.catalog.records import ExpiryNotice
 from offloader.errors import OffloaderError
 from offloader.lifecycle.control import Control, StoppedError
 from offloader.lifecycle.expiry import expire, expiry_findings
@@ -227,3 +228,52 @@ def test_a_purged_history_is_rebuilt_from_its_deletion_record():
     head = archive.home().head
     assert (head.frontier, head.expired_through, head.expired_entries) == (80, 80, 2)
     assert archive.catalog.topic(ORDERS).newest == archive.generation
+
+
+def with_unknown_close_times(ledgers):
+    """Each segment was copied when it would have closed: ledger 10 on day 1, and so on."""
+    archive = Archive()
+    for previous, ledger in zip([None, *LEDGERS], LEDGERS, strict=False):
+        segment = archive.upload(ledger, previous, has_close_time=ledger not in ledgers)
+        archive.home().commit([segment])
+    return archive
+
+
+def test_a_segment_with_no_close_time_ages_from_its_copy():
+    archive = with_unknown_close_times(LEDGERS)
+    assert run(archive, 10.5, grace="0s") == []
+    assert archive.stored() == LEDGERS
+
+    run(archive, 12, grace="0s")
+
+    assert archive.stored() == LEDGERS[2:]
+    assert archive.verify(1).damage == []
+
+
+@pytest.mark.parametrize("unknown", [LEDGERS, LEDGERS[1:]])
+def test_a_notice_that_took_an_unknown_close_time_for_1970_deletes_only_what_is_due(unknown):
+    archive = with_unknown_close_times(unknown)
+    home = archive.home()
+    notice = ExpiryNotice(
+        through=LEDGERS[-1],
+        announced_at=CREATED + 11 * DAY,
+        totals=home.head.totals,
+        closed_at=max(segment.closed_at for segment in home.segments()),
+        next_closed_at=None,
+    )
+    home.edit(lambda head: head.changed(expiry_notices=(notice,)))
+
+    run(archive, 11.5, grace="1h")
+
+    assert archive.stored() == LEDGERS[1:]
+
+
+def test_purge_spares_a_segment_with_neither_publish_nor_close_times():
+    archive = Archive()
+    times = {"closed_at": 0, "min_publish_time": None, "max_publish_time": None}
+    archive.home().commit([archive.upload(10, None).changed(**times)])
+
+    purge(archive, before=CREATED)
+    assert archive.stored() == [10]
+    purge(archive, before=CREATED + 2 * DAY)
+    assert archive.stored() == []

@@ -76,7 +76,7 @@ class Archive:
     def stored(self):
         return [ledger for ledger, _size in self.home().stored_ledgers()]
 
-    def upload(self, ledger, previous, times=None):
+    def upload(self, ledger, previous, times=None, *, has_close_time=True):
         closed_at, body = closing_time(ledger), bytearray()
         entries = [
             plain(b"%d" % ledger, ledger=ledger, entry=entry, publish_time=time)
@@ -93,7 +93,7 @@ class Archive:
             ledger=ledger,
             entries=len(entries),
             ledger_size=100,
-            closed_at=closed_at,
+            closed_at=closed_at if has_close_time else 0,
             previous=previous,
             format=FORMAT,
             markers=0,

@@ -62,7 +62,8 @@ class PartitionRepair:
         self._generation = generation
         self._state = state
         self._audit = audit
-        self._hot = {each.id: each for each in state.ledgers if each.closed_at} if state else {}
+        ledgers = state.ledgers if state else ()
+        self._hot = {each.id: each for each in ledgers if each.closed_at is not None}
         self._cursor = state.cursors.get(means.hold.name) if state else None
         self.is_held = stamped_by(self._cursor) == means.hold.archive
         self._released = released_through(self._cursor) if self.is_held else -1
