@@ -22,11 +22,12 @@ from offloader.errors import (
     UnknownTopicError,
 )
 from offloader.lifecycle.assessment import Assessment, assess, history_can_be_held
+from offloader.lifecycle.control import Control
 from offloader.lifecycle.copy import CopyTask, copy_tasks
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.holds import HoldNames, burst_warning, decide_hold
-from offloader.lifecycle.releasing import check_cold
+from offloader.lifecycle.releasing import check_cold, release_steps
 from offloader.policy.holding import Holding
 from offloader.policy.model import Policy
 from offloader.policy.patterns import as_argument
@@ -154,7 +155,7 @@ class PartitionRun:
         self.work.segments += segments
         self._fresh.update(segment.ledger for segment in segments)
 
-    def release(self) -> None:
+    def release(self, control: Control | None = None) -> None:
         """Move the hold past the ledgers that the plan lets go and the catalog has."""
         if self._hold is None or self._hold_position is None:
             return
@@ -165,11 +166,14 @@ class PartitionRun:
             and decision.ledger.id <= self.head.frontier
             and self._hold_position < Position(decision.ledger.id, decision.ledger.entries - 1)
         ]
-        if due and (listed := self._still_listed(due)):
-            check_cold(self.catalog, listed, trusted=self._fresh)
-            self._move_hold(listed[-1], stamp(self._identity, listed[-1].id))
-            self.work.released += len(due)
-            self._shrink_backlog()
+        for number, step in enumerate(release_steps(due, trusted=self._fresh)):
+            if control and number:
+                control.check()
+            if listed := self._still_listed(step):
+                check_cold(self.catalog, listed, trusted=self._fresh)
+                self._move_hold(listed[-1], stamp(self._identity, listed[-1].id))
+                self.work.released += len(step)
+                self._shrink_backlog()
 
     def release_ahead(self, ledger: Ledger) -> None:
         """Move the hold past the next of `assessment.ahead`, whose segment is now in the bucket.

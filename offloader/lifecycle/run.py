@@ -162,7 +162,7 @@ class _Run:
         try:
             run.open()
             check_nothing_to_rescue(run.head, state)
-            run.release()
+            run.release(self._control)
             keep_hold = any(map(run.assessment.ledgers, (Action.OFFLOAD, Action.SEAL)))
         finally:
             if not keep_hold:
