@@ -1,5 +1,6 @@
 """`offloader run`."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from offloader.cli.options import (
 )
 from offloader.cli.output import print_json, say
 from offloader.errors import UsageError
+from offloader.lifecycle.findings import Finding, Level
 from offloader.policy.patterns import Pattern
 from offloader.units import parse_duration, parse_size, spell_duration, spell_size
 
@@ -93,7 +95,18 @@ def run(
         )
     open_workers = workers_at(scheduler)
 
-    def sweep(config: "Config") -> "RunReport":
+    def sweep(config: "Config", publish_interim: Callable[["RunReport"], None]) -> "RunReport":
+        shown: set[Finding] = set()
+
+        def show_new(report: "RunReport") -> None:
+            new = [each for each in report.findings if each not in shown]
+            show_findings(new, notes=not (quiet or as_json))
+            shown.update(new)
+
+        def on_interim(report: "RunReport") -> None:
+            show_new(report)
+            publish_interim(report)
+
         control = Control(max_duration, max_rate)
         policies = load_policies(config.policies)
         with open_deployment(config) as deployment, showing_progress(quiet=quiet) as progress:
@@ -104,13 +117,16 @@ def run(
                 control=control,
                 progress=progress,
                 open_workers=open_workers,
+                on_interim=on_interim,
                 if_unclear=Likeness(treat_as or Likeness.UNCLEAR),
             )
         if as_json:
             print_json(_as_json(report))
         elif not quiet:
             _show_summary(report)
-        show_findings(report.findings, notes=not (quiet or as_json))
+        # What explains the exit code is said again, since hours of output may lie between.
+        shown -= {each for each in shown if each.level not in (Level.NOTE, Level.WARNING)}
+        show_new(report)
         return report
 
     schedule = Schedule(config, patterns, sweep)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from functools import partial
 from typing import NoReturn
 
 from offloader.cli.ending import Stopped
@@ -13,7 +14,7 @@ from offloader.cli.options import current_config
 from offloader.cli.output import flush
 from offloader.config import Config
 from offloader.errors import ExitCode, OffloaderError
-from offloader.lifecycle.metrics import HELPS, Outcome, publish
+from offloader.lifecycle.metrics import HELPS, Outcome, RunMetrics
 from offloader.lifecycle.run import RunReport
 from offloader.monitoring.server import serving_metrics
 from offloader.monitoring.sinks import Memory
@@ -21,11 +22,12 @@ from offloader.policy.patterns import Pattern
 
 log = logging.getLogger(__name__)
 
+# One run, which gives its interim reports to the second argument.
+Sweep = Callable[[Config, Callable[[RunReport], None]], RunReport]
+
 
 class Schedule:
-    def __init__(
-        self, config: Config, patterns: Sequence[Pattern], sweep: Callable[[Config], RunReport]
-    ) -> None:
+    def __init__(self, config: Config, patterns: Sequence[Pattern], sweep: Sweep) -> None:
         self._config = config  # the last that loaded, which says where to report a broken one
         self._patterns = patterns
         self._sweep = sweep
@@ -55,10 +57,11 @@ class Schedule:
     def _run(self, load_config: Callable[[], Config]) -> None:
         started_at, report = time.time(), None
         code: int = ExitCode.FAILED
+        metrics = RunMetrics(self._patterns, [self._served])
         try:
             self._config = load_config()
             with _logging_stray_output():
-                report = self._sweep(self._config)
+                report = self._sweep(self._config, partial(metrics.publish_interim, self._config))
             code = report.exit_code
         except OffloaderError as error:
             code = error.exit_code
@@ -68,8 +71,7 @@ class Schedule:
             raise
         finally:
             self._exit_code = code
-            outcome = Outcome(started_at, time.time(), code, report)
-            publish(self._config, self._patterns, outcome, [self._served])
+            metrics.publish(self._config, Outcome(started_at, time.time(), code, report))
 
     def _trouble(self) -> str | None:
         failed = self._exit_code in (ExitCode.FAILED, ExitCode.USAGE)

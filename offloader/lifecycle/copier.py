@@ -52,10 +52,10 @@ class Copier:
         self._other_turns: deque[_Queue] = deque()
         self._paused: dict[_Queue, deque[_Queue]] = {}  # until their one copy is settled
         self._in_flight: dict[Future[Segment], _Queue] = {}
-        self._until: int | None = None
+        self._until = 0
         self._has_committed = False
 
-    def copy(self, runs: Sequence[PartitionRun], until: int | None = None) -> bool:
+    def copy(self, runs: Sequence[PartitionRun], until: int) -> bool:
         """After the time `until` it starts no more. False if that, or a stop, left some waiting."""
         self._until = until
         for run in runs:
@@ -99,7 +99,7 @@ class Copier:
         return bool(self._in_flight)
 
     def _is_over(self) -> bool:
-        is_late = self._until is not None and now_millis() > self._until
+        is_late = now_millis() > self._until
         return self._control.is_stopped or (is_late and self._has_committed)
 
     def _settle(self, queue: _Queue) -> None:

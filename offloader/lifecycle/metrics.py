@@ -1,11 +1,13 @@
 """A run's outcome as Prometheus metrics. What a run did not see keeps its last known value."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from offloader.catalog import Totals
 from offloader.config import Config
 from offloader.errors import ExitCode, OffloaderError
 from offloader.lifecycle.findings import Level
@@ -39,6 +41,7 @@ _HELPS = {
 }
 HELPS = {_PREFIX + name: text for name, text in _HELPS.items()}
 
+_COUNTERS = [name for name in _HELPS if name.endswith("_total")]
 _TROUBLE = (Level.RISK, Level.ERROR, Level.LOSS)
 
 
@@ -50,54 +53,94 @@ class Outcome:
     report: RunReport | None  # None if the run broke off, or never began
 
 
-def publish(
-    config: Config, patterns: Sequence[Pattern], outcome: Outcome, also: Sequence[Sink] = ()
-) -> None:
-    """A sink's failure is logged: it must neither hide the run's own result nor stop a loop."""
-    sinks = list(also)
-    if config.metrics.textfile:
-        sinks.append(Textfile(HELPS, config.metrics.textfile))
-    if config.metrics.pushgateway:
-        sinks.append(Pushgateway(HELPS, config.metrics.pushgateway))
-    scope = " ".join(sorted({str(pattern) for pattern in patterns})) or "all"
-    for sink in sinks:
-        try:
-            sink.update({"archive": config.store.url, "scope": scope}, partial(_after, outcome))
-        except OffloaderError as error:
-            log.warning("%s", error)
+class RunMetrics:
+    """Of one run. A sink's failure is logged: it must neither hide the result nor stop a loop."""
+
+    def __init__(self, patterns: Sequence[Pattern], also: Sequence[Sink] = ()) -> None:
+        self._scope = " ".join(sorted({str(pattern) for pattern in patterns})) or "all"
+        self._also = also
+        self._counted: dict[type[Sink], Counter[str]] = defaultdict(Counter)
+
+    def publish_interim(self, config: Config, report: RunReport) -> None:
+        """The `last_run` figures stay those of the last run that ended, unless this has errors."""
+        errors = _errors(report)
+        gauges: dict[str, float] = {"last_run_errors": errors} if errors else {}
+        self._publish(config, report, time.time(), _counts(report), lambda _before: gauges)
+
+    def publish(self, config: Config, outcome: Outcome) -> None:
+        report = outcome.report
+        counts = _counts(report) + Counter(runs_total=1)
+        self._publish(config, report, outcome.ended_at, counts, partial(_of_ended_run, outcome))
+
+    def _publish(
+        self,
+        config: Config,
+        report: RunReport | None,
+        now: float,
+        counts: Counter[str],
+        gauges: Callable[[Samples], dict[str, float]],
+    ) -> None:
+        def after(increments: Counter[str], before: Samples) -> Samples:
+            kept = {name: before.get(_series(name), 0) + increments[name] for name in _COUNTERS}
+            whole = {_series(name): value for name, value in (kept | gauges(before)).items()}
+            return _of_partitions(report, now, before) | whole
+
+        sinks = list(self._also)
+        if config.metrics.textfile:
+            sinks.append(Textfile(HELPS, config.metrics.textfile))
+        if config.metrics.pushgateway:
+            sinks.append(Pushgateway(HELPS, config.metrics.pushgateway))
+        labels = {"archive": config.store.url, "scope": self._scope}
+        for sink in sinks:
+            counted = self._counted[type(sink)]
+            # A run that broke off has no report, and its error is one more than it had told of.
+            increments = counts - counted if report else counts
+            try:
+                sink.update(labels, partial(after, increments))
+                counted += increments
+            except OffloaderError as error:
+                log.warning("%s", error)
 
 
 def _series(name: str, **labels: object) -> Series:
     return Series.of(_PREFIX + name, **{key: str(value) for key, value in labels.items()})
 
 
-def _after(outcome: Outcome, before: Samples) -> Samples:
-    report = outcome.report
-    findings = report.findings if report else []
-    busy = report.busy if report else set()
-    errors = sum(each.level is Level.ERROR for each in findings) if report else 1
-    gauges = {
+def _errors(report: RunReport | None) -> int:
+    return sum(each.level is Level.ERROR for each in report.findings) if report else 1
+
+
+def _counts(report: RunReport | None) -> Counter[str]:
+    totals = report.totals if report else Totals.of([])
+    return Counter(
+        errors_total=_errors(report),
+        offloaded_bytes_total=totals.ledger_size,
+        offloaded_messages_total=totals.messages,
+        stored_bytes_total=totals.size,
+    )
+
+
+def _of_ended_run(outcome: Outcome, before: Samples) -> dict[str, float]:
+    busy = outcome.report.busy if outcome.report else set()
+    return {
         "last_run_timestamp_seconds": outcome.ended_at,
         "last_run_duration_seconds": outcome.ended_at - outcome.started_at,
         "last_run_exit_code": outcome.exit_code,
-        "last_run_errors": errors,
+        "last_run_errors": _errors(outcome.report),
         "last_run_busy_partitions": len(busy),
         "last_success_timestamp_seconds": _last_success(outcome, busy, before),
     }
-    increments = {
-        "runs_total": 1,
-        "errors_total": errors,
-        "offloaded_bytes_total": report.totals.ledger_size if report else 0,
-        "offloaded_messages_total": report.totals.messages if report else 0,
-        "stored_bytes_total": report.totals.size if report else 0,
-    }
-    after = _of_unseen_partitions(report, busy, before)
-    after |= {_series(name): value for name, value in gauges.items()}
-    after |= {_series(name): before.get(_series(name), 0) + n for name, n in increments.items()}
-    for each in report.partitions if report else ():
-        after.update(_of_partition(each, outcome.ended_at))
+
+
+def _of_partitions(report: RunReport | None, now: float, before: Samples) -> Samples:
+    """`before`, with the figures of each partition brought up to date."""
+    if report is None:
+        return dict(before)
+    after = _of_unseen_partitions(report, before)
+    for each in report.partitions:
+        after.update(_of_partition(each, now))
     # Not from the heads: a gap stays open after its topic or its policy is gone.
-    losses = Counter(each.topic for each in findings if each.topic and each.level is Level.LOSS)
+    losses = Counter(f.topic for f in report.findings if f.topic and f.level is Level.LOSS)
     return after | {_series("gaps", partition=topic): n for topic, n in losses.items()}
 
 
@@ -110,18 +153,16 @@ def _last_success(outcome: Outcome, busy: set[Topic], before: Samples) -> float:
     return max(previous, min(checks, default=outcome.ended_at))
 
 
-def _of_unseen_partitions(report: RunReport | None, busy: set[Topic], before: Samples) -> Samples:
+def _of_unseen_partitions(report: RunReport, before: Samples) -> Samples:
     """Those that the run failed to look at. One that is deleted or has no policy drops out."""
-    if report is None:
-        return dict(before)
     seen = {str(each.after.partition) for each in report.partitions}
     failed = {each.topic for each in report.findings if each.level is Level.ERROR}
-    skipped = busy | {each.topic for each in report.findings if each.level in _TROUBLE}
+    skipped = report.busy | {each.topic for each in report.findings if each.level in _TROUBLE}
 
     def is_kept(series: Series) -> bool:
         name = dict(series.labels).get("partition")
         if name is None or name in seen:
-            return False
+            return name is None
         partition = Topic.parse(name)
         # Only an error keeps a run from reading a partition's gaps in the catalog.
         unseen = failed if series.name == _series("gaps").name else skipped

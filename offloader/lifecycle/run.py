@@ -1,7 +1,7 @@
 """One sweep over every topic that the policies cover."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -34,6 +34,8 @@ from offloader.units import now_millis, to_millis
 
 _SECONDS_BETWEEN_SEALS = 0.2
 _SHORTEST_ROUND = timedelta(minutes=1)
+# With no limit to keep ahead of, a round ends only to report, and workers idle as it does.
+_ROUND_WITHOUT_LIMITS = timedelta(minutes=5)
 _COPYING_PER_PLANNING = 4
 # Far longer than one ledger's copy takes, since a rival run may be making it.
 _ABANDONED_AFTER = timedelta(days=1)
@@ -75,10 +77,14 @@ def run(
     progress: Progress | None = None,
     open_workers: OpenWorkers = local_workers,
     if_unclear: Likeness = Likeness.UNCLEAR,
+    on_interim: Callable[[RunReport], None] = lambda _report: None,
 ) -> RunReport:
-    """Raises if it cannot start. After that, a topic's failure is a finding in the report."""
+    """Raises if it cannot start. After that, a topic's failure is a finding in the report.
+
+    A long run gives `on_interim` a report of all that it has done so far, every few minutes.
+    """
     started = _Run(deployment, control or Control(), progress or Progress(), if_unclear)
-    return started.sweep(policies, patterns, open_workers)
+    return started.sweep(policies, patterns, open_workers, on_interim)
 
 
 class _Run:
@@ -93,31 +99,36 @@ class _Run:
         self._fanout = Fanout(control)
         self._findings = self._fanout.findings
         self._runs: dict[tuple[Topic, int], PartitionRun] = {}  # the latest, by generation
+        self._standing: list[Finding] = []  # what the latest round found, and the next may not
+        self._copied_until = now_millis()
         cluster = deployment.broker.admin.cluster_name()
         self._marker = marker = claim(deployment.catalog.store, cluster, now_millis())
         self._identity = marker.hold(deployment.config.require_pulsar().subscription_prefix)
 
     def sweep(
-        self, policies: Sequence[Policy], patterns: Sequence[Pattern], open_workers: OpenWorkers
+        self,
+        policies: Sequence[Policy],
+        patterns: Sequence[Pattern],
+        open_workers: OpenWorkers,
+        on_interim: Callable[[RunReport], None],
     ) -> RunReport:
-        scope, archived, views, is_done = self._round(policies, patterns, open_workers)
+        is_done = self._round(policies, patterns, open_workers)
         while not (is_done or self._control.is_stopped):
+            on_interim(self._report())
             try:
-                scope, archived, views, is_done = self._round(policies, patterns, open_workers)
+                is_done = self._round(policies, patterns, open_workers)
             except OffloaderError as error:
                 self._findings.append(Finding.of(error))
                 break
         self._fanout.was_stopped |= not is_done
-        self._tend_archive(scope, archived, views)
         self._clear_abandoned_uploads()
-        self._findings += scope.findings
         return self._report()
 
     def _round(
         self, policies: Sequence[Policy], patterns: Sequence[Pattern], open_workers: OpenWorkers
-    ) -> tuple[Scope, set[Topic], list[TopicView], bool]:
-        """Plan and copy. Under a broker's limits a plan soon gets old, so it may end unfinished."""
-        deployment, fanout, began = self._deployment, self._fanout, now_millis()
+    ) -> bool:
+        """Plan, copy and tend the archive. A plan gets old, so it may end unfinished: False."""
+        deployment, fanout = self._deployment, self._fanout
         archived = set(deployment.catalog.topics())
         scope = find_scope(deployment.broker, policies, patterns, archived=archived)
         # A topic without a policy is of interest only for what earlier runs left on it.
@@ -138,10 +149,15 @@ class _Run:
                 )
                 due = [each for each in runs if each.assessment.ledgers(Action.OFFLOAD)]
                 due.sort(key=lambda each: urgency(each.assessment))
-                return scope, archived, views, copier.copy(due, _end_of_round(runs, began))
+                is_done = copier.copy(due, _end_of_round(runs, self._copied_until))
         finally:
             for each in runs:
                 each.close()
+        self._copied_until = now_millis()
+        self._standing = []
+        self._tend_archive(scope, archived, views)
+        self._standing += scope.findings
+        return is_done
 
     def _register(self, view: TopicView) -> TopicView:
         names = HoldNames.of(self._deployment.config, self._identity.archive)
@@ -202,7 +218,7 @@ class _Run:
                         key = (partition, generation.number)
                         home = loaded.get(key) or catalog.partition(*key)
                         if home.head:
-                            self._findings += notices.open_gaps(home.head)
+                            self._standing += notices.open_gaps(home.head)
                         if scope.includes(partition):
                             expiries.append(
                                 expire(home, generation, policy, now_millis(), self._control)
@@ -230,24 +246,24 @@ class _Run:
     def _report(self) -> RunReport:
         runs = self._runs.values()
         reports = [PartitionReport(each.work, each.outcome(), each.head) for each in runs]
+        findings = [*self._findings, *self._standing]
         for report in reports:
-            self._findings += report.after.findings()
-            self._findings += notices.reached_limits(report.after)
+            findings += report.after.findings()
+            findings += notices.reached_limits(report.after)
             if report.work.began:
-                self._findings += notices.compacted_state(report.head, Level.WARNING)
+                findings += notices.compacted_state(report.head, Level.WARNING)
         if self._fanout.was_stopped:
             text = "The run stopped before it was done. The next one carries on."
-            self._findings.append(Finding(Level.RISK, text))
+            findings.append(Finding(Level.RISK, text))
         elapsed = timedelta(seconds=time.monotonic() - self._started)
-        return RunReport(reports, distinct(self._findings), elapsed, self._fanout.busy)
+        return RunReport(reports, distinct(findings), elapsed, self._fanout.busy)
 
 
-def _end_of_round(runs: Sequence[PartitionRun], began: int) -> int | None:
+def _end_of_round(runs: Sequence[PartitionRun], began: int) -> int:
     plans = [each.assessment for each in runs]
-    if not any(each.margins or each.situation.limits.quota_size for each in plans):
-        return None
-    now = now_millis()
-    return now + max(to_millis(_SHORTEST_ROUND), (now - began) * _COPYING_PER_PLANNING)
+    has_limits = any(each.margins or each.situation.limits.quota_size for each in plans)
+    shortest, now = _SHORTEST_ROUND if has_limits else _ROUND_WITHOUT_LIMITS, now_millis()
+    return now + max(to_millis(shortest), (now - began) * _COPYING_PER_PLANNING)
 
 
 def _name(view: TopicView) -> Topic:
