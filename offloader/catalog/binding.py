@@ -13,7 +13,13 @@ from offloader.catalog import keys
 from offloader.catalog.archive import Catalog
 from offloader.catalog.documents import Editable
 from offloader.catalog.generations import TopicRecord
-from offloader.catalog.identity import UnclearGenerationError, is_live, live_partitions
+from offloader.catalog.identity import (
+    CLOCK_SKEW_MILLIS,
+    UnclearGenerationError,
+    is_live,
+    live_partitions,
+    namespace_created_at,
+)
 from offloader.catalog.marker import Binding, Marker
 from offloader.errors import (
     AccessDeniedError,
@@ -24,9 +30,7 @@ from offloader.errors import (
 )
 from offloader.topics import Topic
 
-_SYSTEM_TOPIC = "__change_events"
 _MOST_NAMESPACES = 4
-_CLOCK_SKEW_MILLIS = 60_000
 
 
 def check_cluster(catalog: Catalog, broker: Broker, marker: Marker) -> None:
@@ -99,12 +103,11 @@ class _Recognition:
         return Binding(namespaces=times, address=address or self._address)
 
     def _time_of(self, namespace: str) -> int | None:
-        """When its system topic was created. UNKNOWN_TIME if it has none; None if we cannot ask."""
+        """None if the broker will not say."""
         if namespace not in self._times:
             self._times[namespace] = None
             with suppress(OffloaderError):
-                live = live_partitions(self._broker, Topic.parse(f"{namespace}/{_SYSTEM_TOPIC}"))
-                self._times[namespace] = min(live.values(), default=UNKNOWN_TIME)
+                self._times[namespace] = namespace_created_at(self._broker, namespace)
         return self._times[namespace]
 
     def _unended(self) -> Iterator[TopicRecord]:
@@ -128,7 +131,7 @@ class _Recognition:
                 head = self._catalog.partition(partition, record.newest.number).head
                 closings = (segment.closed_at for segment in head.recent) if head else ()
                 alive_at = max([record.newest.created_at[partition.index], *closings])
-                if UNKNOWN_TIME < live.created_at < alive_at - _CLOCK_SKEW_MILLIS:
+                if UNKNOWN_TIME < live.created_at < alive_at - CLOCK_SKEW_MILLIS:
                     return True
                 if head and live.ledgers and live.ledgers[0].id <= head.frontier:
                     return True

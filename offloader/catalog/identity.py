@@ -13,8 +13,11 @@ from offloader.catalog.archive import Catalog
 from offloader.catalog.gaps import stamped_by
 from offloader.catalog.generations import CreationTimes, Generation, TopicRecord
 from offloader.catalog.records import Head
-from offloader.errors import OffloaderError, UnknownTopicError
+from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
 from offloader.topics import UNPARTITIONED, Topic
+
+CLOCK_SKEW_MILLIS = 60_000  # the most that two hosts' clocks are taken to differ by
+_SYSTEM_TOPIC = "__change_events"
 
 
 class Likeness(StrEnum):
@@ -36,6 +39,12 @@ def live_partitions(broker: Broker, topic: Topic) -> dict[int, int]:
             with suppress(UnknownTopicError):
                 live[index] = broker.admin.ledgers(topic.partition(index)).created_at
     return live
+
+
+def namespace_created_at(broker: Broker, namespace: str) -> int:
+    """By its system topic, which outlives the others. UNKNOWN_TIME if it has none."""
+    live = live_partitions(broker, Topic.parse(f"{namespace}/{_SYSTEM_TOPIC}"))
+    return min(live.values(), default=UNKNOWN_TIME)
 
 
 def live_generation(
@@ -64,7 +73,10 @@ def live_generation(
         if recorded is None:
             continue
         if head := catalog.partition(state.partition, newest.number).head:
-            verdicts.add(likeness(head, recorded, state))
+            verdict = likeness(head, recorded, state)
+            if verdict is Likeness.NEW and _may_have_moved(broker, head, state):
+                verdict = Likeness.UNCLEAR
+            verdicts.add(verdict)
         else:
             is_unbegun |= recorded == state.created_at
         if Likeness.SAME in verdicts:
@@ -144,6 +156,16 @@ def _likeness_with_new_time(head: Head, state: PartitionState) -> Likeness:
     if any(each.closed_at and each.closed_at < state.created_at for each in shared):
         return Likeness.SAME
     return Likeness.UNCLEAR if shared else Likeness.NEW
+
+
+def _may_have_moved(broker: Broker, head: Head, state: PartitionState) -> bool:
+    """An idle topic with no hold shows nothing of its past, but a move renews its namespace too."""
+    if head.hold or state.ledgers[0].id <= max([head.frontier, *dict(head.seen)]):
+        return False
+    with suppress(AccessDeniedError):
+        namespace = f"{state.partition.tenant}/{state.partition.namespace}"
+        return namespace_created_at(broker, namespace) > head.checked_at + CLOCK_SKEW_MILLIS
+    return False
 
 
 def _all_states(

@@ -145,6 +145,24 @@ def test_a_move_is_told_by_the_ledgers_where_there_is_no_hold(rig, metadata):
     assert generations(rig, topic) == [(1, 0, False)]
 
 
+def test_after_a_move_an_idle_topic_with_no_hold_is_not_taken_for_a_new_one(rig, metadata):
+    rig.retain()
+    rig.policy(hold=False)
+    topic = rig.topic()
+    rig.topic("busy")
+    rig.ledger(f"{rig.namespace}/busy", 1)
+    rig.run()
+    rig.seal(topic)  # as the brokers' restart does
+    metadata.move()
+
+    assert "--treat-as" in rig.cli("read", topic, expect=1).text
+    rig.cli("verify", "--repair")
+    assert "--treat-as" in rig.cli("run", expect=3).text
+    rig.run(topic, "--treat-as", "same")
+    rig.run()
+    assert generations(rig, topic) == [(1, 0, False)]
+
+
 def test_the_gateway_serves_the_right_generation(rig, metadata):
     def read():
         reader = client.create_reader(f"persistent://{topic}", pulsar.MessageId.earliest)

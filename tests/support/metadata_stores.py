@@ -1,6 +1,6 @@
 """The real broker's admin port, with the times that other metadata stores would give."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -19,8 +19,8 @@ class Metadata:
         self._created = "1970-01-01T00:00:00Z"
 
     def move(self):
-        """As to Oxia: everything was created just now."""
-        self._created = datetime.now(UTC).isoformat()
+        """As to Oxia: everything was created well after the last run."""
+        self._created = (datetime.now(UTC) + timedelta(minutes=5)).isoformat()
 
     def answer(self, request):
         headers = {"Content-Type": "application/json"}
