@@ -20,7 +20,7 @@ def test_a_ledger_with_no_close_time_is_copied_at_once_and_does_not_expire(rig, 
     report = rig.run()
 
     assert (report["messages"], report["findings"]) == (3, [])
-    age = value((rig.folder / "offloader.prom").read_text(), "waiting_age_seconds")
+    age = value((rig.folder / "offloader.prom").read_text(), "waiting_age_seconds", scope="all")
     assert 0 < age <= time.time() - began
     rig.delete(*rig.objects("data/"))
     assert f"Copied ledger {ledger}" in rig.cli("verify", "--repair").text

@@ -4,14 +4,14 @@ from datetime import timedelta
 
 from offloader.lifecycle import run
 from offloader.lifecycle.metrics import RunMetrics
-from tests.operations.support import value, values
+from tests.operations.support import held_topic, value, values
 from tests.support.mishaps import lose
 
 
 def test_a_backfill_reports_gaps_expiry_and_metrics_before_it_ends(rig, monkeypatch, caplog):
     rig.configure(run={"readers": 1}, metrics={"textfile": "offloader.prom"})
     metrics = (rig.folder / "offloader.prom").read_text
-    damaged, history = rig.topic("damaged"), rig.topic("history")
+    damaged, history = held_topic(rig, "damaged"), held_topic(rig, "history")
     rig.ledger(damaged, 2)
     rig.run()
     before = metrics()
