@@ -28,6 +28,7 @@ from offloader.policy.patterns import as_argument
 from offloader.positions import Position
 from offloader.reading.boundary import UnsentEntries
 from offloader.segment import SegmentWriter, split
+from offloader.store import repeating_lost_uploads
 from offloader.topics import Topic
 from offloader.units import now_millis
 from offloader.wire.entries import Entry
@@ -92,6 +93,7 @@ def copy_tasks(
     return tasks
 
 
+@repeating_lost_uploads
 def copy_ledger(
     task: CopyTask,
     broker: Broker,

@@ -11,6 +11,7 @@ from offloader.store.interface import (
     Upload,
 )
 from offloader.store.s3 import S3Store
+from offloader.store.uploads import repeating_lost_uploads
 
 __all__ = [
     "Inspection",
@@ -23,4 +24,5 @@ __all__ = [
     "StoreClosedError",
     "Stored",
     "Upload",
+    "repeating_lost_uploads",
 ]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from offloader.errors import AccessDeniedError
 from offloader.store.bucket import Bucket
-from offloader.store.failures import UploadGoneError
 from offloader.store.inspection import clock_of
+from offloader.store.interface import UploadGoneError
 from offloader.store.uploads import abort
 
 

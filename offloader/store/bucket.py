@@ -10,7 +10,7 @@ from botocore.exceptions import ClientError
 
 from offloader.config import StoreSettings
 from offloader.errors import UsageError
-from offloader.store.client import find_credentials, make_client, make_session
+from offloader.store.client import Client, content_md5
 from offloader.store.failures import (
     REQUEST_FAILURES,
     BadCredentialsError,
@@ -48,8 +48,8 @@ class Bucket:
         self._sockets = Sockets()
         self._renewal = threading.Lock()
         self._known_to_exist = False
-        self._client, self._credentials = self._connect()
-        endpoint = urlsplit(self._client.meta.endpoint_url)
+        self._client = self._connect()
+        endpoint = urlsplit(self._client.s3.meta.endpoint_url)
         self._retries = Retries(
             f"{endpoint.scheme}://{endpoint.netloc.rpartition('@')[2]}",
             settings.timeout.total_seconds(),
@@ -63,7 +63,9 @@ class Bucket:
         """One bare request, for use inside `retry` or `try_once`."""
         if key is not None:
             params["Key"] = self.settings.prefix + key
-        reply: Reply = getattr(self._client, operation)(Bucket=self.settings.bucket, **params)
+        if "Body" in params:
+            params["ContentMD5"] = content_md5(params["Body"])
+        reply: Reply = getattr(self._client.s3, operation)(Bucket=self.settings.bucket, **params)
         if (field := _SURE_FIELD.get(operation)) and field not in reply:
             raise TransientError(f"the reply is not S3's: it has no {field}")
         self._known_to_exist = True
@@ -117,12 +119,10 @@ class Bucket:
             )
         raise TransientError(f"HEAD gave {status}, yet the object is there")
 
-    def _connect(self) -> tuple[Any, Any]:
+    def _connect(self) -> Client:
         action = f"open {self.settings.url}"
         try:
-            session = make_session()
-            credentials = find_credentials(session)
-            client = make_client(session, self.settings)
+            return Client(self.settings, self._sockets)
         except REQUEST_FAILURES as error:
             failure = interpret(error, action, self.settings)
             if isinstance(failure, TransientError):
@@ -130,19 +130,17 @@ class Bucket:
             raise failure from None
         except ValueError:  # store.endpoint_url has been checked already
             raise UsageError(f"Cannot {action}: AWS_ENDPOINT_URL is not a valid URL.") from None
-        self._sockets.watch(client)
-        return client, credentials
 
-    def _renew_credentials(self, refused_client: Any) -> bool:
-        """botocore refreshes a role's credentials, but reads a credentials file only once."""
+    def _renew_credentials(self, refused: Client) -> bool:
+        """boto3 refreshes a role's credentials, but reads a credentials file only once."""
         with self._renewal:
-            if self._client is not refused_client:
+            if self._client is not refused:
                 return True
-            if self._credentials.method not in ("shared-credentials-file", "config-file"):
+            if refused.credentials.method not in ("shared-credentials-file", "config-file"):
                 return False
-            refused = self._credentials.get_frozen_credentials()
-            client, found = self._connect()
-            if found is None or found.get_frozen_credentials() == refused:
+            client = self._connect()
+            found = client.credentials and client.credentials.get_frozen_credentials()
+            if found in (None, refused.credentials.get_frozen_credentials()):
                 return False
-            self._client, self._credentials = client, found
+            self._client = client
             return True

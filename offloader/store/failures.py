@@ -10,7 +10,7 @@ from urllib3 import exceptions as urllib3
 
 from offloader.config import StoreSettings
 from offloader.errors import AccessDeniedError, OffloaderError, UsageError
-from offloader.store.interface import ObjectMissingError
+from offloader.store.interface import ObjectMissingError, UploadGoneError
 
 REQUEST_FAILURES = (boto.ClientError, boto.BotoCoreError, ResponseParserError, urllib3.HTTPError)
 
@@ -56,10 +56,6 @@ class ConditionFailedError(OffloaderError):
     pass
 
 
-class UploadGoneError(OffloaderError):
-    pass
-
-
 class PastTheEndError(OffloaderError):
     pass
 
@@ -75,6 +71,10 @@ class UnsupportedError(UsageError):
 def interpret(error: Exception, action: str, settings: StoreSettings) -> Exception:
     """`action` completes "cannot ...", as in "read s3://bucket/key"."""
     if isinstance(error, boto.ClientError):
+        conflict = error.response.get("Error", {}).get("Code") == "ConditionalRequestConflict"
+        if conflict and error.operation_name == "CompleteMultipartUpload":
+            # S3 then wants a new upload, with every part sent again.
+            return UploadGoneError(f"Cannot {action}: another request came between. Try again.")
         return interpret_reply(error.response, action, settings)
     return _interpret_network(error) or _interpret_setup(error, action)
 

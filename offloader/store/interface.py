@@ -15,6 +15,10 @@ class ObjectChangedError(StoreUnavailableError):
     """An object was replaced while it was being streamed. Read it again from the start."""
 
 
+class UploadGoneError(OffloaderError):
+    """The store has given up on this upload and its parts. A new one may succeed."""
+
+
 class StoreClosedError(StoreUnavailableError):
     """The store was closed before or during this call. A write may still have landed."""
 
@@ -41,7 +45,10 @@ class Upload(Protocol):
         """Append. Blocks while the store is behind; the caller may reuse `data` afterwards."""
 
     def complete(self) -> bool:
-        """Make the object appear, whole. False if another writer's object has the key."""
+        """Make the object appear, whole. False if another writer's object has the key.
+
+        Raises UploadGoneError if all of it must be written again: see `repeating_lost_uploads`.
+        """
 
 
 class Store(Protocol):

@@ -6,7 +6,7 @@ import uuid
 from offloader.errors import OffloaderError
 from offloader.store.bucket import Bucket
 from offloader.store.interface import Store
-from offloader.store.uploads import S3Upload
+from offloader.store.uploads import S3Upload, repeating_lost_uploads
 from offloader.store.writes import Write, no_conditional_writes
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,7 @@ def probe(store: Store, bucket: Bucket) -> None:
         if not holds:
             raise no_conditional_writes(store.url, evidence)
 
+    @repeating_lost_uploads
     def upload(key: str) -> bool:
         with S3Upload(bucket, key, always_in_parts=True) as parts:
             parts.write(b"in parts")

@@ -1,10 +1,13 @@
-"""A grip on the sockets under botocore, which has no way to interrupt a request."""
+"""The sockets to the store: how long each may wait, and a way to end every wait."""
 
 import socket
+import ssl
 import threading
 import weakref
 from contextlib import suppress
 from typing import Any
+
+import urllib3
 
 SHORT_TIMEOUT = 2.5
 
@@ -19,11 +22,14 @@ class Sockets:
         self._open: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._lock = threading.RLock()  # `cut` may run in a signal handler
 
-    def watch(self, client: Any) -> None:
-        pools = client._endpoint.http_session._pool_classes_by_scheme
-        for scheme, pool in pools.items():
-            watched = self._watched(pool.ConnectionCls)
-            pools[scheme] = type(pool.__name__, (pool,), {"ConnectionCls": watched})
+    def pool_classes(self) -> dict[str, Any]:
+        """For urllib3 to make its connections with, by scheme."""
+        return {
+            pool.scheme: type(
+                pool.__name__, (pool,), {"ConnectionCls": self._watched(pool.ConnectionCls)}
+            )
+            for pool in (urllib3.HTTPConnectionPool, urllib3.HTTPSConnectionPool)
+        }
 
     def cut(self) -> None:
         """Wake every thread that is blocked on the store."""
@@ -63,6 +69,11 @@ class Sockets:
                 super().connect()
                 sockets._add(self.sock)
                 self.sock.settimeout(self.timeout)
+
+            def request(self, *args: Any, **options: Any) -> None:
+                # A store that refuses a body may hang up on it. Its answer says why.
+                with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
+                    super().request(*args, **options)
 
             def getresponse(self) -> Any:
                 response = super().getresponse()

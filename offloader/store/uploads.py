@@ -6,10 +6,12 @@ from concurrent import futures
 from contextlib import suppress
 from typing import Self
 
+import tenacity
+
 from offloader.errors import OffloaderError, UsageError
 from offloader.store.bucket import Bucket, Reply, etag_of
-from offloader.store.failures import TransientError, UploadGoneError
-from offloader.store.interface import StoreClosedError
+from offloader.store.failures import TransientError
+from offloader.store.interface import StoreClosedError, UploadGoneError
 from offloader.store.sockets import SHORT_TIMEOUT
 from offloader.store.writes import Write, new_object
 
@@ -21,6 +23,14 @@ LARGEST_PART_SIZE = 5 * 1024 * MIB
 MOST_PARTS = 10_000
 PARTS_IN_FLIGHT = 2
 ARCHIVE_CLASSES = frozenset({"GLACIER", "DEEP_ARCHIVE"})
+MOST_UPLOADS = 4
+
+# Decorates a function that makes an upload. Parts are not kept, so only it can send them again.
+repeating_lost_uploads = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(UploadGoneError),
+    stop=tenacity.stop_after_attempt(MOST_UPLOADS),
+    reraise=True,
+)
 
 
 def part_size_for(expected_size: int) -> int:

@@ -7,8 +7,8 @@ from typing import Any
 
 from offloader.errors import UsageError
 from offloader.store.bucket import Bucket, Reply, etag_of
-from offloader.store.failures import ConditionFailedError, UnsupportedError, UploadGoneError
-from offloader.store.interface import ObjectMissingError
+from offloader.store.failures import ConditionFailedError, UnsupportedError
+from offloader.store.interface import ObjectMissingError, UploadGoneError
 
 _TAG = "offloader-write"
 _LOCK_STRIPES = 64

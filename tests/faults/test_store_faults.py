@@ -59,6 +59,7 @@ def test_an_upload_of_several_parts_survives_a_fault_at_each_step(rig, proxy, mo
         ("CreateMultipartUpload", Fault.LOST_REPLY),
         ("UploadPart", Fault.RESET_IN_REQUEST),
         ("UploadPart", Fault.LOST_REPLY),
+        ("CompleteMultipartUpload", CONFLICT),
         ("CompleteMultipartUpload", ERROR_IN_200),
         ("CompleteMultipartUpload", Fault.LOST_REPLY),
     ]

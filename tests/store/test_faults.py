@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from offloader.errors import AccessDeniedError, OffloaderError, UsageError
-from offloader.store import ObjectChangedError
+from offloader.store import ObjectChangedError, repeating_lost_uploads
 from tests.support.fault_proxy import (
     ACCESS_DENIED,
     CONFLICT,
@@ -66,11 +66,25 @@ def test_a_retried_write_does_not_undo_a_later_one(store, open_store, proxy):
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
-@pytest.mark.parametrize("fault", [Fault.LOST_REPLY, ERROR_IN_200, CONFLICT], ids=name)
+@pytest.mark.parametrize("fault", [Fault.LOST_REPLY, ERROR_IN_200], ids=name)
 def test_an_upload_completes_despite_a_fault(store, proxy, two_parts, fault, overwrite):
     rule = proxy.inject(fault, operation=COMPLETE, times=1)
     assert upload_bytes(store, "k", two_parts, overwrite=overwrite)
     assert rule.fired == 1
+    assert store.get("k").body == two_parts
+
+
+@pytest.mark.parametrize(
+    "fault", [CONFLICT, Answer(200, CONFLICT.code), Answer(404, "NoSuchUpload")], ids=name
+)
+def test_an_upload_that_the_store_gives_up_on_is_made_anew(store, proxy, two_parts, fault):
+    proxy.inject(fault, operation=COMPLETE, times=1)
+    assert repeating_lost_uploads(upload_bytes)(store, "k", two_parts)
+    steps = [each for each in proxy.operations() if each.endswith("MultipartUpload")]
+    assert [step.removesuffix("MultipartUpload") for step in steps] == [
+        *("Create", "Complete", "Abort"),
+        *("Create", "Complete"),
+    ]
     assert store.get("k").body == two_parts
 
 

@@ -2,18 +2,35 @@
 
 import socket
 import ssl
-import subprocess
 import threading
 import tracemalloc
+from base64 import b64encode
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from offloader.errors import OffloaderError, UsageError
+from localstack.certificates import Authority
+from offloader.errors import AccessDeniedError, OffloaderError, UsageError
 from offloader.store import uploads
+from tests.support.fault_proxy import Answer
+from tests.support.http_stub import HttpStub
+from tests.support.stack import unique_name
 from tests.support.stores import SMALLEST_PART, keys_in, upload_bytes
 
 MIB = 1 << 20
+
+
+@contextmanager
+def serving(handler, identity):
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        if identity:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*identity)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"{'https' if identity else 'http'}://127.0.0.1:{server.server_port}"
+        server.shutdown()
 
 
 @pytest.mark.parametrize(("sse", "header"), [("s3", "AES256"), ("kms", "aws:kms")])
@@ -57,26 +74,17 @@ def test_both_addressing_styles_work(open_store, s3, bucket, monkeypatch, style)
     assert hosts == {f"{bucket}.s3.localhost" if style == "virtual" else "s3.localhost"}
 
 
-def test_a_private_authority_is_trusted_only_when_named(open_store, tmp_path):
-    class Hello(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.wfile.write(b'HTTP/1.0 200 OK\r\nETag: "e"\r\nContent-Length: 2\r\n\r\nhi')
-
-    command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=store "
-        "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out ca.pem"
-    )
-    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "ca.pem", tmp_path / "key.pem")
-    with HTTPServer(("127.0.0.1", 0), Hello) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        url = f"https://127.0.0.1:{server.server_port}"
-        assert open_store(url, ca_file=tmp_path / "ca.pem").get("k") == (b"hi", "e")
+def test_a_private_authority_is_trusted_only_when_named(open_store, tmp_path, monkeypatch):
+    authority = Authority(tmp_path)
+    with HttpStub(lambda _: (200, 1, {"ETag": "e"}), identity=authority.issue("store")) as server:
+        assert open_store(server.url, ca_file=authority.ca_file).get("k") == (b"1", "e")
         with pytest.raises(UsageError, match=r"certificate is not trusted.*store\.ca_file"):
-            open_store(url).get("k")
-        server.shutdown()
+            open_store(server.url).get("k")
+        misnamed = server.url.replace("127.0.0.1", "localhost")
+        with pytest.raises(UsageError, match="not valid for 'localhost'"):
+            open_store(misnamed, ca_file=authority.ca_file).get("k")
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(authority.ca_file))
+        assert open_store(server.url).get("k") == (b"1", "e")
 
 
 def test_an_archive_can_be_a_whole_bucket(open_store, s3, bucket):
@@ -86,7 +94,7 @@ def test_an_archive_can_be_a_whole_bucket(open_store, s3, bucket):
     assert s3.client.head_object(Bucket=bucket, Key="k")["ContentLength"] == 0
 
 
-def test_calls_cost_few_requests_and_each_body_has_one_checksum(open_store, proxy):
+def test_calls_cost_few_requests_and_use_checksums_that_all_stores_know(open_store, proxy):
     store = open_store(proxy.url)
     store.replace("k", b"2", store.create("k", b"1"))
     upload_bytes(store, "small", b"3")
@@ -97,7 +105,53 @@ def test_calls_cost_few_requests_and_each_body_has_one_checksum(open_store, prox
     for request in proxy.requests:
         assert len(request.headers["x-amz-content-sha256"]) == 64
         assert not [name for name in request.headers if "checksum" in name or name == "expect"]
-        assert ("content-md5" in request.headers) == (request.operation == "DeleteObjects")
+        assert ("content-md5" in request.headers) == (request.method in ("PUT", "POST"))
+
+
+def test_a_bucket_with_object_lock_and_default_retention_works(open_store, proxy, minio, two_parts):
+    bucket = unique_name("locked")
+    minio.client.create_bucket(Bucket=bucket, ObjectLockEnabledForBucket=True)
+    rule = {"DefaultRetention": {"Mode": "GOVERNANCE", "Days": 1}}
+    minio.client.put_object_lock_configuration(
+        Bucket=bucket, ObjectLockConfiguration={"ObjectLockEnabled": "Enabled", "Rule": rule}
+    )
+    # AWS has this rule, and MinIO does not.
+    proxy.inject(
+        Answer(400, "InvalidRequest"), method="PUT", when=lambda r: "content-md5" not in r.headers
+    )
+    store = open_store(proxy.url, bucket)
+
+    store.probe()
+    assert store.replace("k", b"2", store.create("k", b"1"))
+    assert upload_bytes(store, "parts", two_parts)
+    assert store.get("parts").body == two_parts
+    store.delete(["parts"])
+    assert keys_in(store) == ["k"]
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_store_that_hangs_up_on_a_large_body_is_heard(open_store, tmp_path, tls):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            self.wfile.write(b"HTTP/1.0 403 No\r\nContent-Length: 0\r\n\r\n")
+
+    authority = Authority(tmp_path)
+    with serving(Refusing, authority.issue("store") if tls else None) as url:
+        store = open_store(url, ca_file=authority.ca_file, timeout="3s")
+        with pytest.raises(AccessDeniedError):
+            store.put("k", bytes(16 * MIB))
+
+
+def test_requests_go_through_the_proxy_that_the_environment_names(open_store, monkeypatch):
+    with HttpStub(lambda request: (200, "hi", {"ETag": "e"})) as http_proxy:
+        monkeypatch.setenv("http_proxy", http_proxy.url.replace("http://", "me:p%40ss@"))
+        assert open_store().get("k") is None  # no_proxy names loopback
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name)
+        assert open_store().get("k") == (b'"hi"', "e")
+    [request] = http_proxy.requests
+    assert request.path.startswith("http://127.0.0.1:")
+    assert request.headers["Proxy-Authorization"] == f"Basic {b64encode(b'me:p@ss').decode()}"
 
 
 def test_parts_are_equal_however_the_data_arrives(open_store, proxy, two_parts):
