@@ -1,5 +1,4 @@
-# Set the image and the addresses, then:
-#   kubectl create configmap offloader-policies --from-file=policies/
+# In a copy of this file, set the addresses, the bucket, the topics and the image. Then:
 #   kubectl create secret generic offloader --from-env-file=credentials.env
 #   kubectl apply -f kubernetes.yaml
 apiVersion: v1
@@ -16,6 +15,16 @@ data:
     policies: /etc/offloader-policies
     metrics:
       pushgateway: http://pushgateway:9091
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: offloader-policies
+data:
+  # One key for each policy. Runs refuse this one until it names your topics.
+  default.yaml: |
+    topics: [] # such as ["acme/shop/*"]
+    older_than: 1h
 ---
 apiVersion: batch/v1
 kind: CronJob

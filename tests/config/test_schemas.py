@@ -24,7 +24,10 @@ def test_the_schemas_and_the_reference_are_current():
 
 def test_the_schemas_accept_what_is_shipped():
     validator("offloader").validate(yaml.safe_load(starter_config(store_url="s3://abc")))
-    for text in [starter_policy(), *(file.read_text() for file in (ROOT / "policies").iterdir())]:
+    for text in [
+        starter_policy(),
+        *(file.read_text() for file in (ROOT / "examples/policies").iterdir()),
+    ]:
         validator("policy").validate(yaml.safe_load(text))
 
 

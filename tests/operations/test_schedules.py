@@ -7,6 +7,7 @@ import sysconfig
 
 import yaml
 
+from offloader.config import Config
 from offloader.lifecycle.metrics import HELPS
 from tests.operations.support import DEPLOY, ROOT, value
 from tests.support.http_stub import HttpStub
@@ -55,7 +56,7 @@ def test_systemd_runs_the_same_command():
 
 
 def test_the_cronjob_s_arguments_and_configuration_work(rig):
-    config_map, job = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+    config_map, _, job = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
     [container] = job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
     mounts = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
     shipped = yaml.safe_load(config_map["data"]["offloader.yaml"])
@@ -71,6 +72,29 @@ def test_the_cronjob_s_arguments_and_configuration_work(rig):
         rig.config_path.write_text(yaml.safe_dump(shipped | ours))
         assert rig.cli(*container["args"]).text == ""
     assert value(gateway.requests[-1].body.decode(), "offloaded_messages_total") == 10
+
+
+def test_the_cronjob_does_nothing_until_its_policy_names_topics(rig):
+    _, policies, job = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+    volumes = job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["volumes"]
+    assert {"name": "policies", "configMap": policies["metadata"]} in volumes
+    [text] = policies["data"].values()
+    topic, file = rig.topic(held=False), rig.folder / "policies/main.yaml"
+
+    file.write_text(text)
+    assert "topics" in rig.cli("run", expect=2).err
+    assert rig.cursors(topic) == {}
+
+    file.write_text(text.replace("[]", f"[{topic}]"))
+    rig.cli("run")
+    assert rig.cursors(topic)
+
+
+def test_no_step_in_a_clone_can_pick_up_the_sample_policies():
+    assert not (ROOT / Config.model_fields["policies"].default).exists()
+    for file in DEPLOY.rglob("*"):
+        assert file.is_dir() or "examples" not in file.read_text()
+    assert (DEPLOY / "Dockerfile.dockerignore").read_text().startswith("*\n")
 
 
 def test_the_docs_name_every_metric_and_alert_and_alerts_use_real_metrics():

@@ -168,6 +168,6 @@ def test_the_starting_policy_shows_the_true_defaults(tmp_path):
 
 
 def test_the_ready_policies_load_and_fit_together():
-    policies = load_policies(Path(__file__).parents[2] / "policies")
+    policies = load_policies(Path(__file__).parents[2] / "examples/policies")
     assert [policy.name for policy in policies if policy.expire_after] == ["logs-90-days"]
     assert review(policies) == []
