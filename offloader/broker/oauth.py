@@ -15,6 +15,7 @@ from offloader.broker.http import HttpPool
 from offloader.broker.retries import TransientError, UnreachableError
 from offloader.broker.secret_files import SecretFile
 from offloader.config import OAuth2Settings
+from offloader.config.certificates import without_strict_checks
 from offloader.errors import AccessDeniedError, OffloaderError, UsageError
 
 log = logging.getLogger(__name__)
@@ -116,7 +117,7 @@ class OAuth2Tokens:
 
 def _public_and_private_trust(ca_file: Path | None) -> ssl.SSLContext:
     """A cluster with a private CA may well use a public issuer."""
-    context = ssl.create_default_context()
+    context = without_strict_checks(ssl.create_default_context())
     if ca_file:
         try:
             context.load_verify_locations(ca_file)

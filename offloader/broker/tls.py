@@ -3,11 +3,27 @@
 import logging
 import ssl
 import threading
+from typing import Any
 
 from offloader.config import TlsSettings
 from offloader.errors import AccessDeniedError, UsageError
 
 log = logging.getLogger(__name__)
+
+
+class _BrokerContext(ssl.SSLContext):
+    """Expects `server_name`, if that is set, whichever host a library has dialled."""
+
+    server_name: str | None = None
+
+    def wrap_socket(self, *args: Any, **options: Any) -> ssl.SSLSocket:
+        return super().wrap_socket(*args, **self._named(options))
+
+    def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
+        return super().wrap_bio(*args, **self._named(options))
+
+    def _named(self, options: dict[str, Any]) -> dict[str, Any]:
+        return options | {"server_hostname": self.server_name} if self.server_name else options
 
 
 class TlsContexts:
@@ -40,7 +56,15 @@ class TlsContexts:
             return self._context
 
     def _load(self) -> ssl.SSLContext:
-        context = ssl.create_default_context(cafile=self._settings.ca_file)
+        # Not Python's default context, which from 3.13 refuses many private authorities.
+        context = _BrokerContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # ca_file may be an intermediate
+        context.server_name = self._settings.server_name
+        context.check_hostname = self._settings.verify_hostname
+        if self._settings.ca_file:
+            context.load_verify_locations(self._settings.ca_file)
+        else:
+            context.load_default_certs()
         if self._settings.cert_file:
             # Without a password OpenSSL would ask the terminal for one.
             context.load_cert_chain(self._settings.cert_file, self._settings.key_file, password="")
@@ -53,7 +77,8 @@ def raise_if_tls_refusal(error: BaseException | None, peer: object) -> None:
         if isinstance(error, ssl.SSLCertVerificationError):
             raise UsageError(
                 f"The TLS certificate of {peer} is not trusted: {error.verify_message}. "
-                "Check pulsar.tls.ca_file, and that the URL has a host that the certificate names."
+                "Check pulsar.tls.ca_file, and that the URL has a host that the certificate names. "
+                "If all brokers share one certificate, set pulsar.tls.server_name to its host."
             ) from error
         # Which alert hardly matters: to a certificate that it distrusts, a broker may say
         # "internal error".

@@ -8,6 +8,8 @@ PLACEHOLDER_URL = "s3://YOUR BUCKET/pulsar"
 
 _NO_CREDENTIALS = "must not hold a user name or password: URLs appear in logs and messages."
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,254}")
+_DIRECTORY_BUCKET_SUFFIXES = ("--x-s3", "--xa-s3")  # a bucket, and an access point of one
+_HOST_NAME = re.compile(r"[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*")
 _LISTEN = re.compile(r"(?:(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9.-]*):)?([0-9]{1,5})")
 
 
@@ -49,6 +51,15 @@ def _server_url(text: str, schemes: tuple[str, str], example: str) -> str:
     return f"{scheme.lower()}://{rest.rstrip('/')}"
 
 
+def host_name(text: str) -> str:
+    if not _HOST_NAME.fullmatch(text):
+        raise ValueError(
+            "must be a host alone, like pulsar.example.com. For a certificate of "
+            "*.example.com, give any name that it covers."
+        )
+    return text
+
+
 def archive_url(text: str) -> str:
     """One spelling for each place, since the archive records its own URL."""
     if text == PLACEHOLDER_URL:
@@ -63,6 +74,11 @@ def archive_url(text: str) -> str:
     bucket, *folders = rest.rstrip("/").split("/")
     if not _BUCKET.fullmatch(bucket):
         raise ValueError("must name a bucket (letters, digits, . - _), like s3://history/pulsar.")
+    if bucket.endswith(_DIRECTORY_BUCKET_SUFFIXES):
+        raise ValueError(
+            "names a directory bucket (S3 Express One Zone), which does not list its keys in "
+            "order, so history could be missed. Use a general purpose bucket."
+        )
     if {"", ".", ".."} & set(folders) or not rest.isprintable():
         raise ValueError("must have a prefix without //, . or .. parts, or control characters.")
     return "s3://" + "/".join([bucket, *folders])

@@ -19,7 +19,9 @@ from offloader.config.fields import ANY_CASE, File, Settings, Size, Text, Timeou
 from offloader.errors import UsageError
 from offloader.units import spell_size
 
-MIN_MEMORY = 64 * 2**20
+_MEMORY_OF_A_RUN = 192 * 2**20  # the interpreter, the libraries and the plan
+_MEMORY_PER_COPY = 192 * 2**20
+MIN_MEMORY = _MEMORY_OF_A_RUN + _MEMORY_PER_COPY
 
 HttpUrl = Annotated[Text, AfterValidator(addresses.http_url)]
 ListenAddress = Annotated[
@@ -39,11 +41,28 @@ class TlsSettings(Settings):
     """PEM certificate to show to the broker, for mutual TLS."""
     key_file: File | None = None
     """PEM private key of `cert_file`."""
+    server_name: Annotated[Text, AfterValidator(addresses.host_name)] | None = None
+    """The host that every broker's certificate must name, where all share one. Unset, each must
+    name the host that it is reached at."""
+    verify_hostname: bool = True
+    """Whether to check the host in a broker's certificate. Without that check, anyone with a
+    certificate from `ca_file` can pose as a broker."""
 
     @model_validator(mode="after")
     def _has_both_halves(self) -> Self:
         if (self.cert_file is None) != (self.key_file is None):
             raise ValueError("needs both cert_file and key_file, or neither.")
+        return self
+
+    @model_validator(mode="after")
+    def _identifies_the_brokers(self) -> Self:
+        if not self.verify_hostname and self.server_name:
+            raise ValueError("has server_name, which `verify_hostname: false` ignores. Keep one.")
+        if not self.verify_hostname and not self.ca_file:
+            raise ValueError(
+                "needs ca_file with `verify_hostname: false`, or the owner of any public "
+                "certificate could pose as a broker. With a public authority, set server_name."
+            )
         return self
 
 
@@ -106,7 +125,7 @@ class PulsarSettings(Settings):
     def _uses_its_certificates(self) -> Self:
         urls = [self.service_url, self.admin_url, self.oauth2.issuer_url if self.oauth2 else ""]
         encrypted = any(re.match(r"pulsar\+ssl:|https:", url) for url in urls)
-        if (self.tls.ca_file or self.tls.cert_file) and not encrypted:
+        if self.tls != TlsSettings() and not encrypted:
             raise ValueError(
                 "has tls settings, but its URLs would not use TLS. Write pulsar+ssl:// and https://."
             )
@@ -159,7 +178,8 @@ class RunSettings(Settings):
     workers: int | None = Field(default=None, ge=1, le=256)
     """How many ledgers to copy at once on this machine. Unset, two for each usable core."""
     memory: Size = 2**30
-    """The memory that a run plans its buffers for."""
+    """The memory that a run keeps to, by copying fewer ledgers at once. It needs 192 MiB, and as
+    much again for each copy."""
     max_seals: int = Field(default=20, ge=0)
     """The most partitions that a run seals each time it plans, which a long one does at most once
     a minute. Sealing makes a partition's clients reconnect. Unless this is 0, it does not put off
@@ -169,8 +189,12 @@ class RunSettings(Settings):
     @classmethod
     def _is_enough(cls, memory: int) -> int:
         if memory < MIN_MEMORY:
-            raise ValueError(f"must be at least {spell_size(MIN_MEMORY)}.")
+            raise ValueError(f"must be at least {spell_size(MIN_MEMORY)}, which one copy needs.")
         return memory
+
+    @property
+    def copies_in_memory(self) -> int:
+        return (self.memory - _MEMORY_OF_A_RUN) // _MEMORY_PER_COPY
 
 
 class Prices(Settings):

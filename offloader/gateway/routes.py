@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from offloader.broker.addresses import Address, addresses_in
 from offloader.broker.retries import CONNECT_SECONDS
 from offloader.broker.tls import TlsContexts, raise_if_tls_refusal
-from offloader.config import PulsarSettings, TlsSettings
+from offloader.config import PulsarSettings
 from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.gateway.link import BrokerLink, Located
 from offloader.wire import commands_pb2 as pb
@@ -45,7 +45,9 @@ class Brokers:
         self._routes = {"": _Route(self._service)}
         self._routes |= {str(address): _Route([address]) for address in self._service}
         # Never our own certificate: the broker would take each client for us.
-        self._tls = TlsContexts(TlsSettings(ca_file=settings.tls.ca_file))
+        self._tls = TlsContexts(
+            settings.tls.model_copy(update={"cert_file": None, "key_file": None})
+        )
 
     async def dial(self, connect: pb.Connect, link: BrokerLink) -> None:
         # The C++ client gives a URL, and the others only its host and port.

@@ -5,20 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 
 from offloader.catalog import Segment
 from offloader.config import RunSettings
-from offloader.errors import UsageError
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.copier import Submit
 from offloader.lifecycle.copy import CopyTask, copy_ledger
 from offloader.lifecycle.cores import usable_cores
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.progress import Progress
+from offloader.reading.tables.extras import needing_extra
 from offloader.topics import Topic
 
-_MEMORY_PER_COPY = 256 << 20
 # The copy of a small ledger spends most of its time waiting for the broker and the store.
 _COPIES_PER_CORE = 2
 
@@ -35,9 +33,8 @@ OpenWorkers = Callable[[Deployment, Control, Progress], AbstractContextManager[W
 def workers_at(scheduler: str | None) -> OpenWorkers:
     if scheduler is None:
         return local_workers
-    if find_spec("distributed") is None:
-        raise UsageError("--scheduler needs Dask: pip install 'pulsar-offloader[dask]'.")
-    from offloader.lifecycle.dask_workers import dask_workers
+    with needing_extra("dask", "distributed"):
+        from offloader.lifecycle.dask_workers import dask_workers
 
     return partial(dask_workers, scheduler)
 
@@ -53,8 +50,8 @@ def local_workers(
 
 
 def local_width(settings: RunSettings, cores: int) -> int:
-    affordable = max(1, settings.memory // _MEMORY_PER_COPY)
-    return min(settings.readers, settings.workers or cores * _COPIES_PER_CORE, affordable)
+    workers = settings.workers or cores * _COPIES_PER_CORE
+    return min(settings.readers, workers, settings.copies_in_memory)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest, write_
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
+from offloader.config.certificates import without_strict_checks
 from offloader.errors import OffloaderError
 
 _JOB = "offloader"
@@ -106,8 +107,9 @@ class Pushgateway:
             f"{name}@base64/{urlsafe_b64encode(value.encode()).decode()}"
             for name, value in key.items()
         )
+        trust = without_strict_checks(httpx.create_ssl_context())
         try:
-            with httpx.Client(base_url=self._url, timeout=_PUSH_SECONDS) as client:
+            with httpx.Client(base_url=self._url, timeout=_PUSH_SECONDS, verify=trust) as client:
                 held = _parse(client.get("/metrics").raise_for_status().text, self._helps)
                 samples = change(_of_group({**key, "instance": ""}, held))
                 body = generate_latest(Memory(self._helps, samples).registry)

@@ -17,7 +17,7 @@ def stock_client(settings: PulsarSettings) -> Any:
         operation_timeout_seconds=math.ceil(settings.timeout.total_seconds()),
         listener_name=settings.listener_name,
         tls_trust_certs_file_path=settings.tls.ca_file and str(settings.tls.ca_file),
-        tls_validate_hostname=True,
+        tls_validate_hostname=settings.tls.verify_hostname,
         logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Warn),
     )
 

@@ -117,6 +117,22 @@ def test_the_brokers_certificate_is_checked(over_tls, secured_pulsar, partition,
                 call()
 
 
+def test_brokers_may_share_a_certificate_of_another_host(
+    over_tls, secured_pulsar, partition, tmp_path
+):
+    def calls(**tls):
+        broker = over_tls(token=secured_pulsar.token(ROLE), host="localhost", tls=tls)
+        return on_both_ports(broker, partition)
+
+    for state, read in (calls(server_name="127.0.0.1"), calls(verify_hostname=False)):
+        assert state().ledgers
+        assert receive(read(), 1)
+    stranger = Authority(tmp_path).ca_file
+    for call in [*calls(server_name="other"), *calls(verify_hostname=False, ca_file=stranger)]:
+        with pytest.raises(UsageError, match=r"is not trusted.*pulsar\.tls\.server_name"):
+            call()
+
+
 def test_a_certificate_from_another_authority_is_denied(over_tls, partition, tmp_path):
     broker = over_tls(tls=Authority(tmp_path).issue(ROLE)._asdict())
     for call in on_both_ports(broker, partition):

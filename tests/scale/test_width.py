@@ -43,7 +43,9 @@ def test_a_quota_limits_the_cores(tmp_path, monkeypatch, membership, files, core
         ({}, 64, 4),
         ({"workers": 3}, 1, 3),
         ({"workers": 8}, 64, 4),
-        ({"memory": "512MiB"}, 64, 2),
+        ({"memory": "384MiB"}, 64, 1),
+        ({"memory": "512MiB"}, 64, 1),
+        ({"memory": "768MiB"}, 64, 3),
         ({"readers": 32, "memory": "16GiB"}, 8, 16),
     ],
 )
