@@ -6,7 +6,8 @@ PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .DEFAULT_GOAL := help
-.PHONY: help setup lock servers up down demo lint test test-pulsar-3 test-clients bench check-deploy
+.PHONY: help setup lock servers up down demo lint test test-unit test-lowest
+.PHONY: test-pulsar-3 test-clients bench check-deploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
@@ -14,6 +15,7 @@ help: ## List these targets
 setup: $(INSTALLED) ## Install offloader and the development tools in .venv
 
 # pip comes first, since an older one cannot pin what packages are built with.
+$(INSTALLED): export PYTHONWARNINGS := ignore:Editable installation
 $(INSTALLED): requirements/dev.txt pyproject.toml setup.py $(KERNELS)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python $(PIP_INSTALL) --constraint $< pip
@@ -33,6 +35,8 @@ BUILD_REQUIREMENTS := $(PYTHON) -c 'import sys, tomllib; \
 lock: $(UV) ## Bring requirements/ in line with pyproject.toml. ARGS=--upgrade takes newer versions
 	$(BUILD_REQUIREMENTS) | $(COMPILE) - pyproject.toml --all-extras --group dev \
 		--python-version 3.11 --output-file requirements/dev.txt $(ARGS)
+	$(BUILD_REQUIREMENTS) | $(COMPILE) - pyproject.toml --all-extras --resolution lowest-direct \
+		--python-version 3.11 --upgrade --output-file requirements/lowest.txt
 	$(COMPILE) requirements/localstack.in \
 		--python-version 3.13 --output-file requirements/localstack.txt $(ARGS)
 
@@ -58,6 +62,16 @@ servers: setup
 test: setup ## Lint, then run every test. ARGS='-k name' goes to pytest
 	@$(MAKE) --no-print-directory --jobs 2 lint servers
 	$(PYTEST) $(ARGS)
+
+test-unit: setup ## Run every test that needs no server
+	$(BIN)/pytest -n auto --dist loadgroup --no-servers $(ARGS)
+
+# Not editable, which would replace the kernels that `setup` has compiled.
+test-lowest: $(UV) servers ## Run every test on Python 3.11, with each dependency at its lower bound
+	$(UV) venv --quiet --clear --python 3.11 build/lowest
+	$(UV) pip install --quiet --python build/lowest --reinstall-package pulsar-offloader \
+		--build-constraint requirements/lowest.txt --requirement requirements/lowest.txt --group dev .
+	build/lowest/bin/pytest -n 4 --dist loadgroup $(ARGS)
 
 test-pulsar-3: export PULSAR_VERSION := 3.0.7
 test-pulsar-3: export OFFLOADER_TEST_STACK :=

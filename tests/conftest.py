@@ -1,5 +1,6 @@
 pytest_plugins = [
     "tests.support.environment",
+    "tests.support.without_servers",
     "tests.support.stack",
     "tests.support.metadata_stores",
     "tests.support.private_brokers",

@@ -4,15 +4,25 @@ import ast
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tomllib
 from importlib.metadata import packages_distributions
+from itertools import chain
 from pathlib import Path
 
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
 ROOT = Path(__file__).parent.parent
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+_EXTRAS = PYPROJECT["project"]["optional-dependencies"].values()
+REQUIREMENTS = list(map(Requirement, chain(PYPROJECT["project"]["dependencies"], *_EXTRAS)))
 
 
 def test_a_wheel_from_the_source_distribution_runs_the_main_job(rig, tmp_path):
@@ -45,12 +55,7 @@ def test_a_wheel_from_the_source_distribution_runs_the_main_job(rig, tmp_path):
 
 
 def test_every_library_that_the_package_imports_is_a_declared_dependency():
-    def canonical(name):
-        return re.match(r"[\w-]+", name)[0].lower().replace("_", "-")
-
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = [each for name, each in project["optional-dependencies"].items() if name != "dev"]
-    declared = {canonical(each) for group in [project["dependencies"], *extras] for each in group}
+    declared = {canonicalize_name(each.name) for each in REQUIREMENTS}
     imported = set()
     for file in (ROOT / "offloader").rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_bytes())):
@@ -62,6 +67,60 @@ def test_every_library_that_the_package_imports_is_a_declared_dependency():
     undeclared = {
         name
         for name in imported - sys.stdlib_module_names - {"offloader"}
-        if declared.isdisjoint(map(canonical, providers.get(name, [])))
+        if declared.isdisjoint(map(canonicalize_name, providers.get(name, [])))
     }
     assert undeclared == set()
+
+
+@pytest.mark.parametrize(
+    ("library", "use"),
+    [
+        ("duckdb", "import offloader.reading.tables.sql"),
+        ("pyspark", "import offloader.reading.tables.spark"),
+        ("distributed", "from offloader.lifecycle.workers import workers_at; workers_at('a:1')"),
+    ],
+)
+def test_a_missing_extra_gives_a_command_that_installs_its_library(library, use):
+    program = f"import sys; sys.modules['{library}'] = None; {use}"
+
+    error = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+
+    *pip, wanted = shlex.split(error.rpartition("Run: ")[2])
+    assert pip == [sys.executable, "-m", "pip", "install"]
+    assert Requirement(wanted).name == library
+
+
+def test_nothing_tells_users_to_install_our_name_from_pypi():
+    files = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("offloader/**/*.py")]
+    by_name = re.compile(r"pulsar-offloader\[[^]]*\](?! @)|install '?pulsar-offloader(?!\S* @)")
+
+    assert [file.name for file in files if by_name.search(file.read_text())] == []
+
+
+def pins(name):
+    lines = (ROOT / "requirements" / name).read_text().splitlines()
+    pinned = [Requirement(line) for line in lines if not line.startswith("#")]
+    assert not [each for each in pinned if each.url]
+    return {
+        canonicalize_name(each.name): Version(str(each.specifier).removeprefix("=="))
+        for each in pinned
+        if not each.marker or each.marker.evaluate()
+    }
+
+
+def test_the_lock_has_every_requirement():
+    """If not, run `make lock`."""
+    locked = pins("dev.txt")
+    tools = [*PYPROJECT["build-system"]["requires"], *PYPROJECT["dependency-groups"]["dev"]]
+
+    for wanted in [*REQUIREMENTS, *map(Requirement, tools)]:
+        assert locked[canonicalize_name(wanted.name)] in wanted.specifier, wanted
+
+
+def test_the_lowest_versions_that_are_tested_are_the_lower_bounds():
+    """If not, run `make lock`, and raise any bound that names a version which cannot be had."""
+    lowest = pins("lowest.txt")
+
+    for wanted in REQUIREMENTS:
+        [bound] = [each.version for each in wanted.specifier if each.operator == ">="]
+        assert lowest[canonicalize_name(wanted.name)] == Version(bound), wanted

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 C = TypeVar("C", bound=click.Command)
 
 
-class Parsed(click.ParamType[Any]):
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
     """A value that `parse` reads, or refuses with a UsageError."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:

@@ -1,11 +1,15 @@
 import os
 import sys
 
+import pyspark
 import pytest
 from pyspark.sql import SparkSession
+from pyspark.sql.types import StructType
 
 import offloader
 from localstack import programs
+from offloader.errors import UsageError
+from offloader.reading.tables import spark as data_source
 from tests.support.tables import go_cold, ids
 from tests.support.topics import topic_path
 from tests.support.typed_topics import CASES
@@ -108,5 +112,21 @@ def test_a_stream_restarts_from_its_checkpoint_without_loss_or_repeats(spark, ri
     rig.admin.post(f"{topic_path(topic)}/partitions", json=2).raise_for_status()
     later += rig.publish(f"{topic}-partition-1", 2)
     run()
+    if pyspark.__version__ < "4.2":  # where a start that has a batch to finish makes no other
+        run()
 
     assert batches == {0: [], 1: sent, 2: later}
+
+
+def test_a_stream_on_older_spark_refuses_a_start_that_would_move(rig, monkeypatch):
+    monkeypatch.setattr(data_source, "_SPARK_GIVES_THE_START", False)
+
+    def open_stream(start):
+        options = {"config": str(rig.config_path), "topics": "a/b/c", "start": start}
+        return data_source.OffloaderDataSource(options).streamReader(StructType())
+
+    for fixed in ("earliest", "latest", "2026-03-01 14:00"):
+        assert open_stream(fixed).initialOffset() == {}
+    for moving in ("2h ago", "today 14:00"):
+        with pytest.raises(UsageError, match="Give a date"):
+            open_stream(moving)

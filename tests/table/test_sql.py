@@ -2,8 +2,6 @@ import csv
 import io
 import random
 import signal
-import subprocess
-import sys
 from datetime import date
 from itertools import cycle, islice, takewhile
 
@@ -301,14 +299,3 @@ def test_duckdb_alone_reads_the_segments(rig, two_tiers, tmp_path):
     )
 
     assert found.fetchall() == [(message["data"],) for message in before[:13]]
-
-
-@pytest.mark.parametrize(("extra", "library"), [("sql", "duckdb"), ("spark", "pyspark")])
-def test_a_missing_extra_says_what_to_install(extra, library):
-    program = (
-        f"import sys; sys.modules['{library}'] = None; import offloader.reading.tables.{extra}"
-    )
-
-    error = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-
-    assert error.endswith(f"pip install 'pulsar-offloader[{extra}]'\n")

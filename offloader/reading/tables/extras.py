@@ -1,7 +1,10 @@
 """Libraries that only some users need."""
 
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import requires
 
 from offloader.errors import UsageError
 
@@ -18,6 +21,12 @@ def needing_extra(extra: str, library: str) -> Iterator[None]:
         if (error.name or "").partition(".")[0] != library:
             raise
         raise MissingExtraError(
-            f"This needs {library}, which is not installed. "
-            f"Run: pip install 'pulsar-offloader[{extra}]'"
+            f"This needs {library}, which is not installed. Run: {_install_command(extra)}"
         ) from error
+
+
+def _install_command(extra: str) -> str:
+    """It names the extra's libraries, since offloader itself is not on PyPI."""
+    declared = (each.partition(";") for each in requires("pulsar-offloader") or ())
+    wanted = [name.strip() for name, _, marker in declared if f'extra == "{extra}"' in marker]
+    return shlex.join([sys.executable, "-m", "pip", "install", *wanted])

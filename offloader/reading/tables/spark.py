@@ -6,9 +6,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from inspect import signature
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
@@ -23,12 +25,22 @@ from offloader.reading.tables.extras import needing_extra
 from offloader.reading.tables.request import Request
 from offloader.reading.tables.splits import Range, plan_splits, present_ranges
 from offloader.reading.tables.table import Decoding, Table
+from offloader.units import parse_time
 
 with needing_extra("spark", "pyspark"):
     from pyspark.sql import datasource as spark
     from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
-    from pyspark.sql.streaming.datasource import ReadLimit, SupportsTriggerAvailableNow
     from pyspark.sql.types import StructType
+
+# Since 4.2, Spark says where a stream stands when it asks how far the next batch goes.
+_SPARK_GIVES_THE_START = "start" in signature(spark.DataSourceStreamReader.latestOffset).parameters
+if TYPE_CHECKING or _SPARK_GIVES_THE_START:
+    from pyspark.sql.streaming.datasource import SupportsTriggerAvailableNow
+else:
+    SupportsTriggerAvailableNow = object
+_IN_UTC: dict[str, Any] = (
+    {"timezone": "UTC"} if "timezone" in signature(to_arrow_schema).parameters else {}
+)
 
 Offset = dict[str, Any]
 
@@ -90,13 +102,18 @@ class OffloaderDataSource(spark.DataSource):
         return _BatchReader(_Job.of(self.options), schema)
 
     def streamReader(self, schema: StructType) -> spark.DataSourceStreamReader:  # noqa: N802
-        return _StreamReader(_Job.of(self.options), schema)
+        job = _Job.of(self.options)
+        if _SPARK_GIVES_THE_START:
+            return _StreamReader(job, schema)
+        if job.request.start.time is not None:
+            _refuse_relative_time(self.options["start"])
+        return _OlderStreamReader(job, schema)
 
 
 class _Reader:
     def __init__(self, job: _Job, schema: StructType) -> None:
         self._job = job
-        self._schema = to_arrow_schema(schema, timezone="UTC")
+        self._schema = to_arrow_schema(schema, **_IN_UTC)
 
     def read(self, partition: spark.InputPartition) -> Iterator[pa.RecordBatch]:
         # Spark runs one task, with no split, where there are none.
@@ -140,7 +157,7 @@ class _StreamReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAvaila
     def prepareForTriggerAvailableNow(self) -> None:  # noqa: N802
         self._stops_at_next_offset = True
 
-    def latestOffset(self, start: Offset, limit: ReadLimit) -> Offset:  # noqa: N802
+    def latestOffset(self, start: Offset, limit: object) -> Offset:  # noqa: N802
         if time.monotonic() < self._look_at:
             return start
         pause = math.inf if self._stops_at_next_offset else _LOOK_AGAIN_SECONDS
@@ -185,6 +202,31 @@ class _StreamReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAvaila
             origin.move(source, request.start_in(self._tiers, source))
         begun: Offset = json.loads(str(origin))
         return begun
+
+
+class _OlderStreamReader(_StreamReader):
+    """For Spark 4.0 and 4.1. Each offset goes on from the last that this process gave.
+
+    The first after a restart is the present end of each partition, which is never behind the
+    offset that Spark has stored.
+    """
+
+    def __init__(self, job: _Job, schema: StructType) -> None:
+        super().__init__(job, schema)
+        self._latest: Offset = {}
+
+    def latestOffset(self, *_: object) -> Offset:  # noqa: N802
+        self._latest = super().latestOffset(self._latest, None)
+        return self._latest
+
+
+def _refuse_relative_time(start: str) -> None:
+    now = datetime.now(UTC)
+    if parse_time(start, now) != parse_time(start, now + timedelta(days=1)):
+        raise UsageError(
+            f"Before Spark 4.2, a stream would take the start {start!r} for a later time after "
+            "each restart, and skip messages. Give a date and time, or earliest or latest."
+        )
 
 
 def _checkpoint(offset: Offset) -> Checkpoint:
