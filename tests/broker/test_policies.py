@@ -47,6 +47,8 @@ def test_a_global_policy_overrides_the_namespaces_and_a_local_one_overrides_that
         set_on_topic(rig, topic, expiry, is_global=True, subscriptionExpirationTime=45)
         expected = replace(expected, subscription_expiry=timedelta(minutes=45))
     wait_until(lambda: limits_of(rig, topic) == expected)
+    is_older = rig.admin.get("/admin/v2/brokers/version").text.strip('"') < "4.2"
+    assert limits_of(rig, topic).retention_may_lapse == is_older
 
     assert "message TTL in 20s" in rig.cli("plan", topic).text
     [ttl] = [each for each in faults(rig, expect=3) if each["check"] == "ttl"]
