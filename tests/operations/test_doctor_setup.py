@@ -79,13 +79,13 @@ def test_the_quota_of_a_stock_standalone_is_only_a_warning(rig):
 
 
 def test_it_goes_on_after_a_failed_check(rig):
-    rig.retain()
+    rig.admin.post(f"{namespace_path(rig)}/messageTTL", json=86_400).raise_for_status()
     with closed_port() as address:
         rig.configure(
             pulsar={"service_url": f"pulsar://{address}"},
             store={"url": f"s3://no-bucket-{rig.prefix}/x"},
         )
-        expected = {"binary-port": "error", "bucket": "error", "retention": "warning"}
+        expected = {"binary-port": "error", "bucket": "error", "ttl": "warning"}
         assert levels(rig, 1) == expected
 
 

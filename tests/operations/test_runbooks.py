@@ -69,6 +69,7 @@ def test_a_stalled_hold(rig):
 def test_a_gap(rig):
     look, acknowledge, read = steps("runbooks.md", "A gap")
     topic = rig.topic()
+    rig.policy(topics=[topic])
     _, before = rig.ledger(topic)
     rig.run()
     lost, _ = rig.ledger(topic)
