@@ -124,8 +124,17 @@ class PartitionCatalog:
         for ledger, size in self.stored_ledgers(after=self.head.frontier if self.head else -1):
             if ledger >= before:
                 return
-            story, segment = self.examine(ledger, size, now)
-            self.edit(partial(self.adopted, story=story, segment=segment))
+            if found := self.examine_uncommitted(ledger, size, now):
+                self.edit(partial(self.adopted, story=found[0], segment=found[1]))
+
+    def examine_uncommitted(self, ledger: int, size: int, now: int) -> tuple[Story, Segment] | None:
+        """None if another run has meanwhile committed it, and it has expired or been purged."""
+        try:
+            return self.examine(ledger, size, now)
+        except ObjectMissingError:
+            if (head := self.load()) and ledger <= head.expired_through:
+                return None
+            raise
 
     def segments(
         self, first_ledger: int = -1, *, since: int | None = None, until: int | None = None

@@ -23,7 +23,7 @@ from offloader.catalog.marker import Feature, upgrade
 from offloader.catalog.records import EntryRanges, SchemaHashes, entry_ranges
 from offloader.errors import BrokerUnavailableError, CorruptArchiveError
 from offloader.lifecycle.control import Control
-from offloader.lifecycle.proof import LedgerProof
+from offloader.lifecycle.proof import LedgerGoneError, LedgerProof
 from offloader.policy.patterns import as_argument
 from offloader.positions import Position
 from offloader.reading.boundary import UnsentEntries
@@ -186,7 +186,10 @@ def _store_schemas(
 
 
 def _adopt(home: PartitionCatalog, origin: Origin, size: int) -> Segment:
-    story, segment = home.examine(origin.ledger, size, now_millis())
+    found = home.examine_uncommitted(origin.ledger, size, now_millis())
+    if found is None:
+        raise LedgerGoneError(f"{home.partition}: ledger {origin.ledger} expired during its copy.")
+    story, segment = found
     if (story.created_at, story.entries) != (origin.created_at, origin.entries):
         raise CorruptArchiveError(
             f"{home.keys.segment(origin.ledger)} was not made from the broker's ledger "

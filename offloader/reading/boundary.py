@@ -81,10 +81,10 @@ def _lost_ranges(
 
 
 def gap_at_start(catalog: PartitionCatalog, start: Position) -> Gap | None:
-    """A start inside a ledger shows that it had entries, though the runs may have missed that."""
+    """`start` is inside a ledger, which thus had entries, though the runs may have missed that."""
     head, ledger = catalog.head, start.ledger
     assert head is not None
-    if not (start.is_inside_ledger and head.first_ledger <= ledger <= head.frontier):
+    if not head.first_ledger <= ledger <= head.frontier:
         return None
     segment = next(catalog.segments(ledger), None)
     is_known = head.gap_around(ledger) or (segment and segment.ledger == ledger)

@@ -21,7 +21,7 @@ from offloader.reading.encrypted_message import EncryptedMessage
 from offloader.reading.fields import Fields
 from offloader.reading.message import Message
 from offloader.reading.pauses import idle_pauses
-from offloader.reading.rows import position_at
+from offloader.reading.rows import Selection, position_at
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import PartitionStream, end_of, last_position
 from offloader.reading.typed.writer_schemas import WriterSchemas
@@ -222,6 +222,7 @@ class Reader:
             self._tiers,
             source,
             start.position,
+            Selection(as_stock_client=True),
             from_time=start.from_time,
             skip_gaps=self._skip_gaps,
             skip_unreadable=self._skip_unreadable,

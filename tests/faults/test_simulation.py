@@ -2,14 +2,18 @@
 
 import os
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 
 from offloader import units
 from offloader.catalog import PartitionCatalog, gaps
-from offloader.lifecycle import workers
+from offloader.lifecycle import fanout, workers
+from offloader.lifecycle.verify import verification
+from offloader.reading import cold
 from offloader.reading.log import PartitionLog
+from offloader.segment import writer
 from tests.support.simulation import InlineExecutor, Simulation
 
 SEEDS = range(int(os.environ.get("OFFLOADER_TEST_SEEDS", "60")))
@@ -17,7 +21,9 @@ SEEDS = range(int(os.environ.get("OFFLOADER_TEST_SEEDS", "60")))
 
 @pytest.fixture
 def play(monkeypatch):
-    monkeypatch.setattr(workers, "ThreadPoolExecutor", InlineExecutor)
+    for module in workers, fanout, verification, writer:
+        monkeypatch.setattr(module, "ThreadPoolExecutor", InlineExecutor)
+    monkeypatch.setattr(cold, "_decoders", InlineExecutor)
     monkeypatch.setattr(time, "sleep", lambda _: None)
 
     def play(seed):
@@ -34,15 +40,16 @@ def play(monkeypatch):
 
 
 def test_nothing_is_lost_in_silence_or_repeated_in_any_world(play):
-    worlds = [play(seed) for seed in SEEDS]
+    happened = sum((play(seed).happened for seed in SEEDS), Counter())
 
-    assert sum(world.crashes for world in worlds) > len(worlds) / 2
-    assert sum(world.rivals for world in worlds) > len(worlds) / 2
-    assert {gap.certain for world in worlds for gap in world.head.gaps} == {True, False}
+    assert min(happened["crash"], happened["rival"], happened["resume"]) > len(SEEDS) / 2
+    for event in "expiry", "purge", "repair", "certain gap", "possible gap":
+        assert happened[event] > len(SEEDS) / 50, event
 
 
 def test_a_seed_fixes_the_world(play):
-    assert play(1).broker.messages == play(1).broker.messages != play(3).broker.messages
+    first, again, other = (play(seed).partitions[0].messages for seed in (1, 1, 3))
+    assert first == again != other
 
 
 def _commit_in_memory_only(catalog, segments):
@@ -56,8 +63,14 @@ def _commit_in_memory_only(catalog, segments):
         (PartitionCatalog, "commit", _commit_in_memory_only, "released before they were cold"),
         (PartitionLog, "_check_trimmed", lambda *_: None, "passed over messages in silence"),
         (gaps, "_doubt", lambda *_: None, "in silence|a loss has no gap"),
+        (PartitionLog, "_pass_removed", lambda *_: None, "passed over messages in silence"),
     ],
-    ids=["release without commit", "reader trusts jumps", "no doubt of the hold"],
+    ids=[
+        "release without commit",
+        "reader trusts jumps",
+        "no doubt of the hold",
+        "reader passes expired messages",
+    ],
 )
 def test_it_catches_broken_code(play, monkeypatch, owner, name, broken, complaint):
     monkeypatch.setattr(owner, name, broken)

@@ -10,8 +10,8 @@ from offloader.broker import Cursor, EntryKind, HoldBusyError, Ledger, Partition
 from offloader.broker.facts import LedgerList, Subscription
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.units import to_millis
-from offloader.wire.entries import Entry, build_entry
-from offloader.wire.metadata_pb2 import MessageMetadata
+from offloader.wire.entries import Entry
+from tests.support import entry_shapes
 
 
 @dataclass
@@ -58,14 +58,19 @@ class ModelBroker:
     def stored(self):
         return [entry for ledger in self.log for entry in ledger.entries]
 
-    def publish(self, *, marker=False):
+    def publish(self, *, marker=False, batch=0):
+        """Each message's value is its position."""
         position, now = self.log[-1].last.next_entry(), self._clock()
-        metadata = MessageMetadata(producer_name=b"p", sequence_id=0, publish_time=now)
-        data = None if marker else build_entry(metadata, str(position).encode())
-        self.log[-1].entries.append(Stored(position, now, data))
+        messages = [position._replace(batch=index) for index in range(batch)] or [position]
+        values = [repr(tuple(each)).encode() for each in messages]
+        if batch:
+            entry = entry_shapes.batch(list(map(entry_shapes.item, values)), publish_time=now)
+        else:
+            entry = entry_shapes.plain(values[0], publish_time=now)
+        self.log[-1].entries.append(Stored(position, now, None if marker else entry.data))
         self._added_since_load += 1
         if not marker:
-            self.messages.append(position)
+            self.messages += messages
 
     def roll(self):
         if self.log[-1].entries:
@@ -105,6 +110,9 @@ class ModelBroker:
 
     def delete_subscriptions(self):
         self.cursors, self.lease = {}, None
+
+    def delete_subscription(self, _partition, name):
+        return self.cursors.pop(name, None) is not None
 
     def close(self):
         pass

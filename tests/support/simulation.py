@@ -1,9 +1,12 @@
 """The real run, catalog and read code in a seeded world, which may change between any two calls."""
 
+import math
 import random
+from collections import Counter
 from concurrent.futures import Executor, Future
 from contextlib import closing
 from datetime import timedelta
+from functools import partial
 
 from offloader.broker import Limits
 from offloader.catalog import Catalog, claim
@@ -12,19 +15,23 @@ from offloader.errors import ExitCode, GapError
 from offloader.lifecycle import run as lifecycle
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.findings import Level
+from offloader.lifecycle.purge import carry_out, plan_purge
+from offloader.lifecycle.verify.verification import Repair, verify
 from offloader.policy.model import Policy
+from offloader.positions import EARLIEST
 from offloader.reading.rows import position_at
 from offloader.reading.source import Tiers, find_sources
 from offloader.reading.stream import PartitionStream
 from offloader.topics import Topic
 from tests.support.interception import Crash, intercepted
 from tests.support.memory_store import MemoryStore
-from tests.support.model_broker import ModelBroker
+from tests.support.model_cluster import ModelCluster
 
 TOPIC = Topic.parse("acme/shop/orders")
-NONE, HOUR = timedelta(), timedelta(hours=1)
+NONE, HOUR, WEEK = timedelta(), timedelta(hours=1), timedelta(days=7)
 _STEPS = 30
 _CHANGE_BETWEEN_CALLS = 0.06
+_RIVAL_AFTER_A_CHANGE = 0.15
 
 
 class InlineExecutor(Executor):
@@ -49,11 +56,12 @@ class Simulation:
         self.chance = chance = random.Random(seed)
         self.now = 1_800_000_000_000
         self.is_calm = seed % 2 == 0
-        hold = chance.random() < 0.85
+        hold = chance.choice([True, True, True, "auto", "auto", "auto", False])
+        retention = chance.choice([NONE, NONE, HOUR, WEEK])
         limits = Limits(
-            retention_age=chance.choice([NONE, NONE, HOUR]) if hold or not self.is_calm else None,
+            retention_age=retention if hold or not self.is_calm else None,
             ttl=None if self.is_calm else chance.choice([None, HOUR]),
-            quota_size=chance.choice([None, 10**6 if self.is_calm else 200]),
+            quota_size=chance.choice([None, 10**6 if self.is_calm else 400]),
         )
         self.policy = Policy(
             name="all",
@@ -62,90 +70,146 @@ class Simulation:
             release_after=chance.choice(["0s", "0s", "20m"]),
             seal_after=chance.choice(["auto", "10m"]),
             hold=hold,
+            **chance.choice([{}, {}, {"expire_after": "1h", "expire_grace": "10min"}]),
         )
-        self.broker = broker = ModelBroker(TOPIC, limits, chance, lambda: self.now)
-        broker.on_release = self._check_release
+        count = chance.choice([0, 0, 2])
+        self.broker = ModelCluster(TOPIC, count, limits, chance, lambda: self.now)
+        self.partitions = list(self.broker.partitions.values())
         self.store = MemoryStore(clock=lambda: self.now)
         config = Config(
             pulsar={"service_url": "pulsar://127.0.0.1:1", "admin_url": "http://127.0.0.1:1"},
             store={"url": self.store.url},
         )
-        self.deployment = Deployment(config, broker, Catalog(self.store))
+        self.deployment = Deployment(config, self.broker, Catalog(self.store))
         # A topic that is younger than its archive can lose its start, which no calm world may.
-        claim(self.store, broker.cluster_name(), self.now + self.is_calm)
-        self.changes = [self.publish] * 3 + [broker.roll, broker.unload, self.wait, broker.expire]
-        self.changes += [broker.trim] * 3
-        if hold and not self.is_calm:
-            self.changes += [broker.clear_backlog, broker.delete_subscriptions]
-        self.crashes = self.rivals = 0
+        claim(self.store, self.broker.cluster_name(), self.now + self.is_calm)
+        self.changes = [self.wait] * len(self.partitions)
+        for each in self.partitions:
+            each.on_release = partial(self._check_release, each)
+            self.changes += [partial(self.publish, each), each.trim] * 3
+            self.changes += [each.roll, each.unload, each.expire]
+            if hold and not self.is_calm:
+                self.changes += [each.clear_backlog, each.delete_subscriptions]
+        self.happened = Counter()
         self._depth = 0
         self._broken_promises = []
 
     def play(self):
+        jobs = [*[self.run] * 12, *[self.read] * 3, *[self.resume] * 3, self.purge, self.repair]
         for _ in range(_STEPS):
-            self.chance.choice([*self.changes, self.run, self.run, self.run, self.read])()
+            self.chance.choice(jobs if self.chance.random() < 0.33 else self.changes)()
             assert not self._broken_promises, self._broken_promises
         self._check_the_end()
 
-    @property
-    def head(self):
-        return Catalog(self.store).partition(TOPIC, 1).head
+    def head(self, partition):
+        return Catalog(self.store).partition(partition.topic, 1).head
 
-    def publish(self):
+    def publish(self, partition):
         for _ in range(self.chance.randint(1, 4)):
-            self.broker.publish(marker=self.chance.random() < 0.15)
+            is_marker = self.chance.random() < 0.15
+            partition.publish(marker=is_marker, batch=self.chance.choice([0, 0, 1, 3]))
 
     def wait(self):
         self.now += self.chance.choice([1, 15, 70]) * 60_000
 
     def run(self, *, undisturbed=False):
-        calls_left = self.chance.randint(1, 90) if self.chance.random() < 0.4 else 10**9
-        lease = self.broker.lease
+        leases = [each.lease for each in self.partitions]
+        try:
+            deployment = self.deployment if undisturbed else self._disturbed(90 * len(leases))
+            report = lifecycle.run(deployment, [self.policy])
+        except Crash:
+            self.happened["crash"] += 1
+            for each, lease in zip(self.partitions, leases, strict=True):
+                if each.lease is not lease:
+                    each.lease = None
+            return None
+        self._check_findings(report.findings)
+        return report
+
+    def purge(self):
+        if all(map(self.head, self.partitions)):
+            before = self.now - self.chance.choice([0, 20, 90]) * 60_000
+            purges = plan_purge(self.deployment.catalog, TOPIC, None, before)
+            self.happened["purge"] += any(each.segments for each in purges)
+            carry_out(purges, before)
+
+    def repair(self):
+        """Lose a head or a segment. A calm world loses only what the broker can give again."""
+        partition = self.chance.choice(self.partitions)
+        home = self.deployment.catalog.partition(partition.topic, 1)
+        hot = {ledger.id for ledger in partition.log}
+        ledgers = [s.ledger for s in home.segments() if s.ledger in hot or not self.is_calm]
+        if not ledgers:
+            return
+        key = home.keys.segment(self.chance.choice(ledgers))
+        # A rebuilt head forgets the gaps after its newest segment.
+        self.store.delete([self.chance.choice([key, home.keys.head]) if self.is_calm else key])
+        verdict = verify(
+            self.deployment.catalog, repair=Repair(self.broker, "", lambda _topic: "STANDARD")
+        )
+        self.happened["repair"] += 1
+        assert verdict.repaired
+        self._check_findings(verdict.findings)
+
+    def read(self):
+        partition = self.chance.choice(self.partitions)
+        self._check_read(partition, EARLIEST)
+
+    def resume(self):
+        """After any message of the history, wherever that is by now."""
+        partition = self.chance.choice(self.partitions)
+        if history := self._history(partition):
+            self.happened["resume"] += 1
+            self._check_read(partition, self.chance.choice(history).next_message())
+
+    def _check_read(self, partition, start):
+        owed, got, stopped = self._history(partition), [], False
+        try:
+            got.extend(self._positions(self._disturbed(), partition, start))
+        except GapError:
+            stopped = True
+        head = self.head(partition)
+        expired_through = head.expired_through if head else -1
+        wanted = [each for each in partition.messages if each >= start]
+        if start == EARLIEST:
+            # It begins wherever the history does, which expiry may have moved meanwhile.
+            owed = [each for each in owed if each.ledger > expired_through]
+            wanted = [each for each in wanted if got and each >= got[0]] or owed
+        owed = [each for each in owed if each >= start]
+        assert got == wanted[: len(got)], "a reader passed over messages in silence"
+        if not stopped:
+            assert set(owed) <= set(got), "a reader passed over messages in silence"
+        elif self.is_calm and head and (not got or got[0].ledger >= head.start):
+            is_justified = wanted[len(got) :] and wanted[len(got)].ledger <= expired_through
+            assert is_justified, "a reader saw a gap where nothing was lost"
+
+    def _history(self, partition):
+        """What has been published from the first run on."""
+        head = self.head(partition)
+        return [each for each in partition.messages if head and each.ledger >= head.start]
+
+    def _positions(self, deployment, partition, start=EARLIEST, *, cold_only=False, **options):
+        broker = None if cold_only else deployment.broker
+        tiers = Tiers(deployment.catalog, broker, InlineExecutor())
+        [source] = find_sources(tiers, partition.topic)
+        with closing(PartitionStream(tiers, source, start, **options)) as stream:
+            for rows in stream.read():
+                for index, value in enumerate(rows["value"].to_pylist()):
+                    assert value.decode() == repr(tuple(position_at(rows, index)))
+                    yield position_at(rows, index)
+
+    def _disturbed(self, crash_within=0):
+        """The world changes between its calls. It may also crash within so many of them."""
+        may_crash = crash_within and self.chance.random() < 0.4
+        calls_left = self.chance.randint(1, crash_within) if may_crash else math.inf
 
         def step(*_):
             nonlocal calls_left
-            if not undisturbed:
-                if (calls_left := calls_left - 1) <= 0:
-                    raise Crash
-                self._meddle()
+            if (calls_left := calls_left - 1) <= 0:
+                raise Crash
+            self._meddle()
 
-        try:
-            report = lifecycle.run(intercepted(self.deployment, step), [self.policy])
-        except Crash:
-            self.crashes += 1
-            if self.broker.lease is not lease:
-                self.broker.lease = None
-            return None
-        alarms = {Level.LOSS, Level.ERROR} if self.is_calm else {Level.ERROR}
-        self._broken_promises += [str(each) for each in report.findings if each.level in alarms]
-        self._broken_promises += [str(each) for each in report.findings if "--repair" in each.text]
-        return report
-
-    def read(self):
-        owed, got = self._history(), []
-        try:
-            got.extend(self._positions(intercepted(self.deployment, lambda *_: self._meddle())))
-        except GapError:
-            assert not self.is_calm, "a reader saw a gap where nothing was lost"
-            owed = [each for each in owed if got and each <= got[-1]]
-        assert got == sorted(set(got))
-        assert set(owed) <= set(got), "a reader passed over messages in silence"
-
-    def _history(self):
-        """What has been published from the first run on."""
-        head = self.head
-        return [each for each in self.broker.messages if head and each.ledger >= head.start]
-
-    def _positions(self, deployment, *, cold_only=False, skip_gaps=False):
-        tiers = Tiers(
-            deployment.catalog, None if cold_only else deployment.broker, InlineExecutor()
-        )
-        [source] = find_sources(tiers, TOPIC)
-        with closing(PartitionStream(tiers, source, skip_gaps=skip_gaps)) as stream:
-            for rows in stream.read():
-                for index, value in enumerate(rows["value"].to_pylist()):
-                    assert value.decode() == str(position_at(rows, index))
-                    yield position_at(rows, index)
+        return intercepted(self.deployment, step)
 
     def _meddle(self):
         if self._depth or self.chance.random() > _CHANGE_BETWEEN_CALLS:
@@ -153,30 +217,42 @@ class Simulation:
         self._depth += 1
         for _ in range(self.chance.randint(1, 4)):
             self.chance.choice(self.changes)()
-        if self.chance.random() < 0.25:
-            self.rivals += 1
-            self.run()
+        if self.chance.random() < _RIVAL_AFTER_A_CHANGE:
+            self.happened["rival"] += 1
+            self.chance.choice([*[self.run] * 9, self.purge])()
         self._depth -= 1
 
-    def _check_release(self, passed, properties):
-        catalog = Catalog(self.store).partition(TOPIC, 1)
+    def _check_findings(self, findings):
+        alarms = {Level.LOSS, Level.ERROR} if self.is_calm else {Level.ERROR}
+        self._broken_promises += [
+            str(each) for each in findings if each.level in alarms or "--repair" in each.text
+        ]
+
+    def _check_release(self, partition, passed, properties):
+        catalog = Catalog(self.store).partition(partition.topic, 1)
         cold = {segment.ledger for segment in catalog.segments()}
         if not properties["offloader.released_before"]:  # ahead of its commit, in a backfill
             cold |= {ledger for ledger, _size in catalog.stored_ledgers()}
-        if uncopied := {entry.position.ledger for entry in passed} - cold:
+        uncopied = {entry.position.ledger for entry in passed} - cold
+        if uncopied and max(uncopied) > catalog.head.expired_through:
             self._broken_promises.append(f"ledgers {uncopied} were released before they were cold")
 
     def _check_the_end(self):
-        self.broker.unload()
+        for each in self.partitions:
+            each.unload()
         self.now += 31 * 60_000
         report = self.run(undisturbed=True)
         assert not self._broken_promises, self._broken_promises
-        gaps, history = self.head.gaps, self._history()
-        assert (report.exit_code == ExitCode.DATA_LOST) == bool(gaps)
+        heads = list(map(self.head, self.partitions))
+        assert (report.exit_code == ExitCode.DATA_LOST) == any(head.gaps for head in heads)
+        for partition, head in zip(self.partitions, heads, strict=True):
+            self._check_cold(partition, head)
 
-        def lost_in(gap):
-            return [each for each in history if gap.after < each.ledger < gap.before]
-
-        lost = {each for gap in gaps for each in lost_in(gap)}
-        cold = list(self._positions(self.deployment, cold_only=True, skip_gaps=True))
-        assert cold == [each for each in history if each not in lost], "a loss has no gap"
+    def _check_cold(self, partition, head):
+        history = self._history(partition)
+        lost = {each for each in history if head.gap_around(each.ledger)}
+        kept = [each for each in history if each not in lost and each.ledger >= head.first_ledger]
+        cold = list(self._positions(self.deployment, partition, cold_only=True, skip_gaps=True))
+        assert cold == kept, "a loss has no gap"
+        self.happened["expiry"] += bool(self.policy.expire_after and head.expired_through >= 0)
+        self.happened.update("certain gap" if gap.certain else "possible gap" for gap in head.gaps)

@@ -1,0 +1,101 @@
+"""A read that goes on from a position whose ledger is no longer there."""
+
+import random
+from contextlib import closing
+from datetime import timedelta
+
+import pytest
+
+from offloader.broker import Limits
+from offloader.catalog import Catalog, claim
+from offloader.config import Config
+from offloader.errors import GapError
+from offloader.lifecycle.deployment import Deployment
+from offloader.lifecycle.purge import carry_out, plan_purge
+from offloader.lifecycle.run import run
+from offloader.policy.model import Policy
+from offloader.reading.rows import Selection, position_at
+from offloader.reading.source import Tiers, find_sources
+from offloader.reading.stream import PartitionStream
+from offloader.units import now_millis
+from tests.support.memory_store import MemoryStore
+from tests.support.model_broker import ModelBroker
+from tests.support.simulation import TOPIC, InlineExecutor
+
+
+class World:
+    def __init__(self):
+        limits = Limits(retention_age=timedelta())
+        self.broker = ModelBroker(TOPIC, limits, random.Random(0), now_millis)
+        self.catalog = Catalog(MemoryStore())
+        claim(self.catalog.store, "model", now_millis() + 1000)
+
+    def ledger(self, *entries):
+        """Each is the options of a publish. Returns the positions of its messages."""
+        before = len(self.broker.messages)
+        for options in entries or [{}, {}]:
+            self.broker.publish(**options)
+        self.broker.roll()
+        return self.broker.messages[before:]
+
+    def run(self):
+        pulsar = {"service_url": "pulsar://127.0.0.1:1", "admin_url": "http://127.0.0.1:1"}
+        config = Config(pulsar=pulsar, store={"url": self.catalog.store.url})
+        policy = Policy(name="all", topics=["acme/shop/*"], older_than="0s")
+        assert run(Deployment(config, self.broker, self.catalog), [policy]).exit_code == 0
+        self.broker.trim()
+
+    def read(self, start, selection=Selection(), **options):  # noqa: B008
+        tiers = Tiers(self.catalog, self.broker, InlineExecutor())
+        [source] = find_sources(tiers, TOPIC)
+        with closing(PartitionStream(tiers, source, start, selection, **options)) as stream:
+            return [position_at(rows, at) for rows in stream.read() for at in range(len(rows))]
+
+
+@pytest.mark.parametrize("has_run_since", [False, True])
+def test_a_ledger_whose_rest_was_lost_unseen_is_a_gap(has_run_since):
+    world = World()
+    world.ledger()
+    world.run()
+    world.broker.log[-1].id += 1  # so that no run has seen the next ledger
+    lost = world.ledger()
+    del world.broker.log[:-1]
+    world.broker.unload()
+    later = world.ledger()
+    head = world.catalog.partition(TOPIC, 1)
+    head.edit(lambda head: head.changed(seen=()))
+    if has_run_since:
+        world.run()
+
+    with pytest.raises(GapError, match=f"had reached ledger {lost[0].ledger}"):
+        world.read(lost[0].next_message())
+    assert world.read(lost[0].next_message(), skip_gaps=True) == later
+
+
+@pytest.mark.parametrize("ending", [[], [{"marker": True}]], ids=["batch", "batch and marker"])
+def test_a_reader_that_had_the_last_expired_message_has_missed_nothing(ending):
+    world = World()
+    world.run()
+    *_, last_but_one, last = world.ledger({}, {"batch": 3}, *ending)
+    world.run()
+    carry_out(plan_purge(world.catalog, TOPIC, None, None), None)
+    later = world.ledger()
+
+    assert world.read(last.next_message()) == later
+    with pytest.raises(GapError, match="expired"):
+        world.read(last_but_one.next_message())
+
+
+@pytest.mark.parametrize("has_run_since", [False, True])
+def test_what_was_deleted_before_any_run_stops_all_but_a_stock_reader(has_run_since, caplog):
+    world = World()
+    start = world.ledger()[0].next_message()
+    world.broker.trim()
+    later = world.ledger()
+    if has_run_since:
+        world.run()
+
+    with pytest.raises(GapError, match="never offloaded"):
+        world.read(start)
+    assert world.read(start, Selection(as_stock_client=True)) == later
+    assert "Messages may be missing" in caplog.text
