@@ -1,14 +1,16 @@
 """From entries to rows and back."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 
 from offloader.segment.kernels.joiner import Joiner
 from offloader.segment.kernels.splitter import Splitter
-from offloader.segment.limits import MAX_INFLATED_SIZE
+from offloader.segment.limits import MAX_INFLATED_SIZE, MAX_TIME
+from offloader.segment.schema import Opaque
 from offloader.wire.compression import Codec, compress
-from offloader.wire.entries import Entry, wrap_entry
+from offloader.wire.entries import Entry, MalformedEntryError, parse_metadata, wrap_entry
 from offloader.wire.metadata_pb2 import MessageMetadata
 
 BATCH_SIZE = 4 << 20
@@ -25,7 +27,32 @@ def split(entries: Sequence[Entry], topic: str) -> Iterator[pa.RecordBatch]:
     for group in _groups(entries):
         splitter = Splitter(group, topic, MAX_INFLATED_SIZE)
         while splitter.index < len(group):
-            yield splitter.next_rows(BATCH_SIZE)
+            yield _with_crowded_entries_placed(splitter.next_rows(BATCH_SIZE))
+
+
+def _with_crowded_entries_placed(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """The splitter gives up on metadata with too many properties, which stock clients still read.
+
+    A range needs such an entry's time and size, or it would pass over it unseen.
+    """
+    if not rows["__publishTime"].null_count:
+        return rows
+    times, sizes = (
+        rows["__publishTime"].view(pa.int64()).to_pylist(),
+        rows["__batchSize"].to_pylist(),
+    )
+    for row, reason in enumerate(rows["__opaque"].to_pylist()):
+        if reason == Opaque.OVERSIZED and times[row] is None:
+            with suppress(MalformedEntryError):
+                metadata, _ = parse_metadata(rows["value"][row].as_py())
+                if metadata.HasField("publish_time"):
+                    times[row] = min(metadata.publish_time, MAX_TIME)
+                if metadata.HasField("num_messages_in_batch"):
+                    sizes[row] = max(metadata.num_messages_in_batch, 0)
+    for name, values in {"__publishTime": times, "__batchSize": sizes}.items():
+        field = rows.schema.field(name)
+        rows = rows.set_column(rows.schema.names.index(name), field, pa.array(values, field.type))
+    return rows
 
 
 def _groups(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:

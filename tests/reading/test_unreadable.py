@@ -1,8 +1,22 @@
 """No entry is passed over, or let through a filter, unless the read asks for that."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from offloader import UnreadableEntryError
+from offloader.lifecycle.restore.history import History
+from offloader.lifecycle.restore.request import Range, Request
+from offloader.positions import EARLIEST
+from offloader.reading.rows import Selection
+from offloader.reading.source import Source, Tiers
+from offloader.reading.stream import PartitionStream
+from offloader.wire.entries import wrap_entry
 from tests.reading.test_entry_kinds import chunk
 from tests.restore.restoring import exists, restore
-from tests.support.entry_shapes import batch, item, pairs, plain
+from tests.support import archives
+from tests.support.archives import ORDERS
+from tests.support.entry_shapes import PUBLISHED, batch, item, pairs, plain
 from tests.support.raw_producer import send_raw
 from tests.support.tables import go_cold, values
 
@@ -65,18 +79,45 @@ def test_a_range_does_not_cut_a_batch_that_cannot_be_split(rig):
     assert whole.json["messages"] == 4
 
 
-def test_an_entry_with_no_time_is_neither_in_a_time_range_nor_outside_it(rig):
-    topic, into = rig.topic(), f"{rig.namespace}/again"
-    crowded = plain(properties=pairs(*[(b"%d" % n, b"") for n in range(10_001)]))
-    send_raw(rig, topic, [plain(b"before"), crowded, plain(b"after")])
-    timed = ("--from", "2020-01-01")
+def test_a_time_range_finds_an_entry_with_too_many_properties(rig):
+    topic = rig.topic()
+    crowded = pairs(*[(b"%d" % n, b"") for n in range(10_001)])
+    send_raw(rig, topic, [plain(), plain(properties=crowded, publish_time=PUBLISHED + 10**10)])
 
     for _ in in_each_tier(rig, topic):
-        assert "no publish time" in rig.cli("read", topic, *timed, expect=1).err
-        assert rig.values(topic, *timed, "--skip-unreadable") == [b"before", b"after"]
-    rig.retain()
-    assert "no publish time" in restore(rig, topic, into, *timed, expect=1).text
-    assert restore(rig, topic, into, "--json").json["messages"] == 3
+        assert ids(rig, topic, "--from", "2024-01-01") == ids(rig, topic)[1:]
+        assert "may hold any key" in rig.cli("read", topic, "--key", "a", expect=1).err
+
+
+@pytest.mark.parametrize("since", [None, 1])
+def test_an_entry_without_metadata_stops_a_restore_and_a_time_range(monkeypatch, since):
+    """A broker of today sends no such entry, so the archive is in memory."""
+
+    def garbled_first(value, *, ledger, entry, **fields):
+        good = plain(value, ledger=ledger, entry=entry, **fields)
+        return good if entry else good._replace(data=wrap_entry(b"\xff", b""))
+
+    monkeypatch.setattr(archives, "plain", garbled_first)
+    source, trouble = Source(ORDERS, 1, None), "no publish time" if since else "no client can read"
+    with ThreadPoolExecutor(1) as pool:
+        tiers = Tiers(archives.Archive([10]).catalog, None, pool)
+
+        def restored(skip):
+            request = Request(ORDERS, ORDERS, skip_unreadable=skip)
+            history = History(tiers, source, Range(since=since), request)
+            assert history.measure(EARLIEST).messages == 1
+            return [each.origin.entry for each in history.entries(EARLIEST)]
+
+        def read(skip):
+            stream = PartitionStream(
+                tiers, source, EARLIEST, Selection(since=1), skip_unreadable=skip
+            )
+            return [entry for rows in stream.read() for entry in rows["__entryId"].to_pylist()]
+
+        for way, cause in [(restored, trouble), (read, "no publish time")]:
+            with pytest.raises(UnreadableEntryError, match=cause):
+                way(skip=False)
+            assert way(skip=True) == [1]
 
 
 def test_a_chunked_message_whose_start_expired_unread_is_a_gap(rig):

@@ -20,8 +20,8 @@ from offloader.wire.key_hash import HASH_RANGE_SIZE, NO_KEY, binary_key, key_has
 
 Key = str | bytes
 
-_KEY_COLUMNS = ("__key", "__keyIsBase64", "__publishTime")
-_HASH_COLUMNS = (*_KEY_COLUMNS, "__orderingKey", "__producerName", "__sequenceId")
+_KEY_COLUMNS = ("__key", "__keyIsBase64", "__producerName")
+_HASH_COLUMNS = (*_KEY_COLUMNS, "__orderingKey", "__sequenceId")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ class KeyFilter:
         if not self.columns or rows["__opaque"].null_count == rows.num_rows:
             return iter([rows])
         # A single message shows its key, whatever its payload. A batch shows one key at most.
-        hides_keys = (rows["__batchSize"].to_numpy() > 0) | is_null(rows["__publishTime"])
+        is_unparsed = is_null(rows["__producerName"])
+        hides_keys = (rows["__batchSize"].to_numpy() > 0) | is_unparsed
         hides_keys |= np.array(rows["__opaque"].to_pylist()) == Opaque.FOREIGN.value
         marked = hides_keys & ~is_null(rows["__opaque"])
         return Unreadable(partition, skip=False).around(rows, marked, "may hold any key")
