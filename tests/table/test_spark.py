@@ -118,6 +118,22 @@ def test_a_stream_restarts_from_its_checkpoint_without_loss_or_repeats(spark, ri
     assert batches == {0: [], 1: sent, 2: later}
 
 
+def test_a_stream_of_all_generations_has_each_message_once(spark, rig):
+    topic = rig.topic()
+    sent = rig.publish(topic, 3)
+    go_cold(rig, topic)
+    rig.admin.delete(topic_path(topic), params={"force": True}).raise_for_status()
+    sent += rig.publish(rig.topic(held=False), 2)
+    frame = source(spark.readStream, rig, generation="all", columns="value").load(topic)
+    got = []
+
+    writer = frame.writeStream.foreachBatch(lambda rows, _: got.extend(rows.collect()))
+    writer = writer.trigger(availableNow=True).option("checkpointLocation", str(rig.folder / "all"))
+    writer.start().awaitTermination()
+
+    assert [bytes(row.value) for row in got] == sent
+
+
 def test_a_stream_on_older_spark_refuses_a_start_that_would_move(rig, monkeypatch):
     monkeypatch.setattr(data_source, "_SPARK_GIVES_THE_START", False)
 
