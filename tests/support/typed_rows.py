@@ -9,7 +9,7 @@ import pyarrow as pa
 from offloader.broker import Schema
 from offloader.reading.typed import RowDecoder
 
-STRING, JSON, AVRO, INT32, KEY_VALUE, PROTOBUF_NATIVE = 1, 2, 4, 8, 15, 20
+STRING, JSON, PROTOBUF, AVRO, INT32, KEY_VALUE, PROTOBUF_NATIVE = 1, 2, 3, 4, 8, 15, 20
 
 
 def record(name="R", /, **fields):

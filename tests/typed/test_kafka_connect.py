@@ -70,6 +70,15 @@ def test_one_bad_field_spoils_no_other():
     assert row["__extra"] == '{"value":{"after":{"price":"?"}}}'
 
 
+def test_nor_does_one_in_avro_if_failures_are_asked_for():
+    payload = change("AVRO", INSERT | {"after": WRITTEN | {"zoned": "soon"}})
+
+    (row,) = decode([pair_schema("AVRO")], [payload], on_error="raw")
+
+    assert row["value"] == INSERT | {"after": MEANT | {"zoned": None}}
+    assert row["__error"].endswith("zoned: 'soon' is not in ISO 8601")
+
+
 def test_a_bad_key_does_not_spoil_its_value():
     schemas, payload = [pair_schema("AVRO")], framed(b"?", converted("AVRO", ENVELOPE, INSERT))
 

@@ -10,17 +10,23 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from offloader.broker import Schema
-from offloader.errors import OffloaderError, UsageError
-from offloader.reading.rows import position_at
+from offloader.errors import UsageError
 from offloader.reading.typed.book import Superseded
 from offloader.reading.typed.codec import BAD_INPUT, Codec, explain
 from offloader.reading.typed.evolution import MisfitError, has_more_fields, merge_fields, pair_up
+from offloader.reading.typed.failures import (
+    failure_columns,
+    first_error,
+    misfits,
+    opaque_rows,
+    warn,
+)
 from offloader.reading.typed.primitives import BytesCodec
 from offloader.reading.typed.remarks import EXTRA, Remark
 from offloader.reading.typed.shapes import Field, Kind, Shape
 from offloader.reading.typed.version_reader import Decoded, VersionReader
 from offloader.reading.typed.versions import Undecodable, codec_of, spell_version
-from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA, Opaque
+from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA
 from offloader.topics import Topic
 
 log = logging.getLogger(__name__)
@@ -40,10 +46,6 @@ _RESERVED = (
 )
 _NO_VERSION = b""
 _EXTRA_COLUMN = Field(EXTRA, Shape(Kind.STRING), column=EXTRA)
-
-
-class DecodeError(OffloaderError):
-    """A message is not what its schema version says."""
 
 
 class RowDecoder:
@@ -101,10 +103,10 @@ class RowDecoder:
             return rows.select([])
         arrays, failures, remarks = self._decode(rows.select(DECODE_COLUMNS))
         self._raise_if_asked(rows, failures)
-        self._warn(rows, remarks)
+        warn(rows, remarks, self._told)
         named = dict(zip((column.column for column in self._wanted), arrays, strict=True))
         if self._on_error == "raw":
-            named |= _failure_columns(rows, _misfits(remarks) | failures)
+            named |= failure_columns(rows, misfits(remarks) | failures)
         return pa.record_batch([named[name] for name in self.schema.names], schema=self.schema)
 
     def python_values(self, rows: pa.RecordBatch) -> list[Any]:
@@ -125,14 +127,14 @@ class RowDecoder:
                     break
             for index in indexes.tolist():
                 values[index] = Undecodable(_reason(version, values[index].reason))
-        for index, reason in _opaque(rows).items():
+        for index, reason in opaque_rows(rows).items():
             values[index] = Undecodable(reason)
         failed = {row: v.reason for row, v in enumerate(values) if isinstance(v, Undecodable)}
         self._raise_if_asked(rows, failed)
         return values
 
     def _decode(self, rows: pa.RecordBatch) -> Decoded:
-        failures = _opaque(rows)
+        failures = opaque_rows(rows)
         parts: list[tuple[Indexes, list[pa.Array]]] = []
         remarks: dict[int, list[Remark]] = {}
         for version, indexes in self._by_definition(rows):
@@ -235,44 +237,13 @@ class RowDecoder:
 
     def _raise_if_asked(self, rows: pa.RecordBatch, failures: dict[int, str]) -> None:
         if failures and self._on_error == "raise":
-            row = min(failures)
-            raise DecodeError(
-                f"{_name(rows, row)} {failures[row]}. "
-                'To get such messages as raw bytes, use --on-error raw (on_error="raw").'
-            )
-
-    def _warn(self, rows: pa.RecordBatch, remarks: dict[int, list[Remark]]) -> None:
-        last_first = sorted(remarks, reverse=True)
-        firsts = {each.subject: (row, each) for row in last_first for each in remarks[row]}
-        for subject, (row, remark) in firsts.items():
-            if (key := (_partition(rows, row).base, subject)) not in self._told:
-                self._told.add(key)
-                kept = f". Such a value is null in its column, and is kept in the column {EXTRA}"
-                log.warning("%s: %s%s.", _name(rows, row), remark.text, kept * remark.is_misfit)
-
-
-def _partition(rows: pa.RecordBatch, row: int) -> Topic:
-    return Topic.parse(rows["__topic"][row].as_py())
-
-
-def _name(rows: pa.RecordBatch, row: int) -> str:
-    topic, (ledger, entry, batch) = _partition(rows, row), position_at(rows, row)
-    return f"Message {ledger}:{entry}:{topic.index}:{batch} of {topic}"
+            raise first_error(rows, failures)
 
 
 def _flawed(decoded: Decoded, count: int) -> NDArray[np.bool_]:
     flawed = np.zeros(count, np.bool_)
-    flawed[[*decoded.failures, *_misfits(decoded.remarks)]] = True
+    flawed[[*decoded.failures, *misfits(decoded.remarks)]] = True
     return flawed
-
-
-def _misfits(remarks: dict[int, list[Remark]]) -> dict[int, str]:
-    return {
-        row: f"has a value that does not fit its schema: {each.text}"
-        for row, made in remarks.items()
-        for each in reversed(made)
-        if each.is_misfit
-    }
 
 
 def _by_version(rows: pa.RecordBatch) -> Iterator[tuple[bytes, Indexes]]:
@@ -291,18 +262,6 @@ def _take(rows: pa.RecordBatch, indexes: Indexes) -> pa.RecordBatch:
     return rows.slice(int(indexes[0]), len(indexes)) if is_a_run else rows.take(indexes)
 
 
-def _opaque(rows: pa.RecordBatch) -> dict[int, str]:
-    if rows["__opaque"].null_count == rows.num_rows:
-        return {}
-    return {
-        row: "is encrypted, and no private key opens it"
-        if why == Opaque.ENCRYPTED
-        else f"is an entry that cannot be split into messages ({why})"
-        for row, why in enumerate(rows["__opaque"].to_pylist())
-        if why
-    }
-
-
 def _reason(version: Key, cause: str) -> str:
     if version == _NO_VERSION:
         return f"has no schema version, and none of the topic's decodes it: {cause}"
@@ -311,13 +270,3 @@ def _reason(version: Key, cause: str) -> str:
 
 def _spell(version: Key) -> str:
     return spell_version(version if isinstance(version, bytes) else version.version)
-
-
-def _failure_columns(rows: pa.RecordBatch, failures: dict[int, str]) -> dict[str, pa.Array]:
-    failed = np.zeros(rows.num_rows, np.bool_)
-    failed[list(failures)] = True
-    reasons = pa.array([failures[row] for row in sorted(failures)], pa.string())
-    return {
-        "__raw": rows["value"].take(pa.array(np.arange(rows.num_rows), mask=~failed)),
-        "__error": reasons.take(pa.array(np.cumsum(failed) - 1, mask=~failed)),
-    }

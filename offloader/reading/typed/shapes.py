@@ -6,6 +6,7 @@ union. Any value may be None.
 """
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -18,6 +19,9 @@ MAX_VALUE_DEPTH = 100
 MAX_DECIMAL_DIGITS = 38
 
 Convert = Callable[[Any], Any]
+
+# While it is set, a field that cannot be read is noted here, and is null in its record.
+salvaging: ContextVar[list[tuple[str, Exception]] | None] = ContextVar("salvaging", default=None)
 
 
 class Kind(Enum):
@@ -134,7 +138,19 @@ def each_value(convert: Convert | None) -> Convert | None:
 
 def whole_record(fields: Sequence[Field]) -> Convert:
     takers = [(field.name, field.take) for field in fields if field.take]
-    return lambda record: {name: take(record) for name, take in takers}
+
+    def read(record: Any) -> dict[str, Any]:
+        if (causes := salvaging.get()) is None:
+            return {name: take(record) for name, take in takers}
+        kept = dict.fromkeys(name for name, _ in takers)
+        for name, take in takers:
+            try:
+                kept[name] = take(record)
+            except (ValueError, ArithmeticError) as error:
+                causes.append((name, error))
+        return kept
+
+    return read
 
 
 def recursion(record: Shape) -> Shape:

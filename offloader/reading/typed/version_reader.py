@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from offloader.reading.typed.codec import BAD_INPUT, Codec, explain
 from offloader.reading.typed.evolution import MisfitError, adapter, pair_up
 from offloader.reading.typed.remarks import Remark, remarks
-from offloader.reading.typed.shapes import Convert, Field, Kind, Shape
+from offloader.reading.typed.shapes import Convert, Field, Kind, Shape, salvaging
 
 # When a batch cannot be read at once, only the pieces that are to blame are read one by one.
 _PIECE_ROWS = 1024
@@ -88,14 +88,17 @@ class VersionReader:
             parsed = self._codec.parse(payload)
         except BAD_INPUT:
             return None
-        record, reasons = [], []
+        record = []
+        causes: list[tuple[str, Exception]] = []
+        token = salvaging.set(causes)
         for column, take in self._takers.items():
             try:
                 record.append(take(parsed))
             except BAD_INPUT as error:
                 record.append(None)
-                reasons.append(f"{column.column}: {explain(error)}")
-        return (record, reasons[0]) if reasons else None
+                causes.append((column.column, error))
+        salvaging.reset(token)
+        return (record, f"{causes[0][0]}: {explain(causes[0][1])}") if causes else None
 
     def _to_arrow(self, column: Field, values: Sequence[Any], failures: dict[int, str]) -> pa.Array:
         try:
