@@ -71,7 +71,9 @@ class Export:
         @cache
         def decoder(key: tuple[Topic, int]) -> RowDecoder:
             book = SchemaBook(tiers, [s for s in scan.sources if s.topic_generation == key])
-            return self.decoding.decoder(book.schemas, find=book.find)
+            return self.decoding.decoder(
+                book.schemas, find=book.find, is_little_endian=book.is_little_endian
+            )
 
         def write_lines(part: Part) -> None:
             source, rows = part

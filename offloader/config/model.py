@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     SecretStr,
     WithJsonSchema,
@@ -246,6 +247,20 @@ class GatewaySettings(Settings):
         return self
 
 
+class ReadingSettings(Settings):
+    """How payloads are decoded."""
+
+    little_endian: Annotated[
+        tuple[Text, ...],
+        BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+        WithJsonSchema(
+            {"type": ["array", "string"], "items": {"type": "string"}, "title": "patterns"}
+        ),
+    ] = ()
+    """Topics whose INT16, INT32 or INT64 messages come from the Go client, which writes their
+    bytes in the opposite order to Java's."""
+
+
 class Config(Settings):
     """One archive, and the cluster whose history it holds."""
 
@@ -254,6 +269,7 @@ class Config(Settings):
     policies: File = Field(default=Path("policies"), validate_default=True)
     """The folder of policies, one to a file."""
     run: RunSettings = RunSettings()
+    reading: ReadingSettings = ReadingSettings()
     prices: Prices = Prices()
     metrics: MetricsSettings = MetricsSettings()
     gateway: GatewaySettings = GatewaySettings()

@@ -22,6 +22,7 @@ from offloader.catalog import (
 )
 from offloader.config import Config
 from offloader.errors import CorruptArchiveError, UnknownTopicError, UsageError
+from offloader.policy.patterns import Pattern
 from offloader.reading.bounds import GenerationChoice
 from offloader.reading.decryption import Decrypter
 from offloader.store import S3Store
@@ -41,6 +42,7 @@ class Tiers:
     pool: Executor  # for read-ahead
     decrypter: Decrypter | None = None
     read_ahead_bytes: int = 48 << 20  # the bound on a cold read's memory
+    little_endian: tuple[Pattern, ...] = ()  # the topics whose integers are in Go's byte order
     # A read that follows finds its topics again and again, and should mention each only once.
     told: set[tuple[Topic, int]] = field(default_factory=set, compare=False)
 
@@ -92,13 +94,17 @@ def open_tiers(
     config: Config, *, cold_only: bool = False, private_keys: Sequence[Path] = ()
 ) -> Iterator[Tiers]:
     decrypter = Decrypter(private_keys) if private_keys else None
+    try:
+        little_endian = tuple(Pattern.parse(each).base for each in config.reading.little_endian)
+    except UsageError as error:
+        raise UsageError(f"reading.little_endian: {error}") from error
     with ExitStack() as resources:
         pool = ThreadPoolExecutor(_READ_AHEAD_THREADS, "read-ahead")
         resources.callback(pool.shutdown, wait=False, cancel_futures=True)
         broker = None if cold_only else resources.enter_context(Broker(config.require_pulsar()))
         store = resources.enter_context(S3Store(config.store))
         require_marker(store)
-        yield Tiers(Catalog(store), broker, pool, decrypter)
+        yield Tiers(Catalog(store), broker, pool, decrypter, little_endian=little_endian)
 
 
 def find_sources(tiers: Tiers, topic: Topic, generation: GenerationChoice = None) -> list[Source]:

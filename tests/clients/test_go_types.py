@@ -25,6 +25,7 @@ ORDER = record(
     Labels={"type": "map", "values": "string"},
     Untagged="double",
 )
+NUMBERS = {"INT16": 258, "INT32": 1, "INT64": -2, "FLOAT": 1.5, "DOUBLE": 0.1}
 
 
 @pytest.fixture(autouse=True)
@@ -69,3 +70,14 @@ def test_a_struct_with_tags_gives_what_go_reads_back(rig, round_trip):
         for table in (client.scan(topic).read_all(), client.sql(f'from "{topic}"').read_all()):
             assert table.select(list(expected)).to_pylist(maps_as_pydicts="strict") == [expected]
     assert rig.cli("read", topic).lines[0]["value"] == order
+
+
+def test_its_numbers_are_read_by_the_setting_for_their_topics(rig, round_trip):
+    topics = {type_: rig.topic(f"go-{type_}") for type_ in NUMBERS}
+    for type_, number in NUMBERS.items():
+        assert round_trip(topics[type_], type_, number) == number
+    rig.configure(reading={"little_endian": [f"{rig.namespace}/go-*"]})
+
+    with rig.connect() as client:
+        for type_, number in NUMBERS.items():
+            assert client.scan(topics[type_]).read_all()["value"].to_pylist() == [number]

@@ -1,7 +1,9 @@
 """Every type of schema, across a change, gives in scan and SQL what the stock client read."""
 
+import copy
 import csv
 import io
+import pickle
 from decimal import Decimal
 
 import pyarrow.parquet as pq
@@ -9,7 +11,8 @@ import pytest
 from pulsar import schema as py
 
 import offloader
-from tests.support.typed_topics import CASES, write_values
+from tests.support.tables import values
+from tests.support.typed_topics import CASES, Event, write_values
 
 pytestmark = pytest.mark.xdist_group("typed_topics")
 
@@ -92,6 +95,39 @@ def test_read_prints_decoded_values_or_the_bytes_and_writes_files(typed_topics, 
     assert (row["buyer"], row["address"]) == ("ann\nb", '{"city": "Zürich", "zip": 8001}')
     assert rig.cli("read", number.topic).lines[1]["value"] == 258
     assert rig.cli("read", number.topic, "--raw").lines[1]["value"] == "\x01\x02"
+
+
+def test_a_setting_gives_a_topics_numbers_in_gos_byte_order(typed_topics, tmp_path):
+    """tests/clients has the Go client itself. These are Java's, read as if they were not."""
+    named, other = typed_topics["java_int16"], typed_topics["java_int64"]
+    rig = copy.copy(typed_topics.rig)
+    rig.config_path, rig.settings = tmp_path / "offloader.yaml", copy.deepcopy(rig.settings)
+    rig.configure(reading={"little_endian": f"{rig.namespace}/*int16"})
+    swapped = [0x0080, 0x0201]
+
+    assert [line["value"] for line in rig.cli("read", named.topic).lines] == swapped
+    with rig.connect() as client:
+        assert values(client.sql(f'from "{named.topic}"')) == swapped
+        assert values(pickle.loads(pickle.dumps(client.splits(named.topic)[0])).read()) == swapped
+        assert fields(client.scan(other.topic).read_all(), other) == other.rows
+    rig.configure(reading={"little_endian": ["acme/meters"]})
+    assert "reading.little_endian: " in rig.cli("read", named.topic, expect=2).text
+
+
+def test_a_decimal_is_not_rounded_because_another_topic_has_a_double(rig):
+    exact, rough = rig.topic("exact", held=False), rig.topic("rough", held=False)
+    rig.run()
+    write_values(rig.client, exact, py.ProtobufNativeSchema(Event), [Event(big=2**64 - 1)])
+    write_values(rig.client, rough, py.AvroSchema(Rough), [Rough(big=0.5)])
+
+    with rig.connect() as client:
+        both = client.scan([exact, rough]).read_all()
+
+    assert both["big"].to_pylist() == [str(2**64 - 1), "0.5"]
+
+
+class Rough(py.Record):
+    big = py.Double()
 
 
 class Count(py.Record):

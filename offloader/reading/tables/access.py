@@ -28,7 +28,7 @@ class Access:
     def of(cls, config: Config, private_keys: Iterable[Path]) -> Self:
         files = tuple(file.absolute() for file in private_keys)
         # Only the sections that reading uses, since others hold secrets too.
-        needed = Config(pulsar=config.pulsar, store=config.store)
+        needed = Config(pulsar=config.pulsar, store=config.store, reading=config.reading)
         return cls(_with_secrets(needed, withheld=True), files)
 
     def open(self, *, cold_only: bool) -> AbstractContextManager[Tiers]:

@@ -158,7 +158,13 @@ class Shaper:
                 f"{source.partition.base} is newer than this read, and has none of its fields. "
                 "A new read, from the last checkpoint, will have columns for it."
             )
-        return decoding.decoder(versions, fields=fields, find=book.find, told=self._told)
+        return decoding.decoder(
+            versions,
+            fields=fields,
+            find=book.find,
+            is_little_endian=book.is_little_endian,
+            told=self._told,
+        )
 
 
 def _merged(schemas: Iterable[pa.Schema]) -> list[pa.Field]:

@@ -30,6 +30,11 @@ class SchemaBook:
     def __init__(self, tiers: Tiers, sources: Sequence[Source]) -> None:
         self._catalog = tiers.catalog
         self._sources = sources
+        self.is_little_endian = any(
+            pattern.matches(source.partition)
+            for pattern in tiers.little_endian
+            for source in sources
+        )
         # The broker's versions belong to whichever topic has the name now.
         is_alive = any(source.created_at is not None for source in sources)
         self._broker = tiers.broker if is_alive else None

@@ -33,12 +33,14 @@ FIXED_WIDTH: dict[str, tuple[Kind, str, Callable[..., Any]]] = {
         lambda days, nanos: days * MICROS_A_DAY + nanos // 1000,
     ),
 }
+_SWAPPED_BY_GO = ("INT16", "INT32", "INT64")  # Its floating-point numbers are as Java's.
 
 
 class FixedWidthCodec(Codec):
     def __init__(self, type_name: str, *, is_little_endian: bool) -> None:
         kind, layout, self._combine = FIXED_WIDTH[type_name]
-        self._layout = Struct(("<" if is_little_endian else ">") + layout)
+        is_swapped = is_little_endian and type_name in _SWAPPED_BY_GO
+        self._layout = Struct(("<" if is_swapped else ">") + layout)
         self.shape = Shape(kind)
 
     def parse(self, payload: bytes) -> Any:
