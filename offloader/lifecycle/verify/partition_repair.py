@@ -29,7 +29,7 @@ from offloader.lifecycle.copy import CopyTask, Loss, copy_ledger
 from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.proof import LedgerGoneError
 from offloader.segment import SegmentFile
-from offloader.store import ObjectMissingError
+from offloader.store import ObjectMissingError, repeating_lost_uploads
 from offloader.topics import Topic
 
 
@@ -269,6 +269,7 @@ class PartitionRepair:
         task = CopyTask(origin, means.storage_class(partition), overwrite=True, loss=loss)
         return copy_ledger(task, means.broker, means.catalog, Control())
 
+    @repeating_lost_uploads
     def _set_aside(self, ledger: int) -> None:
         """The object may hold messages that the broker's ledger does not."""
         store, key = self._home.store, self._home.keys.segment(ledger)
