@@ -97,9 +97,14 @@ def test_a_stream_restarts_from_its_checkpoint_without_loss_or_repeats(spark, ri
         assert number not in batches
         batches[number] = [bytes(row.value) for row in rows.collect()]
 
-    def run():
+    def start():
         writer = frame.writeStream.foreachBatch(keep).trigger(availableNow=True)
         writer.option("checkpointLocation", str(rig.folder / "spark")).start().awaitTermination()
+
+    def run():
+        start()
+        if pyspark.__version__ < "4.2":  # where a start that has a batch to finish makes no other
+            start()
 
     with pytest.raises(Exception, match="the sink crashed"):
         run()
@@ -112,8 +117,6 @@ def test_a_stream_restarts_from_its_checkpoint_without_loss_or_repeats(spark, ri
     rig.admin.post(f"{topic_path(topic)}/partitions", json=2).raise_for_status()
     later += rig.publish(f"{topic}-partition-1", 2)
     run()
-    if pyspark.__version__ < "4.2":  # where a start that has a batch to finish makes no other
-        run()
 
     assert batches == {0: [], 1: sent, 2: later}
 

@@ -115,9 +115,9 @@ class _Reader:
         self._job = job
         self._schema = to_arrow_schema(schema, **_IN_UTC)
 
-    def read(self, partition: spark.InputPartition) -> Iterator[pa.RecordBatch]:
+    def read(self, partition: spark.InputPartition | None) -> Iterator[pa.RecordBatch]:
         # Spark runs one task, with no split, where there are none.
-        for batch in partition.value.read() if partition.value else ():
+        for batch in partition.value.read() if partition and partition.value else ():
             yield batch.cast(self._schema)
 
     def _tasks(
