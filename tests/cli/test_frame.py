@@ -76,7 +76,7 @@ def test_help_has_an_example_and_fits_80_columns(path):
 
 
 def test_every_example_parses(monkeypatch):
-    monkeypatch.chdir(ROOT)
+    monkeypatch.chdir(ROOT / "examples")  # one of them names the folder policies/
     monkeypatch.setattr(click.Command, "invoke", lambda _command, _context: None)
     helps = [invoke(*path, "--help").stdout for path in all_commands() if path]
     examples = "".join(text.partition("  Example")[2] for text in helps).replace("\\\n", " ")

@@ -67,6 +67,7 @@ def test_a_folder_that_pulsar_cannot_use_is_refused_by_name(tmp_path):
         up(tmp_path / "my stack")
 
 
+@pytest.mark.usefixtures("server_folder")  # its workers start servers
 def test_workers_share_one_stack_that_sees_no_user_settings_and_ends_on_ctrl_c(
     tmp_path, pytestconfig
 ):

@@ -84,7 +84,7 @@ def pytest_configure_node(node):
 @pytest.fixture(scope="session")
 def server_folder(pytestconfig):
     """Shared by all workers. A server in a subfolder of it cannot outlive the run."""
-    if pytestconfig.getoption("--no-servers"):
+    if pytestconfig.getoption("--no-servers", False):
         pytest.skip("needs a server")  # asked for while the test ran, so it was not deselected
     return pytestconfig.stash[_SERVER_FOLDER]
 

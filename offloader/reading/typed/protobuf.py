@@ -87,13 +87,6 @@ def _message(descriptor: Any, inside: dict[str, Shape], budget: Budget) -> Shape
     return shape
 
 
-def _is_repeated(described: Any) -> bool:
-    """Protobuf 7 has no `label`, and 5 has no `is_repeated`."""
-    if hasattr(described, "is_repeated"):
-        return bool(described.is_repeated)
-    return bool(described.label == described.LABEL_REPEATED)
-
-
 def _field(described: Any, inside: dict[str, Shape], budget: Budget) -> Field:
     budget.spend(len(inside))
     name, entry = described.name, described.message_type
@@ -101,7 +94,7 @@ def _field(described: Any, inside: dict[str, Shape], budget: Budget) -> Field:
     if entry and entry.GetOptions().map_entry:
         item = _single(entry.fields_by_name["value"], inside, budget)
         shape, default = Shape(Kind.MAP, _map_reader(item), inner=item), {}
-    elif _is_repeated(described):
+    elif described.is_repeated:
         item = _single(described, inside, budget)
         shape = Shape(Kind.LIST, lambda items: [plain(item, each) for each in items], inner=item)
         default = []
