@@ -1,4 +1,4 @@
-"""Two brokers, a bookie and ZooKeeper, each in its own process.
+"""Two brokers, their bookies and ZooKeeper, each in its own process.
 
 A standalone cannot be one of the brokers: it tells every client to connect through it.
 """
@@ -9,13 +9,15 @@ from pathlib import Path
 from localstack.cache import run_installer
 from localstack.jvm import JavaServer, Settings, java_command
 from localstack.process import LOOPBACK, free_port
-from localstack.pulsar import BOOKIE_SETTINGS, CLUSTER, Broker
+from localstack.pulsar import BOOKIE_SETTINGS, CLUSTER, ONE_BOOKIE, Broker
 
-# Topics move only when they are told to.
-_NO_BALANCING: Settings = {
+_STOCK_BOOKIES = 3  # a ledger takes two, which leaves one to replace a bookie that dies
+_FOR_TESTS: Settings = {
+    **ONE_BOOKIE,
+    # Topics move only when they are told to.
     "loadBalancerSheddingEnabled": False,
     "loadBalancerAutoBundleSplitEnabled": False,
-    "loadBalancerOverrideBrokerNicSpeedGbps": 1,  # or 3.0 will not start in a virtual machine
+    "clusterMigrationCheckDurationSeconds": 1,
 }
 
 
@@ -63,16 +65,28 @@ class _Bookie(_Listener):
 
 
 class TwoBrokers:
-    """`service_url`, `admin_url` and `admin` are those of the first of `.brokers`."""
+    """`service_url`, `admin_url` and `admin` are those of the first of `.brokers`.
 
-    def __init__(self, folder: Path) -> None:
+    With `stock`, it has three bookies, and Pulsar's own timers, limits and load balancing.
+    """
+
+    def __init__(self, folder: Path, *, stock: bool = False) -> None:
         folder.mkdir(exist_ok=True)
         self.folder = folder
         self._zookeeper = _ZooKeeper(folder / "zookeeper")
-        self._bookie = _Bookie(folder / "bookie", self._zookeeper)
+        self.bookies = [
+            _Bookie(folder / f"bookie-{number}", self._zookeeper)
+            for number in range(_STOCK_BOOKIES if stock else 1)
+        ]
         self._metadata_url = f"zk:{self._zookeeper.address}"
-        settings = {**_NO_BALANCING, "metadataStoreUrl": self._metadata_url}
-        self.brokers = Broker(folder / "first", settings), Broker(folder / "second", settings)
+        settings: Settings = {
+            **({} if stock else _FOR_TESTS),
+            "metadataStoreUrl": self._metadata_url,
+            "loadBalancerOverrideBrokerNicSpeedGbps": 1,  # or 3.0 fails in a virtual machine
+        }
+        self.brokers = [
+            Broker(folder / name, settings, stock=stock) for name in ("first", "second")
+        ]
         first = self.brokers[0]
         self.service_url = first.service_url
         self.admin_url = first.admin_url
@@ -81,14 +95,14 @@ class TwoBrokers:
     def start(self) -> None:
         self._zookeeper.start()
         self._create_metadata()
-        servers = (self._bookie, *self.brokers)
+        servers = (*self.bookies, *self.brokers)
         for server in servers:
             server.launch()
         for server in servers:
             server.wait_until_ready()
 
     def kill(self) -> None:
-        for server in (*self.brokers, self._bookie, self._zookeeper):
+        for server in (*self.brokers, *self.bookies, self._zookeeper):
             server.kill()
 
     def _create_metadata(self) -> None:

@@ -27,7 +27,7 @@ _QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 def java_command(version: str, *, heap: str = "768m", quick_start: bool = True) -> list[str | Path]:
     """All that comes before the main class. `quick_start` trades peak speed for start-up time."""
     return [
-        programs.java_home() / "bin/java",
+        programs.java_home(version) / "bin/java",
         f"-Xmx{heap}",
         "-XX:MaxDirectMemorySize=2g",
         *(_QUICK_START if quick_start else ()),

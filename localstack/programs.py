@@ -14,7 +14,8 @@ from localstack.errors import StackError
 DEFAULT_PULSAR_VERSION = "4.2.4"
 MINIO_VERSION = "2025.01.20.14.49.07"
 
-_JAVA_RELEASES = {str(release) for release in range(17, 22)}
+_JAVA_BEFORE_PULSAR_5 = range(17, 22)
+_JAVA_FROM_PULSAR_5 = range(21, 22)
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 _LOCALSTACK_LOCK = Path(__file__).parent.parent / "requirements/localstack.txt"
 
@@ -23,14 +24,26 @@ def pulsar_version() -> str:
     return os.environ.get("PULSAR_VERSION") or DEFAULT_PULSAR_VERSION
 
 
+def pulsar_major(version: str | None = None) -> int:
+    """The first number of `version`, by default of the version under test."""
+    version = version or pulsar_version()
+    if not re.fullmatch(r"\d+\.\d+\.\d+", version):
+        raise StackError(f"{version!r} is not a Pulsar version such as {DEFAULT_PULSAR_VERSION}.")
+    return int(version.partition(".")[0])
+
+
+def java_home(version: str | None = None) -> Path:
+    """The JDK on PATH if that version of Pulsar runs on it, else one of our own."""
+    return _jdk_among(_JAVA_FROM_PULSAR_5 if pulsar_major(version) >= 5 else _JAVA_BEFORE_PULSAR_5)
+
+
 @functools.cache
-def java_home() -> Path:
-    """The JDK on PATH if Pulsar runs on it, else one of our own."""
+def _jdk_among(releases: range) -> Path:
     if shutil.which("java"):
         probe = ["java", "-XshowSettings:properties", "-version"]
         report = subprocess.run(probe, capture_output=True, text=True).stderr
         facts = dict(re.findall(r"^ +(java\.[\w.]+) = (.*)$", report, re.MULTILINE))
-        if facts.get("java.specification.version") in _JAVA_RELEASES:
+        if facts.get("java.specification.version") in {str(each) for each in releases}:
             home = Path(facts["java.home"])
             if (home / "bin/javac").exists():
                 return home
@@ -39,8 +52,7 @@ def java_home() -> Path:
 
 def pulsar_jars(version: str) -> Path:
     """A folder with the broker, its Java client, BookKeeper and ZooKeeper."""
-    if not re.fullmatch(r"\d+\.\d+\.\d+", version):
-        raise StackError(f"{version!r} is not a Pulsar version such as {DEFAULT_PULSAR_VERSION}.")
+    major = pulsar_major(version)
 
     def install(folder: Path) -> None:
         shutil.copy(Path(__file__).with_name("pom.xml"), folder)
@@ -49,10 +61,12 @@ def pulsar_jars(version: str) -> Path:
             "--batch-mode",
             "--update-snapshots",  # or Maven remembers a failed download for a day
             f"-Dpulsar.version={version}",
+            f"-Dpulsar.major={major}",
             "-DincludeScope=runtime",
             "-DoutputDirectory=lib",
         ]
-        run_installer([maven, *options, COPY_JARS], folder, {"JAVA_HOME": str(java_home())})
+        java = {"JAVA_HOME": str(java_home(version))}
+        run_installer([maven, *options, COPY_JARS], folder, java)
 
     return installed(f"pulsar-{version}", install) / "lib"
 

@@ -24,13 +24,19 @@ BOOKIE_SETTINGS: Settings = {
     "diskUsageWarnThreshold": 0.999,
 }
 
+ONE_BOOKIE: Settings = {
+    "managedLedgerDefaultEnsembleSize": 1,
+    "managedLedgerDefaultWriteQuorum": 1,
+    "managedLedgerDefaultAckQuorum": 1,
+}
+
 _BROKER_SETTINGS: Settings = {
     "clusterName": CLUSTER,
     "bindAddress": LOOPBACK,
     "advertisedAddress": LOOPBACK,
-    "managedLedgerDefaultEnsembleSize": 1,
-    "managedLedgerDefaultWriteQuorum": 1,
-    "managedLedgerDefaultAckQuorum": 1,
+}
+
+_QUICK_TIMERS: Settings = {
     "brokerDeleteInactiveTopicsEnabled": False,
     # A ledger closes when it is full or its topic is unloaded, however young it is.
     "managedLedgerMaxEntriesPerLedger": 50_000,
@@ -46,6 +52,7 @@ _BROKER_SETTINGS: Settings = {
 
 _STANDALONE_SETTINGS: Settings = {
     **BOOKIE_SETTINGS,
+    **ONE_BOOKIE,
     "loadManagerClassName": "org.apache.pulsar.broker.loadbalance.NoopLoadManager",
     "loadBalancerEnabled": False,
     "allowEphemeralPorts": True,  # without which standalone ignores --bookkeeper-port
@@ -53,7 +60,10 @@ _STANDALONE_SETTINGS: Settings = {
 
 
 class Broker(JavaServer):
-    """`settings` are lines of broker.conf. `.admin` is an HTTP client on the admin port."""
+    """`settings` are lines of broker.conf. `.admin` is an HTTP client on the admin port.
+
+    With `stock`, its timers and limits are Pulsar's own, and not those that suit a test.
+    """
 
     def __init__(
         self,
@@ -63,13 +73,15 @@ class Broker(JavaServer):
         version: str | None = None,
         heap: str = "768m",
         quick_start: bool = True,
+        stock: bool = False,
     ) -> None:
         service_port, admin_port = free_port(), free_port()
         self.service_url = f"pulsar://{LOOPBACK}:{service_port}"
         self.admin_url = f"http://{LOOPBACK}:{admin_port}"
         self.admin = http_client(self.admin_url)
         ports = {"brokerServicePort": service_port, "webServicePort": admin_port}
-        settings = {**self.defaults(), **ports, **(settings or {})}
+        timers = {} if stock else _QUICK_TIMERS
+        settings = {**self.defaults(), **timers, **ports, **(settings or {})}
         super().__init__(folder, settings, version=version, heap=heap, quick_start=quick_start)
 
     def defaults(self) -> Settings:
