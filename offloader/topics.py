@@ -13,6 +13,11 @@ _PARTITION_SUFFIX = re.compile(r"(.+)-partition-(0|[1-9][0-9]{0,8})", re.DOTALL)
 _SYSTEM_NAME = re.compile(r"__change_events|__transaction_.*|.*__transaction_pending_ack")
 
 
+def is_v1_namespace(namespace: str) -> bool:
+    """Before Pulsar 2, a cluster stood between tenant and namespace. No Topic can be in one."""
+    return "/" in namespace
+
+
 @dataclass(frozen=True, order=True, slots=True)
 class Topic:
     """A topic, or one partition of it. `name` never has the partition suffix."""

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -14,10 +15,17 @@ from offloader.broker.facts import EntryKind, LedgerList, Limits, PartitionState
 from offloader.broker.http import AnswerOverdueError, GarbledAnswerError
 from offloader.broker.limits import LimitFinder
 from offloader.broker.refusals import is_lost_in_bookkeeper
-from offloader.broker.rest import NotFoundError, Rest, segment, topic_path
+from offloader.broker.rest import (
+    NotFoundError,
+    NotOfferedError,
+    Rest,
+    namespace_path,
+    segment,
+    topic_path,
+)
 from offloader.broker.retries import TransientError
-from offloader.errors import AccessDeniedError, UnknownTopicError
-from offloader.topics import SCHEME, Topic
+from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
+from offloader.topics import SCHEME, Topic, is_v1_namespace
 
 _EXPLAINING_THREADS = 8
 _EXPLAINING_LOOK_AHEAD = 32
@@ -55,10 +63,21 @@ class Admin:
         return sorted(name.partition("/")[2] for name in names)
 
     def partitions_in(self, tenant: str, namespace: str) -> list[Topic]:
+        if is_v1_namespace(namespace):
+            return []
         path = f"persistent/{segment(tenant)}/{segment(namespace)}"
         names = self._list(path, f"list the topics of {tenant}/{namespace}")
         topics = (_listed_topic(name) for name in names if name.startswith(SCHEME))
         return sorted(topic for topic in topics if not topic.is_system)
+
+    def scalable_topics_in(self, tenant: str, namespace: str) -> list[Topic]:
+        """Pulsar 5's topic:// topics, which no other listing shows."""
+        path = f"scalable/{segment(tenant)}/{segment(namespace)}"
+        try:
+            urls = self._list(path, f"list the scalable topics of {tenant}/{namespace}")
+        except NotOfferedError:
+            return []
+        return sorted(Topic(tenant, namespace, url.split("/", 4)[4]) for url in urls)
 
     def partition_count(self, topic: Topic) -> int:
         """How many partitions the base topic has; 0 if it is not partitioned."""
@@ -118,6 +137,11 @@ class Admin:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def unload(self, partition: Topic) -> None:
+        if self._is_migrating(partition):
+            raise OffloaderError(
+                f"{partition} is not sealed: it is being migrated to another cluster, and Pulsar "
+                "would not load it here again. A run copies it once the migration has ended it."
+            )
         self._rest.request("PUT", f"{topic_path(partition)}/unload", f"unload {partition}")
 
     def delete_subscription(self, partition: Topic, name: str) -> bool:
@@ -148,6 +172,17 @@ class Admin:
             self._rest.check(self._rest.exchange("PUT", path, timeout, properties), purpose)
 
         self._rest.call(purpose, attempt)
+
+    def _is_migrating(self, partition: Topic) -> bool:
+        """Blue-green, by namespace or by cluster. Only a superuser can see the latter."""
+        paths = [namespace_path(partition)]
+        if cluster := self.cluster_name():
+            paths.append(f"clusters/{segment(cluster)}/migrate")
+        for path in paths:
+            with suppress(AccessDeniedError, NotFoundError, NotOfferedError):
+                if self._rest.get(path, f"ask whether {partition} is migrating").get("migrated"):
+                    return True
+        return False
 
     def _list(self, path: str, purpose: str) -> list[str]:
         try:
@@ -207,7 +242,9 @@ def _listed_topic(url: str) -> Topic:
 
 def _kind_in(headers: httpx.Headers) -> EntryKind:
     # This goes first: past an open transaction, nothing is settled.
-    if headers.get("X-Pulsar-txn-uncommitted") == "true":
+    # Where a broker sends the first header, the second means only "in an open transaction".
+    consumable = headers.get("X-Pulsar-txn-consumable")
+    if consumable == "false" or headers.get("X-Pulsar-txn-uncommitted") == "true":
         return EntryKind.UNCOMMITTED
     if "X-Pulsar-marker-type" in headers:
         return EntryKind.MARKER

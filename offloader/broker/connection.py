@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from offloader.broker.addresses import Address
 from offloader.broker.channel import Channel, TlsChannel
 from offloader.broker.credentials import Credentials
-from offloader.broker.refusals import RefusedError
+from offloader.broker.refusals import MigratedError, RefusedError
 from offloader.broker.retries import SilenceError, TransientError, UnreachableError
 from offloader.broker.tls import raise_if_tls_refusal
 from offloader.errors import OffloaderError
@@ -24,7 +24,7 @@ from offloader.wire.frames import Frame, FrameDecoder, MalformedFrameError, body
 log = logging.getLogger(__name__)
 
 _CLIENT_VERSION = b"offloader"
-_PROTOCOL_VERSION = 19
+_PROTOCOL_VERSION = 20
 # Not the broker's present message limit: a stored entry may date from a higher one.
 _MAX_FRAME_BYTES = 256 << 20
 # The broker answers CONNECT with no request id, or with this one on an error.
@@ -41,6 +41,9 @@ class Listener(Protocol):
     def on_detached(self) -> None:
         """The broker closed this consumer, or the connection is gone."""
 
+    def on_migrated(self) -> None:
+        """The broker is about to close this consumer, and send it to another cluster."""
+
 
 class Connection:
     """Its thread always reads on, so PINGs and replies never wait behind a slow consumer."""
@@ -52,6 +55,7 @@ class Connection:
         self._lock = threading.Lock()
         self._ids = itertools.count(1)
         self._replies: dict[int, Future[Any]] = {}
+        self._askers: dict[int, int | None] = {}  # request id -> its producer or consumer
         self._listeners: dict[int, Listener] = {}
         self._channel: Channel | None = None
         self._failure: Exception | None = None
@@ -100,7 +104,8 @@ class Connection:
     def request(self, kind: int, body: Any, timeout: float) -> Any:
         """Send `body` under a new request id, and return the body of the reply."""
         body.request_id = self.new_id()
-        reply = self._expect(body.request_id)
+        asker = getattr(body, "consumer_id", getattr(body, "producer_id", None))
+        reply = self._expect(body.request_id, asker)
         self.send(kind, body)
         return self._await(body.request_id, reply, timeout)
 
@@ -136,13 +141,14 @@ class Connection:
             raise self._explain(error) from error
         return channel
 
-    def _expect(self, request_id: int) -> Future[Any]:
+    def _expect(self, request_id: int, asker: int | None = None) -> Future[Any]:
         with self._lock:
             reply: Future[Any] = Future()
             if self._failure:
                 reply.set_exception(self._failure)
             else:
                 self._replies[request_id] = reply
+                self._askers[request_id] = asker
             return reply
 
     def _await(self, request_id: int, reply: Future[Any], timeout: float) -> Any:
@@ -153,6 +159,7 @@ class Connection:
         finally:
             with self._lock:
                 self._replies.pop(request_id, None)
+                self._askers.pop(request_id, None)
 
     def _read(self, channel: Channel) -> None:
         decoder = FrameDecoder(max_frame_bytes=_MAX_FRAME_BYTES)
@@ -203,6 +210,8 @@ class Connection:
         elif command.type == Command.CLOSE_CONSUMER:
             if listener := self.detach(body.consumer_id):
                 listener.on_detached()
+        elif command.type == Command.TOPIC_MIGRATED:
+            self._turn_away(body.producer_or_consumer_id)
         elif command.type in _ABOUT_PRODUCERS:
             self.producer_answers.put(command)
         elif command.type == Command.CONNECTED:
@@ -221,6 +230,17 @@ class Connection:
             reply.set_exception(RefusedError(body.error, reason))
         else:
             reply.set_result(body)
+
+    def _turn_away(self, asker: int) -> None:
+        """A producer has its connection to itself, so an id cannot also be a consumer's."""
+        with self._lock:
+            listener = self._listeners.get(asker)
+            waiting = [id_ for id_ in self._replies if self._askers.get(id_) == asker]
+            replies = [self._replies.pop(id_) for id_ in waiting]
+        if listener:
+            listener.on_migrated()
+        for reply in replies:
+            reply.set_exception(MigratedError("The topic has been migrated to another cluster."))
 
     def _answer_challenge(self) -> None:
         try:

@@ -8,8 +8,14 @@ from typing import TypeVar
 from offloader.broker.addresses import Address, addresses_in
 from offloader.broker.connection import Connection
 from offloader.broker.credentials import Credentials
-from offloader.broker.refusals import RefusedError
-from offloader.broker.retries import ClosedError, Patience, TransientError, UnreachableError
+from offloader.broker.refusals import MigratedError, RefusedError
+from offloader.broker.retries import (
+    ClosedError,
+    OwnerDownError,
+    Patience,
+    TransientError,
+    UnreachableError,
+)
 from offloader.config import PulsarSettings
 from offloader.errors import UsageError
 from offloader.topics import Topic
@@ -49,6 +55,11 @@ class Connections:
                 return attempt(timeout)
             except RefusedError as refusal:
                 raise refusal.for_caller(purpose) from refusal
+            except MigratedError as error:
+                raise MigratedError(
+                    f"Cannot {purpose}: it has been migrated to another cluster. Point "
+                    "pulsar.service_url and pulsar.admin_url at that one."
+                ) from error
 
         return self._patience.call(purpose, translated)
 
@@ -70,7 +81,10 @@ class Connections:
                 )
             broker = addresses_in(url)[0]._replace(scheme=service.scheme)
             route = (service, broker) if reply.proxy_through_service_url else (broker, None)
-            connection = self._connect(route, timeout)
+            try:
+                connection = self._connect(route, timeout)
+            except UnreachableError as error:
+                raise OwnerDownError(str(error)) from error
             if reply.result == pb.LookupResponse.CONNECT:
                 return connection
             lookup.authoritative = reply.authoritative

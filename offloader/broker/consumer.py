@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from offloader.broker.connection import Connection
-from offloader.broker.refusals import RefusedError
+from offloader.broker.refusals import RefusedError, is_behind_cursor, is_past_end
 from offloader.broker.retries import TransientError
 from offloader.errors import OffloaderError
 from offloader.positions import Position
@@ -32,6 +32,7 @@ class Consumer:
         self._connection = connection
         self._id = connection.new_id()
         self._detached = False
+        self.was_migrated = False
 
     @property
     def is_attached(self) -> bool:
@@ -42,6 +43,9 @@ class Consumer:
 
     def on_detached(self) -> None:
         self._detached = True
+
+    def on_migrated(self) -> None:
+        self.was_migrated = True
 
     def subscribe(self, partition: Topic, request: pb.Subscribe, timeout: float) -> None:
         request.topic = partition.url.encode()
@@ -67,7 +71,13 @@ class Consumer:
     def acknowledge_with_receipt(
         self, through: Position, properties: Mapping[str, int], timeout: float
     ) -> None:
-        self._connection.request(Command.ACK, self._cumulative_ack(through, properties), timeout)
+        """A position behind the cursor or past the end changes nothing, and is no error."""
+        ack = self._cumulative_ack(through, properties)
+        try:
+            self._connection.request(Command.ACK, ack, timeout)
+        except RefusedError as refusal:
+            if not (is_behind_cursor(str(refusal)) or is_past_end(str(refusal))):
+                raise
 
     def bounds(self, timeout: float) -> Bounds:
         reply: pb.LastMessageIdResponse = self._connection.request(

@@ -2,14 +2,15 @@
 
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Self
 
 from offloader.broker.connections import Connections
 from offloader.broker.consumer import Consumer
-from offloader.broker.refusals import RefusedError
+from offloader.broker.refusals import MigratedError, RefusedError
 from offloader.broker.retries import CONNECT_SECONDS, ClosedError
 from offloader.errors import OffloaderError, UsageError
-from offloader.positions import Position
+from offloader.positions import LATEST, Position
 from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb
 
@@ -19,7 +20,11 @@ class HoldBusyError(OffloaderError):
 
 
 class Hold:
-    """Being connected is the lease. Closing gives up the lease and leaves the subscription."""
+    """Being connected is the lease. Closing gives up the lease and leaves the subscription.
+
+    On a topic that has been migrated to another cluster, the broker turns away a subscription that
+    has no backlog, and later deletes it. Such a hold has let go of all that there will ever be.
+    """
 
     def __init__(
         self,
@@ -44,7 +49,8 @@ class Hold:
         self._lock = threading.Lock()
         self._consumer: Consumer | None = None
         self._closed = False
-        connections.call(f"hold {partition}", self._attached)
+        with suppress(MigratedError):
+            connections.call(f"hold {partition}", self._attached)
 
     def __enter__(self) -> Self:
         return self
@@ -64,7 +70,10 @@ class Hold:
             consumer.acknowledge_with_receipt(position, properties, timeout)
             return consumer.bounds(timeout).mark_delete
 
-        return self._connections.call(f"release {self._partition} through {position}", attempt)
+        try:
+            return self._connections.call(f"release {self._partition} through {position}", attempt)
+        except MigratedError:
+            return position
 
     def stamp(self, position: Position, properties: Mapping[str, int]) -> bool:
         """Set the properties if the hold stands at `position`. It never moves the hold."""
@@ -77,7 +86,10 @@ class Hold:
             consumer.acknowledge_with_receipt(position, properties, timeout)
             return consumer.bounds(timeout).mark_delete == position
 
-        return self._connections.call(f"stamp the hold on {self._partition}", attempt)
+        try:
+            return self._connections.call(f"stamp the hold on {self._partition}", attempt)
+        except MigratedError:
+            return False
 
     def take_back(self, position: Position) -> None:
         """Hold again from `position`, which the hold has passed. This wipes its properties."""
@@ -88,10 +100,13 @@ class Hold:
 
     def position(self) -> Position:
         """The last entry that the hold has let go of."""
-        return self._connections.call(
-            f"find the hold on {self._partition}",
-            lambda timeout: self._attached(timeout).bounds(timeout).mark_delete,
-        )
+        try:
+            return self._connections.call(
+                f"find the hold on {self._partition}",
+                lambda timeout: self._attached(timeout).bounds(timeout).mark_delete,
+            )
+        except MigratedError:
+            return LATEST
 
     def step_aside(self) -> None:
         """Give up the lease until the next call."""

@@ -28,6 +28,16 @@ class NoRoomError(OffloaderError):
     """The topic has as many subscriptions or consumers as it allows."""
 
 
+def is_behind_cursor(reason: str) -> bool:
+    """Pulsar 5 refuses such an ack, under no code of its own. Earlier brokers ignore it."""
+    return "already mark-deleted position" in reason
+
+
+def is_past_end(reason: str) -> bool:
+    """Likewise for an ack beyond the topic's last entry."""
+    return "Invalid mark deleted position" in reason
+
+
 class RefusedError(Exception):
     """The broker answered a command with an error."""
 
@@ -50,7 +60,7 @@ class RefusedError(Exception):
             )
         if self.code == pb.TOPIC_NOT_FOUND or "Namespace not found" in str(self):
             return UnknownTopicError(f"Cannot {purpose}: there is no such topic.")
-        if str(self).endswith(" listener"):
+        if str(self).endswith((" listener", " listener configured")):
             return UsageError(f"{refused} Check pulsar.listener_name.")
         if self.code == pb.INVALID_TOPIC_NAME:
             return UsageError(refused)
@@ -62,3 +72,7 @@ class RefusedError(Exception):
         if self.code in _PASSING:
             return TransientError(str(self))
         return OffloaderError(refused)
+
+
+class MigratedError(OffloaderError):
+    """A blue-green migration has ended the topic here, and sends its clients to another cluster."""

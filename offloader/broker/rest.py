@@ -9,8 +9,8 @@ import httpx
 from httpx import codes
 
 from offloader.broker.credentials import Credentials
-from offloader.broker.http import HttpPool
-from offloader.broker.retries import Patience, TransientError
+from offloader.broker.http import AnswerOverdueError, GarbledAnswerError, HttpPool
+from offloader.broker.retries import OwnerDownError, Patience, TransientError, UnreachableError
 from offloader.config import PulsarSettings
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
 from offloader.topics import Topic
@@ -74,8 +74,13 @@ class Rest:
     def exchange(self, method: str, path: str, timeout: float, body: Any = None) -> httpx.Response:
         """One attempt: the first answer that is not a redirect."""
         url = httpx.URL(self._root + path)
-        for _ in range(_MAX_REDIRECTS):
-            response = self._send(method, url, timeout, body)
+        for redirects in range(_MAX_REDIRECTS):
+            try:
+                response = self._send(method, url, timeout, body)
+            except UnreachableError as error:
+                if not redirects or isinstance(error, AnswerOverdueError | GarbledAnswerError):
+                    raise
+                raise OwnerDownError(str(error)) from error
             if not response.has_redirect_location:
                 return response
             target = url.join(response.headers["location"])
@@ -94,6 +99,12 @@ class Rest:
             raise UsageError(f"Cannot {purpose}: pulsar.admin_url is the address of an S3 store.")
         status = response.status_code
         reason = f"{self._reason(response)} (HTTP {status})"
+        if "already migrated" in reason:
+            raise OffloaderError(
+                f"Cannot {purpose}: it is being migrated to another cluster, and Pulsar will not "
+                "load it here again. To copy or read what it has left, turn the migration off "
+                "for that long. Otherwise exclude it from its policy."
+            )
         if response.is_server_error or status in (codes.TOO_MANY_REQUESTS, codes.CONFLICT):
             raise TransientError(reason)
         if status in (codes.UNAUTHORIZED, codes.FORBIDDEN):

@@ -18,6 +18,8 @@ CONNECT_SECONDS = 3.0
 _BRIEF_SECONDS = 1.5
 _SILENCES_BEFORE_PAUSE = 3
 _PAUSE_SECONDS = 5.0
+# A dead broker keeps its topics until its session expires, after as long as our default timeout.
+_TIMEOUTS_FOR_A_FAILOVER = 2
 
 
 class ClosedError(OffloaderError):
@@ -37,6 +39,10 @@ class UnreachableError(TransientError):
 
 class SilenceError(UnreachableError):
     """No answer came in time."""
+
+
+class OwnerDownError(UnreachableError):
+    """The cluster answers, but sends us to a broker that does not."""
 
 
 class Patience:
@@ -62,10 +68,19 @@ class Patience:
         since_giving_up = time.monotonic() - self._gave_up_at
         if self._silences >= _SILENCES_BEFORE_PAUSE and since_giving_up < _PAUSE_SECONDS:
             raise self._unavailable(purpose, SilenceError("it has stopped answering"))
+        allowed = self._timeout
+
+        def is_spent(state: tenacity.RetryCallState) -> bool:
+            nonlocal allowed
+            if state.outcome and isinstance(state.outcome.exception(), OwnerDownError):
+                self._ever_answered = True
+                allowed = self._timeout * _TIMEOUTS_FOR_A_FAILOVER
+            return self._is_spent(state, allowed)
+
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(TransientError),
             wait=tenacity.wait_exponential(0.05, max=1) + tenacity.wait_random(0, 0.1),
-            stop=self._is_spent,
+            stop=is_spent,
             sleep=self._sleep,
             reraise=True,
         )
@@ -100,14 +115,14 @@ class Patience:
         self._ever_answered = self._worked_since = True
         self._silences = 0
 
-    def _is_spent(self, state: tenacity.RetryCallState) -> bool:
+    def _is_spent(self, state: tenacity.RetryCallState, allowed: float) -> bool:
         seconds = state.seconds_since_start or 0
         if self._seems_down():
             return True
         if self._gave_up_lately() or not self._ever_answered:
             return seconds >= min(self._timeout, _BRIEF_SECONDS)
         # A connection that died in silence uses up the timeout, yet a new one may well work.
-        return seconds >= self._timeout and state.attempt_number > 1
+        return seconds >= allowed and state.attempt_number > 1
 
     def _seems_down(self) -> bool:
         return self._gave_up_lately() and not self._worked_since

@@ -5,16 +5,18 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Self
 
 from offloader.broker.admin import Admin
 from offloader.broker.connection import Connection
 from offloader.broker.connections import Connections
 from offloader.broker.consumer import Bounds, Consumer
-from offloader.broker.facts import Subscription
+from offloader.broker.facts import Ledger, Subscription
 from offloader.broker.permits import ENTRY_OVERHEAD_BYTES, READ_BYTES, PermitWindow
-from offloader.broker.retries import ClosedError
+from offloader.broker.refusals import MigratedError
+from offloader.broker.retries import ClosedError, TransientError
 from offloader.errors import OffloaderError
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.topics import Topic
@@ -66,6 +68,9 @@ class EntryStream:
     Permits cannot bound bytes when entries suddenly grow, and to stop reading the socket would
     stall everyone on the connection. So a stream that is sent far too much drops its consumer,
     and takes another where it left off once the caller has caught up.
+
+    At the end of a topic that has been migrated to another cluster, the broker turns every reader
+    away. The stream then has no consumer, and answers from what it found that end to be.
     """
 
     def __init__(
@@ -98,6 +103,7 @@ class EntryStream:
         self._damaged_reads = 0
         self._ends_of_receives: deque[Position] = deque(maxlen=3)
         self._acked_at = time.monotonic()
+        self._migrated_end: Bounds | None = None
         self._closed = False
         connections.call(f"read {partition}", self._attached)
 
@@ -114,9 +120,10 @@ class EntryStream:
             reader = self._live_reader() or self._connections.call(
                 f"read {self._partition}", self._attached
             )
-            self._top_up(reader)
+            if reader:
+                self._top_up(reader)
             with self._changed:
-                if not self._buffer and reader.is_attached:
+                if not (self._buffer or self._closed) and (not reader or reader.is_attached):
                     self._changed.wait(max(0, deadline - time.monotonic()))
                 if not self._buffer and not self._closed and time.monotonic() >= deadline:
                     return []
@@ -126,14 +133,14 @@ class EntryStream:
         return entries
 
     def last_position(self) -> Position | None:
-        """The last message that the broker would deliver, or None if it says that it has none."""
-        return self._bounds()[1].last
+        """The last message that the broker would deliver, or None if it has none."""
+        return self._bounds()[1].last or self._last_before_an_empty_end()
 
     def may_have_skipped(self, after: Position) -> bool:
         """False only if the broker provably passed over nothing that it stored after `after`."""
         after = Position(after.ledger, after.entry)
-        reader, bounds = self._bounds()
-        if reader.start > after.next_entry() or bounds.mark_delete > after:
+        start, bounds = self._bounds()
+        if start > after.next_entry() or bounds.mark_delete > after:
             return True
         # Trimming does not always move the mark-delete of the readers that it passes. But it takes
         # only a prefix, so while this ledger is listed every later one is too.
@@ -145,8 +152,8 @@ class EntryStream:
 
         EARLIEST if the stream has reconnected further on, since that consumer tells nothing.
         """
-        reader, bounds = self._bounds()
-        return bounds.mark_delete if reader.start == self._start else EARLIEST
+        start, bounds = self._bounds()
+        return bounds.mark_delete if start == self._start else EARLIEST
 
     def stats(self) -> Subscription | None:
         """Of the consumer that `passed_over` last asked. None if that one is gone."""
@@ -178,35 +185,51 @@ class EntryStream:
                 raise error
             return entries
 
+    def _last_before_an_empty_end(self) -> Position | None:
+        """A topic that was terminated with its open ledger empty says that it has no messages."""
+        if not _last_entry_in(self._admin.ledgers(self._partition).ledgers):
+            return None  # as on most topics that say so, which this spares a second look
+        state = self._admin.state(self._partition)
+        has_empty_end = state.terminated and not state.ledgers[-1].entries
+        return _last_entry_in(state.ledgers) if has_empty_end else None
+
     def _live_reader(self) -> _Reader | None:
         reader = self._reader
         return reader if reader and reader.is_attached else None
 
-    def _bounds(self) -> tuple[_Reader, Bounds]:
-        def attempt(timeout: float) -> tuple[_Reader, Bounds]:
-            reader = self._attached(timeout)
-            return reader, reader.bounds(timeout)
+    def _bounds(self) -> tuple[Position, Bounds]:
+        """With the position at which the present consumer started."""
+
+        def attempt(timeout: float) -> tuple[Position, Bounds]:
+            if reader := self._attached(timeout):
+                with suppress(MigratedError):
+                    return reader.start, reader.bounds(timeout)
+            elif self._migrated_end:
+                return self._next, self._migrated_end
+            raise TransientError("the topic is being migrated")
 
         return self._connections.call(f"find the end of {self._partition}", attempt)
 
-    def _attached(self, timeout: float) -> _Reader:
+    def _attached(self, timeout: float) -> _Reader | None:
+        """None at the end of a migrated topic."""
         with self._subscribing:
             if self._closed:
                 raise ClosedError
-            return self._live_reader() or self._subscribe(timeout)
+            if reader := self._live_reader():
+                return reader
+            if self._migrated_end is None:
+                former = self._reader
+                if not (former and former.was_migrated and former.start == self._next):
+                    with suppress(MigratedError):
+                        return self._subscribe(timeout)
+                self._migrated_end = self._find_migrated_end(timeout)
+            return None
 
     def _subscribe(self, timeout: float) -> _Reader:
-        connection = self._connections.to_owner(self._partition, timeout)
         with self._changed:
             self._reader = None
             self._window.restart()
-            reader = _Reader(connection, self._next, self._name_prefix, self._take, self._wake)
-        request = pb.Subscribe(
-            subscription=(self._through or reader.name).encode(),
-            durable=self._through is not None,
-            start=pb.MessageId(ledger=reader.start.ledger, entry=reader.start.entry),
-        )
-        reader.subscribe(self._partition, request, timeout)
+        reader = self._new_reader(self._next, timeout, self._through)
         try:
             if reader.start == LATEST:
                 # Pin it down, or reconnecting would jump to a later end.
@@ -219,6 +242,30 @@ class EntryStream:
             reader.abandon()
             raise
         return reader
+
+    def _new_reader(self, start: Position, timeout: float, through: str | None = None) -> _Reader:
+        connection = self._connections.to_owner(self._partition, timeout)
+        reader = _Reader(connection, start, self._name_prefix, self._take, self._wake)
+        request = pb.Subscribe(
+            subscription=(through or reader.name).encode(),
+            durable=through is not None,
+            start=pb.MessageId(ledger=start.ledger, entry=start.entry),
+        )
+        reader.subscribe(self._partition, request, timeout)
+        return reader
+
+    def _find_migrated_end(self, timeout: float) -> Bounds:
+        # Readers are also turned away from a topic that will not load. Then this raises.
+        state = self._admin.state(self._partition)
+        if not state.terminated:
+            raise TransientError("the topic is being migrated")
+        if (end := _last_entry_in(state.ledgers)) is None:
+            return Bounds(None, Position(state.ledgers[-1].id, -1))
+        reader = self._new_reader(end, timeout)  # its one entry of backlog lets it in
+        try:
+            return Bounds(reader.bounds(timeout).last, end)
+        finally:
+            reader.abandon()
 
     def _top_up(self, reader: Consumer) -> None:
         with self._changed:
@@ -282,6 +329,11 @@ class EntryStream:
     def _wake(self) -> None:
         with self._changed:
             self._changed.notify_all()
+
+
+def _last_entry_in(ledgers: Iterable[Ledger]) -> Position | None:
+    ends = (Position(each.id, each.entries - 1) for each in ledgers if each.entries)
+    return max(ends, default=None)
 
 
 def _first_entry_from(start: Position) -> Position:

@@ -57,7 +57,7 @@ class TopicChecks:
             self._not_granted(f"{each.tenant}/{each.namespace}")
             for each in wanted
             if is_literal(each.tenant + each.namespace)
-            and (each.tenant, each.namespace) not in scope.listed
+            and (each.tenant, each.namespace) in scope.denied
         ]
         topics = [topic for topic in scope.topics if topic.policy or topic.name in archived]
         pool = ThreadPoolExecutor(_THREADS)
@@ -146,6 +146,12 @@ class TopicChecks:
             why = "has no policy" if topic in uncovered else "was not checked"
             place = own_places.get(topic) or Place.of(topic, is_own=False)
             needs[place].append(Need(obstacle=Obstacle(f"{topic} {why}")))
+        scalable = {(topic.tenant, topic.namespace): topic for topic in scope.scalable}
+        for namespace in scope.listed - scope.fully_known:
+            why = "its scalable topics could not be listed"
+            if namespace in scalable:
+                why = f"{scalable[namespace]} is a scalable topic, which is not archived"
+            needs[Place(*namespace)].append(Need(obstacle=Obstacle(why)))
         for place, its_limits in limits.items():
             yield from judge_retention(place, its_limits, needs[place])
         for namespace in sorted(scope.listed):

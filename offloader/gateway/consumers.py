@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from offloader.broker.refusals import is_behind_cursor
 from offloader.gateway.bookmark import mark_if_new
 from offloader.gateway.consumer import Consumer, HotRun
 from offloader.gateway.link import BrokerLink, Link
@@ -51,6 +52,7 @@ class Consumers:
             Command.CLOSE_CONSUMER: self._close,
         }
         self.from_broker: dict[int, Handler] = {
+            Command.ACK_RESPONSE: self._on_receipt,
             Command.CLOSE_CONSUMER: self._on_closed,
             Command.ACTIVE_CONSUMER_CHANGE: self._on_active_change,
             Command.REACHED_END_OF_TOPIC: self._on_end_of_topic,
@@ -138,6 +140,14 @@ class Consumers:
         elif subscription:
             subscription.acknowledge(self._all[ack.consumer_id], ack)
         self._broker.send(Command.ACK, ack)
+
+    def _on_receipt(self, receipt: pb.AckResponse) -> None:
+        """Every cold message lies behind the broker's cursor, and its ack is ours to keep."""
+        is_ours = receipt.consumer_id in self._joined and not receipt.HasField("transaction_low")
+        if is_ours and is_behind_cursor(receipt.message.decode(errors="replace")):
+            receipt.ClearField("error")
+            receipt.ClearField("message")
+        self._client.send(Command.ACK_RESPONSE, receipt)
 
     def _refuse_transaction(self, ack: pb.Ack) -> None:
         """Only the broker learns how a transaction ends, and it no longer has that message."""

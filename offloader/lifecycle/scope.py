@@ -1,20 +1,22 @@
 """Finding the topics that the policies cover. Done anew on every run."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import cache, cached_property
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
-from offloader.broker import Broker
-from offloader.errors import AccessDeniedError, UnknownTopicError, UsageError
+from offloader.broker import Broker, ClosedError
+from offloader.broker.admin import Admin
+from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
 from offloader.lifecycle.findings import Finding, Level
 from offloader.policy.matching import choose
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
-from offloader.topics import UNPARTITIONED, Topic
+from offloader.topics import UNPARTITIONED, Topic, is_v1_namespace
 
+T = TypeVar("T")
 Namespace = tuple[str, str]
 
 
@@ -33,6 +35,9 @@ class Scope:
     findings: list[Finding] = field(default_factory=list)
     listed: set[Namespace] = field(default_factory=set)
     seen: set[Topic] = field(default_factory=set)  # in those namespaces, asked for or not
+    denied: set[Namespace] = field(default_factory=set)  # not listed, for lack of rights
+    scalable: list[Topic] = field(default_factory=list)  # Pulsar 5's kind, which runs cannot copy
+    fully_known: set[Namespace] = field(default_factory=set)  # listed, and has none of those
     is_whole_cluster: bool = False  # every namespace was listed
 
     @property
@@ -87,47 +92,140 @@ def find_scope(
     archived: Collection[Topic] = (),
     everywhere: bool = False,
 ) -> Scope:
-    """Looks in the namespaces of the policies and of `archived`, or in all that may be listed."""
-    scope = Scope(policies, patterns)
-    listings = cache(broker.admin.tenants), cache(broker.admin.namespaces)
+    """Looks in the namespaces of the policies and of `archived`, or in all that may be listed.
+
+    A tenant or namespace that fails is one finding. It raises only if the broker lists nothing.
+    """
+    scope, listings = Scope(policies, patterns), _Listings(broker.admin)
     enabled = [policy for policy in policies if policy.enabled]
     wanted = {(topic.tenant, topic.namespace) for topic in archived if scope.includes(topic)}
-    for pattern in patterns or [pattern for policy in enabled for pattern in policy.topics]:
-        try:
-            wanted.update(pattern.namespaces(*listings))
-        except AccessDeniedError as error:
-            advice = f"Name the tenant and namespace in {pattern}, or grant more rights."
-            scope.findings.append(Finding(Level.ERROR, f"{error} {advice}"))
-    others: set[Namespace] = set()
+    searches = [(each, policy.exclude) for policy in enabled for each in policy.topics]
+    for pattern, exclusions in [(each, ()) for each in patterns] or searches:
+        namespaces, errors = listings.namespaces_for(pattern)
+        scope.findings += [_listing_failed(error, pattern) for error in errors]
+        for namespace in namespaces:
+            if not any(each.covers(Pattern(*namespace, pattern.name)) for each in exclusions):
+                wanted.add(namespace)
+    others: list[Namespace] = []
     if everywhere and not patterns:
-        with suppress(AccessDeniedError):
-            others.update(Pattern("*", "*", "*").namespaces(*listings))
-            scope.is_whole_cluster = True
-    for namespace in sorted(wanted | others):
-        try:
-            _add_namespace(scope, broker, namespace)
-        except AccessDeniedError as error:
-            scope.is_whole_cluster = False
-            if namespace in wanted:
-                scope.findings.append(Finding.of(error))
-    if not scope.findings:
+        others, errors = listings.namespaces_for(Pattern("*", "*", "*"))
+        scope.is_whole_cluster = not errors
+    for namespace in sorted({*wanted, *others}):
+        _add_namespace(scope, listings, namespace, is_wanted=namespace in wanted)
+    listings.require_an_answer()
+    scope.findings = list(dict.fromkeys(scope.findings))
+    if all(finding.level is not Level.ERROR for finding in scope.findings):
         _report_unmatched(scope, enabled, archived)
     return scope
 
 
-def _add_namespace(scope: Scope, broker: Broker, namespace: Namespace) -> None:
+class _Listings:
+    """Asks for each list once. An error is returned in place of the list."""
+
+    def __init__(self, admin: Admin) -> None:
+        self.admin = admin
+        self._answers: dict[Hashable, Any] = {}
+
+    def ask(self, listing: Callable[..., list[T]], *names: str) -> list[T] | OffloaderError:
+        if (key := (listing, names)) not in self._answers:
+            try:
+                self._answers[key] = listing(*names)
+            except ClosedError:
+                raise
+            except OffloaderError as error:
+                self._answers[key] = error
+        answer: list[T] | OffloaderError = self._answers[key]
+        return answer
+
+    def namespaces_for(self, pattern: Pattern) -> tuple[list[Namespace], list[OffloaderError]]:
+        errors: list[OffloaderError] = []
+
+        def names(listing: Callable[..., list[str]], *within: str) -> list[str]:
+            answer = self.ask(listing, *within)
+            if isinstance(answer, OffloaderError):
+                errors.append(answer)
+                return []
+            return answer
+
+        listings = partial(names, self.admin.tenants), partial(names, self.admin.namespaces)
+        return list(pattern.namespaces(*listings)), errors
+
+    def require_an_answer(self) -> None:
+        """A broker that is down, or a wrong URL, is not the fault of any one namespace."""
+        answers = list(self._answers.values())
+        if answers and not any(isinstance(each, list | AccessDeniedError) for each in answers):
+            raise answers[0]
+
+
+def _listing_failed(error: OffloaderError, pattern: Pattern) -> Finding:
+    if isinstance(error, AccessDeniedError):
+        advice = f"Name the tenant and namespace in {pattern}, or grant more rights."
+        return Finding(Level.ERROR, f"{error} {advice}")
+    return Finding.of(error)
+
+
+def _add_namespace(
+    scope: Scope, listings: _Listings, namespace: Namespace, *, is_wanted: bool
+) -> None:
+    if is_v1_namespace(namespace[1]):
+        if is_wanted:
+            scope.findings.append(_v1_namespace("/".join(namespace)))
+        return
+    listed = listings.ask(listings.admin.partitions_in, *namespace)
+    if isinstance(listed, OffloaderError):
+        scope.is_whole_cluster = False
+        if isinstance(listed, AccessDeniedError):
+            scope.denied.add(namespace)
+        if is_wanted:
+            scope.findings.append(Finding.of(listed))
+        return
     partitions: dict[Topic, list[Topic]] = defaultdict(list)
-    for partition in sorted(broker.admin.partitions_in(*namespace)):
+    for partition in sorted(listed):
         scope.seen.add(partition.base)
         if scope.includes(partition):
             partitions[partition.base].append(partition)
     scope.listed.add(namespace)
     for topic, members in partitions.items():
         scope.topics.append(LiveTopic(topic, tuple(members), scope.policy_for(topic)))
+    if is_wanted:
+        _add_scalable_topics(scope, listings, namespace)
+
+
+def _add_scalable_topics(scope: Scope, listings: _Listings, namespace: Namespace) -> None:
+    listed = listings.ask(listings.admin.scalable_topics_in, *namespace)
+    if isinstance(listed, OffloaderError):
+        scope.findings.append(Finding.of(listed))
+        return
+    scope.scalable += listed
+    if not listed:
+        scope.fully_known.add(namespace)
+    for topic in filter(scope.includes, listed):
+        if policy := scope.policy_for(topic):
+            what = (
+                "was migrated to a scalable topic. What was published since then is not archived"
+                if topic in scope.seen
+                else "is a scalable topic, and is not archived"
+            )
+            text = (
+                f"{topic} {what}: offloader cannot copy topic:// topics. Keep its retention, and "
+                f"exclude it from policy {policy.name} to accept that."
+            )
+            scope.findings.append(Finding(Level.RISK, text, topic))
+
+
+def _v1_namespace(name: str) -> Finding:
+    tenant, cluster, namespace = name.split("/", 2)
+    return Finding(
+        Level.RISK,
+        f"{name} is a v1 namespace, whose topics offloader cannot archive. Keep its retention, "
+        f"and exclude {tenant}/{cluster}?{namespace}/* from the policy to accept that.",
+    )
 
 
 def _require_match(scope: Scope, pattern: Pattern, archived: Collection[Topic]) -> None:
     if any(pattern.matches(each) for topic in scope.topics for each in topic.partitions):
+        return
+    if any(map(pattern.base.matches, scope.scalable)):
         return
     if any(map(pattern.base.matches, scope.seen)):
         raise UnknownTopicError(f"{pattern.base} has no partition {pattern.index}.")
@@ -141,7 +239,7 @@ def _require_match(scope: Scope, pattern: Pattern, archived: Collection[Topic]) 
 
 
 def _report_unmatched(scope: Scope, enabled: Sequence[Policy], archived: Collection[Topic]) -> None:
-    names = [topic.name for topic in scope.topics]
+    names = [*(topic.name for topic in scope.topics), *scope.scalable]
     for pattern in scope.patterns:
         _require_match(scope, pattern, archived)
     if scope.patterns:

@@ -186,7 +186,7 @@ def _decide_closed(
         return offload(f"early: {pressure.reason}")
     if policy.hold and not situation.is_held(ledger):
         return offload("early: the hold does not cover it, so the broker may delete it")
-    if situation.terminated and ledger == situation.ledgers[-1]:
+    if situation.terminated:
         return offload("the topic is terminated")
     if policy.hold:
         began_at = situation.began_at.get(ledger.id, now)

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pulsar
 import pytest
 
-from localstack.programs import pulsar_version
+from localstack.programs import pulsar_major, pulsar_version
 from offloader.broker import Ledger, Limits
 from offloader.errors import UnknownTopicError
 from offloader.positions import EARLIEST, Position
@@ -68,6 +68,8 @@ def test_reconnecting_does_not_bring_a_deleted_topic_back(broker, admin, partiti
 
 @pytest.mark.parametrize("name", ["a b", "a+b", "50%", "a%20b", "订单", "a?b#c", "tail "])
 def test_names_stay_text(broker, admin, pulsar_client, namespace, name):
+    if name != name.strip() and pulsar_major() >= 5:
+        pytest.skip("Pulsar 5 refuses to make a topic of that name")
     partition = new_partition(admin, namespace, name)
     broker.hold(partition, name, {name: name}, at_latest=False).close()
     publish(pulsar_client, partition, [b"one"])

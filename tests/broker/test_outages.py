@@ -1,5 +1,6 @@
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -61,6 +62,18 @@ def test_passing_errors_are_retried(open_broker, nobody):
     answers = iter([(503, {}), (500, {}), (429, {}), (200, ["acme"])])
     with HttpStub(lambda _: next(answers)) as stub:
         assert open_broker(nobody, admin_url=stub.url).admin.tenants() == ["acme"]
+
+
+def test_a_dead_owner_is_waited_out_for_longer_than_the_timeout(open_broker, nobody):
+    def answer(_request):
+        if time.monotonic() < failover_at:
+            return 307, {}, {"Location": nobody.admin_url}
+        return 200, ["acme"]
+
+    with HttpStub(answer) as stub:
+        admin = open_broker(nobody, admin_url=stub.url, timeout="2s").admin
+        failover_at = time.monotonic() + 3.5
+        assert admin.tenants() == ["acme"]
 
 
 def test_once_patience_is_spent_calls_try_once_until_one_works(open_broker, nobody):

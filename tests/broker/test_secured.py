@@ -6,6 +6,7 @@ import pulsar
 import pytest
 
 from localstack.certificates import Authority
+from localstack.programs import pulsar_major
 from offloader.broker import EntryKind
 from offloader.errors import AccessDeniedError, UsageError
 from offloader.positions import EARLIEST
@@ -63,7 +64,8 @@ def test_consume_permission_is_enough(open_broker, over_tls, secured_pulsar, par
         }[kind]()
         assert broker.admin.partitions_in(partition.tenant, "ns") == [partition]
         assert broker.admin.partition_count(partition) == 0
-        assert broker.admin.cluster_name() == "standalone"
+        # From Pulsar 5 on, listing the clusters takes a superuser.
+        assert broker.admin.cluster_name() == ("standalone" if pulsar_major() < 5 else None)
         assert broker.schema(partition, bytes(8)) is None
         with broker.hold(partition, "hold", {"archive": "ours"}, at_latest=False) as hold:
             entries = receive(broker.read(partition, EARLIEST), len(SENT))

@@ -150,7 +150,7 @@ def test_a_damaged_entry_is_read_again_and_never_handed_out(
         assert values(receive(stream, 6)) == sent
     else:
         assert values(receive(stream, 3)) == sent[:3]
-        with pytest.raises(OffloaderError, match=r"checksum.*:3"):
+        with pytest.raises(OffloaderError, match=r":3 .*checksum"):
             stream.receive(60)
 
 

@@ -92,6 +92,8 @@ public final class Witness {
     }
     if (request.has("ca_file")) {
       builder.tlsTrustCertsFilePath(request.get("ca_file").getAsString());
+      // The default until Pulsar 5, whose client would check 127.0.0.1 under the name localhost.
+      builder.enableTlsHostnameVerification(false);
     }
     return builder.build();
   }

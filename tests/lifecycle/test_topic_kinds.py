@@ -24,6 +24,14 @@ def test_the_last_ledger_of_a_terminated_topic_is_offloaded_once(rig):
     assert rig.values(topic) == rig.values(topic, "--cold-only") == sent
 
 
+def test_a_topic_terminated_with_its_open_ledger_empty_is_read_whole(rig):
+    topic = rig.topic()
+    _, sent = rig.ledger(topic)
+    rig.admin.post(f"{topic_path(topic)}/terminate").raise_for_status()
+
+    assert rig.values(topic) == [message["data"] for message in rig.read(topic)] == sent
+
+
 def test_state_that_lives_only_in_the_compacted_ledger_is_pointed_out(rig):
     topic = rig.topic(held=False)
     rig.publish(topic, 14)

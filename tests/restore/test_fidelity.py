@@ -5,6 +5,8 @@ import random
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.restore.restoring import (
     archive,
     contents,
@@ -15,7 +17,7 @@ from tests.restore.restoring import (
     spell_id,
     subscriptions,
 )
-from tests.support.stack import create_namespace
+from tests.support.stack import create_namespace, stock_client
 from tests.support.topics import set_retention
 
 
@@ -172,6 +174,16 @@ def test_a_range_through_chunks_or_by_time_holds_what_read_shows(rig, java):
     assert java_contents(java.read(f"{topic}-by-time")) == java_contents(wanted)
 
 
+@pytest.fixture
+def stock_size_limit_afterwards(pulsar_urls):
+    """pulsar-client applies the limit of the broker that it met last to the whole process."""
+    yield
+    client = stock_client(pulsar_urls.service_url)
+    client.get_topic_partitions("persistent://public/default/any")
+    client.close()
+
+
+@pytest.mark.usefixtures("stock_size_limit_afterwards")
 def test_a_destroyed_cluster_is_restored_from_the_bucket(make_rig, own_pulsar):
     rig = make_rig(own_pulsar)
     topic = rig.topic()

@@ -129,6 +129,9 @@ class ModelBroker:
     def partitions_in(self, _tenant, _namespace):
         return [self.topic]
 
+    def scalable_topics_in(self, _tenant, _namespace):
+        return []
+
     def partition_count(self, _topic):
         return 0
 

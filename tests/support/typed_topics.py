@@ -17,6 +17,7 @@ import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from pulsar import schema as py
 
+from localstack.programs import pulsar_major
 from tests.support import typed_changes, typed_classes
 from tests.support.rig import Rig
 from tests.support.stack import create_namespace
@@ -129,6 +130,7 @@ def _enum_descriptor(read):
         "options": None,
         "reserved_range": [],
         "reserved_name": read.get("reserved_name", []),
+        **({"visibility": None} if pulsar_major() >= 5 else {}),  # its protobuf has one more field
     }
 
 

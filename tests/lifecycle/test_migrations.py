@@ -1,0 +1,137 @@
+"""Topics that leave: for another cluster (blue-green), or to become a scalable topic."""
+
+import pytest
+
+from localstack.programs import pulsar_major
+from localstack.pulsar import CLUSTER
+from offloader.broker.refusals import MigratedError
+from offloader.topics import Topic
+from tests.support.topics import internal_stats, topic_path, wait_until
+
+needs_scalable_topics = pytest.mark.skipif(pulsar_major() < 5, reason="they came in Pulsar 5")
+needs_pulsar_4 = pytest.mark.skipif(pulsar_major() < 4, reason="Pulsar 3.0 still loads the topic")
+
+
+@pytest.fixture
+def blue(make_rig, two_brokers):
+    return make_rig(two_brokers)
+
+
+@pytest.fixture
+def start_migration(blue, two_brokers):
+    """No client here follows the broker to the new cluster, so the old one's URL will do."""
+    is_cluster_wide = pulsar_major() < 4  # Pulsar 3.0 cannot migrate one namespace
+
+    url = two_brokers.service_url
+
+    def switch(on):
+        path, flag = f"/admin/v2/clusters/{CLUSTER}/migrate", {"migrated": on and is_cluster_wide}
+        blue.admin.post(path, params=flag, json={"brokerServiceUrl": url}).raise_for_status()
+        if not is_cluster_wide:
+            path = f"/admin/v2/namespaces/{blue.namespace}/migration"
+            blue.admin.post(path, json=on).raise_for_status()
+
+    def start(*topics):
+        switch(True)
+        wait_until(
+            lambda: all(
+                internal_stats(blue.admin, each)["state"] == "Terminated" for each in topics
+            )
+        )
+
+    start.undo = lambda: switch(False)
+    yield start
+    start.undo()
+
+
+def test_the_last_ledgers_of_a_migrated_namespace_are_copied_at_once(blue, start_migration):
+    blue.policy(older_than="1h")
+    busy, sealed, empty = map(blue.topic, ("busy", "sealed", "empty"))
+    sent = {busy: blue.ledger(busy, 5)[1] + blue.publish(busy, 7, batch=3), empty: []}
+    sent[sealed] = blue.ledger(sealed, 4)[1]
+    start_migration(*sent)
+    assert {topic: blue.values(topic) for topic in sent} == sent
+
+    assert blue.run()["messages"] == 16
+
+    assert {topic: blue.values(topic, "--cold-only") for topic in sent} == sent
+    if pulsar_major() >= 4:
+        wait_until(lambda: not blue.cursors(sealed), what="the broker to delete the hold")
+    assert blue.cli("run", "--quiet").text == ""
+    assert {topic: blue.values(topic) for topic in sent} == sent
+    assert "did not answer" not in blue.cli("doctor", expect=None).text
+    blue.cli("status")
+
+
+def test_a_migrated_topic_refuses_a_producer(blue, start_migration, open_broker, two_brokers):
+    topic = blue.topic()
+    start_migration(topic)
+
+    with pytest.raises(MigratedError, match=f"{topic}: it has been migrated"):
+        open_broker(two_brokers).producer(Topic.parse(topic), "restore")
+
+
+@needs_pulsar_4
+def test_a_migrated_topic_that_will_not_load_is_named_and_never_read_short(blue, start_migration):
+    topic = blue.topic()
+    sent = blue.publish(topic, 3)
+    start_migration(topic)
+    blue.admin.put(f"{topic_path(topic)}/unload").raise_for_status()
+
+    for command in ["run"], ["read", topic]:
+        assert "turn the migration off" in blue.cli(*command, expect=1).text
+
+    start_migration.undo()
+    wait_until(lambda: blue.cli("run", expect=None).code == 0)
+    assert blue.values(topic, "--cold-only") == sent
+
+
+@pytest.mark.skipif(pulsar_major() < 4, reason="Pulsar 3.0 cannot migrate one namespace")
+def test_no_topic_is_unloaded_once_its_migration_has_been_asked_for(rig):
+    """It could not be loaded again, and its subscriptions would lose their backlog."""
+    topic = rig.topic()
+    rig.publish(topic, 3)
+    ledgers = rig.hot_ledgers(topic)
+    rig.admin.post(f"/admin/v2/namespaces/{rig.namespace}/migration", json=True).raise_for_status()
+    rig.policy(seal_after="0s")
+
+    assert "is not sealed" in rig.cli("run", expect=1).text
+    assert rig.hot_ledgers(topic) == ledgers
+
+
+@needs_scalable_topics
+def test_a_scalable_topic_is_named_until_its_policy_excludes_it(rig):
+    scalable, ordinary = f"{rig.namespace}/clicks", rig.topic()
+    rig.admin.put(f"/admin/v2/scalable/{scalable}", json={}).raise_for_status()
+    _, sent = rig.ledger(ordinary)
+
+    for command in ["run"], ["run", scalable], ["plan"], ["status"], ["doctor"]:
+        assert f"{scalable} is a scalable topic" in rig.cli(*command, expect=3).text
+    assert rig.values(ordinary, "--cold-only") == sent
+
+    rig.policy(exclude=[scalable])
+    assert rig.cli("run", "--quiet").text == ""
+
+
+@needs_scalable_topics
+def test_doctor_never_shortens_the_retention_of_a_scalable_topic(rig):
+    rig.retain(minutes=30 * 24 * 60)
+    scalable = f"{rig.namespace}/clicks"
+    rig.policy(exclude=[scalable])
+    rig.topic()
+    assert "can now be shortened" in rig.cli("doctor").text
+
+    rig.admin.put(f"/admin/v2/scalable/{scalable}", json={}).raise_for_status()
+
+    assert f"Do not shorten it yet: {scalable} is a scalable topic" in rig.cli("doctor").text
+
+
+@needs_scalable_topics
+def test_a_topic_that_became_scalable_is_copied_to_its_end_and_named(rig):
+    rig.policy(older_than="1h")
+    topic = rig.topic()
+    sent = rig.ledger(topic)[1] + rig.publish(topic)
+    rig.admin.post(f"/admin/v2/scalable/{topic}/migrate").raise_for_status()
+
+    assert f"{topic} was migrated to a scalable topic" in rig.cli("run", expect=3).text
+    assert rig.values(topic, "--cold-only") == sent
