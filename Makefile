@@ -7,7 +7,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .DEFAULT_GOAL := help
 .PHONY: help setup lock servers up down demo lint test test-unit test-lowest
-.PHONY: test-pulsar-3 test-clients bench check-deploy
+.PHONY: test-pulsar-3 test-pulsar-5 test-production test-clients bench check-deploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
@@ -77,6 +77,14 @@ test-pulsar-3: export PULSAR_VERSION := 3.0.7
 test-pulsar-3: export OFFLOADER_TEST_STACK :=
 test-pulsar-3: servers ## Run every test against Pulsar 3.0.7
 	$(PYTEST) $(ARGS)
+
+test-pulsar-5: export PULSAR_VERSION := 5.0.1
+test-pulsar-5: export OFFLOADER_TEST_STACK :=
+test-pulsar-5: servers ## Run every test against Pulsar 5.0.1
+	$(PYTEST) $(ARGS)
+
+test-production: servers ## Test on clusters with stock timers, geo-replication and dying servers
+	$(BIN)/pytest tests/production -n 2 --dist loadgroup $(ARGS)
 
 test-clients: setup ## Test the gateway with the Go client and Flink, which it installs
 	$(BIN)/python -m tests.clients -n 2 --dist loadgroup $(ARGS)
