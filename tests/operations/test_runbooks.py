@@ -120,7 +120,7 @@ def test_moving_an_archive(quiet_rig, bucket):
     follow(rig, take_over)
     assert ledger in rig.hot_ledgers(topic)
     new, rig.config_path = rig.config_path, old
-    follow(rig, [drop_old_holds.replace("old.yaml", str(old))])
+    follow(rig, [drop_old_holds.replace("--config old.yaml ", "")])
     rig.config_path = new
     rig.wait_until_trimmed(topic, ledger)
     rig.run()

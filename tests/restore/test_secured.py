@@ -32,6 +32,13 @@ def test_produce_and_consume_permission_are_enough(rig, make_rig, secured_pulsar
     assert contents(other.read_stock(into)) == contents(rig.read_stock(topic))
     assert subscriptions(other, into) == ["app"]
 
+    # Where the source could be on this cluster too, a role that cannot look does not guess.
+    clusters = {"allowedClusters": other.admin.get("/admin/v2/clusters").json()}
+    other.admin.put(f"/admin/v2/tenants/{rig.namespace.partition('/')[0]}", json=clusters)
+    other.admin.put(f"/admin/v2/namespaces/{rig.namespace}").raise_for_status()
+    assert "add --cold-only" in restore(rig, topic, into, expect=1).text
+    assert restore(rig, topic, into, "--cold-only", "--json").json["messages"] == 0
+
     # This cluster puts metadata of its own before each entry, and these have a stamp already.
     monkeypatch.setenv("OFFLOADER_PULSAR__TOKEN", secured_pulsar.admin_token)
     other.retain()
