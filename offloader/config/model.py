@@ -30,7 +30,7 @@ ListenAddress = Annotated[
     AfterValidator(addresses.listen_address),
     WithJsonSchema({"type": ["string", "integer"], "title": "address"}),
 ]
-Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Price = Annotated[float, Field(ge=0.0, allow_inf_nan=False)]
 
 
 class TlsSettings(Settings):
