@@ -41,9 +41,12 @@ def counting_tokens():
 
 def test_a_redirect_keeps_the_method_and_the_token(admin_of, echo):
     with HttpStub(lambda request: (307, {}, {"Location": echo.url + request.path})) as first:
-        admin_of(first, token="sesame").unload(Topic.parse("a%2Fb+c"))
+        admin_of(first, token="sesame").delete_subscription(Topic.parse("a%2Fb+c"), "s")
     [request] = echo.requests
-    assert request[:2] == ("PUT", "/admin/v2/persistent/public/default/a%252Fb%2Bc/unload")
+    assert request[:2] == (
+        "DELETE",
+        "/admin/v2/persistent/public/default/a%252Fb%2Bc/subscription/s",
+    )
     assert request.headers["Authorization"] == "Bearer sesame"
 
 

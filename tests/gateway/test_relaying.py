@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from offloader.broker import Ledger, PartitionState
 from offloader.errors import AccessDeniedError
 from offloader.gateway import link
 from offloader.gateway.consumer import MAX_HELD_BYTES
@@ -70,7 +71,7 @@ class Admin:
         self.is_answering.wait(30)
         if not self.has_rights:
             raise AccessDeniedError("No.")
-        return SimpleNamespace(created_at=1, ledgers=[SimpleNamespace(id=oldest)])
+        return PartitionState(Topic.parse("orders"), 1, (Ledger(oldest, 0, 0, None),))
 
 
 class Stage:

@@ -113,10 +113,10 @@ def test_a_segment_with_no_rows_still_tells_its_story(story, catalogued):
     assert stored.describe() == stored.facts
 
 
-def test_rows_with_no_publish_time_are_stored_and_match_no_time():
+def test_rows_with_no_publish_time_are_stored_and_never_pruned_by_time():
     stored = StoredSegment([Entry(5, 0, b"junk")])
     assert stored.facts.max_publish_time is None
-    assert (entry_ids(stored.load()), stored.load(since=0)) == ([0], [])
+    assert entry_ids(stored.load()) == entry_ids(stored.load(since=0)) == [0]
 
 
 def test_many_small_writes_keep_their_order_and_name_their_schemas():
