@@ -14,8 +14,6 @@ from offloader.units import spell_duration, to_millis
 _STAMP_ARCHIVE = "offloader.archive"
 _STAMP_RELEASED_BEFORE = "offloader.released_before"
 _SURELY_BELOW = 0.5
-# A topic that is older when a run first sees it has most likely just come under a policy.
-_NEW_FOR = timedelta(days=1)
 
 
 def stamp(hold: HoldIdentity, released_ledger: int) -> dict[str, int]:
@@ -67,9 +65,7 @@ def find_gap(head: Head, state: PartitionState, limits: Limits, now: int) -> Gap
 
 
 def gap_of_new_topic(state: PartitionState, now: int) -> Gap | None:
-    """What a new topic lost before a run first saw it. An older one's history just starts here."""
-    if state.created_at < now - to_millis(_NEW_FOR):
-        return None
+    """What a new topic lost before a run first saw it."""
     oldest = state.ledgers[0].id
     positions = (cursor.mark_delete for cursor in state.cursors.values())
     known = max((at.entry + 1 for at in positions if 0 <= at.ledger < oldest), default=0)

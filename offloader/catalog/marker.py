@@ -39,6 +39,7 @@ class Marker(Document):
     features: tuple[str, ...] = ()
     binding: Binding | None = None
     id_is_guess: bool = False  # a repair without a broker found no trace of the real one
+    covered_since: dict[str, int] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     @classmethod
     def new(cls, url: str, cluster: str | None, now: int) -> Self:
@@ -115,7 +116,8 @@ def claim(
             fresh = Marker.new(store.url, cluster, now)
             marker = fresh.changed(format=marker.format, features=marker.features)
         if rebind:
-            return marker.changed(cluster=cluster, binding=Binding(namespaces={}, address=None))
+            unbound = Binding(namespaces={}, address=None)
+            return marker.changed(cluster=cluster, binding=unbound, covered_since={})
         marker.check_writer(store.url, cluster)
         return marker
 

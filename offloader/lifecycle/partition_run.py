@@ -19,6 +19,7 @@ from offloader.errors import AccessDeniedError, UnknownTopicError
 from offloader.lifecycle.assessment import Assessment, assess
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.copy import CopyTask, copy_tasks
+from offloader.lifecycle.coverage import was_always_covered
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.findings import Finding
 from offloader.lifecycle.holds import burst_warning, decide_hold
@@ -236,7 +237,9 @@ class PartitionRun:
             compacted_before_start=self._state.compacted_through is not None,
         )
         gap = gap_of_new_topic(self._state, now)
-        if gap and require_marker(self.catalog.store).created_at <= self._state.created_at:
+        if gap and was_always_covered(
+            self._state, self._policy, require_marker(self.catalog.store)
+        ):
             first = first.changed(start=gap.after + 1, gaps=(gap,))
         self.catalog.begin(observed(first, self._state, self._limits, self._wanted_hold, now))
         self.work.began = True

@@ -14,6 +14,7 @@ from offloader.lifecycle import notices
 from offloader.lifecycle.assessment import Assessment, cap_seals, urgency
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.copier import Copier
+from offloader.lifecycle.coverage import note_coverage
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.expiry import expire, expiry_findings
 from offloader.lifecycle.fanout import Fanout
@@ -137,6 +138,7 @@ class _Run:
         # After the views, since loading a topic is what gives its namespace a system topic.
         names = [_name(view) for view in views if view.topic.policy]
         self._marker = bind(deployment.catalog, deployment.broker, self._marker, names)
+        self._marker = note_coverage(deployment.catalog.store, self._marker, scope, now_millis())
         views = fanout.map(self._register, views, _name)
         covered = [(view, state) for view in views if view.topic.policy for state in view.states]
         runs = fanout.map(lambda pair: self._open(*pair), covered, lambda pair: pair[1].partition)

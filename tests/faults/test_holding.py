@@ -223,8 +223,11 @@ def test_unhold_finds_a_hold_under_a_former_prefix(rig):
     assert holds(rig, topic) == []
 
 
-def test_a_start_that_was_deleted_unseen_is_a_gap_only_in_a_new_topic(rig, make_rig):
+def test_a_start_that_was_deleted_unseen_is_a_gap_only_in_a_new_topic(rig, make_rig, monkeypatch):
     rig.run()
+    covers_it_later = make_rig(namespace=rig.namespace)
+    covers_it_later.policy(exclude=["ord*"])
+    covers_it_later.run()
     topic = rig.topic(held=False)
     [ledger] = rig.hot_ledgers(topic)
     # As much as a ledger holds, so that it rolls over with no unload to reset the counters.
@@ -233,7 +236,11 @@ def test_a_start_that_was_deleted_unseen_is_a_gap_only_in_a_new_topic(rig, make_
     rig.wait_until_trimmed(topic, ledger)
 
     make_rig(namespace=rig.namespace).run()  # an archive that is younger than the topic
-    [loss] = findings(rig.run(expect=4), "loss")
+    covers_it_later.policy()
+    covers_it_later.run()
+    with monkeypatch.context() as runs_were_down:
+        runs_were_down.setattr(partition_run, "now_millis", lambda: now_millis() + WEEK * 60_000)
+        [loss] = findings(rig.run(expect=4), "loss")
 
     assert "the topic was new" in loss
     rig.cli("read", topic, expect=4)

@@ -43,7 +43,7 @@ def test_nothing_is_lost_in_silence_or_repeated_in_any_world(play):
     happened = sum((play(seed).happened for seed in SEEDS), Counter())
 
     assert min(happened["crash"], happened["rival"], happened["resume"]) > len(SEEDS) / 2
-    for event in "expiry", "purge", "repair", "certain gap", "possible gap":
+    for event in "expiry", "purge", "repair", "certain gap", "possible gap", "hold given up":
         assert happened[event] > len(SEEDS) / 50, event
 
 

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from concurrent.futures import Executor, Future
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -13,9 +14,11 @@ from offloader.catalog import Catalog, claim
 from offloader.config import Config
 from offloader.errors import ExitCode, GapError
 from offloader.lifecycle import run as lifecycle
+from offloader.lifecycle.coverage import note_coverage
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.findings import Level
 from offloader.lifecycle.purge import carry_out, plan_purge
+from offloader.lifecycle.scope import Scope
 from offloader.lifecycle.verify.verification import Repair, verify
 from offloader.policy.model import Policy
 from offloader.positions import EARLIEST
@@ -58,10 +61,11 @@ class Simulation:
         self.is_calm = seed % 2 == 0
         hold = chance.choice([True, True, True, "auto", "auto", "auto", False])
         retention = chance.choice([NONE, NONE, HOUR, WEEK])
+        self.quotas = [None, 10**6 if self.is_calm else 400]
         limits = Limits(
             retention_age=retention if hold or not self.is_calm else None,
             ttl=None if self.is_calm else chance.choice([None, HOUR]),
-            quota_size=chance.choice([None, 10**6 if self.is_calm else 400]),
+            quota_size=chance.choice(self.quotas),
         )
         self.policy = Policy(
             name="all",
@@ -81,8 +85,10 @@ class Simulation:
             store={"url": self.store.url},
         )
         self.deployment = Deployment(config, self.broker, Catalog(self.store))
-        # A topic that is younger than its archive can lose its start, which no calm world may.
-        claim(self.store, self.broker.cluster_name(), self.now + self.is_calm)
+        marker = claim(self.store, self.broker.cluster_name(), self.now)
+        if not self.is_calm:
+            # A topic that is younger than its policy can lose its start, which no calm world may.
+            note_coverage(self.store, marker, Scope([self.policy], ()), self.now - 1)
         self.changes = [self.wait] * len(self.partitions)
         for each in self.partitions:
             each.on_release = partial(self._check_release, each)
@@ -96,6 +102,7 @@ class Simulation:
 
     def play(self):
         jobs = [*[self.run] * 12, *[self.read] * 3, *[self.resume] * 3, self.purge, self.repair]
+        jobs += [self.change_limits] * 5
         for _ in range(_STEPS):
             self.chance.choice(jobs if self.chance.random() < 0.33 else self.changes)()
             assert not self._broken_promises, self._broken_promises
@@ -112,11 +119,29 @@ class Simulation:
     def wait(self):
         self.now += self.chance.choice([1, 15, 70]) * 60_000
 
-    def run(self, *, undisturbed=False):
+    def change_limits(self):
+        """A calm world shortens retention only once a run has taken the hold, as the docs say."""
+        before = self.broker.limits(TOPIC)
+        retention = self.chance.choice([NONE, HOUR, WEEK, WEEK, None])
+        limits = replace(
+            before, retention_age=retention, quota_size=self.chance.choice(self.quotas)
+        )
+        if self.is_calm and retention in (NONE, HOUR):
+            if not self.policy.hold:
+                return
+            self.run(undisturbed=True, policy=self.policy.model_copy(update={"hold": True}))
+        for each in self.partitions:
+            each._limits = limits
+        had_hold = bool(self.partitions[0].cursors)
+        if self.chance.random() < 0.6:
+            self.run()
+            self.happened["hold given up"] += had_hold and not self.partitions[0].cursors
+
+    def run(self, *, undisturbed=False, policy=None):
         leases = [each.lease for each in self.partitions]
         try:
             deployment = self.deployment if undisturbed else self._disturbed(90 * len(leases))
-            report = lifecycle.run(deployment, [self.policy])
+            report = lifecycle.run(deployment, [policy or self.policy])
         except Crash:
             self.happened["crash"] += 1
             for each, lease in zip(self.partitions, leases, strict=True):
