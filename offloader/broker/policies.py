@@ -26,6 +26,7 @@ class Source(Enum):
     GLOBAL = "global"  # the topic's, in every cluster
     NAMESPACE = "namespace"
     BROKER = "broker"
+    MERGED = "merged"  # any but GLOBAL, and the broker was not asked which
     UNKNOWN = "unknown"  # these credentials cannot tell
 
     @property
@@ -128,26 +129,20 @@ class PolicyFinder:
         self.memo = Memo()
 
     def in_effect(self, topic: Topic, names: PolicyNames) -> Setting:
-        if own := self.of_topic(topic, names.of_topic, names.pick):
-            return own
         inherited = self.inherited(topic, names)
-        if not inherited.is_unknown:
-            return inherited
-        # Only a superuser may read broker.conf, but this shows its defaults to a tenant admin.
-        default = names.pick(self.applied(topic, names.of_topic))
-        return inherited if default is None else Setting(Source.BROKER, default)
+        if inherited.is_unknown and not self._at(Source.GLOBAL, topic, names.of_topic, names.pick):
+            # Only a superuser may read broker.conf, but this shows its defaults to a tenant admin.
+            merged = names.pick(self.applied(topic, names.of_topic))
+            if merged is not None:
+                return Setting(Source.MERGED, merged)
+        return self.of_topic(topic, names.of_topic, names.pick) or inherited
 
     def of_topic(
         self, topic: Topic, name: str, pick: Callable[[Any], Any] = lambda policy: policy
     ) -> Setting | None:
         """None if the topic inherits it."""
-        for source, query in ((Source.TOPIC, ""), (Source.GLOBAL, "?isGlobal=true")):
-            answer = self._ask_topic(topic, name, query)
-            if answer is _DENIED:
-                return Setting(Source.UNKNOWN)
-            if answer is not _NOT_OFFERED and (value := pick(answer)) is not None:
-                return Setting(source, value)
-        return None
+        local = self._at(Source.TOPIC, topic, name, pick)
+        return local or self._at(Source.GLOBAL, topic, name, pick)
 
     def inherited(self, topic: Topic, names: PolicyNames) -> Setting:
         """What a topic gets that has no policy of its own. It need not exist."""
@@ -169,6 +164,15 @@ class PolicyFinder:
         """The broker's own merging of one topic policy with the levels above it."""
         query = f"?applied=true&isGlobal={str(is_global).lower()}"
         return _readable(self._ask_topic(topic, name, query))
+
+    def _at(
+        self, source: Source, topic: Topic, name: str, pick: Callable[[Any], Any]
+    ) -> Setting | None:
+        answer = self._ask_topic(topic, name, "?isGlobal=true" if source is Source.GLOBAL else "")
+        if answer is _DENIED:
+            return Setting(Source.UNKNOWN)
+        value = None if answer is _NOT_OFFERED else pick(answer)
+        return None if value is None else Setting(source, value)
 
     def _ask_topic(self, topic: Topic, name: str, query: str) -> Any:
         # What is refused for one topic is refused for its neighbours.

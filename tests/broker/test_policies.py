@@ -6,6 +6,8 @@ from datetime import timedelta
 import pytest
 
 from offloader.broker import Limits, reports
+from offloader.broker.rest import Rest
+from offloader.errors import AccessDeniedError
 from offloader.topics import Topic
 from tests.operations.pulsar_admin import pulsar_admin
 from tests.operations.support import faults, use_token
@@ -55,6 +57,25 @@ def test_a_global_policy_overrides_the_namespaces_and_a_local_one_overrides_that
     pulsar_admin(rig.admin, ttl["command"])
 
     wait_until(lambda: limits_of(rig, topic) == replace(expected, ttl=None))
+
+
+def test_without_brokers_conf_the_same_limits_take_no_more_requests(rig, monkeypatch):
+    topic = rig.topic(held=False)
+    get, asked = Rest.get, []
+
+    def as_tenant_admin(rest, path, purpose):
+        if path.startswith("brokers/configuration"):
+            raise AccessDeniedError("only a superuser may")
+        asked.append(path)
+        return get(rest, path, purpose)
+
+    monkeypatch.setattr(Rest, "get", as_tenant_admin)
+    assert limits_of(rig, topic) == Limits(retention_age=timedelta(), retention_size=0)
+    assert len([path for path in asked if path.startswith("persistent/")]) <= 7
+
+    for is_global, seconds in (True, 20), (False, 30):
+        set_on_topic(rig, topic, "messageTTL", is_global=is_global, messageTTL=seconds)
+        assert limits_of(rig, topic).ttl == timedelta(seconds=seconds)
 
 
 def test_restore_refuses_a_target_whose_global_ttl_would_expire_the_messages(rig):
