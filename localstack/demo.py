@@ -71,9 +71,15 @@ class Demo:
             *("--endpoint-url", self._running.localstack_url),
             *("--service-url", self._running.service_url),
             *("--admin-url", self._running.admin_url),
-            *("--topics", "acme/shop/*", "--older-than", "0s"),
+            *("--topics", TOPIC, "--older-than", "0s"),
         )
         self._offloader("run")
+        click.echo(
+            "\nThis namespace retains nothing, so that the broker shrinks at once. That is safe "
+            "only because\nthe policy names one topic, which is held before its first message. On "
+            "a real cluster, follow the\nREADME's order, and shorten retention only as far as "
+            "`offloader doctor` says."
+        )
 
         _step(f"Publish {orders:,} orders to {PARTITIONS} partitions.")
         for _ in range(LEDGERS):
