@@ -66,6 +66,11 @@ class Inspector:
         own = self._policies.of_topic(topic, names.of_topic, names.pick)
         return own is not None and own.source.is_on_topic
 
+    def clusters_of(self, topic: Topic) -> list[str]:
+        """Those that its namespace is replicated among."""
+        namespace = self._policies.of_namespace(topic) or {}
+        return sorted(namespace.get("replication_clusters") or ())
+
     def inactive_deletion(self, topic: Topic) -> InactiveDeletion | None:
         policy = self._policies.in_effect(topic, INACTIVE_DELETION).value or {}
         if not policy.get("deleteWhileInactive"):

@@ -69,7 +69,10 @@ def need_of(
     return Need(age, obstacle)
 
 
-def judge_retention(place: Place, limits: Limits, needs: Sequence[Need]) -> Iterator[Result]:
+def judge_retention(
+    place: Place, limits: Limits, needs: Sequence[Need], clusters: Sequence[str]
+) -> Iterator[Result]:
+    """Clusters that share a configuration store share a namespace's policies too."""
     if not retains_between_runs(limits):
         return  # there is nothing to shorten, or it cannot be read
     least, age = _least(needs), limits.retention_age
@@ -81,13 +84,19 @@ def judge_retention(place: Place, limits: Limits, needs: Sequence[Need]) -> Iter
         text = f"{has}. Do not shorten it yet: {obstacle.text}."
         yield Result("retention", Level.NOTE, text, obstacle.remedy, obstacle.command)
     else:
+        shared = ""
+        if len(clusters) > 1 and not place.topic:
+            shared = (
+                f"The change can reach all of its clusters ({', '.join(clusters)}), so first "
+                "have `offloader doctor` allow it on each. "
+            )
         yield Result(
             "retention",
             Level.WARNING if age is None and limits.retention_size is None else Level.NOTE,
             f"{has}, which keeps cold ledgers on the bookies. It can now be shortened to "
             f"{least.days}d, and no further.",
-            "Do so once `offloader verify --deep` has passed, and readers of old messages use "
-            "offloader.connect() or the gateway:",
+            f"{shared}Do so once `offloader verify --deep` has passed, and readers of old messages "
+            "use offloader.connect() or the gateway:",
             _set_retention(place, least, limits),
         )
 

@@ -153,7 +153,8 @@ class TopicChecks:
                 why = f"{scalable[namespace]} is a scalable topic, which is not archived"
             needs[Place(*namespace)].append(Need(obstacle=Obstacle(why)))
         for place, its_limits in limits.items():
-            yield from judge_retention(place, its_limits, needs[place])
+            clusters = self.inspector.clusters_of(Topic(place.tenant, place.namespace, "any"))
+            yield from judge_retention(place, its_limits, needs[place], clusters)
         for namespace in sorted(scope.listed):
             if policy := _policy_for_new_topics(scope.policies, namespace):
                 place = Place(*namespace)

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from offloader.broker.policies import PolicyFinder
 from tests.operations.pulsar_admin import pulsar_admin
 from tests.operations.support import faults, namespace_path, set_quota
 from tests.support.mishaps import lift_quotas
@@ -56,6 +57,21 @@ def test_a_neighbour_that_is_not_known_to_be_archived_forbids_it(rig):
 
     assert f"yet: {other} has no policy" in verdict(rig)["message"]
     assert f"yet: {other} was not checked" in verdict(rig, topic)["message"]
+
+
+def test_a_replicated_namespace_needs_the_word_of_each_cluster(rig, monkeypatch):
+    rig.retain()
+    rig.topic()
+    assert "clusters" not in verdict(rig)["remedy"]
+    alone = PolicyFinder.of_namespace
+
+    def replicated(finder, topic):
+        policies = alone(finder, topic)
+        return policies | {"replication_clusters": [*policies["replication_clusters"], "west"]}
+
+    monkeypatch.setattr(PolicyFinder, "of_namespace", replicated)
+
+    assert "all of its clusters (standalone, west)" in verdict(rig)["remedy"]
 
 
 @pytest.mark.parametrize("has_topic", [False, True])
