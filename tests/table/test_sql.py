@@ -149,6 +149,19 @@ def test_json_with_no_schema_is_read_by_json_operators(rig):
         assert rows(client, query, "zip") == [
             ("é", "payé", "8001", "payé", "8001", ["status", "to"], "payé", "payé", 40)
         ]
+        for keys in (
+            "value.json_keys()",
+            "t.value.json().json_keys()",
+            "json_keys(coalesce(value, null))",
+            "json_keys(first(value))",
+            "json_keys([value][1]::json)",
+            "json_keys(([value])[1] -> ('$' || ''))",
+            "json_keys(json_merge_patch('{}', value))",
+            "[json_keys(x) for x in [value]][1]",
+        ):
+            assert rows(client, f'select {keys} from "{topic}" t') == [(["status", "to"],)], keys
+        with pytest.raises(offloader.UsageError, match="new lambda syntax"):
+            rows(client, f'select list_transform([1], x -> x + 1) from "{topic}"')
         producer.send(b"not JSON")
         with pytest.raises(offloader.OffloaderError, match="Malformed JSON"):
             rows(client, f"""select value ->> 'status' from "{topic}" """)

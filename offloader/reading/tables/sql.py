@@ -65,7 +65,7 @@ def run_query(
             connection.from_arrow(topics).select(*columns).create_view(name)
             return topics.table.schema
 
-        parsed = Query(query, _syntax_tree(connection, query))
+        parsed = Query(_syntax_tree(connection, query))
         has_bytes = False
         for name in parsed.table_names:
             try:
@@ -81,7 +81,8 @@ def run_query(
                 connection.sql("select null").create_view(name)
         if has_bytes:
             connection.execute(BYTES_AS_TEXT_MACROS)
-            query = parsed.with_bytes_as_text()
+            if edited := parsed.with_bytes_as_text():
+                query = _text_of(connection, edited)
         # DuckDB reads tables on the thread that calls it, and would garble a Ctrl-C raised there.
         engine = resources.enter_context(ThreadPoolExecutor(1, "sql"))
         resources.callback(connection.interrupt)
@@ -110,6 +111,11 @@ def _connect(resources: ExitStack) -> duckdb.DuckDBPyConnection:
 def _syntax_tree(connection: duckdb.DuckDBPyConnection, query: str) -> str:
     [(tree,)] = connection.execute("select json_serialize_sql(?::varchar)", [query]).fetchall()
     return str(tree)
+
+
+def _text_of(connection: duckdb.DuckDBPyConnection, tree: str) -> str:
+    [(query,)] = connection.execute("select json_deserialize_sql(?::json)", [tree]).fetchall()
+    return str(query)
 
 
 def _types(fields: Iterable[pa.Field]) -> Iterator[pa.DataType]:

@@ -15,15 +15,19 @@ BYTES_AS_TEXT_MACROS = """
 """
 
 _READS_JSON = re.compile(r"json|from_json.*|json_(?!object$|array$|quote$|group_).*")
+# Of these, the other arguments are documents too.
+_TAKES_DOCUMENTS = re.compile(r"json_contains|json_.*merge.*")
+# A lambda with an arrow is left as it is, for DuckDB to say how one is written now.
+_TAKES_LAMBDA = re.compile(r"(list_|array_)?(transform|apply|filter|reduce)")
+_BUILT_IN = {(), ("main",), ("system",), ("system", "main")}
 
 Node = dict[str, Any]
 
 
 class Query:
-    def __init__(self, text: str, tree_as_json: str) -> None:
-        self._text = text
+    def __init__(self, tree_as_json: str) -> None:
         try:
-            tree = json.loads(tree_as_json)
+            tree = self._tree = json.loads(tree_as_json)
             self._nodes = list(_nodes(tree))
             self.table_names = sorted(set(_tables(tree, frozenset())))
         except RecursionError:
@@ -40,31 +44,57 @@ class Query:
         self.lists_columns = "__show_tables_expanded" in shown  # SHOW ALL TABLES
         self.lists_tables = self.lists_columns or '"tables"' in shown
 
-    def with_bytes_as_text(self) -> str:
-        """With `as_text` around each column that is read as JSON. Only DuckDB knows its type."""
-        text = self._text.encode()
-        columns = {
-            (operand["query_location"], operand["query_location_length"])
-            for operand in map(_json_operand, self._nodes)
-            if operand and operand["class"] == "COLUMN_REF"
+    def with_bytes_as_text(self) -> str | None:
+        """The tree, with `as_text` around all that is read as JSON. Only DuckDB knows its type.
+
+        None if there is no such thing.
+        """
+        lambdas = {
+            id(node["arguments"][-1]["expression"].get("lhs"))
+            for node in self._nodes
+            if _TAKES_LAMBDA.fullmatch(node.get("function_name", "")) and node["arguments"]
         }
-        for start, length in sorted(columns, reverse=True):
-            end = start + length
-            text = b"%b as_text(%b)%b" % (text[:start], text[start:end], text[end:])
-        return text.decode()
+        operands = [each for node in self._nodes for each in _json_operands(node)]
+        for operand in operands:
+            if operand["class"] not in ("CONSTANT", "PARAMETER") and id(operand) not in lambdas:
+                call = _call("as_text", operand.copy())
+                operand.clear()
+                operand |= call
+        return json.dumps(self._tree) if operands else None
 
 
-def _json_operand(node: Node) -> Node | None:
-    operand: Node | None = None
+def _json_operands(node: Node) -> list[Node]:
     match node:
-        case {"class": "FUNCTION", "function_name": name, "arguments": [first, *_]}:
-            operand = first["expression"] if _READS_JSON.fullmatch(name.lower()) else None
-        case {"class": "LAMBDA", "expr": {"class": "CONSTANT" | "PARAMETER"}}:
-            is_arrow = node["syntax_type"] == "SINGLE_ARROW"  # It parses `a -> 'b'` as a lambda.
-            operand = node["lhs"] if is_arrow else None
+        case {"class": "FUNCTION", "function_name": name} if _READS_JSON.fullmatch(name.lower()):
+            _unchain(node)
+            operands = [each["expression"] for each in node["arguments"]]
+            return operands if _TAKES_DOCUMENTS.fullmatch(name.lower()) else operands[:1]
+        case {"class": "LAMBDA", "syntax_type": "SINGLE_ARROW"}:  # how it parses `a -> 'b'`
+            return [node["lhs"]]
         case {"class": "CAST", "type_expr": {"type_name": name}} if name.lower() == "json":
-            operand = node["child"]
-    return operand
+            return [node["child"]]
+    return []
+
+
+def _unchain(call: Node) -> None:
+    """Makes `value.f(x)`, which is parsed as a function in the schema `value`, `f(value, x)`."""
+    *qualifiers, name = call["qualified_name"]["path"]
+    if tuple(map(str.lower, qualifiers)) not in _BUILT_IN:
+        column = {"class": "COLUMN_REF", "type": "COLUMN_REF", "column_names": qualifiers}
+        call |= _call(name, column, *(each["expression"] for each in call["arguments"]))
+
+
+def _call(name: str, *arguments: Node) -> Node:
+    return {
+        "class": "FUNCTION",
+        "type": "FUNCTION",
+        "function_name": name,
+        "catalog": "",
+        "schema": "",
+        "qualified_name": {"path": [name]},
+        "arguments": [{"name": "", "expression": each} for each in arguments],
+        "order_bys": {"type": "ORDER_MODIFIER", "orders": []},
+    }
 
 
 def _nodes(tree: Any) -> Iterator[Node]:
