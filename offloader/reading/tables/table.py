@@ -15,6 +15,7 @@ from offloader.errors import UsageError
 from offloader.reading.read_ahead import read_ahead
 from offloader.reading.rows import position_at
 from offloader.reading.source import Source, Tiers
+from offloader.reading.tables.merging import merge_columns
 from offloader.reading.tables.scan import Part
 from offloader.reading.typed import (
     DECODE_COLUMNS,
@@ -70,7 +71,7 @@ class Table:
             return () if decoding.raw else SchemaBook(tiers, own).schemas
 
         versions = dict(zip(topics, tiers.pool.map(versions_of, topics.values()), strict=True))
-        fields = _merged(decoding.decoder(each).schema for each in versions.values() or [()])
+        fields = merge_columns(decoding.decoder(each).schema for each in versions.values() or [()])
         usual = [pa.field(name, _METADATA[name]) for name in _USUAL]
         if len(topics) > len({topic for topic, _generation in topics}):
             usual.append(pa.field("__generation", _METADATA["__generation"]))
@@ -165,25 +166,6 @@ class Shaper:
             is_little_endian=book.is_little_endian,
             told=self._told,
         )
-
-
-def _merged(schemas: Iterable[pa.Schema]) -> list[pa.Field]:
-    """By name, whatever its case, since SQL ignores that. Types that do not agree become text."""
-    named: dict[str, list[pa.Field]] = defaultdict(list)
-    for schema in schemas:
-        for field in schema:
-            named[field.name.lower()].append(field)
-    merged = []
-    for first, *others in named.values():
-        spelled_alike = [pa.schema([each.with_name(first.name)]) for each in (first, *others)]
-        try:
-            field = pa.unify_schemas(spelled_alike, promote_options="permissive")[0]
-        except pa.ArrowException:
-            field = first.with_type(pa.string())
-        has_decimal = any(pa.types.is_decimal(each.type) for each in (first, *others))
-        would_round = has_decimal and pa.types.is_floating(field.type)
-        merged.append(field.with_type(pa.string()) if would_round else field)
-    return merged
 
 
 def _fit(source: Source, values: pa.Array, field: pa.Field) -> pa.Array:
