@@ -151,3 +151,24 @@ def test_a_message_that_does_not_decode_is_named_or_given_raw(rig):
         kept = client.sql(f'select n, __raw from "{topic}"', on_error="raw").read_all()
         assert kept.to_pydict() == {"n": [1, None], "__raw": [None, b"{broken"]}
         assert client.scan(topic, raw=True).read_all()["value"][1].as_py() == b"{broken"
+
+
+def test_a_value_that_does_not_fit_is_kept_and_told_of_by_every_way_of_reading(rig, caplog):
+    topic = rig.topic()
+    write_values(rig.client, topic, py.JsonSchema(Count), [Count(n=1)])
+    rig.client.create_producer(topic).send(b'{"n": "many"}')
+    warning = "n: 'many' is not a number. Such a value is null in its column"
+
+    assert [line["value"] for line in rig.cli("read", topic).lines] == [{"n": 1}, {"n": "many"}]
+    for command in [("read", topic, "--format", "csv"), ("sql", f'select sum(n) from "{topic}"')]:
+        assert " ".join(rig.cli(*command).err.split()).count(warning) == 1
+    with rig.connect() as client:
+        for read in (
+            lambda: client.scan(topic, columns=["n"]),
+            lambda: client.sql(f'select n from "{topic}"'),
+            lambda: pickle.loads(pickle.dumps(client.splits(topic, columns=["n"])[-1])).read(),
+        ):
+            caplog.clear()
+            assert read().read_all()["n"].to_pylist() == [1, None]
+            assert caplog.text.count(warning) == 1
+        assert client.scan(topic).read_all()["__extra"].to_pylist() == [None, '{"n":"many"}']

@@ -131,12 +131,39 @@ def test_any_other_is_kept_as_json_and_spoils_no_sibling(kind, written, caplog):
 
     assert one(definition, document, fields=["outer"]) == {"outer": expected["outer"]}
     (warning,) = caplog.messages
-    assert ": f: " in warning
+    assert ": outer.f: " in warning
     assert "kept in the column __extra" in warning
     assert one(definition, document) == expected
     flagged = one(definition, document, on_error="raw")
-    assert "does not fit its schema: f: " in flagged.pop("__error")
+    assert "does not fit its schema: outer.f: " in flagged.pop("__error")
     assert flagged == expected | {"__raw": document.encode()}
+
+
+def test_each_field_that_does_not_fit_is_told_of_by_its_place(caplog):
+    definition = record(
+        a=array("long"), b=array("long"), m=LONGS, id="long", n=record("N", id="long")
+    )
+
+    one(definition, '{"a":["x"],"b":["x"],"m":{"k":"x"},"id":"x","n":{"id":"x"}}')
+
+    places = {message.split(": ")[1] for message in caplog.messages}
+    assert places == {"an item of a", "an item of b", "a value in m", "id", "n.id"}
+
+
+@pytest.mark.parametrize("fields", [None, ["added"], ["dropped"], ["note"], ["items"]])
+def test_a_member_fills_a_column_that_only_another_version_declares(fields, caplog):
+    old = record(id="long", dropped="long", items=array(record("N", a="long")))
+    items = array(record("N", a="long", b=("long", {"default": 6})))
+    new = record(id="long", added=("long", {"default": 5}), note=["null", "string"], items=items)
+    schemas = [schema(JSON, old), schema(JSON, new, 1)]
+    whole = {"id": 1, "added": 7, "note": "x", "items": [{"a": 1, "b": 2}], "dropped": 3}
+    bare = {"id": 1, "items": [{"a": 1}], "dropped": 3}
+    with_defaults = bare | {"added": 5, "note": None, "items": [{"a": 1, "b": 6}]}
+
+    for document, version, row in [(whole, 0, whole), (whole, 1, whole), (bare, 0, with_defaults)]:
+        found = decode(schemas, [json.dumps(document).encode()], version, fields=fields)
+        assert found == [{name: row.get(name) for name in fields or [*row, "__extra"]}]
+    assert not caplog.records
 
 
 def test_what_is_left_over_keeps_its_place():

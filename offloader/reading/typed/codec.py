@@ -44,6 +44,9 @@ class Codec(ABC):
         """As JSON, what is left once every field has been taken."""
         return None
 
+    def adopt(self, columns: Sequence[Field]) -> None:  # noqa: B027 (most formats have nothing)
+        """Lets a payload fill those of the topic's columns that this version does not declare."""
+
     def payloads(self, rows: pa.RecordBatch) -> list[Any]:
         """What `parse` takes, for each row. None for a tombstone."""
         values: list[Any] = rows["value"].to_numpy(zero_copy_only=False).tolist()

@@ -82,6 +82,8 @@ class RowDecoder:
         self._newest_first = list(usable)
         versions = [codec.columns() for codec in usable.values()]
         self._declared = merge_fields(versions, (*_RESERVED, EXTRA))
+        for codec in usable.values():
+            codec.adopt(self._declared)
         has_extra = any(codec.has_extra for codec in usable.values())
         self.columns = [*self._declared, *([_EXTRA_COLUMN] if has_extra else [])]
         self._readers: dict[Key, VersionReader | Undecodable] = {}

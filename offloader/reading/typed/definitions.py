@@ -77,6 +77,7 @@ class Dialect(ABC):
         self._budget = Budget()
         self._named: dict[str, tuple[Definition, str]] = {}
         self._open: dict[str, Shape] = {}  # the records that we are inside
+        self._path: list[str] = []  # the fields that we are inside
         self.is_recursive = False
 
     @abstractmethod
@@ -143,6 +144,7 @@ class Dialect(ABC):
         return shape
 
     def _field(self, definition: Definition, namespace: str, depth: int) -> Field:
+        self._path.append(str(definition["name"]))
         shape = self.shape(definition["type"], namespace, depth + 1)
         aliases = frozenset(map(str, definition.get("aliases", ())))
         field = Field(str(definition["name"]), shape, aliases=aliases)
@@ -150,6 +152,7 @@ class Dialect(ABC):
         with suppress(ValueError, TypeError, ArithmeticError):
             field.default = default_value(shape, definition.get("default"))
         field.take = self.taker(field)
+        self._path.pop()
         return field
 
     def _union(self, definitions: list[Any], namespace: str, depth: int) -> Shape:

@@ -28,7 +28,7 @@ def read_batch(
     record: Shape, payloads: pa.Array, pairs: dict[Field, Field], *, wants_extra: bool
 ) -> dict[Field, pa.Array] | None:
     """Column -> its values. None unless every payload is one object of just the declared types."""
-    if not all(_is_literal(field.shape, column.shape) for column, field in pairs.items()):
+    if not all(_is_literal_field(field, column) for column, field in pairs.items()):
         return None
     # Other threads may learn new names meanwhile.
     names = {field: field.written_as or field.name for field in _fields_in(record)}
@@ -153,6 +153,12 @@ def _are_braced(texts: pa.Array) -> bool:
     return bool((data[starts] == ord("{")).all() and (data[ends - 1] == ord("}")).all())
 
 
+def _is_literal_field(field: Field, column: Field) -> bool:
+    """Arrow does not tell an absent member, which has its default, from one that is null."""
+    has_default = field.is_adopted and field.default is not None
+    return not has_default and _is_literal(field.shape, column.shape)
+
+
 def _is_literal(source: Shape, target: Shape) -> bool:
     """Whether the column holds what the JSON says, with nothing to convert, rename or fill in."""
     if source.kind is not target.kind:
@@ -163,11 +169,11 @@ def _is_literal(source: Shape, target: Shape) -> bool:
         case Kind.LIST:
             return _is_literal(source.item, target.item)
         case Kind.RECORD:
-            shapes = {field.name: field.shape for field in source.fields}
-            return len(shapes) == len(target.fields) and all(
+            fields = {field.name: field for field in source.fields}
+            return len(fields) == len(target.fields) and all(
                 each.column == each.name
-                and each.name in shapes
-                and _is_literal(shapes[each.name], each.shape)
+                and each.name in fields
+                and _is_literal_field(fields[each.name], each)
                 for each in target.fields
             )
     return source.kind in _LITERAL

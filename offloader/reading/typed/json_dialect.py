@@ -6,12 +6,14 @@ declare and what does not fit its declared type, goes to a column of its own.
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from offloader.reading.typed import connect, json_values
 from offloader.reading.typed.codec import explain
 from offloader.reading.typed.definitions import Definition, Dialect
+from offloader.reading.typed.evolution import pair_up
 from offloader.reading.typed.json_names import MemberNames
 from offloader.reading.typed.json_values import Fraction, unexpected
 from offloader.reading.typed.remarks import remark
@@ -62,10 +64,12 @@ class JsonDialect(Dialect):
         if is_pair and item.name.startswith("Pair") and "Map" in definition.get("java-class", ""):
             # How reflection describes a Map whose keys are not strings. Jackson writes an object.
             kind, item = Kind.MAP, item.fields[1].shape
+        place = ".".join(self._path) or "value"
         if kind is Kind.MAP:
-            return Shape(kind, partial(_read_map, item), inner=item)
+            return Shape(kind, partial(_read_map, f"a value in {place}", item), inner=item)
         is_map = is_pair and connect.is_map_entry(definition["items"])
-        return Shape(kind, partial(_read_entries if is_map else _read_list, item), inner=item)
+        read = _read_entries if is_map else _read_list
+        return Shape(kind, partial(read, f"an item of {place}", item), inner=item)
 
     def union_reader(self, branches: Sequence[Field]) -> Convert:
         return partial(_read_union, branches)
@@ -78,11 +82,12 @@ class JsonDialect(Dialect):
     def taker(self, field: Field) -> Convert:
         name, shape, read = field.name, field.shape, field.shape.read
         assert read is not None
+        place, field.json_origin = ".".join(self._path), field
 
         def take(members: dict[str, Any]) -> Any:
             if (written := members.pop(name, None)) is None:
                 return None
-            value, left = read_leaving(shape, written, name)
+            value, left = read_leaving(shape, written, place)
             if left is not None:
                 members[name] = left
             return value
@@ -97,6 +102,41 @@ class JsonDialect(Dialect):
                 return take(members)
 
         return take if shape.kind in _CONTAINERS else take_scalar
+
+    def adopt(self, record: Shape, columns: Sequence[Field]) -> None:
+        """Adds the fields that only other versions declare, at every depth.
+
+        A schema is often put right after documents have long had the member.
+        """
+        pairs = pair_up(columns, record.fields)
+        for column, field in pairs.items():
+            own, merged = field.shape, column.shape
+            while own.kind is merged.kind and own.inner and merged.inner:
+                own, merged = own.inner, merged.inner
+            if own.kind is merged.kind is Kind.RECORD:
+                self.adopt(own, merged.fields)
+        adopted = [
+            _adopted(column.json_origin, has_default=column.default is not None)
+            for column in columns
+            if column.json_origin
+            and column not in pairs
+            and not self.names[record].could_mean(column)
+        ]
+        if adopted:
+            self.has_bytes = True  # They may.
+            record.fields = [*record.fields, *adopted]
+            record.read = self.record_reader(record)
+
+
+def _adopted(origin: Field, *, has_default: bool) -> Field:
+    name, take, default = origin.name, origin.take, origin.default if has_default else None
+    assert take is not None
+    return replace(
+        origin,
+        default=default,
+        take=lambda members: take(members) if name in members else default,
+        is_adopted=True,
+    )
 
 
 def members_of(names: MemberNames, value: Any) -> dict[str, Any]:
@@ -118,32 +158,32 @@ def read_leaving(shape: Shape, written: Any, name: str) -> tuple[Any, Any]:
     return value, written if is_left else None
 
 
-def _read_list(item: Shape, written: Any) -> list[Any]:
+def _read_list(place: str, item: Shape, written: Any) -> list[Any]:
     """What is left of an item keeps its index."""
     if not isinstance(written, list):
         raise unexpected(written, "an array")
-    read = [read_leaving(item, each, "an array's item") for each in written]
+    read = [read_leaving(item, each, place) for each in written]
     left = [rest for _, rest in read]
     written[:] = left if left.count(None) < len(left) else ()
     return [value for value, _ in read]
 
 
-def _read_map(item: Shape, written: Any) -> dict[str, Any]:
+def _read_map(place: str, item: Shape, written: Any) -> dict[str, Any]:
     if not isinstance(written, dict):
         raise unexpected(written, "an object")
-    read = {key: read_leaving(item, each, "a map's value") for key, each in written.items()}
+    read = {key: read_leaving(item, each, place) for key, each in written.items()}
     written.clear()
     written |= {key: rest for key, (_, rest) in read.items() if rest is not None}
     return {key: value for key, (value, _) in read.items()}
 
 
-def _read_entries(entry: Shape, written: Any) -> list[Any]:
+def _read_entries(place: str, entry: Shape, written: Any) -> list[Any]:
     """Kafka Connect writes such a map as an array of pairs, or as an object."""
     pairs = written.items() if isinstance(written, dict) else written
     if not isinstance(written, dict | list) or any(type(p) not in (list, tuple) for p in pairs):
         raise unexpected(written, "a map")
     entries = [{"key": key, "value": value} for key, value in pairs]
-    values = _read_list(entry, entries)
+    values = _read_list(place, entry, entries)
     if isinstance(written, list):
         written[:] = entries
     else:

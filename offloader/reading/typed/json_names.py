@@ -22,11 +22,16 @@ class MemberNames:
 
     def __init__(self, record_name: str, fields: Sequence[Field]) -> None:
         self._record_name = record_name
-        self._fields = fields
+        self._expected = [field.name for field in fields if not field.is_adopted]
         self.declared = frozenset(field.name for field in fields)
         forms = [(form, field) for field in fields for form in _forms(field)]
         uses = Counter(form for form, _ in forms)
+        self._forms = frozenset(uses)
         self._by_form = {form: field for form, field in forms if uses[form] == 1}
+
+    def could_mean(self, field: Field) -> bool:
+        """Whether a member of that name could be one of these fields."""
+        return not self._forms.isdisjoint(_forms(field))
 
     def rename(self, members: dict[str, Any]) -> None:
         """Gives a member its field's name, where only the one can be meant for the other."""
@@ -40,7 +45,7 @@ class MemberNames:
                 members[field.name] = members.pop(name)
                 field.written_as = name
                 undeclared.remove(name)
-        if undeclared and (absent := [f.name for f in self._fields if f.name not in members]):
+        if undeclared and (absent := [name for name in self._expected if name not in members]):
             text = (
                 f"a {self._record_name} has no {_some(absent)}, but has {_some(undeclared)}, which "
                 f"its schema does not declare. A field that was renamed so is null, and its value "

@@ -1,6 +1,7 @@
 """KeyValue: two schemas in one, with the key inside the payload or as the message's key."""
 
 from base64 import b64decode
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,6 +48,11 @@ class KeyValueCodec(Codec):
             for name, part in self._parts.items()
         ]
         self.shape = Shape(Kind.RECORD, fields=fields)
+
+    def adopt(self, columns: Sequence[Field]) -> None:
+        for column in columns:
+            if column.name in self._parts and column.shape.kind is Kind.RECORD:
+                self._parts[column.name].adopt(column.shape.fields)
 
     def payloads(self, rows: pa.RecordBatch) -> list[Any]:
         if not self._is_separated:

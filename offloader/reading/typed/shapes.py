@@ -104,6 +104,8 @@ class Field:
     column: str = ""  # once merged: the name, changed if it clashes
     take: Convert | None = None  # gets its plain value from the parser's record
     written_as: str = ""  # in JSON: another name that it has been found under
+    json_origin: "Field | None" = None  # itself, and so in a column the field that it was made from
+    is_adopted: bool = False  # in JSON: only another version declares it
 
 
 class Budget:
