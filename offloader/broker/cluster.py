@@ -54,7 +54,7 @@ class Broker:
         self, partition: Topic, name: str, labels: Mapping[str, str], *, at_latest: bool
     ) -> Hold:
         """Connect to the subscription `name`. `labels` and `at_latest` apply if it is new."""
-        return Hold(self._connections, partition, name, labels, at_latest=at_latest)
+        return Hold(self._connections, self.admin, partition, name, labels, at_latest=at_latest)
 
     def read(
         self,

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Self
 
+from offloader.broker.admin import Admin
 from offloader.broker.connections import Connections
-from offloader.broker.consumer import Consumer
+from offloader.broker.consumer import Bounds, Consumer
+from offloader.broker.lost_end import bounds_or_state
 from offloader.broker.refusals import MigratedError, RefusedError
-from offloader.broker.retries import CONNECT_SECONDS, ClosedError
+from offloader.broker.retries import CONNECT_SECONDS, ClosedError, TransientError
 from offloader.errors import OffloaderError, UsageError
 from offloader.positions import LATEST, Position
 from offloader.topics import Topic
@@ -29,6 +31,7 @@ class Hold:
     def __init__(
         self,
         connections: Connections,
+        admin: Admin,
         partition: Topic,
         name: str,
         labels: Mapping[str, str],
@@ -36,6 +39,7 @@ class Hold:
         at_latest: bool,
     ) -> None:
         self._connections = connections
+        self._admin = admin
         self._partition = partition
         self._name = name
         self._request = pb.Subscribe(
@@ -68,7 +72,7 @@ class Hold:
         def attempt(timeout: float) -> Position:
             consumer = self._attached(timeout)
             consumer.acknowledge_with_receipt(position, properties, timeout)
-            return consumer.bounds(timeout).mark_delete
+            return self._mark_delete(consumer, timeout)
 
         try:
             return self._connections.call(f"release {self._partition} through {position}", attempt)
@@ -81,10 +85,10 @@ class Hold:
         def attempt(timeout: float) -> bool:
             # Whatever moves a hold back detaches its consumer, so both calls must use the same one.
             consumer = self._attached(timeout)
-            if consumer.bounds(timeout).mark_delete != position:
+            if self._mark_delete(consumer, timeout) != position:
                 return False
             consumer.acknowledge_with_receipt(position, properties, timeout)
-            return consumer.bounds(timeout).mark_delete == position
+            return self._mark_delete(consumer, timeout) == position
 
         try:
             return self._connections.call(f"stamp the hold on {self._partition}", attempt)
@@ -103,7 +107,7 @@ class Hold:
         try:
             return self._connections.call(
                 f"find the hold on {self._partition}",
-                lambda timeout: self._attached(timeout).bounds(timeout).mark_delete,
+                lambda timeout: self._mark_delete(self._attached(timeout), timeout),
             )
         except MigratedError:
             return LATEST
@@ -116,6 +120,14 @@ class Hold:
     def close(self) -> None:
         self._closed = True
         self.step_aside()
+
+    def _mark_delete(self, consumer: Consumer, timeout: float) -> Position:
+        found = bounds_or_state(consumer, self._admin, self._partition, timeout)
+        if isinstance(found, Bounds):
+            return found.mark_delete
+        if self._name not in found.cursors:
+            raise TransientError("the broker did not say where the hold stands")
+        return found.cursors[self._name].mark_delete
 
     def _attached(self, timeout: float) -> Consumer:
         with self._lock:

@@ -14,6 +14,7 @@ from offloader.broker.connection import Connection
 from offloader.broker.connections import Connections
 from offloader.broker.consumer import Bounds, Consumer
 from offloader.broker.facts import Ledger, Subscription
+from offloader.broker.lost_end import bounds_or_state
 from offloader.broker.permits import ENTRY_OVERHEAD_BYTES, READ_BYTES, PermitWindow
 from offloader.broker.refusals import MigratedError
 from offloader.broker.retries import ClosedError, TransientError
@@ -153,7 +154,7 @@ class EntryStream:
         EARLIEST if the stream has reconnected further on, since that consumer tells nothing.
         """
         start, bounds = self._bounds()
-        return bounds.mark_delete if start == self._start else EARLIEST
+        return bounds.mark_delete if start == self._start != LATEST else EARLIEST
 
     def stats(self) -> Subscription | None:
         """Of the consumer that `passed_over` last asked. None if that one is gone."""
@@ -198,17 +199,26 @@ class EntryStream:
         return reader if reader and reader.is_attached else None
 
     def _bounds(self) -> tuple[Position, Bounds]:
-        """With the position at which the present consumer started."""
+        """With the position at which the consumer that they are of started."""
 
         def attempt(timeout: float) -> tuple[Position, Bounds]:
             if reader := self._attached(timeout):
                 with suppress(MigratedError):
-                    return reader.start, reader.bounds(timeout)
+                    return self._bounds_of(reader, timeout)
             elif self._migrated_end:
                 return self._next, self._migrated_end
             raise TransientError("the topic is being migrated")
 
         return self._connections.call(f"find the end of {self._partition}", attempt)
+
+    def _bounds_of(self, reader: _Reader, timeout: float) -> tuple[Position, Bounds]:
+        found = bounds_or_state(reader, self._admin, self._partition, timeout)
+        if isinstance(found, Bounds):
+            return reader.start, found
+        # Nothing says where this reader stands, so its bounds are those of one at the very end.
+        last = _last_entry_in(found.ledgers)
+        assert last is not None
+        return LATEST, Bounds(last, last)
 
     def _attached(self, timeout: float) -> _Reader | None:
         """None at the end of a migrated topic."""
@@ -233,7 +243,7 @@ class EntryStream:
         try:
             if reader.start == LATEST:
                 # Pin it down, or reconnecting would jump to a later end.
-                reader.start = reader.bounds(timeout).mark_delete.next_entry()
+                reader.start = self._bounds_of(reader, timeout)[1].mark_delete.next_entry()
             with self._changed:
                 if self._closed:
                     raise ClosedError
