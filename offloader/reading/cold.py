@@ -87,12 +87,13 @@ def _decoders(_process: int) -> ThreadPoolExecutor:
 def may_hide(catalog: PartitionCatalog, gap: Gap, selection: Selection) -> bool:
     """Whether a gap may have taken a message in the selection's time range.
 
-    Lost messages are taken to be no older than those just before them, nor newer than those after.
+    Lost messages are taken to be no older than the newest in the segment before them, nor newer
+    than the newest in the one after. Its oldest proves nothing: one message can come hours late.
     """
     since, until = selection.since, selection.until
     if since is not None:
         after = next(catalog.segments(gap.before), None)
-        if since > gap.found_at or (after and (after.min_publish_time or since) < since):
+        if since > gap.found_at or (after and (after.max_publish_time or since) < since):
             return False
     if until is not None:
         before = next(catalog.newest_segments(gap.after), None)

@@ -10,6 +10,7 @@ from offloader.topics import Topic
 from offloader.units import now_millis
 from tests.support.brokers import publish
 from tests.support.cursor_moves import MOVES
+from tests.support.entry_shapes import plain
 from tests.support.interception import once, run_with
 from tests.support.mishaps import (
     clear_backlog,
@@ -22,6 +23,7 @@ from tests.support.mishaps import (
     lose,
     set_namespace,
 )
+from tests.support.raw_producer import send_raw
 from tests.support.topics import topic_path, wait_until
 
 
@@ -168,19 +170,30 @@ def test_a_gap_stops_only_the_ranges_that_it_may_touch(rig):
     just_before = an_instant()
     lose(rig, topic)
     just_after = an_instant()
-    rig.publish(topic, 3)
+    rig.ledger(topic, 3)
     late = an_instant()
     last_ledger, last = rig.ledger(topic, 3)
 
     for recorded in (False, True):
         assert rig.values(topic, "--to", early) == first
         assert rig.values(topic, "--to", f"{ledger}:5:-1:-1") == first + second
-        assert rig.values(topic, "--from", f"{last_ledger}:3:-1:-1") == last
+        assert rig.values(topic, "--from", f"{last_ledger}:0:-1:-1") == last
         rig.cli("read", topic, "--from", just_before, "--to", just_after, expect=4)
         rig.cli("read", topic, "--from", early, expect=4)
         if recorded:
             assert rig.values(topic, "--from", late) == last
         rig.run(expect=4)
+
+
+def test_a_message_that_came_late_does_not_hide_a_gap(rig):
+    topic, _ = history(rig)
+    just_before = an_instant()
+    lose(rig, topic)
+    send_raw(rig, topic, [plain(b"late", publish_time=1000)])
+    rig.ledger(topic, 1)
+    rig.run(expect=4)
+
+    rig.cli("read", topic, "--from", just_before, expect=4)
 
 
 def test_a_gap_at_the_very_end_lies_before_latest(rig):
