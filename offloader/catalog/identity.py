@@ -142,6 +142,13 @@ def _likeness_without_times(head: Head, state: PartitionState) -> Likeness:
     is_whole = state.created_at == UNKNOWN_TIME and state.has_every_ledger
     if is_whole and state.ledgers[0].id > head.start:
         return Likeness.NEW
+    # Another cluster uses the same ids, but its ledger under a cold one's id is not that ledger.
+    cold = {each.ledger: (each.entries, each.closed_at) for each in head.recent}
+    for ledger in state.ledgers:
+        entries, closed_at = cold.get(ledger.id, (ledger.entries, ledger.closed_at))
+        is_last = ledger is state.ledgers[-1]  # a terminated topic's has no close time of its own
+        if entries != ledger.entries or (closed_at != ledger.closed_at and not is_last):
+            return Likeness.UNCLEAR
     known = {head.last_ledger, *(seen.id for seen in head.seen)}
     if any(ledger.id in known for ledger in state.ledgers):
         return Likeness.SAME

@@ -2,7 +2,12 @@
 
 import time
 
+import pytest
+
+from offloader.broker import UNKNOWN_TIME, Ledger, PartitionState
+from offloader.catalog.identity import Likeness, likeness
 from tests.operations.support import value
+from tests.support.archives import Archive, listed_segment
 
 
 def test_a_ledger_with_no_close_time_is_copied_at_once_and_does_not_expire(rig, metadata):
@@ -25,3 +30,15 @@ def test_a_ledger_with_no_close_time_is_copied_at_once_and_does_not_expire(rig, 
     rig.delete(*rig.objects("data/"))
     assert f"Copied ledger {ledger}" in rig.cli("verify", "--repair").text
     assert rig.values(topic, "--cold-only") == values[:3]
+
+
+@pytest.mark.parametrize(
+    ("more_entries", "later", "verdict"),
+    [(0, 0, Likeness.SAME), (1, 0, Likeness.UNCLEAR), (0, 1, Likeness.UNCLEAR)],
+)
+def test_another_clusters_ledger_under_a_cold_ones_id_proves_nothing(more_entries, later, verdict):
+    home, cold = Archive().home(), listed_segment(10, None)
+    closed = Ledger(10, cold.entries + more_entries, 1, cold.closed_at + later)
+    state = PartitionState(home.partition, UNKNOWN_TIME, (closed, Ledger(11, 0, 0, None)))
+
+    assert likeness(home.commit([cold]), UNKNOWN_TIME, state) is verdict
