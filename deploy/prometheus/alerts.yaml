@@ -10,7 +10,7 @@ groups:
           summary: "No run of {{ $labels.archive }} has succeeded for an hour."
 
       - alert: OffloaderNotReporting
-        expr: absent(offloader_last_run_timestamp_seconds{scope="all"})
+        expr: absent(offloader_runs_total{scope="all"})
         for: 30m
         labels: {severity: critical}
         annotations:

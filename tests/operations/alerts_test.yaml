@@ -6,7 +6,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'offloader_last_success_timestamp_seconds{archive="a",scope="all"}', values: 0+60x180}
-      - {series: 'offloader_last_run_timestamp_seconds{archive="a",scope="all"}', values: 0+60x180}
+      - {series: 'offloader_runs_total{archive="a",scope="all"}', values: 0+1x180}
       - {series: 'offloader_last_run_errors{archive="a",scope="all"}', values: 0x170 1x5 0x5}
       - {series: 'offloader_last_run_exit_code{archive="a",scope="all"}', values: 0x180}
       - {series: 'offloader_gaps{archive="a",scope="all",partition="t"}', values: 0x180}
@@ -19,6 +19,13 @@ tests:
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 175m, exp_samples: []}
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 180m, exp_samples: []}
+
+  - name: a first run that is still copying has reported
+    interval: 1m
+    input_series:
+      - {series: 'offloader_runs_total{archive="a",scope="all"}', values: 0x90}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 90m, exp_samples: []}
 
   - name: when one archive's runs stop, its margin runs out and its success goes stale
     interval: 1m
