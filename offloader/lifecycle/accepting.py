@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from offloader.broker import Broker, Ledger, PartitionState
-from offloader.catalog import Gap, PartitionCatalog, claim
+from offloader.catalog import Gap, PartitionCatalog, claim, require_marker
+from offloader.catalog.binding import check_cluster
 from offloader.catalog.gaps import find_gap
 from offloader.catalog.records import entry_ranges
 from offloader.errors import BrokerUnavailableError, UsageError
@@ -40,6 +41,7 @@ def find_stalled(
     deployment: Deployment, policies: Sequence[Policy], patterns: Sequence[Pattern], fanout: Fanout
 ) -> list[Stalled]:
     """Reads every closed ledger that is not yet cold. It changes nothing."""
+    check_cluster(deployment.catalog, deployment.broker, require_marker(deployment.catalog.store))
     scope = find_scope(deployment.broker, policies, patterns)
     fanout.findings += scope.findings
     found = []

@@ -108,7 +108,13 @@ def copy_ledger(
     key = home.keys.segment(origin.ledger)
     if not task.overwrite and (size := store.size(key)) is not None:
         return _adopt(home, origin, size)
-    unsent = UnsentEntries(broker, partition, task.loss.covers if task.loss else None)
+
+    def may_lose(position: Position) -> bool:
+        # A repair may know only how many were given up, and not which.
+        loss = task.loss
+        return loss is not None and loss.covers(position) and len(unsent.lost) < loss.gap.entries
+
+    unsent: UnsentEntries = UnsentEntries(broker, partition, may_lose)
     proof = LedgerProof(broker, partition, origin.ledger, range(origin.entries), control, unsent)
     with store.upload(
         key,

@@ -42,6 +42,7 @@ class LedgerProof:
         self._next, self._end = entries.start, entries.stop
         self._control = control
         self._unsent = unsent
+        self._stream: EntryStream | None = None
 
     def read(self, size: int, through: str | None = None) -> Generator[list[Entry], None, None]:
         """The ledger's entries, in order. It is proved complete if this ends without an error."""
@@ -53,6 +54,7 @@ class LedgerProof:
             with self._broker.read(
                 self._partition, start, prefetch_bytes=prefetch, through=through
             ) as stream:
+                self._stream = stream
                 try:
                     yield from self._read_until_owed(stream, until)
                 except DamagedEntryError as damage:
@@ -64,7 +66,7 @@ class LedgerProof:
 
     def _read_until_owed(self, stream: EntryStream, until: int) -> Iterator[list[Entry]]:
         idle_polls = 0
-        while self._next < until:
+        while self._stream is stream and self._next < until:
             self._control.check()
             if received := stream.receive(_POLL_SECONDS):
                 idle_polls = 0
@@ -92,7 +94,7 @@ class LedgerProof:
         owed = None
         if len(received) != end - self._next:
             owed = self._unsent.first_owed(
-                self._ledger, self._missing(received, end), jumped=jumped
+                self._ledger, self._missing(received, end), self._close_stream, jumped=jumped
             )
         if owed is None:
             self._next = end
@@ -108,6 +110,11 @@ class LedgerProof:
                 f"ledger {self._ledger} waits for a transaction that is still open."
             )
         return False
+
+    def _close_stream(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
+        self._stream = None
 
     def _missing(self, received: Sequence[Entry], end: int) -> Iterator[int]:
         have = {entry.entry for entry in received}

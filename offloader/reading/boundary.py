@@ -49,7 +49,11 @@ class Span(NamedTuple):
 
 
 def archived_spans(catalog: PartitionCatalog, start: Position) -> Iterator[Span]:
-    """From `start` to the frontier. A read from earliest has missed nothing that was removed."""
+    """From `start` to the frontier. A read from earliest has missed nothing that was removed.
+
+    Each gap comes once. Whoever goes on past the first hole of a partial one passes its others too,
+    of which a filter can make thousands.
+    """
     head = catalog.head
     assert head is not None
     first = Position(head.first_ledger, 0)
@@ -57,7 +61,8 @@ def archived_spans(catalog: PartitionCatalog, start: Position) -> Iterator[Span]
         yield Span(Fate.REMOVED, first)
     start = max(start, first)
     for gap in head.all_gaps:
-        for lost_from, lost_to in _lost_ranges(catalog, gap, start):
+        if lost := _first_lost(catalog, gap, start):
+            lost_from, lost_to = lost
             if start < lost_from:
                 yield Span(Fate.COLD, lost_from)
             yield Span(Fate.LOST, lost_to, gap)
@@ -66,18 +71,18 @@ def archived_spans(catalog: PartitionCatalog, start: Position) -> Iterator[Span]
         yield Span(Fate.COLD, Position(head.frontier + 1, 0))
 
 
-def _lost_ranges(
+def _first_lost(
     catalog: PartitionCatalog, gap: Gap, start: Position
-) -> Iterator[tuple[Position, Position]]:
+) -> tuple[Position, Position] | None:
     if start.ledger >= gap.before:
-        return
+        return None
     if not gap.is_partial:
-        yield Position(gap.after + 1, 0), Position(gap.before, 0)
-        return
+        return Position(gap.after + 1, 0), Position(gap.before, 0)
     ledger = gap.after + 1
     for first, stop in catalog.lost_entries(ledger):
         if start < Position(ledger, stop):
-            yield Position(ledger, first), Position(ledger, stop)
+            return Position(ledger, first), Position(ledger, stop)
+    return None
 
 
 def gap_at_start(catalog: PartitionCatalog, start: Position) -> Gap | None:
@@ -163,21 +168,38 @@ class UnsentEntries:
         return self._attempts if position[:2] == self._owed[:2] else 0
 
     def first_owed(
-        self, ledger: int, entries: Iterable[int], *, jumped: bool = False
+        self,
+        ledger: int,
+        entries: Iterable[int],
+        close_reader: Callable[[], None],
+        *,
+        jumped: bool = False,
     ) -> Owed | None:
         """The first of `entries` that a new reader should be sent. Read again from there.
 
         With `jumped`, the reader was sent a later entry, so it did not merely stop waiting.
+        It is closed before a probe, since a topic's limits may leave room for only one of the two.
         """
+
+        def probe(position: Position) -> _Probe:
+            close_reader()
+            return self._probe(position)
+
         for entry, kind in self._broker.admin.explain(self._partition, ledger, entries):
             position = Position(ledger, entry)
             if kind is EntryKind.UNDESCRIBED:
-                kind = self._describe(position)
+                kind = self._describe(position, probe)
+            is_filtered = kind is EntryKind.DATA and jumped and _FILTERED in self.causes
+            if kind is EntryKind.DATA and not is_filtered and self.failed_attempts(position):
+                found = probe(position)
+                is_filtered = found.filtered
+                if found.is_blocked and found.passed < position:
+                    kind = EntryKind.UNCOMMITTED  # which no header says before 3.0.6 and 3.3.0
             if kind is EntryKind.MARKER:
                 self.markers += 1
             elif kind is EntryKind.ABORTED:
                 self.aborted += 1
-            elif cause := self._why_never(position, kind, jumped=jumped):
+            elif cause := _FILTERED if is_filtered else self._why_never(position, kind):
                 self.lose(position, cause)
             else:
                 self._owed, self._attempts = position, self.failed_attempts(position) + 1
@@ -190,15 +212,11 @@ class UnsentEntries:
         self.lost.append(position)
         self.causes.add(cause)
 
-    def _why_never(self, position: Position, kind: EntryKind, *, jumped: bool) -> str | None:
+    def _why_never(self, position: Position, kind: EntryKind) -> str | None:
         """None while another attempt is worth making. A known cause is not doubted again."""
         attempts, cause = self.failed_attempts(position), _CAUSES.get(kind)
-        if kind is EntryKind.DATA:
-            is_known = jumped and _FILTERED in self.causes
-            if is_known or (attempts and self._probe(position).filtered):
-                return _FILTERED
         # A ledger that is being trimmed looks lost for an instant, so that too takes two attempts.
-        elif cause in self.causes or (kind is EntryKind.LOST and attempts):
+        if cause in self.causes or (kind is EntryKind.LOST and attempts):
             return cause
         if attempts < _MOST_ATTEMPTS:
             return None
@@ -208,7 +226,7 @@ class UnsentEntries:
             )
         return cause or "the broker has it, and gives no reason"
 
-    def _describe(self, position: Position) -> EntryKind:
+    def _describe(self, position: Position, probe: Callable[[Position], "_Probe"]) -> EntryKind:
         """The broker can read the entry and not describe it, so we watch what readers are sent.
 
         It passes over a readable entry only if it is aborted, filtered or expired, or the reader is
@@ -217,10 +235,10 @@ class UnsentEntries:
         if position > self._aborted_through:
             passed = []
             for _ in range(2):
-                probe = self._probe(position)
-                if probe.passed < position or probe.filtered:
-                    return EntryKind.UNCOMMITTED if probe.is_blocked else EntryKind.DATA
-                passed.append(probe.passed)
+                found = probe(position)
+                if found.passed < position or found.filtered:
+                    return EntryKind.UNCOMMITTED if found.is_blocked else EntryKind.DATA
+                passed.append(found.passed)
             listed = self._broker.admin.state(self._partition).ledgers
             if position.ledger < listed[0].id:
                 return EntryKind.GONE

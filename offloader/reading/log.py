@@ -67,7 +67,7 @@ class PartitionLog:
         self._delivered: Position | None = None  # the last entry from this stream
         self._last_hot_ledger = -1  # from any stream
         self._recheck_at = 0.0
-        self._passed_gap: Gap | None = None  # a partial one comes in many pieces
+        self._passed_gap: Gap | None = None  # a read that starts over can meet its next hole
         self.position = start
 
     def read(self) -> Iterator[pa.RecordBatch]:
@@ -281,7 +281,8 @@ class PartitionLog:
                 count = ledger.entries
                 if ledger.id == end.ledger:
                     count = min(count, end.entry + (end.batch > 0))
-                if owed := self._unsent.first_owed(ledger.id, range(max(first, 0), count)):
+                entries = range(max(first, 0), count)
+                if owed := self._unsent.first_owed(ledger.id, entries, self.close):
                     return owed
         return None
 

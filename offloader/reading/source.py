@@ -165,7 +165,7 @@ def has_history(catalog: Catalog, record: TopicRecord, generation: Generation) -
 
 
 def _holds_anything(head: Head) -> bool:
-    return bool(head.totals.messages or head.gaps or any(each.entries for each in head.seen))
+    return bool(head.totals.messages or head.all_gaps or any(each.entries for each in head.seen))
 
 
 def _tell_of_other_generations(tiers: Tiers, record: TopicRecord, chosen: int) -> None:

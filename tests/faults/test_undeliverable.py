@@ -12,7 +12,13 @@ import pytest
 from localstack import programs
 from localstack.pulsar import Pulsar
 from offloader.broker.rest import Rest
+from offloader.lifecycle.control import Control
+from offloader.lifecycle.proof import LedgerProof, OpenTransactionError
+from offloader.reading.boundary import UnsentEntries
+from offloader.store import S3Store
+from offloader.topics import Topic
 from tests.support import topics
+from tests.support.mishaps import set_namespace
 from tests.support.stack import unique_name
 
 pytestmark = pytest.mark.xdist_group("faulty")
@@ -102,6 +108,41 @@ def test_only_the_entries_that_a_filter_rejects_are_given_up(faulty):
     assert len(rig.cli("read", topic, expect=4).lines) == 2
 
 
+def test_many_holes_cost_no_more_than_one_and_need_room_for_one_reader(faulty, monkeypatch):
+    set_namespace(faulty, "maxSubscriptionsPerTopic", 2)
+    rig, topic = faulty, faulty.topic()
+    send(rig, topic, *[(b"%d" % n, {"reject": ""} if n % 2 else {}) for n in range(60)])
+    rig.seal(topic)
+
+    assert "an entry filter rejects it" in rig.cli("read", topic, expect=1).text
+    rig.cli("gaps", "accept", topic, "--yes")
+
+    reads, read = [], S3Store.read
+    monkeypatch.setattr(S3Store, "read", lambda *given: reads.append(given) or read(*given))
+    kept = rig.values(topic, "--skip-gaps", "--cold-only")
+    assert kept == [b"%d" % n for n in range(0, 60, 2)]
+    assert 0 < len(reads) < 10
+
+
+def test_a_repair_gives_up_no_more_than_was_accepted(faulty):
+    rig, topic = faulty, faulty.topic()
+    send(rig, topic, (b"0", {}), (b"1", {"reject": ""}), (b"2", {}))
+    ledger = rig.seal(topic)
+    rig.cli("gaps", "accept", topic, "--yes")
+
+    rig.delete(*rig.objects("data/"))
+    rig.cli("verify", "--repair")
+    assert rig.values(topic, "--skip-gaps", "--cold-only") == [b"0", b"2"]
+
+    rig.delete(*rig.objects("data/"))
+    rig.publish(topic, 1)
+    lose_in_bookkeeper(rig, ledger)
+    rig.seal(topic)
+    refused = rig.cli("verify", "--repair", expect=None)
+    assert (refused.code != 0, "BookKeeper has lost it" in refused.text) == (True, True)
+    assert rig.objects("data/") == {}
+
+
 def test_a_ledger_that_bookkeeper_has_lost_is_given_up_and_the_rest_is_kept(faulty):
     rig, topic = faulty, faulty.topic()
     _, before = rig.ledger(topic, 3)
@@ -118,6 +159,23 @@ def test_a_ledger_that_bookkeeper_has_lost_is_given_up_and_the_rest_is_kept(faul
     rig.wait_until_trimmed(topic, last)
     assert len(rig.cli("read", topic, expect=4).lines) == 3
     assert rig.values(topic, "--skip-gaps") == before + after
+
+
+def test_a_lost_ledger_with_the_newest_message_stops_nothing_else(faulty, monkeypatch):
+    monkeypatch.setattr("offloader.broker.lost_end.CONNECT_SECONDS", 0.3)
+    rig, topic = faulty, faulty.topic()
+    _, before = rig.ledger(topic, 3)
+    lost, _ = rig.ledger(topic, 4)
+    lose_in_bookkeeper(rig, lost)
+    rig.seal(topic)
+
+    assert f"entry {lost}:0: BookKeeper has lost it" in rig.cli("run", topic, expect=3).text
+    assert rig.values(topic, "--cold-only") == before
+    rig.cli("gaps", "accept", topic, "--yes")
+
+    rig.run(topic)
+    rig.wait_until_trimmed(topic, lost)
+    assert f"Gap in ledger {lost}" in rig.cli("ls", topic).text
 
 
 def test_a_broker_that_skips_lost_ledgers_cannot_hide_one(faulty):
@@ -195,15 +253,38 @@ def test_an_aborted_compressed_chunk_needs_no_operator(rig, java):
     assert rig.values(topic) == [b"before", b"after"]
 
 
-def test_aborted_messages_are_told_on_a_broker_that_has_no_header_for_them(rig, java, monkeypatch):
-    def as_before_3_0_6(*arguments):
+@pytest.fixture
+def before_3_0_6(monkeypatch):
+    def without_headers(*arguments):
         response = exchange(*arguments)
         for name in ("aborted", "uncommitted", "consumable"):
             response.headers.pop(f"X-Pulsar-txn-{name}", None)
         return response
 
     exchange = Rest.exchange
-    monkeypatch.setattr(Rest, "exchange", as_before_3_0_6)
+    monkeypatch.setattr(Rest, "exchange", without_headers)
+
+
+def test_messages_behind_an_open_transaction_are_never_given_up(rig, java, before_3_0_6):
+    topic = rig.topic()
+    producer, transaction = java.producer(f"persistent://{topic}"), java.begin()
+    producer.send(b"open", transaction=transaction)
+    rig.seal(topic)
+    ledger, _ = rig.ledger(topic, 1)
+
+    with rig.deployment() as deployment:
+        broker, partition = deployment.broker, Topic.parse(topic)
+        unsent = UnsentEntries(broker, partition, may_lose=lambda _position: True)
+        with pytest.raises(OpenTransactionError):
+            list(LedgerProof(broker, partition, ledger, range(1), Control(), unsent).read(1000))
+    transaction.abort()
+
+
+@pytest.mark.parametrize("has_hold", [True, False], ids=["held", "room for one reader"])
+def test_aborted_messages_are_told_without_a_header(rig, java, before_3_0_6, has_hold):
+    if not has_hold:
+        rig.retain()
+        set_namespace(rig, "maxSubscriptionsPerTopic", 1)
     topic = rig.topic()
     producer = java.producer(f"persistent://{topic}")
     aborted, committed = java.begin(), java.begin()
@@ -212,9 +293,8 @@ def test_aborted_messages_are_told_on_a_broker_that_has_no_header_for_them(rig, 
     producer.send(b"aborted", transaction=aborted)
     aborted.abort()
     committed.commit()
-    ledger = rig.seal(topic)
+    rig.seal(topic)
 
     rig.run()
 
-    rig.wait_until_trimmed(topic, ledger)
-    assert rig.values(topic) == [b"committed"]
+    assert rig.values(topic, "--cold-only") == [b"committed"]
