@@ -22,11 +22,12 @@ def start_migration(blue, two_brokers):
     """No client here follows the broker to the new cluster, so the old one's URL will do."""
     is_cluster_wide = pulsar_major() < 4  # Pulsar 3.0 cannot migrate one namespace
 
-    url = two_brokers.service_url
+    # Pulsar 3.0 drops its clients' connections unless it has both.
+    urls = dict.fromkeys(("brokerServiceUrl", "brokerServiceUrlTls"), two_brokers.service_url)
 
     def switch(on):
         path, flag = f"/admin/v2/clusters/{CLUSTER}/migrate", {"migrated": on and is_cluster_wide}
-        blue.admin.post(path, params=flag, json={"brokerServiceUrl": url}).raise_for_status()
+        blue.admin.post(path, params=flag, json=urls).raise_for_status()
         if not is_cluster_wide:
             path = f"/admin/v2/namespaces/{blue.namespace}/migration"
             blue.admin.post(path, json=on).raise_for_status()
