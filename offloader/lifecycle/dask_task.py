@@ -6,7 +6,8 @@ from importlib.metadata import version
 
 from distributed import get_worker
 
-from offloader.catalog import Segment, require_marker
+from offloader.broker import UNKNOWN_TIME, Broker
+from offloader.catalog import Origin, Segment, require_marker
 from offloader.config import load_config
 from offloader.errors import OffloaderError, UsageError
 from offloader.lifecycle.control import Control
@@ -76,5 +77,20 @@ def _check_same_places(deployment: Deployment, order: Order) -> None:
     advice = "Give the workers the same `pulsar` and `store` settings as this run."
     if store.url != order.archive_url or require_marker(store).id != order.archive_id:
         raise UsageError(f"its archive, at {store.url}, is not this run's. {advice}")
-    if deployment.broker.admin.ledgers(Topic.parse(origin.topic)).created_at != origin.created_at:
+    if not _has_ledger_of(deployment.broker, origin):
         raise UsageError(f"its broker has another topic of this name. {advice}")
+
+
+def _has_ledger_of(broker: Broker, origin: Origin) -> bool:
+    """Or had it: the copy itself finds out that a ledger is gone."""
+    partition = Topic.parse(origin.topic)
+    if broker.admin.ledgers(partition).created_at != origin.created_at:
+        return False
+    if origin.created_at != UNKNOWN_TIME:
+        return True
+    state = broker.admin.state(partition)
+    return all(
+        each.entries == origin.entries and (state.terminated or each.closed_at == origin.closed_at)
+        for each in state.ledgers
+        if each.id == origin.ledger
+    )

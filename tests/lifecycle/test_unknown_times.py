@@ -5,7 +5,10 @@ import time
 import pytest
 
 from offloader.broker import UNKNOWN_TIME, Ledger, PartitionState
+from offloader.catalog import Origin
 from offloader.catalog.identity import Likeness, likeness
+from offloader.lifecycle.dask_task import _has_ledger_of
+from offloader.topics import Topic
 from tests.operations.support import value
 from tests.support.archives import Archive, listed_segment
 
@@ -42,3 +45,23 @@ def test_another_clusters_ledger_under_a_cold_ones_id_proves_nothing(more_entrie
     state = PartitionState(home.partition, UNKNOWN_TIME, (closed, Ledger(11, 0, 0, None)))
 
     assert likeness(home.commit([cold]), UNKNOWN_TIME, state) is verdict
+
+
+def test_on_etcd_a_dask_worker_tells_another_clusters_ledger_of_the_same_id(rig, metadata):
+    metadata.on_etcd()
+    partition = Topic.parse(rig.topic())
+    rig.ledger(str(partition), 3)
+    with rig.deployment() as deployment:
+        broker = deployment.broker
+        ledger = broker.admin.state(partition).ledgers[0]
+        origin = Origin.model_construct(
+            topic=partition.url,
+            created_at=UNKNOWN_TIME,
+            ledger=ledger.id,
+            entries=3,
+            closed_at=ledger.closed_at,
+        )
+
+        assert _has_ledger_of(broker, origin)
+        assert not _has_ledger_of(broker, origin.changed(entries=2))
+        assert not _has_ledger_of(broker, origin.changed(closed_at=ledger.closed_at - 1))
