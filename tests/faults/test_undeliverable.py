@@ -107,6 +107,10 @@ def test_only_the_entries_that_a_filter_rejects_are_given_up(faulty):
     assert (gap["entries"], gap["is_partial"]) == (4, True)
     assert len(rig.cli("read", topic, expect=4).lines) == 2
 
+    rig.cli("purge", topic, "--yes")
+    assert (rig.cli("gaps", "list", "--json").json["gaps"], rig.values(topic)) == ([], [])
+    assert "expired" in rig.cli("read", topic, "--from", f"{ledger}:1:-1:-1", expect=4).text
+
 
 def test_many_holes_cost_no_more_than_one_and_need_room_for_one_reader(faulty, monkeypatch):
     set_namespace(faulty, "maxSubscriptionsPerTopic", 2)
