@@ -27,6 +27,7 @@ from offloader.reading.tables.request import Request
 from offloader.reading.tables.scan import Scan
 from offloader.reading.tables.splits import Split, plan_splits, present_ranges
 from offloader.reading.tables.table import Decoding, Shaper, Table
+from offloader.reading.unseen_history import Topics, UnseenHistory
 from offloader.topics import Topic
 
 
@@ -47,6 +48,7 @@ class Client:
             open_tiers(config, cold_only=cold_only, private_keys=private_keys)
         )
         self._readers: WeakSet[Reader] = WeakSet()
+        self._unseen = UnseenHistory(self._tiers)
 
     def __enter__(self) -> Self:
         return self
@@ -75,7 +77,7 @@ class Client:
         """As in pulsar-client. Buffering and the reader's name are ours to choose."""
         schema = schema or pulsar.schema.BytesSchema()
         if is_read_compacted:
-            # The compacted view is the broker's, and outlives trimming by itself.
+            self._unseen.tell(topic)
             return self._stock.create_reader(
                 Topic.parse(topic).url,
                 start_message_id,
@@ -220,12 +222,15 @@ class Client:
     def create_producer(self, *args: Any, **options: Any) -> Any:
         return self._stock.create_producer(*args, **options)
 
-    def subscribe(self, *args: Any, **options: Any) -> Any:
+    def subscribe(self, topic: Topics, *args: Any, **options: Any) -> Any:
         """A stock consumer, which sees only what the broker still has."""
-        return self._stock.subscribe(*args, **options)
+        self._unseen.tell(topic)
+        return self._stock.subscribe(topic, *args, **options)
 
-    def create_table_view(self, *args: Any, **options: Any) -> Any:
-        return self._stock.create_table_view(*args, **options)
+    def create_table_view(self, topic: str, *args: Any, **options: Any) -> Any:
+        """A stock table view, which sees only what the broker still has."""
+        self._unseen.tell(topic)
+        return self._stock.create_table_view(topic, *args, **options)
 
     def get_topic_partitions(self, topic: str) -> list[str]:
         return [source.partition.url for source in find_sources(self._tiers, Topic.parse(topic))]
