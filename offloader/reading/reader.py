@@ -27,7 +27,7 @@ from offloader.reading.stream import PartitionStream, end_of, last_position
 from offloader.reading.typed.writer_schemas import WriterSchemas
 from offloader.reading.unreadable import CANNOT_BE_SPLIT, Unreadable
 from offloader.segment import Opaque
-from offloader.topics import Topic
+from offloader.topics import UNPARTITIONED, Topic
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,10 @@ class Reader:
         self._ready: Iterator[Message] = iter(())
         self._left: Iterator[object] = self._ready  # advances with it, and knows its length
         position = _position_of(start_message_id)
-        self._starts = {source: self._start_at(source, position) for source in sources}
+        self._starts = {
+            source: self._start_at(source, position, start_message_id.partition())
+            for source in sources
+        }
 
     def __enter__(self) -> Self:
         return self
@@ -119,8 +122,9 @@ class Reader:
                 moved = dict.fromkeys(self._starts, _Start(EARLIEST, messageid))
             else:
                 position = _position_of(messageid)
-                sources = self._sources_for(messageid.partition(), position)
-                moved = {source: self._start_at(source, position) for source in sources}
+                index = messageid.partition()
+                sources = self._sources_for(index, position)
+                moved = {source: self._start_at(source, position, index) for source in sources}
             if self._current and (unread := next(self._ready, None)):
                 self._starts[self._current] = _Start(_position_of(unread.message_id()))
             self._starts |= moved
@@ -235,11 +239,16 @@ class Reader:
         for stream in streams:
             stream.close()
 
-    def _start_at(self, source: Source, position: Position) -> _Start:
+    def _start_at(self, source: Source, position: Position, index: int) -> _Start:
+        """`index` is the partition that the message id names."""
         if position == LATEST and self._inclusive:
             return _Start(last_position(self._tiers, source) or EARLIEST)
         if position == LATEST:
             return _Start(end_of(self._tiers, source))
+        own = source.partition.index
+        if position != EARLIEST and index != own and UNPARTITIONED not in (index, own):
+            # That ledger is another partition's, so its absence from this one is no gap.
+            return _Start(Position(position.ledger, 0))
         is_exact = self._inclusive or position == EARLIEST
         return _Start(position if is_exact else position.next_message())
 

@@ -1,4 +1,5 @@
 import queue
+import re
 import threading
 
 import pulsar
@@ -6,6 +7,7 @@ import pytest
 
 import offloader
 from tests.support.rig import drain, seen
+from tests.support.tables import go_cold
 from tests.support.topics import topic_path
 
 EARLIEST, LATEST = pulsar.MessageId.earliest, pulsar.MessageId.latest
@@ -185,3 +187,47 @@ def test_partitions_that_are_added_are_read_from_their_start(rig):
         sent = rig.publish(f"{topic}-partition-1", 2)
 
         assert [reader.read_next(30_000).data() for _ in sent] == sent
+
+
+def test_an_id_of_one_partition_is_no_gap_in_the_others(rig):
+    """pulsar-client starts every partition at the id, whose ledger is in only one of them."""
+    topic = rig.topic(partitions=2)
+    own, other = (f"{topic}-partition-{index}" for index in range(2))
+    rig.ledger(other, 2)
+    rig.ledger(own, 2)
+    rig.publish(own, 3)
+    rig.seal(other)
+    later = rig.publish(other, 2)
+    *_, start, last = rig.read_stock(own)
+    go_cold(rig, own, other)
+
+    ledger, entry, _, batch = start["id"]
+    read = rig.read(topic, pulsar.MessageId(0, ledger, entry, batch))
+
+    assert [each["data"] for each in read] == [last["data"], *later]
+
+
+def test_what_goes_to_a_stock_client_tells_once_of_history_that_it_will_not_see(rig, caplog):
+    cold, hot = rig.topic(), rig.topic("hot")
+    rig.publish(cold, 2)
+    go_cold(rig, cold)
+    rig.retain()
+    rig.ledger(hot, 2)
+    rig.run()
+    urls = [f"persistent://{topic}" for topic in (cold, hot)]
+    earliest = pulsar.MessageId.earliest
+    ways = [
+        lambda client, url: client.subscribe(url, "one"),
+        lambda client, url: client.subscribe(topic=[url], subscription_name="list"),
+        lambda client, url: client.subscribe(re.compile(f"{url}.*"), "pattern"),
+        lambda client, url: client.create_table_view(url),
+        lambda client, url: client.create_reader(url, earliest, is_read_compacted=True),
+    ]
+
+    for way in ways:
+        caplog.clear()
+        with rig.connect() as client:
+            for url in urls * 2:
+                way(client, url).close()
+        [warning] = [each for each in caplog.messages if "only in the bucket" in each]
+        assert cold in warning
