@@ -85,3 +85,19 @@ def test_each_generation_is_decoded_by_its_own_schemas(rig):
             {"g": 1, "name": "a", "age": None},
             {"g": 2, "name": None, "age": 3},
         ]
+
+
+@pytest.mark.parametrize("partitions", [(0, 2), (2, 0)], ids=["gained", "lost"])
+def test_a_checkpoint_is_refused_on_a_generation_with_other_partitions(rig, partitions):
+    topic, resumed = rig.topic(partitions=partitions[0]), ("--checkpoint", rig.folder / "at")
+    first = f"{topic}-partition-0" if partitions[0] else topic
+    old = rig.publish(first, 3)
+    assert rig.values(topic, *resumed, "--limit", 1) == old[:1]
+    go_cold(rig, first)
+    path = topic_path(topic) + ("/partitions" if partitions[0] else "")
+    rig.admin.delete(path, params={"force": True}).raise_for_status()
+    new = rig.publish(rig.topic(partitions=partitions[1], held=False), 1)
+
+    assert "--generation 1" in rig.cli("read", topic, *resumed, expect=2).err
+    assert rig.values(topic, *resumed, "--generation", "all") == old[1:] + new
+    assert rig.values(topic, *resumed) == []

@@ -74,16 +74,23 @@ class Checkpoint:
             by_partition[source.partition].append(source)
         for partition, own in by_partition.items():
             marks = self.marks.get(partition, [])
-            numbers = [self._generation_of(tiers, mark, own) for mark in marks]
+            numbers = [self._generation_of(tiers, partition, mark, own) for mark in marks]
             slots = {each: numbers.index(each.number) for each in own if each.number in numbers}
             if numbers and not slots:
-                raise UsageError(
-                    f"The checkpoint is of generation {max(numbers)} of {partition.base}, and this "
-                    f"read is of another. Finish that one with --generation {max(numbers)}, or "
-                    "go on into the others with --generation all."
-                )
+                raise _of_another_generation(partition, max(numbers))
             self._slots |= slots
+        self._refuse_other_partitioning(tiers, sources)
         return {source: self.position_of(source) for source in sources}
+
+    def _refuse_other_partitioning(self, tiers: Tiers, sources: Sequence[Source]) -> None:
+        """A topic that is made again with partitions, or without, keeps no partition's name."""
+        resumed = {source.partition.base for source in self._slots}
+        unmarked = {s.partition.base: s for s in sources if s.partition.base not in resumed}
+        for partition, marks in self.marks.items() if unmarked else ():
+            source = unmarked.get(partition.base)
+            if source and (partition == partition.base) != (source.partition == partition.base):
+                number = self._generation_of(tiers, partition, marks[-1], [])
+                raise _of_another_generation(partition, number)
 
     def position_of(self, source: Source) -> Position:
         slot = self._slots.get(source)
@@ -102,14 +109,16 @@ class Checkpoint:
         if len(marks) > 1:
             self._format = _FORMAT_WITH_GENERATIONS
 
-    def _generation_of(self, tiers: Tiers, mark: Mark, sources: Sequence[Source]) -> int:
-        """`sources` are one partition's, oldest first."""
-        partition, generation = sources[0].partition, mark.generation
+    def _generation_of(
+        self, tiers: Tiers, partition: Topic, mark: Mark, sources: Sequence[Source]
+    ) -> int:
+        """`sources` are that partition's, oldest first."""
+        generation = mark.generation
         if mark.created_at == UNKNOWN_TIME:
             # If no run saw that ledger, nothing cold can be passed over.
             generation = generation or _generation_with(tiers, partition, mark.position)
-            return generation or sources[-1].number
-        if mark.created_at is not None:
+            generation = generation or (sources[-1].number if sources else None)
+        elif mark.created_at is not None:
             for source in sources:
                 if source.created_at == mark.created_at:
                     return source.number
@@ -152,6 +161,14 @@ class Checkpoint:
                 "passed over later messages. Give that end again, or start a new read from it."
             )
         self.end_time, self.keys = end_time, request.keys.digest
+
+
+def _of_another_generation(partition: Topic, number: int) -> UsageError:
+    return UsageError(
+        f"The checkpoint is of generation {number} of {partition.base}, and this read is of "
+        f"another. Finish that one with --generation {number}, or go on into the others with "
+        "--generation all."
+    )
 
 
 def _generation_with(tiers: Tiers, partition: Topic, position: Position) -> int | None:
