@@ -113,3 +113,17 @@ def test_it_does_not_guess_between_generations(rig, broker_proxy, tmp_path):
     assert data(rig, into) == old + new
     mapped = map(json.loads, (tmp_path / "ids").read_text().splitlines())
     assert [line["generation"] for line in mapped] == [1] * 4 + [2] * 3
+
+
+def test_a_resumed_restore_leaves_out_no_partition_in_silence(rig, broker_proxy):
+    rig.retain()
+    topic, into = rig.topic(partitions=2), f"{rig.namespace}/again"
+    sent = [rig.publish(f"{topic}-partition-{index}", 3) for index in range(2)]
+    kill_at_receipt(rig, broker_proxy, 1, topic, "--into", into)
+    # As the broker does with an idle one, if the attempt ended before it had subscribed there.
+    rig.admin.delete(topic_path(f"{into}-partition-1"), params={"force": True}).raise_for_status()
+    rig.admin.post(f"{topic_path(topic)}/partitions", json=3).raise_for_status()
+
+    assert "more partitions than" in restore(rig, topic, into).text
+
+    assert [data(rig, f"{into}-partition-{index}") for index in range(2)] == sent

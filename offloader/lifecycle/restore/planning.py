@@ -74,11 +74,17 @@ def make_plan(tiers: Tiers, broker: Broker, request: Request, subscription_prefi
     record = tiers.catalog.require_topic(request.topic)
     live = live_partitions(broker, into)
     stats = {index: broker.admin.stats(into.partition(index)) for index in live}
+    findings = []
     if identity := _unfinished(request, stats):
-        # Partitions that the source has gained since then are past its end.
         found = choose_sources(tiers, record, request, identity.generation)
-        sources = [each for each in found if each.partition.index in live]
         partition_count = broker.admin.partition_count(into)
+        sources = [each for each in found if each.partition.index < partition_count]
+        if len(sources) < len(found):
+            text = (
+                f"it now has more partitions than {into}, and this restore leaves those out. "
+                "For them, add as many to the target and run it again."
+            )
+            findings.append(Finding(Level.WARNING, text, record.name))
     else:
         sources = choose_sources(tiers, record, request, request.generation)
         identity = identity_of(record, request, sources)
@@ -105,7 +111,7 @@ def make_plan(tiers: Tiers, broker: Broker, request: Request, subscription_prefi
         number: Schemas(tiers, own, _schema_uses(parts, number))
         for number, own in _grouped(sources, lambda each: each.number).items()
     }
-    findings = [
+    findings += [
         *where_history_ends(tiers.catalog, sources, identity.range, cold_only=request.cold_only),
         *(finding for each in schemas.values() for finding in each.findings(record.name)),
         *_judge(parts),
