@@ -127,3 +127,18 @@ def test_a_resumed_restore_leaves_out_no_partition_in_silence(rig, broker_proxy)
     assert "more partitions than" in restore(rig, topic, into).text
 
     assert [data(rig, f"{into}-partition-{index}") for index in range(2)] == sent
+
+
+def test_the_lost_end_of_an_earlier_generation_is_a_gap_before_a_run_records_it(rig):
+    rig.retain()
+    topic, into = rig.topic(), f"{rig.namespace}/again"
+    _, old = rig.ledger(topic, 2)
+    rig.publish(topic, 2)
+    rig.run()
+    rig.admin.delete(topic_path(topic), params={"force": True}).raise_for_status()
+    new = rig.publish(rig.topic(held=False), 1)
+    rig.cli("read", topic, "--generation", "all", expect=4)
+
+    assert "has a gap" in restore(rig, topic, into, "--generation", "all", expect=4).text
+    restore(rig, topic, into, "--generation", "all", "--skip-gaps")
+    assert data(rig, into) == old + new

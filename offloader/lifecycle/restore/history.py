@@ -62,7 +62,6 @@ class Volume:
 
 class History:
     def __init__(self, tiers: Tiers, source: Source, wanted: Range, request: Request) -> None:
-        """`tiers` has a broker only if the source is on it."""
         self.source = source
         self._tiers = replace(tiers, read_ahead_bytes=_READ_AHEAD_BYTES)
         self._range = wanted
@@ -118,7 +117,7 @@ class History:
                     yield original
 
     def _hot_entry_sizes(self) -> dict[int, float]:
-        broker = self._tiers.broker
+        broker = self._tiers.broker if self.source.created_at is not None else None
         ledgers = broker.admin.state(self.source.partition).ledgers if broker else ()
         return {ledger.id: ledger.size / max(ledger.entries, 1) for ledger in ledgers}
 

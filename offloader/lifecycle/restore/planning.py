@@ -98,14 +98,15 @@ def make_plan(tiers: Tiers, broker: Broker, request: Request, subscription_prefi
     for partition, own in _grouped(sources, lambda each: each.partition).items():
         target = into.partition(partition.index)
         bookmark = Bookmark(broker, target, identity, _command(request), subscription_prefix)
+        known = stats.get(target.index)
         histories = fixed_histories(
-            tiers, request, identity.range, own, bookmark, stats.get(target.index)
+            tiers, request, identity.range, own, bookmark, known, newest=sources[-1].number
         )
         trail = Trail({identity.stamp_id(each.number): each.number for each in own}, target)
         if target.index in live:
             trail = _find_trail(broker, trail, bookmark, append=request.append)
         volumes = {h.source.number: h.measure(trail.start_in(h.source.number)) for h in histories}
-        prospect = _prospect(broker, trail, Volume.total(volumes.values()), stats.get(target.index))
+        prospect = _prospect(broker, trail, Volume.total(volumes.values()), known)
         parts.append(Part(partition, histories, trail, bookmark, volumes, prospect, trail.entries))
     schemas = {
         number: Schemas(tiers, own, _schema_uses(parts, number))

@@ -75,14 +75,21 @@ def fixed_histories(
     sources: Sequence[Source],
     bookmark: Bookmark,
     stats: PartitionStats | None,
+    *,
+    newest: int,
 ) -> list[History]:
-    """Of one partition. Each ends where it did when the first attempt began."""
+    """Of one partition. Each ends where it did when the first attempt began.
+
+    `newest` is the last generation that is restored, in any partition.
+    """
     fixed, ends, histories = bookmark.fixed_ends(stats), {}, []
     for source in sources:
         if fixed is not None and source.number not in fixed:
             continue
         # A broker that lacks the source may be another cluster's, so that is no sign of a loss.
-        own = tiers if source.created_at is not None else replace(tiers, broker=None)
+        # A later generation is one.
+        may_be_elsewhere = source.created_at is None and source.number == newest
+        own = replace(tiers, broker=None) if may_be_elsewhere else tiers
         present = end_of(own, source)
         end = ends[source.number] = fixed[source.number] if fixed else present
         has_shrunk = end.is_inside_ledger and present < min(end, wanted.stop)
