@@ -153,6 +153,40 @@ class PartitionCatalog:
                 yield from (each for each in self.read_page(pointer) if wanted(each, each.ledger))
         yield from (each for each in head.recent if wanted(each, each.ledger))
 
+    def segments_around(
+        self, first_ledger: int, since: int | None, until: int | None
+    ) -> Iterator[Segment]:
+        """Those of `segments`, and those whose ledger was open during the time range.
+
+        The catalog's times leave out an entry that was stored with no publish time. Only its
+        segment's footer tells of it.
+        """
+        head = self.head
+        if head is None:
+            return
+
+        def was_open(opened: int | None, closed: int) -> bool:
+            is_later = until is not None and opened is not None and opened > until
+            return not is_later and (since is None or closed >= since)
+
+        def among(segments: Sequence[Segment], opened: int | None) -> Iterator[Segment]:
+            for each in segments:
+                wanted = overlaps(each, since, until) or was_open(opened, each.closed_by)
+                if wanted and each.ledger >= first_ledger:
+                    yield each
+                opened = each.closed_at or each.max_publish_time
+
+        # A page tells only when its first ledger closed, so its neighbours have to bound it.
+        opened: int | None = None
+        closes = [each.first_closed_at or LATEST.entry for each in head.pages[1:]]
+        closes.append(head.recent[0].closed_by if head.recent else LATEST.entry)
+        for pointer, closed in zip(head.pages, closes, strict=False):
+            wanted = overlaps(pointer, since, until) or was_open(opened, closed)
+            if wanted and pointer.last_ledger >= first_ledger:
+                yield from among(self.read_page(pointer), opened)
+            opened = pointer.max_publish_time
+        yield from among(head.recent, opened)
+
     def newest_segments(self, last_ledger: int = LATEST.ledger) -> Iterator[Segment]:
         if self.head is not None:
             pointers = (each for each in self.head.pages[::-1] if each.first_ledger <= last_ledger)

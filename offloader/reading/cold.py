@@ -33,7 +33,7 @@ def segment_rows(
     since, until, stop = selection.since, selection.until, selection.stop
 
     def wanted() -> Iterable[Segment]:
-        for segment in catalog.segments(start.ledger, since=since, until=until):
+        for segment in catalog.segments_around(start.ledger, since, until):
             if Position(segment.ledger, 0) >= stop:
                 return
             if segment.messages:

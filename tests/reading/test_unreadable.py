@@ -120,6 +120,33 @@ def test_an_entry_without_metadata_stops_a_restore_and_a_time_range(monkeypatch,
             assert way(skip=True) == [1]
 
 
+@pytest.mark.parametrize("page_size", [2, 256], ids=["in pages", "in the head"])
+@pytest.mark.parametrize("is_first", [True, False], ids=["first", "last"])
+def test_a_time_range_meets_an_entry_that_was_stored_without_a_time(
+    monkeypatch, is_first, page_size
+):
+    """As 0.1.0 stored one with too many properties. The catalog's times do not cover it."""
+
+    def crowded_at_an_end(value, *, ledger, entry, publish_time):
+        if (ledger, entry) == (untimed, 0 if is_first else 1):
+            crowd = pairs(*[(b"%d" % n, b"") for n in range(10_001)])
+            return plain(value, ledger=ledger, entry=entry, properties=crowd)
+        return plain(value, ledger=ledger, entry=entry, publish_time=publish_time - 1000)
+
+    monkeypatch.setattr("offloader.segment.rows._with_crowded_entries_placed", lambda rows: rows)
+    monkeypatch.setattr("offloader.catalog.partition.PAGE_SEGMENTS", page_size)
+    monkeypatch.setattr(archives, "plain", crowded_at_an_end)
+    for untimed in (10, 20, 30, 40, 50):
+        archive = archives.Archive([10, 20, 30, 40, 50])
+        assert bool(archive.home().head.pages) == (page_size == 2)
+        instant = archives.closing_time(untimed) - (5000 if is_first else 0)
+        with ThreadPoolExecutor(1) as pool:
+            tiers, source = Tiers(archive.catalog, None, pool), Source(ORDERS, 1, None)
+            only_then = Selection(since=instant, until=instant)
+            with pytest.raises(UnreadableEntryError, match=f"entry {untimed}:.*no publish time"):
+                list(PartitionStream(tiers, source, EARLIEST, only_then).read())
+
+
 def test_a_chunked_message_whose_start_expired_unread_is_a_gap(rig):
     topic = rig.topic()
     send_raw(rig, topic, [plain(b"read"), chunk("a", 0)])
