@@ -19,7 +19,6 @@ from offloader.broker.rest import (
     NotFoundError,
     NotOfferedError,
     Rest,
-    namespace_path,
     segment,
     topic_path,
 )
@@ -137,7 +136,7 @@ class Admin:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def unload(self, partition: Topic) -> None:
-        if self._is_migrating(partition):
+        if self.is_migrating(partition.tenant, partition.namespace):
             raise OffloaderError(
                 f"{partition} is not sealed: it is being migrated to another cluster, and Pulsar "
                 "would not load it here again. A run copies it once the migration has ended it."
@@ -173,14 +172,15 @@ class Admin:
 
         self._rest.call(purpose, attempt)
 
-    def _is_migrating(self, partition: Topic) -> bool:
+    def is_migrating(self, tenant: str, namespace: str) -> bool:
         """Blue-green, by namespace or by cluster. Only a superuser can see the latter."""
-        paths = [namespace_path(partition)]
+        purpose = f"ask whether {tenant}/{namespace} is migrating"
+        paths = [f"namespaces/{segment(tenant)}/{segment(namespace)}"]
         if cluster := self.cluster_name():
             paths.append(f"clusters/{segment(cluster)}/migrate")
         for path in paths:
             with suppress(AccessDeniedError, NotFoundError, NotOfferedError):
-                if self._rest.get(path, f"ask whether {partition} is migrating").get("migrated"):
+                if self._rest.get(path, purpose).get("migrated"):
                     return True
         return False
 

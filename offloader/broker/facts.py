@@ -27,6 +27,9 @@ class LedgerList:
 
     created_at: int
     ledgers: tuple[Ledger, ...]
+    terminated_at: Position | None = None
+    migrated: bool = False
+    """Whether it was terminated because it goes on in another cluster."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,7 +26,11 @@ def ledger_list(info: Json) -> LedgerList:
     """From `internal-info`."""
     created = datetime.fromisoformat(info["creationDate"])
     ledgers = tuple(map(_ledger, info.get("ledgers") or ()))
-    return LedgerList((created - _EPOCH) // timedelta(milliseconds=1), ledgers)
+    end = info.get("terminatedPosition")
+    terminated_at = Position(end["ledgerId"], end["entryId"]) if end else None
+    migrated = bool(end) and "migrated" in (info.get("properties") or ())
+    created_at = (created - _EPOCH) // timedelta(milliseconds=1)
+    return LedgerList(created_at, ledgers, terminated_at, migrated)
 
 
 def partition_state(partition: Topic, live: Json, info: Json, now: int) -> PartitionState | None:

@@ -28,6 +28,10 @@ class NotOfferedError(UsageError):
     """The server does not have this call, or has it turned off."""
 
 
+class WillNotLoadError(OffloaderError):
+    """From Pulsar 4 on, no topic is loaded while it is being migrated to another cluster."""
+
+
 def segment(name: str) -> str:
     """`name` as one segment of a path."""
     return name.replace(".", "%2E") if name in (".", "..") else quote(name, safe="")
@@ -100,10 +104,10 @@ class Rest:
         status = response.status_code
         reason = f"{self._reason(response)} (HTTP {status})"
         if "already migrated" in reason:
-            raise OffloaderError(
+            raise WillNotLoadError(
                 f"Cannot {purpose}: it is being migrated to another cluster, and Pulsar will not "
                 "load it here again. To copy or read what it has left, turn the migration off "
-                "for that long. Otherwise exclude it from its policy."
+                "for that long. Otherwise exclude it from its policy, and read with --cold-only."
             )
         if response.is_server_error or status in (codes.TOO_MANY_REQUESTS, codes.CONFLICT):
             raise TransientError(reason)

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from offloader.broker import Limits, PartitionState
-from offloader.catalog import Generation, TopicRecord, live_generation, live_partitions
+from offloader.broker.facts import LedgerList
+from offloader.broker.rest import WillNotLoadError
+from offloader.catalog import Catalog, Generation, TopicRecord, live_generation, live_partitions
 from offloader.catalog.identity import Likeness, UnclearGenerationError
 from offloader.errors import UnknownTopicError
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.fanout import Fanout
+from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.scope import LiveTopic
 from offloader.topics import Topic
 
@@ -32,11 +35,21 @@ def view_topics(
 ) -> list[TopicView]:
     broker, admin, catalog = deployment.broker, deployment.broker.admin, deployment.catalog
 
+    covered = {topic.name for topic in topics if topic.policy}
+
     def state_of(partition: Topic) -> PartitionState | None:
         try:
             return admin.state(partition)
         except UnknownTopicError:
             return None  # deleted since it was listed
+        except WillNotLoadError:
+            if partition.base not in covered:
+                return None
+            if not _is_cold_to_its_end(catalog, partition, admin.ledgers(partition)):
+                raise
+            text = "it was migrated to another cluster, and all that it had here is archived."
+            fanout.findings.append(Finding(Level.NOTE, text, partition))
+            return None
 
     def view(topic: LiveTopic) -> TopicView | None:
         answered = states[topic.name]
@@ -63,3 +76,15 @@ def view_topics(
         states[state.partition.base].append(state)
     answering = [topic for topic in topics if states[topic.name]]
     return fanout.map(view, answering, lambda topic: topic.name)
+
+
+def _is_cold_to_its_end(catalog: Catalog, partition: Topic, listing: LedgerList) -> bool:
+    record, end = catalog.topic(partition), listing.terminated_at
+    generation = record.created_as({partition.index: listing.created_at}) if record else None
+    head = catalog.partition(partition, generation.number).head if generation else None
+    if head is None or end is None:
+        return False
+    filled = [ledger.id for ledger in listing.ledgers if ledger.entries]
+    if end.entry >= 0:
+        filled.append(end.ledger)  # the stored list counts nothing in the last ledger
+    return all(ledger <= head.frontier for ledger in filled)

@@ -15,6 +15,7 @@ from offloader.config import Config
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.reading.bounds import GenerationChoice, parse_generation
 from offloader.reading.message import Message
+from offloader.reading.reach import Reach
 from offloader.reading.reader import Reader
 from offloader.reading.source import find_sources, open_tiers
 from offloader.reading.stock import stock_client
@@ -116,6 +117,7 @@ class Client:
             skip_unreadable=skip_unreadable,
             crypto_failure_action=crypto_failure_action,
             find_new=discovery.find_new,
+            reach=Reach(self._tiers, [name], chosen),
         )
         self._readers.add(reader)
         if reader_listener is not None:
@@ -185,6 +187,7 @@ class Client:
         request = Request.of(topics, start, end, key, key_hash_range, generation, **skipping)
         sources = Discovery(tiers, request.names, request.generation).find_new(must_match=True)
         request.check(sources)
+        request.reach(tiers).require(sources)
         ranges = present_ranges(tiers, request, sources)
         # After the ranges, so that every schema version that is used within them is known.
         table = Table.of(tiers, sources, Decoding(raw, on_error)).select(columns)

@@ -21,6 +21,7 @@ from offloader.reading.encrypted_message import EncryptedMessage
 from offloader.reading.fields import Fields
 from offloader.reading.message import Message
 from offloader.reading.pauses import idle_pauses
+from offloader.reading.reach import Reach
 from offloader.reading.rows import Selection, position_at
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import PartitionStream, end_of, last_position
@@ -58,6 +59,7 @@ class Reader:
         skip_unreadable: bool,
         crypto_failure_action: Any,
         find_new: Callable[[], Sequence[Source]],
+        reach: Reach,
     ) -> None:
         self._tiers = tiers
         self._topic = topic
@@ -66,6 +68,7 @@ class Reader:
         self._skip_gaps = skip_gaps
         self._skip_unreadable = skip_unreadable
         self._find_new = find_new
+        self._reach = reach
         can_grow = any(s.created_at is not None and s.partition != topic for s in sources)
         self._look_at = time.monotonic() + _LOOK_FOR_PARTITIONS_SECONDS if can_grow else math.inf
         self._crypto_failure_action = crypto_failure_action
@@ -101,7 +104,8 @@ class Reader:
         pauses = idle_pauses()
         while True:
             with self._lock:
-                self._fill(PartitionStream.poll)
+                if not self._fill(PartitionStream.poll) and self._reach.is_due:
+                    self._fill_unless_migrated()
                 for message in self._ready:
                     return message
             if deadline is not None and time.monotonic() >= deadline:
@@ -112,7 +116,7 @@ class Reader:
         if length_hint(self._left):
             return True
         with self._lock:
-            return self._fill(PartitionStream.read)
+            return self._fill(PartitionStream.read) or self._fill_unless_migrated()
 
     def seek(self, messageid: Any) -> None:
         """To a message id, or to the first message published at or after a time in ms."""
@@ -164,6 +168,12 @@ class Reader:
         except BaseException:
             self._reset()
             raise
+        return length_hint(self._left) > 0
+
+    def _fill_unless_migrated(self) -> bool:
+        """With the last messages of a migrated topic. After those, it raises."""
+        if self._reach.look(list(self._starts)) and not self._fill(PartitionStream.read):
+            self._reach.check()
         return length_hint(self._left) > 0
 
     def _next_batch(self, take_pass: Pass) -> tuple[Source, pa.RecordBatch] | None:

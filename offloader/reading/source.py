@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from offloader.catalog import (
     require_marker,
 )
 from offloader.config import Config
-from offloader.errors import CorruptArchiveError, UnknownTopicError, UsageError
+from offloader.errors import AccessDeniedError, CorruptArchiveError, UnknownTopicError, UsageError
 from offloader.policy.patterns import Pattern
 from offloader.reading.bounds import GenerationChoice
 from offloader.reading.decryption import Decrypter
@@ -113,6 +113,9 @@ def find_sources(tiers: Tiers, topic: Topic, generation: GenerationChoice = None
     live = live_partitions(broker, topic.base) if broker else {}
     record = catalog.topic(topic) if broker else catalog.require_topic(topic)
     if record is None and not live:
+        with suppress(AccessDeniedError):
+            if broker and topic in broker.admin.scalable_topics_in(topic.tenant, topic.namespace):
+                raise UsageError(f"{topic} is a scalable topic, which offloader cannot read.")
         raise UnknownTopicError(
             f"There is no topic {topic.base} on the broker or in {catalog.store.url}."
         )

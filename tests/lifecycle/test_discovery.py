@@ -70,7 +70,12 @@ def test_a_v1_namespace_is_named_until_its_policy_excludes_it(rig, admin, admin_
         assert f"{old} is a v1 namespace" in text
         assert f"exclude {exclusion} " in text
     assert rig.values(topic, "--cold-only") == sent
-    assert str(len(sent)) in rig.cli("sql", f'select count(*) from "{tenant}/*/*"').out.split()
+    count = f'select count(*) from "{tenant}/*/*"'
+    assert str(len(sent)) in rig.cli("sql", count, "--cold-only").out.split()
+    assert f"{old} is a v1 namespace" in rig.cli("sql", count, expect=2).err
+    read = rig.cli("read", f"{tenant}/*/*", expect=2)
+    assert (len(read.lines), f"{old} is a v1 namespace" in read.err) == (len(sent), True)
+    assert rig.values(f"{rig.namespace}/*") == sent
 
     rig.policy(topics=[f"{tenant}/*/*"], exclude=[exclusion])
     assert rig.cli("run", "--quiet").text == ""

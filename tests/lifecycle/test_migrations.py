@@ -1,10 +1,12 @@
 """Topics that leave: for another cluster (blue-green), or to become a scalable topic."""
 
+import pulsar
 import pytest
 
 from localstack.programs import pulsar_major
 from localstack.pulsar import CLUSTER
 from offloader.broker.refusals import MigratedError
+from offloader.errors import UsageError
 from offloader.topics import Topic
 from tests.support.topics import internal_stats, topic_path, wait_until
 
@@ -51,7 +53,7 @@ def test_the_last_ledgers_of_a_migrated_namespace_are_copied_at_once(blue, start
     sent = {busy: blue.ledger(busy, 5)[1] + blue.publish(busy, 7, batch=3), empty: []}
     sent[sealed] = blue.ledger(sealed, 4)[1]
     start_migration(*sent)
-    assert {topic: blue.values(topic) for topic in sent} == sent
+    assert {topic: blue.values(topic, "--to", "latest") for topic in sent} == sent
 
     assert blue.run()["messages"] == 16
 
@@ -59,9 +61,45 @@ def test_the_last_ledgers_of_a_migrated_namespace_are_copied_at_once(blue, start
     if pulsar_major() >= 4:
         wait_until(lambda: not blue.cursors(sealed), what="the broker to delete the hold")
     assert blue.cli("run", "--quiet").text == ""
-    assert {topic: blue.values(topic) for topic in sent} == sent
+    assert {topic: blue.values(topic, "--to", "latest") for topic in sent} == sent
     assert "did not answer" not in blue.cli("doctor", expect=None).text
     blue.cli("status")
+
+
+def test_no_read_ends_quietly_where_a_topic_left_for_another_cluster(blue, start_migration):
+    topic = blue.topic()
+    sent = blue.ledger(topic, 5)[1]
+    blue.run()
+    sent += blue.publish(topic, 3)
+    with blue.connect() as client:
+        following = client.scan(topic, follow=True, start="latest")
+        start_migration(topic)
+
+        assert_reads_stop(blue, topic, sent, f"{topic} was migrated to another cluster")
+        with pytest.raises(UsageError, match="was migrated"):
+            following.read_all()
+
+
+def assert_reads_stop(rig, topic, sent, why):
+    for arguments in [topic], [f"{rig.namespace}/*"], [topic, "-f"], [topic, "--to", "now"]:
+        read = rig.cli("read", *arguments, expect=2)
+        assert [line["value"].encode() for line in read.lines] == sent
+        assert why in read.err
+    assert why in rig.cli("sql", f'select count(*) from "{topic}"', expect=2).err
+    assert why in rig.cli("restore", topic, "--into", f"{topic}-copy", expect=2).err
+    with rig.connect() as client:
+        with pytest.raises(UsageError, match=why):
+            client.splits(topic)
+        reader = client.create_reader(topic, pulsar.MessageId.earliest)
+        assert [reader.read_next(30_000).data() for _ in sent] == sent
+        for ask in reader.has_message_available, lambda: reader.read_next(100):
+            with pytest.raises(UsageError, match=why):
+                ask()
+
+    to_the_end = rig.cli("read", topic, "--to", "latest")
+    assert (len(to_the_end.lines), why in to_the_end.err) == (len(sent), True)
+    assert rig.values(topic, "--to", "2020-01-01") == []
+    assert rig.values(topic, "--limit", 2) == sent[:2]
 
 
 def test_a_migrated_topic_refuses_a_producer(blue, start_migration, open_broker, two_brokers):
@@ -74,13 +112,22 @@ def test_a_migrated_topic_refuses_a_producer(blue, start_migration, open_broker,
 
 @needs_pulsar_4
 def test_a_migrated_topic_that_will_not_load_is_named_and_never_read_short(blue, start_migration):
-    topic = blue.topic()
+    topic, copied = blue.topic(), blue.topic("copied")
     sent = blue.publish(topic, 3)
-    start_migration(topic)
-    blue.admin.put(f"{topic_path(topic)}/unload").raise_for_status()
+    blue.publish(copied, 3)
+    blue.retain(minutes=60)
+    start_migration(topic, copied)
+    blue.run(copied)
+    for each in topic, copied:
+        blue.admin.put(f"{topic_path(each)}/unload").raise_for_status()
 
     for command in ["run"], ["read", topic]:
         assert "turn the migration off" in blue.cli(*command, expect=1).text
+    for command in "run", "status":
+        assert "all that it had here is archived" in blue.cli(command, copied).text
+    blue.policy(exclude=[topic])
+    assert blue.cli("run", "--quiet").text == ""
+    blue.policy()
 
     start_migration.undo()
     wait_until(lambda: blue.cli("run", expect=None).code == 0)
@@ -109,6 +156,9 @@ def test_a_scalable_topic_is_named_until_its_policy_excludes_it(rig):
     for command in ["run"], ["run", scalable], ["plan"], ["status"], ["doctor"]:
         assert f"{scalable} is a scalable topic" in rig.cli(*command, expect=3).text
     assert rig.values(ordinary, "--cold-only") == sent
+    for name, rows in (scalable, 0), (f"{scalable}*", 0), (f"{rig.namespace}/*", len(sent)):
+        read = rig.cli("read", name, expect=2)
+        assert (len(read.lines), f"{scalable} is a scalable topic" in read.err) == (rows, True)
 
     rig.policy(exclude=[scalable])
     assert rig.cli("run", "--quiet").text == ""
@@ -136,3 +186,4 @@ def test_a_topic_that_became_scalable_is_copied_to_its_end_and_named(rig):
 
     assert f"{topic} was migrated to a scalable topic" in rig.cli("run", expect=3).text
     assert rig.values(topic, "--cold-only") == sent
+    assert_reads_stop(rig, topic, sent, f"{topic} was migrated to a scalable topic")

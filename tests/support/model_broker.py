@@ -132,6 +132,9 @@ class ModelBroker:
     def scalable_topics_in(self, _tenant, _namespace):
         return []
 
+    def is_migrating(self, _tenant, _namespace):
+        return False
+
     def partition_count(self, _topic):
         return 0
 

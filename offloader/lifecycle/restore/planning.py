@@ -26,6 +26,7 @@ from offloader.lifecycle.restore.sources import (
 from offloader.lifecycle.restore.trail import Trail
 from offloader.positions import EARLIEST
 from offloader.reading.bounds import check_range
+from offloader.reading.reach import Reach
 from offloader.reading.source import Source, Tiers
 from offloader.topics import UNPARTITIONED, Topic
 from offloader.units import now_millis
@@ -93,6 +94,9 @@ def make_plan(tiers: Tiers, broker: Broker, request: Request, subscription_prefi
         if into == record.name and not request.append:
             refuse_own_source(tiers.catalog, broker, record, sources, live)
     check_range(request.start, request.end, [each.partition for each in sources])
+    # Of a topic that the broker no longer has, `where_history_ends` tells.
+    on_broker = [each for each in sources if each.created_at is not None]
+    Reach(tiers, [request.topic], end=request.end).require(on_broker)
 
     parts = []
     for partition, own in _grouped(sources, lambda each: each.partition).items():

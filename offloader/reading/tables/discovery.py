@@ -7,6 +7,7 @@ from contextlib import suppress
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.policy.patterns import Pattern, is_literal
 from offloader.reading.bounds import GenerationChoice
+from offloader.reading.reach import Reach
 from offloader.reading.source import Source, Tiers, find_sources
 from offloader.topics import UNPARTITIONED, Topic
 
@@ -50,6 +51,7 @@ class Discovery:
                 continue
             matching = _matching(self._tiers, name)
             if must_match and not matching:
+                Reach(self._tiers, [name]).require([])
                 raise UnknownTopicError(
                     f"No topic matches {name}. `offloader ls` lists what the archive has."
                 )

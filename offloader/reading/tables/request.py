@@ -13,6 +13,7 @@ from offloader.reading.bounds import (
     parse_generation,
     partition_named,
 )
+from offloader.reading.reach import Reach
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import end_of
 from offloader.reading.tables.discovery import Name, parse_names
@@ -60,6 +61,9 @@ class Request:
 
     def check(self, sources: Sequence[Source]) -> None:
         check_range(self.start, self.end, [source.partition for source in sources])
+
+    def reach(self, tiers: Tiers) -> Reach:
+        return Reach(tiers, self.names, self.generation, self.end)
 
     def start_in(self, tiers: Tiers, source: Source) -> Position:
         position = self.start.position or EARLIEST

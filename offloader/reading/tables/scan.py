@@ -42,6 +42,8 @@ class Scan:
         self._discovery = Discovery(tiers, request.names, request.generation)
         self.sources = self._discovery.find_new(must_match=not follow)
         request.check(self.sources)
+        self._reach = request.reach(tiers)
+        self._reach.look(self.sources)
         self.checkpoint = checkpoint or Checkpoint(request.start.time)
         self.checkpoint.continue_with(request)
         if checkpoint is None:
@@ -83,6 +85,7 @@ class Scan:
         for stream in streams:
             with closing(stream):
                 yield from self._pass(stream, stream.read())
+        self._reach.check()
 
     def _followed(
         self, streams: list[PartitionStream], columns: Sequence[str] | None
@@ -90,6 +93,7 @@ class Scan:
         end, tiers = self.request.end, self._tiers
         for stream in streams:
             yield from self._pass(stream, stream.read())
+        self._reach.check()
         pauses, look_at = idle_pauses(), time.monotonic() + _LOOK_AGAIN_SECONDS
         while end.position is None or not all(stream.is_finished for stream in streams):
             is_idle = True
@@ -103,11 +107,14 @@ class Scan:
                 for source, start in self.checkpoint.positions_in(tiers, found).items():
                     stop = self.request.stop_in(tiers, source)
                     streams.append(self._open(source, start, stop, columns))
+            if is_over or self._reach.is_due:
+                is_over |= self._reach.look(self.sources)
             for stream in streams:
                 for part in self._pass(stream, stream.read() if is_over else stream.poll()):
                     is_idle = False
                     yield part
             if is_over:
+                self._reach.check()
                 return
             if is_idle:
                 time.sleep(next(pauses))

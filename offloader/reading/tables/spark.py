@@ -17,6 +17,7 @@ import pyarrow as pa
 from offloader.config import load_config
 from offloader.errors import UsageError
 from offloader.reading.bounds import Bound
+from offloader.reading.reach import Reach
 from offloader.reading.source import Source, Tiers
 from offloader.reading.tables.access import Access
 from offloader.reading.tables.checkpoint import Checkpoint
@@ -132,7 +133,9 @@ class _BatchReader(_Reader, spark.DataSourceReader):
     def partitions(self) -> Sequence[spark.InputPartition]:
         job = self._job
         with job.access.open(cold_only=job.cold_only) as tiers:
-            ranges = present_ranges(tiers, job.request, job.sources(tiers))
+            sources = job.sources(tiers)
+            job.request.reach(tiers).require(sources)
+            ranges = present_ranges(tiers, job.request, sources)
             return self._tasks(tiers, job.request, ranges)
 
 
@@ -164,6 +167,8 @@ class _StreamReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAvaila
         self._look_at = time.monotonic() + pause
         tiers, request = self._tiers, self._job.request
         sources = self._job.sources(tiers, must_match=False)
+        if self._reach.is_due or self._stops_at_next_offset:
+            self._reach.require(sources)
         before = start["at"] if start else self._begin(sources)
         checkpoint = _checkpoint(before)
         checkpoint.continue_with(request)
@@ -194,6 +199,10 @@ class _StreamReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAvaila
     @cached_property
     def _tiers(self) -> Tiers:
         return self._resources.enter_context(self._job.access.open(cold_only=self._job.cold_only))
+
+    @cached_property
+    def _reach(self) -> Reach:
+        return self._job.request.reach(self._tiers)
 
     def _begin(self, sources: Sequence[Source]) -> Offset:
         request = self._job.request

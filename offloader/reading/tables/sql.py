@@ -219,11 +219,14 @@ class _Topics(ds.Dataset):  # type: ignore[misc]
                 request = replace(request, start=Bound(time=since), end=end)
                 sources = [each for each in sources if wanted.allows_topic(each.partition.url)]
                 needed = [*names, *wanted.columns()]
+            reach = request.reach(self._tiers)
+            reach.look(sources)
             shaper = Shaper(self._tiers, self.table.select(needed))
             parts = self._snapshot.parts(request, sources, shaper.row_columns)
             for batch in shaper.shape_ahead(parts):
                 kept = batch if expression is None else _filtered(batch, expression)
                 yield kept.select(names)
+            reach.check()
         except Exception as error:
             self._failures.append(error)
             raise
