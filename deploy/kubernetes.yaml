@@ -49,7 +49,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: offloader
-              image: registry.example.com/offloader:0.1.0
+              image: registry.example.com/offloader:0.2.0
               args: [run, --quiet, --max-duration, 50m, --log-format, json]
               envFrom:
                 # AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and OFFLOADER_PULSAR__TOKEN, as needed.

@@ -65,7 +65,8 @@ def test_a_batch_read_has_a_task_for_each_split(spark, rig, two_tiers):
     assert source(spark.read, rig, start="latest", coldOnly=True).load(topic).count() == 0
 
 
-def test_every_type_of_schema_gives_what_the_stock_client_read(spark, typed_topics):
+@pytest.mark.parametrize("third", range(3))  # each well within a test's time limit
+def test_every_type_of_schema_gives_what_the_stock_client_read(spark, typed_topics, third):
     # A read costs seconds in Spark, so topics share one wherever no column of theirs clashes.
     groups = []
     with typed_topics.rig.connect() as client:
@@ -76,7 +77,7 @@ def test_every_type_of_schema_gives_what_the_stock_client_read(spark, typed_topi
                 groups.append(group := ({}, []))
             group[0].update(own)
             group[1].append(typed)
-    for _, members in groups:
+    for _, members in groups[third::3]:
         frame = source(spark.read, typed_topics.rig).load(",".join(t.topic for t in members))
         rows = frame.toArrow().to_pylist(maps_as_pydicts="strict")
         for typed in members:
