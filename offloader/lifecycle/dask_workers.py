@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from distributed import Client, KilledWorker
@@ -20,7 +20,7 @@ from offloader.lifecycle.progress import Progress
 from offloader.lifecycle.workers import Workers, on_threads
 from offloader.topics import Topic
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.02
 _CONNECT_SECONDS = 5.0
 # Long enough for a cluster that grows on demand, and for a lost worker to be replaced.
 _MOST_SECONDS_WITHOUT_WORKERS = 300.0
@@ -108,13 +108,14 @@ class _Cluster:
 
     def _wait_for(self, future: Any) -> Segment | Failure:
         try:
-            while True:
+            # Polling `result` would cancel a fetch that is under way, on which Dask breaks.
+            while not future.done():
                 self._control.check()
-                with suppress(TimeoutError):
-                    outcome: Segment | Failure = future.result(_POLL_SECONDS)
-                    self._had_workers_at = time.monotonic()
-                    return outcome
                 self._require_workers()
+                time.sleep(_POLL_SECONDS)
+            self._had_workers_at = time.monotonic()
+            outcome: Segment | Failure = future.result(_MOST_SECONDS_WITHOUT_WORKERS)
+            return outcome
         finally:
             future.release()  # which stops a copy that is still under way
 

@@ -129,10 +129,6 @@ class UndeliverableError(OffloaderError):
             f"be put right, `offloader gaps accept {as_argument(partition)}` records the loss and "
             "keeps the rest of the ledger."
         )
-        self._facts = partition, position, cause
-
-    def __reduce__(self) -> tuple[type["UndeliverableError"], tuple[Topic, Position, str]]:
-        return type(self), self._facts  # a Dask worker pickles it
 
 
 class Owed(NamedTuple):
