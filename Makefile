@@ -7,7 +7,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .DEFAULT_GOAL := help
 .PHONY: help setup lock servers up down demo lint test test-unit test-lowest
-.PHONY: test-pulsar-3 test-pulsar-5 test-production test-clients bench check-deploy
+.PHONY: test-pulsar-3 test-pulsar-5 test-production test-spark test-clients bench check-deploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
@@ -59,7 +59,7 @@ lint: setup ## Check style, types and the layers' imports
 servers: setup
 	$(BIN)/python -m localstack install
 
-test: setup ## Lint, then run every test. ARGS='-k name' goes to pytest
+test: setup ## Lint, then run the tests. ARGS='-k name' goes to pytest
 	@$(MAKE) --no-print-directory --jobs 2 lint servers
 	$(PYTEST) $(ARGS)
 
@@ -72,6 +72,7 @@ test-lowest: $(UV) servers ## Run every test on Python 3.11, with each dependenc
 	$(UV) pip install --quiet --python build/lowest --reinstall-package pulsar-offloader \
 		--build-constraint requirements/lowest.txt --requirement requirements/lowest.txt --group dev .
 	build/lowest/bin/pytest -n 4 --dist loadgroup $(ARGS)
+	build/lowest/bin/pytest tests/spark
 
 test-pulsar-3: export PULSAR_VERSION := 3.0.7
 test-pulsar-3: export OFFLOADER_TEST_STACK :=
@@ -85,6 +86,9 @@ test-pulsar-5: servers ## Run every test against Pulsar 5.0.1
 
 test-production: servers ## Test on clusters with stock timers, geo-replication and dying servers
 	$(BIN)/pytest tests/production -n 2 --dist loadgroup $(ARGS)
+
+test-spark: servers ## Test the Spark source
+	$(BIN)/pytest tests/spark $(ARGS)
 
 test-clients: setup ## Test the gateway with the Go client and Flink, which it installs
 	$(BIN)/python -m tests.clients -n 2 --dist loadgroup $(ARGS)

@@ -14,8 +14,6 @@ from tests.support.tables import go_cold, ids
 from tests.support.topics import topic_path
 from tests.support.typed_topics import CASES
 
-pytestmark = pytest.mark.xdist_group("typed_topics")
-
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory):
