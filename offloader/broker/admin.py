@@ -30,6 +30,10 @@ _EXPLAINING_THREADS = 8
 _EXPLAINING_LOOK_AHEAD = 32
 _EXPLAINING_SECONDS = 5.0
 _SERVER_ERROR = httpx.codes.INTERNAL_SERVER_ERROR
+_LOST_SCHEMA = (
+    "Pulsar 3.0 answers so when BookKeeper has lost one of the topic's schemas, until "
+    "`pulsar-admin schemas delete --force` removes them; messages not yet copied then stay bytes"
+)
 
 
 class Admin:
@@ -94,7 +98,12 @@ class Admin:
         purpose = f"read the state of {partition}"
 
         def attempt(timeout: float) -> PartitionState:
-            live = self._fetch(f"{topic_path(partition)}/internalStats", purpose, timeout)
+            try:
+                live = self._fetch(f"{topic_path(partition)}/internalStats", purpose, timeout)
+            except TransientError as error:
+                if is_lost_in_bookkeeper(str(error)):
+                    raise TransientError(f"{error}. {_LOST_SCHEMA}") from error
+                raise
             info = self._info(partition, purpose, timeout)
             state = reports.partition_state(partition, live, info, time.time_ns() // 1_000_000)
             if state is None:
@@ -210,21 +219,43 @@ class Admin:
         path = f"{topic_path(partition)}/ledger/{ledger}/entry/{entry}"
 
         def attempt(timeout: float) -> EntryKind:
+            response, hangs = None, False
             try:
                 response = self._rest.exchange("GET", path, min(timeout, _EXPLAINING_SECONDS))
-            except (AnswerOverdueError, GarbledAnswerError):
-                response = None
+            except (AnswerOverdueError, GarbledAnswerError) as error:
+                hangs = isinstance(error, AnswerOverdueError)
             if response is None or not response.is_success:
                 listed = reports.ledger_list(self._info(partition, purpose, timeout)).ledgers
                 if all(other.id != ledger for other in listed):
                     return EntryKind.GONE
+                if hangs:
+                    before = sum(other.entries for other in listed if other.id < ledger)
+                    return self._examine(partition, listed[0].id, before + entry + 1, purpose)
             if response is None:
-                return EntryKind.UNDESCRIBED  # the broker is well, but hangs on a compressed chunk
+                return EntryKind.UNDESCRIBED
             if response.status_code in (_SERVER_ERROR, httpx.codes.NOT_FOUND):
                 return _kind_of_failure(response)
             return _kind_in(self._rest.check(response, purpose).headers)
 
         return self._rest.call(purpose, attempt)
+
+    def _examine(self, partition: Topic, oldest: int, place: int, purpose: str) -> EntryKind:
+        """Why asking by id hangs: it does on a compressed chunk and, on 3.0, on any failed read.
+
+        Asking by place, counted from 1 in the ledger `oldest`, answers both with their cause.
+        """
+        query = f"examinemessage?initialPosition=earliest&messagePosition={place}"
+        path, seconds = f"{topic_path(partition)}/{query}", _EXPLAINING_SECONDS
+        try:
+            response = self._rest.exchange("GET", path, seconds)
+        except (AnswerOverdueError, GarbledAnswerError):
+            return EntryKind.UNREADABLE
+        if self.state(partition).ledgers[0].id != oldest:
+            raise TransientError("its ledgers keep changing")
+        if response.status_code in (_SERVER_ERROR, httpx.codes.NOT_FOUND):
+            return _kind_of_failure(response)
+        self._rest.check(response, purpose)
+        return EntryKind.UNDESCRIBED
 
 
 def _subscription_path(partition: Topic, name: str) -> str:

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from localstack.programs import pulsar_major
 from offloader.broker import Limits, reports
 from offloader.broker.rest import Rest
 from offloader.errors import AccessDeniedError
@@ -56,6 +57,8 @@ def test_a_global_policy_overrides_the_namespaces_and_a_local_one_overrides_that
     [ttl] = [each for each in faults(rig, expect=3) if each["check"] == "ttl"]
     pulsar_admin(rig.admin, ttl["command"])
 
+    if pulsar_major() < 4:  # where a local policy puts the global quota out of force
+        expected = replace(expected, quota_size=None, quota_size_policy=None)
     wait_until(lambda: limits_of(rig, topic) == replace(expected, ttl=None))
 
 
@@ -70,7 +73,11 @@ def test_without_brokers_conf_the_same_limits_take_no_more_requests(rig, monkeyp
         return get(rest, path, purpose)
 
     monkeypatch.setattr(Rest, "get", as_tenant_admin)
-    assert limits_of(rig, topic) == Limits(retention_age=timedelta(), retention_size=0)
+    # Where topics cannot have a subscription expiry, only the broker's own settings tell it.
+    is_offered = rig.admin.get(f"{topic_path(topic)}/subscriptionExpirationTime").is_success
+    unknown = frozenset([] if is_offered else ["subscription_expiry"])
+    expected = Limits(retention_age=timedelta(), retention_size=0, unknown=unknown)
+    assert limits_of(rig, topic) == expected
     assert len([path for path in asked if path.startswith("persistent/")]) <= 7
 
     for is_global, seconds in (True, 20), (False, 30):

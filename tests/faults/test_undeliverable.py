@@ -210,6 +210,11 @@ def test_messages_whose_schema_bookkeeper_has_lost_are_kept_as_bytes(faulty):
     path = f"{topics.topic_path(topic)}/internalStats"
     [schema] = rig.admin.get(path).json()["schemaLedgers"]
     lose_in_bookkeeper(rig, schema["ledgerId"])
+    if programs.pulsar_major() < 4:
+        rig.configure(pulsar={"timeout": "2s"})
+        assert "schemas delete --force" in rig.cli("run", topic, expect=1).text
+        rig.admin.delete(f"/admin/v2/schemas/{topic}/schema?force=true").raise_for_status()
+        rig.configure(pulsar={"timeout": "30s"})
 
     rig.run(topic)
 

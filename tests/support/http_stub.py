@@ -29,7 +29,7 @@ class HttpStub:
                 requests.append(request)
                 status, reply, *extra = answer(request)
                 self.send_response(status)
-                for name, value in dict(*extra, **{"Content-Type": "application/json"}).items():
+                for name, value in ({"Content-Type": "application/json"} | dict(*extra)).items():
                     self.send_header(name, value)
                 encoded = json.dumps(reply).encode()
                 self.send_header("Content-Length", str(len(encoded)))

@@ -30,7 +30,7 @@ class Metadata:
         try:
             body = reply.json()
         except ValueError:
-            return reply.status_code, reply.text
+            return reply.status_code, reply.text, {"Content-Type": "text/html"}
         if reply.is_success and request.path.endswith("/internal-info"):
             body["creationDate"] = self._created or body["creationDate"]
             for ledger in body["ledgers"]:
