@@ -46,7 +46,13 @@ def find_gap(head: Head, state: PartitionState, limits: Limits, now: int) -> Gap
         )
 
     cursor = state.cursors.get(head.hold.name) if head.hold else None
-    doubt = _doubt(head, cursor, _safe_window(state, limits, held=head.hold is not None), now)
+    window = _safe_window(state, limits, held=head.hold is not None)
+    if head.safe_window is not None:
+        # A limit that has been eased since the last run was in force for part of that time.
+        window = min(
+            timedelta(milliseconds=head.safe_window), timedelta.max if window is None else window
+        )
+    doubt = _doubt(head, cursor, window, now)
     known = dict(head.seen)
     if cursor and cursor.mark_delete.ledger > head.frontier:
         # Drift stops at a ledger's start, so a hold that stands on an entry was moved over it.
@@ -105,6 +111,7 @@ def observed(
     if hold is None and head.last_ledger is not None and head.last_ledger < state.ledgers[0].id:
         head = head.changed(trimmed_through=head.last_ledger)
     window = _safe_window(state, limits, held=hold is not None)
+    head = head.changed(safe_window=None if window is None else to_millis(window))
     # Idle heads are rewritten only as often as the next gap test needs a recent `checked_at`.
     overdue = window is not None and 0 < to_millis(window) / 4 < now - head.checked_at
     if head != before or overdue:

@@ -196,6 +196,7 @@ class Head(Document):
     partial_gaps: tuple[Gap, ...] = ()  # those of its segments, so that nobody walks the pages
     seen: tuple[SeenLedger, ...] = ()  # past the frontier, when a run last looked
     checked_at: int
+    safe_window: int | None = None  # how long the broker then kept each message; None: for ever
     hold: HoldIdentity | None = None
     trimmed_through: int = -1  # the newest cold ledger that a run with no hold has found deleted
     compacted_before_start: bool = False  # older state lived on only in the compacted ledger

@@ -68,6 +68,7 @@ class PartitionLog:
         self._last_hot_ledger = -1  # from any stream
         self._recheck_at = 0.0
         self._passed_gap: Gap | None = None  # a read that starts over can meet its next hole
+        self._wants_earliest = start == EARLIEST  # until its first row, whatever has expired
         self.position = start
 
     def read(self) -> Iterator[pa.RecordBatch]:
@@ -163,7 +164,8 @@ class PartitionLog:
             self._pass_gap(catalog, gap, Position(gap.before, 0))
 
     def _pass_removed(self, head: Head, end: Position) -> None:
-        self._lose(f"the messages up to ledger {head.expired_through} have expired")
+        if not self._wants_earliest:
+            self._lose(f"the messages up to ledger {head.expired_through} have expired")
         self.position = end
 
     def _pass_gap(self, catalog: PartitionCatalog, gap: Gap, end: Position) -> None:
@@ -232,6 +234,7 @@ class PartitionLog:
         self.position = max(self.position, self._delivered.next_entry())
 
     def _advance(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        self._wants_earliest = False
         self.position = position_at(rows, rows.num_rows - 1).next_message()
         return rows
 

@@ -14,6 +14,7 @@ from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.purge import carry_out, plan_purge
 from offloader.lifecycle.run import run
 from offloader.policy.model import Policy
+from offloader.positions import EARLIEST
 from offloader.reading.rows import Selection, position_at
 from offloader.reading.source import Tiers, find_sources
 from offloader.reading.stream import PartitionStream
@@ -38,10 +39,10 @@ class World:
         self.broker.roll()
         return self.broker.messages[before:]
 
-    def run(self):
+    def run(self, *, hold="auto"):
         pulsar = {"service_url": "pulsar://127.0.0.1:1", "admin_url": "http://127.0.0.1:1"}
         config = Config(pulsar=pulsar, store={"url": self.catalog.store.url})
-        policy = Policy(name="all", topics=["acme/shop/*"], older_than="0s")
+        policy = Policy(name="all", topics=["acme/shop/*"], older_than="0s", hold=hold)
         assert run(Deployment(config, self.broker, self.catalog), [policy]).exit_code == 0
         self.broker.trim()
 
@@ -99,3 +100,29 @@ def test_what_was_deleted_before_any_run_stops_all_but_a_stock_reader(has_run_si
         world.read(start)
     assert world.read(start, Selection(as_stock_client=True)) == later
     assert "Messages may be missing" in caplog.text
+
+
+def test_lengthening_retention_does_not_hide_what_the_short_one_took():
+    world = World()
+    world.run(hold=False)
+    world.ledger()
+    world.broker.trim()
+    world.broker.unload()
+    world.broker._limits = Limits(retention_age=timedelta(days=7))
+
+    with pytest.raises(GapError, match="retention does not cover"):
+        world.read(EARLIEST)
+
+
+def test_a_read_from_earliest_that_has_had_nothing_yet_goes_on_after_a_purge():
+    world = World()
+    world.run()
+    tiers = Tiers(world.catalog, world.broker, InlineExecutor())
+    with closing(PartitionStream(tiers, *find_sources(tiers, TOPIC))) as stream:
+        assert list(stream.read()) == []
+        world.ledger()
+        world.run()
+        carry_out(plan_purge(world.catalog, TOPIC, None, None), None)
+        later = world.ledger()
+
+        assert [position_at(rows, at) for rows in stream.read() for at in range(len(rows))] == later

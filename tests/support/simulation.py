@@ -133,8 +133,10 @@ class Simulation:
         for each in self.partitions:
             each._limits = limits
         had_hold = bool(self.partitions[0].cursors)
-        if self.chance.random() < 0.6:
-            self.run()
+        # Nothing can tell of a short retention that came and went between two runs.
+        must_be_seen = retention in (NONE, HOUR)
+        if must_be_seen or self.chance.random() < 0.6:
+            self.run(undisturbed=must_be_seen)
             self.happened["hold given up"] += had_hold and not self.partitions[0].cursors
 
     def run(self, *, undisturbed=False, policy=None):
