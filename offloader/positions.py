@@ -15,8 +15,12 @@ class Position(NamedTuple):
 
     @property
     def is_inside_ledger(self) -> bool:
-        """Whether something comes before it in its ledger."""
-        return self.entry > 0 or self.batch > 0
+        """Whether it shows that its ledger had entries, as the mere start of one does not."""
+        return self.entry > 0 or self.batch >= 0
+
+    def as_message(self) -> "Position":
+        """The same start, for the id of a message. Even a ledger's first is then inside it."""
+        return self._replace(batch=0) if self.entry == 0 and self.batch < 0 else self
 
     def next_entry(self) -> "Position":
         return Position(self.ledger, self.entry + 1)

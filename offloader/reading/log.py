@@ -141,7 +141,7 @@ class PartitionLog:
     def _read_segments(self, catalog: PartitionCatalog, head: Head) -> Iterator[pa.RecordBatch]:
         if self.starts_at_own_id and self.position.is_inside_ledger:
             if self.position.ledger < head.start and head.expired_through < 0:
-                self._pass_unarchived()
+                self._lose(self._never_offloaded)
             elif gap := gap_at_start(catalog, self.position):
                 self._pass_gap(catalog, gap, Position(gap.before, 0))
         stop = self._selection.stop
@@ -267,14 +267,17 @@ class PartitionLog:
             if gap := unrecorded_gap(broker, head, state, self.position, self._last_hot_ledger):
                 self._pass_gap(self._catalog, gap, Position(gap.before, 0))
         elif self._delivered is not None or self.position.is_inside_ledger:
-            self._pass_unarchived()
+            if self._selection.as_stock_client:
+                log.warning("%s: %s.", self._partition, self._never_offloaded)
+            else:
+                self._lose(self._never_offloaded)
 
-    def _pass_unarchived(self) -> None:
-        what = f"the broker has deleted ledger {self.position.ledger}, which was never offloaded"
-        if self._selection.as_stock_client:
-            log.warning("%s: %s. Messages may be missing.", self._partition, what)
-        else:
-            self._lose(f"{what}, so messages may be missing")
+    @property
+    def _never_offloaded(self) -> str:
+        return (
+            f"the broker has deleted ledger {self.position.ledger}, which was never offloaded, "
+            "so messages may be missing"
+        )
 
     def _first_owed(self, state: PartitionState, end: Position) -> Owed | None:
         """The first entry in [position, end) that a reader should have been given."""

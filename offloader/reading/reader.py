@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from operator import length_hint
 from typing import Any, Self
 
@@ -23,7 +23,7 @@ from offloader.reading.message import Message
 from offloader.reading.pauses import idle_pauses
 from offloader.reading.reach import Reach
 from offloader.reading.rows import Selection, position_at
-from offloader.reading.source import Source, Tiers
+from offloader.reading.source import Source, Tiers, has_had
 from offloader.reading.stream import PartitionStream, end_of, last_position
 from offloader.reading.typed.writer_schemas import WriterSchemas
 from offloader.reading.unreadable import CANNOT_BE_SPLIT, Unreadable
@@ -82,10 +82,7 @@ class Reader:
         self._ready: Iterator[Message] = iter(())
         self._left: Iterator[object] = self._ready  # advances with it, and knows its length
         position = _position_of(start_message_id)
-        self._starts = {
-            source: self._start_at(source, position, start_message_id.partition())
-            for source in sources
-        }
+        self._starts = self._starts_at(sources, position, start_message_id.partition())
 
     def __enter__(self) -> Self:
         return self
@@ -127,8 +124,7 @@ class Reader:
             else:
                 position = _position_of(messageid)
                 index = messageid.partition()
-                sources = self._sources_for(index, position)
-                moved = {source: self._start_at(source, position, index) for source in sources}
+                moved = self._starts_at(self._sources_for(index, position), position, index)
             if self._current and (unread := next(self._ready, None)):
                 self._starts[self._current] = _Start(_position_of(unread.message_id()))
             self._starts |= moved
@@ -249,8 +245,22 @@ class Reader:
         for stream in streams:
             stream.close()
 
+    def _starts_at(
+        self, sources: Sequence[Source], position: Position, index: int
+    ) -> dict[Source, _Start]:
+        """`index` is the partition that the message id names, if it names one."""
+        if index == UNPARTITIONED and position not in (EARLIEST, LATEST):
+            index = self._partition_with(sources, position.ledger)
+        return {source: self._start_at(source, position, index) for source in sources}
+
+    def _partition_with(self, sources: Sequence[Source], ledger: int) -> int:
+        """UNPARTITIONED if none knows the ledger. Then any of them may have lost it."""
+        partitions = [each for each in sources if each.partition.index != UNPARTITIONED]
+        knows = self._tiers.pool.map(lambda each: has_had(self._tiers, each, ledger), partitions)
+        owners = (each.partition.index for each in compress(partitions, knows))
+        return next(owners, UNPARTITIONED)
+
     def _start_at(self, source: Source, position: Position, index: int) -> _Start:
-        """`index` is the partition that the message id names."""
         if position == LATEST and self._inclusive:
             return _Start(last_position(self._tiers, source) or EARLIEST)
         if position == LATEST:
@@ -260,7 +270,7 @@ class Reader:
             # That ledger is another partition's, so its absence from this one is no gap.
             return _Start(Position(position.ledger, 0))
         is_exact = self._inclusive or position == EARLIEST
-        return _Start(position if is_exact else position.next_message())
+        return _Start(position.as_message() if is_exact else position.next_message())
 
     def _sources_for(self, index: int, position: Position) -> list[Source]:
         if len(self._starts) == 1 or position in (EARLIEST, LATEST):

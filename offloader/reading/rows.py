@@ -21,8 +21,8 @@ class Selection:
     since: int | None = None  # publish time in ms, inclusive
     until: int | None = None  # likewise
     columns: tuple[str, ...] | None = None  # at least these; None: all
-    # An application that worked with pulsar-client goes on working: where nothing was ever
-    # archived, it passes over what the broker has deleted.
+    # An application that worked with pulsar-client goes on working: on a topic that no run has
+    # met, it passes over what the broker has deleted.
     as_stock_client: bool = False
 
     @property

@@ -156,6 +156,21 @@ def find_sources(tiers: Tiers, topic: Topic, generation: GenerationChoice = None
     raise UnknownTopicError(f"{topic.base} has no partition {topic.index}.")
 
 
+def has_had(tiers: Tiers, source: Source, ledger: int) -> bool:
+    """Whether either tier knows the ledger to be this partition's."""
+    # The broker first: a ledger that it then drops is in the catalog.
+    if tiers.broker and source.created_at is not None:
+        listed = tiers.broker.admin.ledgers(source.partition).ledgers
+        if any(each.id == ledger for each in listed):
+            return True
+    catalog = source.find_catalog(tiers.catalog)
+    if catalog is None or (head := catalog.head) is None:
+        return False
+    segment = next(catalog.segments(ledger), None)
+    is_cold = segment is not None and segment.ledger == ledger
+    return is_cold or ledger in (head.expired_through, head.expired_end.ledger)
+
+
 def has_history(catalog: Catalog, record: TopicRecord, generation: Generation) -> bool:
     """False if nothing of it was ever archived or lost, or all has been removed on purpose."""
     heads = (

@@ -202,9 +202,34 @@ def test_an_id_of_one_partition_is_no_gap_in_the_others(rig):
     go_cold(rig, own, other)
 
     ledger, entry, _, batch = start["id"]
-    read = rig.read(topic, pulsar.MessageId(0, ledger, entry, batch))
+    for index in 0, -1:
+        read = rig.read(topic, pulsar.MessageId(index, ledger, entry, batch))
+        assert [each["data"] for each in read] == [last["data"], *later]
 
-    assert [each["data"] for each in read] == [last["data"], *later]
+    rig.cli("purge", own, "--yes")
+    read = rig.read(topic, pulsar.MessageId(-1, ledger, entry + 1, batch))
+    assert [each["data"] for each in read] == later
+    with pytest.raises(offloader.GapError, match="partition-0 has a gap"):
+        rig.read(topic, pulsar.MessageId(-1, ledger, entry, batch))
+
+
+def test_the_id_of_a_message_that_was_deleted_before_any_run_is_a_gap_once_there_is_an_archive(rig):
+    topic = rig.topic(held=False)
+    rig.run(rig.topic("other", held=False))
+    deleted, _ = rig.ledger(topic, 2)
+    later = rig.publish(topic, 2)
+    rig.wait_until_trimmed(topic, deleted)
+    first, inclusive = pulsar.MessageId(-1, deleted, 0, -1), {"start_message_id_inclusive": True}
+    assert rig.read(topic, first, **inclusive) == rig.read_stock(topic, first, **inclusive)
+
+    rig.run()
+
+    with pytest.raises(offloader.GapError, match="never offloaded"):
+        rig.read(topic, first, **inclusive)
+    start = ("--from", f"{deleted}:0:-1:-1")
+    for command in ["read", topic], ["restore", topic, "--into", f"{topic}-copy"]:
+        assert "never offloaded" in rig.cli(*command, *start, expect=4).text
+    assert rig.values(topic, *start, "--skip-gaps") == later
 
 
 def test_what_goes_to_a_stock_client_tells_once_of_history_that_it_will_not_see(rig, caplog):

@@ -87,19 +87,22 @@ def test_a_reader_that_had_the_last_expired_message_has_missed_nothing(ending):
         world.read(last_but_one.next_message())
 
 
-@pytest.mark.parametrize("has_run_since", [False, True])
-def test_what_was_deleted_before_any_run_stops_all_but_a_stock_reader(has_run_since, caplog):
-    world = World()
+def test_only_a_stock_reader_of_a_topic_with_no_archive_passes_what_was_never_offloaded(caplog):
+    world, as_stock_client = World(), Selection(as_stock_client=True)
     start = world.ledger()[0].next_message()
     world.broker.trim()
     later = world.ledger()
-    if has_run_since:
-        world.run()
 
     with pytest.raises(GapError, match="never offloaded"):
         world.read(start)
-    assert world.read(start, Selection(as_stock_client=True)) == later
-    assert "Messages may be missing" in caplog.text
+    assert world.read(start, as_stock_client) == later
+    assert "messages may be missing" in caplog.text
+
+    world.run()
+    for selection in Selection(), as_stock_client:
+        with pytest.raises(GapError, match="never offloaded"):
+            world.read(start, selection)
+        assert world.read(start, selection, skip_gaps=True) == later
 
 
 def test_lengthening_retention_does_not_hide_what_the_short_one_took():

@@ -147,7 +147,8 @@ class History:
         wanted = self._range
         stop = wanted.stop.next_entry() if wanted.stop.batch > 0 else wanted.stop._replace(batch=-1)
         selection = Selection(stop, wanted.since, wanted.until, columns)
-        for rows in self._rows(start._replace(batch=-1), selection):
+        first = start._replace(batch=-1)
+        for rows in self._rows(first.as_message() if start == wanted.start else first, selection):
             for timed in self._unreadable.timed(rows) if selection.is_timed else [rows]:
                 kept = timed
                 if selection.is_timed:

@@ -67,7 +67,7 @@ class Request:
 
     def start_in(self, tiers: Tiers, source: Source) -> Position:
         position = self.start.position or EARLIEST
-        return end_of(tiers, source) if position == LATEST else position
+        return end_of(tiers, source) if position == LATEST else position.as_message()
 
     def stop_in(self, tiers: Tiers, source: Source) -> Position:
         if self.end.position == LATEST:
