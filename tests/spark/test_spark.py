@@ -1,6 +1,7 @@
 import os
 import sys
 
+import pulsar
 import pyspark
 import pytest
 from pyspark.sql import SparkSession
@@ -148,3 +149,19 @@ def test_a_stream_on_older_spark_refuses_a_start_that_would_move(rig, monkeypatc
     for moving in ("2h ago", "today 14:00"):
         with pytest.raises(UsageError, match="Give a date"):
             open_stream(moving)
+
+
+def test_the_driver_says_where_to_look_for_json_that_does_not_fit(rig, caplog):
+    class Order(pulsar.schema.Record):
+        total = pulsar.schema.Long()
+
+    typed, untyped = rig.topic(), rig.topic("untyped")
+    schema = pulsar.schema.JsonSchema(Order)
+    rig.client.create_producer(f"persistent://{typed}", schema=schema).send(Order(total=1))
+
+    for topic, count in (untyped, 0), (typed, 1):
+        source = data_source.OffloaderDataSource({"config": str(rig.config_path), "path": topic})
+        reader = source.reader(source.schema())
+        reader.partitions()
+        reader.partitions()
+        assert caplog.text.count("__extra is not null") == count

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from offloader.reading.typed import RowDecoder
 from offloader.reading.typed.version_reader import VersionReader
-from tests.support.typed_rows import JSON, array, decode, record, rows_of, schema
+from tests.support.typed_rows import AVRO, JSON, array, decode, record, rows_of, schema
 
 MILLIS = {"type": "long", "logicalType": "timestamp-millis"}
 MICROS = {"type": "long", "logicalType": "timestamp-micros"}
@@ -164,6 +164,49 @@ def test_a_member_fills_a_column_that_only_another_version_declares(fields, capl
         found = decode(schemas, [json.dumps(document).encode()], version, fields=fields)
         assert found == [{name: row.get(name) for name in fields or [*row, "__extra"]}]
     assert not caplog.records
+
+
+OLD_DOG, NEW_DOG, CAT = (
+    record("Dog", a="long"),
+    record("Dog", a="long", b="long"),
+    record("Cat", c="long"),
+)
+
+
+@pytest.mark.parametrize("old", [[OLD_DOG, CAT], OLD_DOG], ids=["a union", "not yet one"])
+def test_a_member_that_only_another_version_declares_is_found_in_a_union(old):
+    schemas = [schema(JSON, record(pet=old)), schema(JSON, record(pet=[NEW_DOG, CAT]), 1)]
+
+    assert decode(schemas, [b'{"pet":{"a":1,"b":2}}']) == [
+        {"pet": {"Dog": {"a": 1, "b": 2}, "Cat": None}, "__extra": None}
+    ]
+
+
+def test_a_member_that_only_another_version_declares_is_found_where_the_document_is_an_array():
+    schemas = [schema(JSON, array(OLD_DOG)), schema(JSON, array(NEW_DOG), 1)]
+
+    assert decode(schemas, [b'[{"a":1,"b":2}]']) == [{"value": [{"a": 1, "b": 2}], "__extra": None}]
+
+
+@pytest.mark.parametrize("fields", [["a", "b"], ["b"]])
+def test_a_version_that_is_registered_during_a_read_fills_the_columns_that_it_dropped(fields):
+    late = schema(JSON, OLD_DOG, 1)
+
+    [row] = decode(
+        [schema(JSON, NEW_DOG)], [b'{"a":1,"b":2}'], 1, fields=fields, find=lambda _: late
+    )
+
+    assert row["b"] == 2
+
+
+def test_a_member_that_only_an_avro_version_declares_is_warned_of(caplog):
+    schemas = [schema(JSON, OLD_DOG), schema(AVRO, NEW_DOG, 1)]
+
+    assert decode(schemas, [b'{"a":1}'], fields=["b"]) == [{"b": None}]
+    assert not caplog.records
+    assert decode(schemas, [b'{"a":1,"b":2}'], fields=["b"]) == [{"b": None}]
+    assert "b: it is declared by a schema version that is not JSON" in caplog.text
+    assert decode(schemas, [b'{"a":1,"b":2}']) == [{"a": 1, "b": None, "__extra": '{"b":2}'}]
 
 
 def test_what_is_left_over_keeps_its_place():

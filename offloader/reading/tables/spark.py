@@ -1,6 +1,7 @@
 """Topics as a Spark data source, for batch and for streams."""
 
 import json
+import logging
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +27,7 @@ from offloader.reading.tables.extras import needing_extra
 from offloader.reading.tables.request import Request
 from offloader.reading.tables.splits import Range, plan_splits, present_ranges
 from offloader.reading.tables.table import Decoding, Table
+from offloader.reading.typed import EXTRA
 from offloader.units import parse_time
 
 with needing_extra("spark", "pyspark"):
@@ -42,6 +44,8 @@ else:
 _IN_UTC: dict[str, Any] = (
     {"timezone": "UTC"} if "timezone" in signature(to_arrow_schema).parameters else {}
 )
+
+log = logging.getLogger(__name__)
 
 Offset = dict[str, Any]
 
@@ -115,6 +119,7 @@ class _Reader:
     def __init__(self, job: _Job, schema: StructType) -> None:
         self._job = job
         self._schema = to_arrow_schema(schema, **_IN_UTC)
+        self._has_told_of_json = False
 
     def read(self, partition: spark.InputPartition | None) -> Iterator[pa.RecordBatch]:
         # Spark runs one task, with no split, where there are none.
@@ -124,7 +129,18 @@ class _Reader:
     def _tasks(
         self, tiers: Tiers, request: Request, ranges: Mapping[Source, Range]
     ) -> list[spark.InputPartition]:
-        table = Table.of(tiers, ranges, self._job.decoding).select(self._schema.names)
+        whole = Table.of(tiers, ranges, self._job.decoding)
+        table = whole.select(self._schema.names)
+        if EXTRA in whole.schema.names and not self._has_told_of_json:
+            # Only the executors see the values, and nothing carries their warnings back.
+            self._has_told_of_json = True
+            log.warning(
+                "A JSON value that its schema misdescribes is null in its column, and kept in the "
+                "column %s. Only the executors' logs name such values, so look for rows where "
+                "%s is not null.",
+                EXTRA,
+                EXTRA,
+            )
         splits = plan_splits(tiers, self._job.access, request, table, ranges)
         return list(map(spark.InputPartition, splits))
 

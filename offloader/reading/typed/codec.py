@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 from google.protobuf.message import Error as ProtobufError
 
+from offloader.reading.typed.evolution import pair_up
 from offloader.reading.typed.shapes import Field, Kind, Shape, plain
 from offloader.reading.typed.showing import shown
 
@@ -44,8 +45,16 @@ class Codec(ABC):
         """As JSON, what is left once every field has been taken."""
         return None
 
-    def adopt(self, columns: Sequence[Field]) -> None:  # noqa: B027 (most formats have nothing)
+    def adopt(self, columns: Sequence[Field]) -> None:
         """Lets a payload fill those of the topic's columns that this version does not declare."""
+        if self.columns() is self.shape.fields:
+            self.adopt_shape(Shape(Kind.RECORD, fields=columns))
+        else:
+            for column in pair_up(columns, self.columns()):
+                self.adopt_shape(column.shape)
+
+    def adopt_shape(self, merged: Shape) -> None:  # noqa: B027 (most formats have nothing)
+        """`merged` is what all versions together have in the place of this one's shape."""
 
     def payloads(self, rows: pa.RecordBatch) -> list[Any]:
         """What `parse` takes, for each row. None for a tombstone."""

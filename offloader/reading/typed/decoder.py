@@ -196,7 +196,8 @@ class RowDecoder:
         if isinstance(codec, Undecodable):
             return codec
         try:
-            if not pair_up(self._declared, codec.columns()):
+            own = [field for field in codec.columns() if not field.is_adopted]
+            if not pair_up(self._declared, own):
                 raise MisfitError("it has none of them")
             reader = VersionReader(codec, self._declared, self._wanted, _EXTRA_COLUMN)
         except MisfitError as error:
@@ -231,7 +232,10 @@ class RowDecoder:
             schema = self._find(version)
             missing = Undecodable("that version is neither in the bucket nor on the broker")
             otherwise = missing if self._has_schema else BytesCodec()
-            self._codecs[version] = self._codec_of(schema) if schema else otherwise
+            codec = self._codec_of(schema) if schema else otherwise
+            if isinstance(codec, Codec):
+                codec.adopt(self._declared)  # before any other thread can find it
+            self._codecs[version] = codec
         return self._codecs[version]
 
     def _nulls(self, count: int) -> list[pa.Array]:

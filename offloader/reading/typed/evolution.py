@@ -42,7 +42,7 @@ def merge(shapes: Sequence[Shape]) -> Shape:
     shapes = [shape for shape in shapes if shape.kind is not Kind.NULL]
     kinds = {shape.kind for shape in shapes}
     if Kind.UNION in kinds:
-        return Shape(Kind.UNION, fields=merge_fields([_branches(shape) for shape in shapes]))
+        return Shape(Kind.UNION, fields=merge_fields([branches_of(shape) for shape in shapes]))
     if len(kinds) != 1:
         holders = (kind for kind, held in _WIDER.items() if kinds and kinds <= {kind, *held})
         return Shape(next(holders, Kind.STRING))
@@ -160,7 +160,7 @@ def _record_adapter(fields: Sequence[Field], columns: Sequence[Field]) -> Conver
 
 
 def _union_adapter(source: Shape, target: Shape) -> Convert | None:
-    branches = _branches(source)
+    branches = branches_of(source)
     if len(pair_up(target.fields, branches)) < len(branches):
         raise MisfitError("a union with a new branch")
     adapt = _record_adapter(branches, target.fields)
@@ -170,7 +170,7 @@ def _union_adapter(source: Shape, target: Shape) -> Convert | None:
     return lambda value: adapt({name: value}) if adapt else {name: value}
 
 
-def _branches(shape: Shape) -> Sequence[Field]:
+def branches_of(shape: Shape) -> Sequence[Field]:
     return shape.fields if shape.kind is Kind.UNION else [Field(shape.label, shape)]
 
 

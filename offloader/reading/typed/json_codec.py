@@ -40,10 +40,9 @@ class JsonCodec(Codec):
         self.shape = self._dialect.shape(json.loads(definition))
         self._names = self._dialect.names.get(self.shape)  # None unless it is a record
 
-    def adopt(self, columns: Sequence[Field]) -> None:
-        if self._names:
-            self._dialect.adopt(self.shape, columns)
-            self._names = self._dialect.names[self.shape]
+    def adopt_shape(self, merged: Shape) -> None:
+        self._dialect.adopt(self.shape, merged)
+        self._names = self._dialect.names.get(self.shape)
 
     def parse(self, payload: bytes) -> Any:
         if self._dialect.has_bytes:

@@ -13,7 +13,7 @@ from typing import Any
 from offloader.reading.typed import connect, json_values
 from offloader.reading.typed.codec import explain
 from offloader.reading.typed.definitions import Definition, Dialect
-from offloader.reading.typed.evolution import pair_up
+from offloader.reading.typed.evolution import branches_of, pair_up
 from offloader.reading.typed.json_names import MemberNames
 from offloader.reading.typed.json_values import Fraction, unexpected
 from offloader.reading.typed.remarks import remark
@@ -103,29 +103,47 @@ class JsonDialect(Dialect):
 
         return take if shape.kind in _CONTAINERS else take_scalar
 
-    def adopt(self, record: Shape, columns: Sequence[Field]) -> None:
+    def adopt(self, own: Shape, merged: Shape) -> None:
         """Adds the fields that only other versions declare, at every depth.
 
         A schema is often put right after documents have long had the member.
         """
+        if merged.kind is Kind.UNION:
+            for column, branch in pair_up(merged.fields, branches_of(own)).items():
+                self.adopt(branch.shape, column.shape)
+        elif own.kind is merged.kind is Kind.RECORD:
+            self._adopt_fields(own, merged.fields)
+        elif own.kind is merged.kind and own.inner and merged.inner:
+            self.adopt(own.inner, merged.inner)
+
+    def _adopt_fields(self, record: Shape, columns: Sequence[Field]) -> None:
         pairs = pair_up(columns, record.fields)
         for column, field in pairs.items():
-            own, merged = field.shape, column.shape
-            while own.kind is merged.kind and own.inner and merged.inner:
-                own, merged = own.inner, merged.inner
-            if own.kind is merged.kind is Kind.RECORD:
-                self.adopt(own, merged.fields)
+            self.adopt(field.shape, column.shape)
         adopted = [
-            _adopted(column.json_origin, has_default=column.default is not None)
+            _adopted(
+                column.json_origin or self._declared_in_another_format(column),
+                has_default=column.default is not None,
+            )
             for column in columns
-            if column.json_origin
-            and column not in pairs
-            and not self.names[record].could_mean(column)
+            if column not in pairs and not self.names[record].could_mean(column)
         ]
         if adopted:
             self.has_bytes = True  # They may.
             record.fields = [*record.fields, *adopted]
             record.read = self.record_reader(record)
+
+    def _declared_in_another_format(self, column: Field) -> Field:
+        """No JSON schema says how it is written, so any value is kept as one that does not fit."""
+
+        def refuse(_written: Any) -> None:
+            raise ValueError("it is declared by a schema version that is not JSON")
+
+        field = Field(column.name, Shape(Kind.NULL, refuse), default=column.default)
+        self._path.append(column.name)
+        field.take = self.taker(field)
+        self._path.pop()
+        return field
 
 
 def _adopted(origin: Field, *, has_default: bool) -> Field:

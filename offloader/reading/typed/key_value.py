@@ -1,7 +1,6 @@
 """KeyValue: two schemas in one, with the key inside the payload or as the message's key."""
 
 from base64 import b64decode
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -49,10 +48,10 @@ class KeyValueCodec(Codec):
         ]
         self.shape = Shape(Kind.RECORD, fields=fields)
 
-    def adopt(self, columns: Sequence[Field]) -> None:
-        for column in columns:
-            if column.name in self._parts and column.shape.kind is Kind.RECORD:
-                self._parts[column.name].adopt(column.shape.fields)
+    def adopt_shape(self, merged: Shape) -> None:
+        for column in merged.fields:
+            if column.name in self._parts:
+                self._parts[column.name].adopt_shape(column.shape)
 
     def payloads(self, rows: pa.RecordBatch) -> list[Any]:
         if not self._is_separated:
