@@ -90,7 +90,7 @@ class LongHistory:
             return Segment.of(story, self._store_object(story, times), story.closed_at)
         digest = f"{ledger:064}"
         facts = SegmentFacts(
-            1 << 20, digest, 4096, digest, ENTRIES, ENTRIES, min(times), max(times)
+            1 << 20, digest, 4096, digest, ENTRIES, ENTRIES, min(times), max(times), is_timed=True
         )
         return Segment.model_construct(**vars(story), **vars(facts), offloaded_at=story.closed_at)
 

@@ -118,7 +118,7 @@ class Auditor:
                 unreadable.append(pointer)
                 continue
             audit.listed |= {segment.ledger: segment for segment in segments}
-            if PagePointer.to(segments, pointer.hash) != pointer:
+            if _differ(PagePointer.to(segments, pointer.hash), pointer):
                 audit.damage.append(Damage(key, f"{key} is not as the head sums it up."))
         audit.listed |= {segment.ledger: segment for segment in head.recent}
         return unreadable
@@ -148,7 +148,7 @@ class Auditor:
             audit.read.append(segment)
             if isinstance(result, Damage):
                 fault(segment.ledger, result)
-            elif _differ(result.segment, segment):
+            elif _differ(result.segment.changed(offloaded_at=segment.offloaded_at), segment):
                 key = home.keys.segment(segment.ledger)
                 fault(segment.ledger, Damage(key, f"{key} is not what the catalog recorded."))
 
@@ -176,8 +176,9 @@ class Auditor:
                 audit.damage.append(Damage(key, f"{result.problem} It was never committed."))
 
 
-def _differ(found: Segment, listed: Segment) -> bool:
-    return found.changed(offloaded_at=listed.offloaded_at) != listed
+def _differ(found: Segment | PagePointer, listed: Segment | PagePointer) -> bool:
+    """A catalog that 0.1.0 has written does not say what is timed."""
+    return found.changed(is_timed=found.is_timed and listed.is_timed) != listed
 
 
 def _chain_flaws(head: Head, audit: Audit) -> Iterator[str]:

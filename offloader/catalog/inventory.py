@@ -20,6 +20,7 @@ _SEGMENT = re.compile(rf"data/{_PARTITION}/(?P<ledger>[0-9]{{19}})\.parquet")
 _RECORD = re.compile(rf"catalog/topics/{_TOPIC}/topic\.json")
 _HEAD = re.compile(rf"catalog/heads/{_PARTITION}\.json")
 _DELETION = re.compile(rf"catalog/deletions/{_PARTITION}/[0-9]{{19}}\.json")
+_GAP = re.compile(rf"gaps/{_PARTITION}/[0-9]{{19}}\.json")
 _PAGE = re.compile(rf"catalog/pages/{_PARTITION}/[0-9]{{19}}-[0-9a-f]{{64}}\.json")
 _SHARED = re.compile(r"catalog/(schemas|samples)/[0-9a-f]+\.json|.*/")  # or a console's folder
 
@@ -29,7 +30,7 @@ class Holdings:
     """One partition of one generation."""
 
     segments: dict[int, int] = field(default_factory=dict)  # ledger id -> object size
-    has_catalog: bool = False  # a head, a page or a deletion record
+    has_catalog: bool = False  # a head, a page, or the record of a deletion or a gap
 
 
 # By generation and partition index.
@@ -49,8 +50,8 @@ class _Named(Document):
 def take_inventory(store: Store) -> Inventory:
     by_path: dict[str, TopicHoldings] = defaultdict(lambda: defaultdict(Holdings))
     strangers = []
-    for listed in _listed(store, "catalog/", keys.DATA):
-        kinds = (_SEGMENT, _PAGE, _HEAD, _DELETION, _RECORD)
+    for listed in _listed(store, "catalog/", keys.DATA, keys.GAPS):
+        kinds = (_SEGMENT, _PAGE, _HEAD, _DELETION, _GAP, _RECORD)
         match = next(filter(None, (kind.fullmatch(listed.key) for kind in kinds)), None)
         if match is None:
             if not _SHARED.fullmatch(listed.key):
@@ -85,7 +86,7 @@ def _read_name(store: Store, path: str) -> Topic | None:
 
 
 def _objects_of(store: Store, path: str) -> Iterator[Listed]:
-    folders = (keys.TOPICS, "catalog/heads/", "catalog/deletions/", keys.DATA)
+    folders = (keys.TOPICS, "catalog/heads/", "catalog/deletions/", keys.DATA, keys.GAPS)
     return _listed(store, *(f"{folder}{path}/" for folder in folders))
 
 

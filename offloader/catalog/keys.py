@@ -9,6 +9,7 @@ from offloader.topics import UNPARTITIONED, Topic
 MARKER = "archive.json"
 TOPICS = "catalog/topics/"
 DATA = "data/"
+GAPS = "gaps/"  # beside the catalog, so that they outlive its loss
 
 # Stores that map keys to files allow 255 bytes between slashes.
 _LONGEST_NAME = 200
@@ -66,6 +67,13 @@ class PartitionKeys:
     @property
     def deletions(self) -> str:
         return f"catalog/deletions/{self._path}/"
+
+    @property
+    def gaps(self) -> str:
+        return f"{GAPS}{self._path}/"
+
+    def gap(self, before: int) -> str:
+        return f"{self.gaps}{before:019}.json"
 
     def deletion(self, through: int) -> str:
         return f"{self.deletions}{through:019}.json"

@@ -1,7 +1,7 @@
 """The catalog of one partition of one generation."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import chain
 
@@ -10,6 +10,7 @@ from offloader.catalog.keys import PartitionKeys, ledger_of
 from offloader.catalog.records import (
     EntryRanges,
     Gap,
+    GapRecord,
     Head,
     Page,
     PagePointer,
@@ -52,7 +53,7 @@ class PartitionCatalog:
         return self._head.value
 
     def load(self) -> Head | None:
-        # A head is written before its first segment, so segments without one mean that it is lost.
+        # A head is written before any segment or gap record, so those without one mean it is lost.
         if self._head.load() is None and self._has_objects() and self._head.load() is None:
             raise self._lost_head()
         return self.head
@@ -67,7 +68,31 @@ class PartitionCatalog:
                 raise self._lost_head()
             return change(head)
 
-        return self._head.edit(change_existing)
+        head = self._head.edit(change_existing)
+        # After the head, so that no record tells of a gap that a rival's commit has disproved.
+        recorded = self.record_gaps(head).gaps_recorded_through
+        if recorded == head.gaps_recorded_through:
+            return head
+        return self._head.edit(
+            lambda found: (found or head).changed(gaps_recorded_through=recorded)
+        )
+
+    def record_gaps(self, head: Head) -> Head:
+        """Write the records that the head's last gaps lack. Returns the head that says so."""
+        newest = head.recent[-1].ledger if head.recent else -1
+        for gap in head.gaps:
+            if gap.before - 1 > max(newest, head.gaps_recorded_through):
+                record = GapRecord(**dict(gap), topic=head.topic, generation=head.generation)
+                self.store.put(self.keys.gap(gap.before), record.encode())
+                head = head.changed(gaps_recorded_through=gap.before - 1)
+        return head
+
+    def recorded_gaps(self, after: int) -> Iterator[Gap]:
+        """Those that end after that ledger, without any whose record cannot be read."""
+        for listed in self.store.list(self.keys.gaps, after=self.keys.gap(after + 1)):
+            with suppress(CorruptArchiveError):
+                if stored := self.store.get(listed.key):
+                    yield Gap.decode(listed.key, stored.body)
 
     def commit(self, segments: Sequence[Segment]) -> Head:
         """Append, in ledger order. Segments behind the frontier are already dealt with."""
@@ -153,40 +178,6 @@ class PartitionCatalog:
                 yield from (each for each in self.read_page(pointer) if wanted(each, each.ledger))
         yield from (each for each in head.recent if wanted(each, each.ledger))
 
-    def segments_around(
-        self, first_ledger: int, since: int | None, until: int | None
-    ) -> Iterator[Segment]:
-        """Those of `segments`, and those whose ledger was open during the time range.
-
-        The catalog's times leave out an entry that was stored with no publish time. Only its
-        segment's footer tells of it.
-        """
-        head = self.head
-        if head is None:
-            return
-
-        def was_open(opened: int | None, closed: int) -> bool:
-            is_later = until is not None and opened is not None and opened > until
-            return not is_later and (since is None or closed >= since)
-
-        def among(segments: Sequence[Segment], opened: int | None) -> Iterator[Segment]:
-            for each in segments:
-                wanted = overlaps(each, since, until) or was_open(opened, each.closed_by)
-                if wanted and each.ledger >= first_ledger:
-                    yield each
-                opened = each.closed_at or each.max_publish_time
-
-        # A page tells only when its first ledger closed, so its neighbours have to bound it.
-        opened: int | None = None
-        closes = [each.first_closed_at or LATEST.entry for each in head.pages[1:]]
-        closes.append(head.recent[0].closed_by if head.recent else LATEST.entry)
-        for pointer, closed in zip(head.pages, closes, strict=False):
-            wanted = overlaps(pointer, since, until) or was_open(opened, closed)
-            if wanted and pointer.last_ledger >= first_ledger:
-                yield from among(self.read_page(pointer), opened)
-            opened = pointer.max_publish_time
-        yield from among(head.recent, opened)
-
     def newest_segments(self, last_ledger: int = LATEST.ledger) -> Iterator[Segment]:
         if self.head is not None:
             pointers = (each for each in self.head.pages[::-1] if each.first_ledger <= last_ledger)
@@ -253,7 +244,8 @@ class PartitionCatalog:
         return Page.load_by_hash(self.store, key, pointer.hash).segments
 
     def _has_objects(self) -> bool:
-        return any(self.store.list(self.keys.segments, limit=1))
+        folders = (self.keys.segments, self.keys.gaps)
+        return any(any(self.store.list(folder, limit=1)) for folder in folders)
 
     def _lost_head(self) -> CorruptArchiveError:
         return CorruptArchiveError(

@@ -2,10 +2,11 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import Executor
 from itertools import pairwise
 
-from offloader.catalog.partition import PAGE_SEGMENTS, PartitionCatalog
-from offloader.catalog.records import Gap, Head, Segment, gap_around
+from offloader.catalog.partition import PAGE_SEGMENTS, PartitionCatalog, reading_listed_objects
+from offloader.catalog.records import Gap, Head, PagePointer, Segment, gap_around
 
 
 def rebuilt(
@@ -59,6 +60,22 @@ def rebuilt(
         recent=tuple(segments[paged:]),
         expiry_notices=(),  # they no longer describe these segments; the next run announces anew
     ).with_frontier(max([floor, *ledgers, *(gap.before - 1 for gap in kept)]))
+
+
+def with_times_checked(home: PartitionCatalog, head: Head, pool: Executor) -> Head:
+    """Asks the footers which segments are timed, so that time ranges need not. It writes pages."""
+
+    def checked(segment: Segment) -> Segment:
+        with reading_listed_objects():
+            return segment.changed(is_timed=segment.is_timed or home.open(segment).footer.is_timed)
+
+    def checked_page(pointer: PagePointer) -> PagePointer:
+        if pointer.is_timed:
+            return pointer
+        return home.write_page(list(pool.map(checked, home.read_page(pointer))))
+
+    pages = tuple(map(checked_page, head.pages))
+    return head.changed(pages=pages, recent=tuple(pool.map(checked, head.recent)))
 
 
 def bucket_gap(after: int, before: int, cause: str, now: int, *, certain: bool = True) -> Gap:

@@ -48,6 +48,13 @@ class Gap(Document):
         return self.after < ledger < self.before
 
 
+class GapRecord(Gap):
+    """A gap's copy outside the head. Until a segment follows the gap, no footer tells of it."""
+
+    topic: str
+    generation: int
+
+
 class Origin(Document):
     """Which ledger a segment is made from, and what comes before it."""
 
@@ -94,6 +101,7 @@ class Segment(Document):
     stored_entries: int
     min_publish_time: int | None
     max_publish_time: int | None
+    is_timed: bool = False  # every row is known to have a publish time; 0.1.0 did not say
     partial_gap: Gap | None = None
 
     @property
@@ -140,6 +148,7 @@ class PagePointer(Totals):
     first_ledger: int
     last_ledger: int
     first_closed_at: int
+    is_timed: bool = False  # all its segments are
 
     @classmethod
     def to(cls, segments: Sequence[Segment], digest: str) -> Self:
@@ -148,6 +157,7 @@ class PagePointer(Totals):
             first_ledger=segments[0].ledger,
             last_ledger=segments[-1].ledger,
             first_closed_at=segments[0].closed_at,
+            is_timed=all(each.is_timed for each in segments),
             **Totals.of(segments).model_dump(),
         )
 
@@ -193,6 +203,7 @@ class Head(Document):
     expiry_notices: tuple[ExpiryNotice, ...] = ()
     announced_age: int | None = None  # the expire_after, in ms, that operators were told of
     gaps: tuple[Gap, ...] = ()  # in order, and apart
+    gaps_recorded_through: int = -1  # those that end by this ledger have their GapRecord
     partial_gaps: tuple[Gap, ...] = ()  # those of its segments, so that nobody walks the pages
     seen: tuple[SeenLedger, ...] = ()  # past the frontier, when a run last looked
     checked_at: int
@@ -256,9 +267,9 @@ def entry_ranges(entries: Iterable[int]) -> EntryRanges:
     return tuple(ranges)
 
 
-def overlaps(part: Segment | Totals, since: int | None, until: int | None) -> bool:
+def overlaps(part: Segment | PagePointer, since: int | None, until: int | None) -> bool:
     """Whether it may hold a message published in the inclusive range."""
-    if part.min_publish_time is None or part.max_publish_time is None:
+    if not part.is_timed or part.min_publish_time is None or part.max_publish_time is None:
         return part.messages > 0
     too_early = since is not None and part.max_publish_time < since
     too_late = until is not None and part.min_publish_time > until

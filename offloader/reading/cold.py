@@ -1,7 +1,7 @@
 """Rows from a partition's segments."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache
@@ -15,7 +15,7 @@ from offloader.positions import Position
 from offloader.reading.read_ahead import read_ahead
 from offloader.reading.rows import Selection, between
 from offloader.reading.source import Tiers
-from offloader.segment import Stretch
+from offloader.segment import ROW_SCHEMA, Stretch, with_crowded_entries_placed
 
 # Enough to hide a store's latency.
 _FOOTERS_AHEAD = 8
@@ -33,7 +33,7 @@ def segment_rows(
     since, until, stop = selection.since, selection.until, selection.stop
 
     def wanted() -> Iterable[Segment]:
-        for segment in catalog.segments_around(start.ledger, since, until):
+        for segment in catalog.segments(start.ledger, since=since, until=until):
             if Position(segment.ledger, 0) >= stop:
                 return
             if segment.messages:
@@ -43,12 +43,13 @@ def segment_rows(
     stored_budget, decoded_budget = tiers.read_ahead_bytes * 2 // 3, tiers.read_ahead_bytes // 3
 
     def stretches_of(segment: Segment) -> list[Stretch]:
-        return catalog.open(segment).stretches(
+        file = catalog.open(segment)
+        return file.stretches(
             start,
             stop,
             since=since,
             until=until,
-            columns=selection.columns,
+            columns=selection.columns if file.footer.is_timed else None,
             request_size=stored_budget // _REQUESTS_AHEAD,
         )
 
@@ -72,7 +73,15 @@ def segment_rows(
     with reading_listed_objects(), closing(footers), closing(fetched), closing(loaded):
         for batch in chain.from_iterable(loaded):
             if rows := between(batch, start, stop):
-                yield rows
+                yield _timed(rows, selection.columns)
+
+
+def _timed(rows: pa.RecordBatch, columns: Sequence[str] | None) -> pa.RecordBatch:
+    """0.1.0 stored no time for an entry with too many properties. It takes every column to tell."""
+    if rows.num_columns < len(ROW_SCHEMA):
+        return rows
+    rows = with_crowded_entries_placed(rows)
+    return rows if columns is None else rows.select(list(dict.fromkeys(columns)))
 
 
 @cache

@@ -4,7 +4,7 @@ from offloader.segment.chunks import Chunk, assemble
 from offloader.segment.file import Piece, SegmentFile, Stretch, describe
 from offloader.segment.footer import SegmentFacts
 from offloader.segment.kernels.buffers import COMPILED
-from offloader.segment.rows import join, split
+from offloader.segment.rows import join, split, with_crowded_entries_placed
 from offloader.segment.schema import POSITION_COLUMNS, ROW_SCHEMA, Opaque
 from offloader.segment.shown import (
     EXACT_COLUMNS,
@@ -37,4 +37,5 @@ __all__ = [
     "join",
     "split",
     "visible",
+    "with_crowded_entries_placed",
 ]

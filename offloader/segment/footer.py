@@ -42,6 +42,7 @@ class SegmentFacts:
     stored_entries: int
     min_publish_time: int | None
     max_publish_time: int | None
+    is_timed: bool  # every row has a publish time, so those two cover them all
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,10 @@ class Footer:
             )
         return extents
 
+    @property
+    def is_timed(self) -> bool:
+        return not any(extent.untimed for extent in self.extents)
+
     def facts(self, checksum: str) -> SegmentFacts:
         times = [time for extent in self.extents for time in extent.times or ()]
         return SegmentFacts(
@@ -156,6 +161,7 @@ class Footer:
             stored_entries=self.contents.stored_entries,
             min_publish_time=min(times, default=None),
             max_publish_time=max(times, default=None),
+            is_timed=self.is_timed,
         )
 
 

@@ -1,9 +1,10 @@
 import random
 from fractions import Fraction
+from functools import partial
 
 import pytest
 
-from offloader.catalog import Gap, require_marker
+from offloader.catalog import Gap, Head, require_marker
 from offloader.errors import CorruptArchiveError, GapError
 from offloader.lifecycle.fanout import Fanout
 from offloader.lifecycle.gap_review import acknowledge_gaps
@@ -113,6 +114,52 @@ def test_a_recorded_gap_and_its_acknowledgement_outlive_a_repair():
 
     first, second = archive.home().head.gaps
     assert (first, second.after, second.before) == (signed, 29, 31)
+
+
+@pytest.mark.parametrize("ledgers", [[], [10], LEDGERS])
+@pytest.mark.parametrize("lost", ["catalog/heads/", "catalog/"])
+def test_gaps_after_the_newest_segment_outlive_the_head(ledgers, lost):
+    archive = Archive(ledgers)
+    first = Gap(after=95, before=99, certain=True, entries=4, cause="TTL", found_at=CREATED)
+    gaps = (first, first.changed(after=98, before=120, certain=False))
+    for gap in gaps:
+        archive.home().edit(partial(Head.with_gap, gap=gap))
+    archive.lose(lost)
+
+    with pytest.raises(CorruptArchiveError, match="is missing"):
+        archive.read()
+    verdict = archive.verify(repair=True)
+
+    head = archive.home().head
+    assert (verdict.exit_code, verdict.strangers, head.gaps, head.frontier) == (4, [], gaps, 119)
+    with pytest.raises(GapError, match="TTL"):
+        archive.read()
+    assert archive.read(skip_gaps=True) == ledgers
+
+
+def test_a_gap_that_has_no_record_gets_one_at_the_next_look():
+    """As after a crash between the two writes, or under a head that 0.1.0 wrote."""
+    archive = Archive([10])
+    gap = Gap(after=10, before=30, certain=True, entries=4, cause="TTL", found_at=CREATED)
+    archive.store.put(archive.keys.head, archive.home().head.with_gap(gap).encode())
+
+    archive.home().edit(lambda head: head)
+    archive.lose("catalog/heads/")
+    archive.verify(repair=True)
+
+    assert archive.home().head.gaps == (gap,)
+
+
+def test_the_loss_of_the_newest_segment_is_remembered_by_a_later_repair():
+    archive = Archive([10, 20])
+    archive.lose(archive.keys.segment(20))
+    archive.verify(repair=True)
+    gaps = archive.home().head.gaps
+
+    archive.lose("catalog/heads/")
+    archive.verify(repair=True)
+
+    assert archive.home().head.gaps == gaps != ()
 
 
 def test_a_damaged_object_that_was_never_committed_stops_blocking():

@@ -8,7 +8,7 @@ from offloader import UnreadableEntryError
 from offloader.lifecycle.restore.history import History
 from offloader.lifecycle.restore.request import Range, Request
 from offloader.positions import EARLIEST
-from offloader.reading.rows import Selection
+from offloader.reading.rows import Selection, position_at
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import PartitionStream
 from offloader.wire.entries import wrap_entry
@@ -121,30 +121,44 @@ def test_an_entry_without_metadata_stops_a_restore_and_a_time_range(monkeypatch,
 
 
 @pytest.mark.parametrize("page_size", [2, 256], ids=["in pages", "in the head"])
-@pytest.mark.parametrize("is_first", [True, False], ids=["first", "last"])
-def test_a_time_range_meets_an_entry_that_was_stored_without_a_time(
-    monkeypatch, is_first, page_size
+@pytest.mark.parametrize("untimed", [10, 30, 50])
+def test_a_time_range_finds_an_entry_that_was_stored_without_its_time(
+    monkeypatch, untimed, page_size
 ):
-    """As 0.1.0 stored one with too many properties. The catalog's times do not cover it."""
+    """As 0.1.0 stored one with too many properties, under a catalog that does not tell of it."""
+    far_off = archives.closing_time(9000)
 
-    def crowded_at_an_end(value, *, ledger, entry, publish_time):
-        if (ledger, entry) == (untimed, 0 if is_first else 1):
+    def crowded(value, *, ledger, entry, publish_time):
+        if (ledger, entry) == (untimed, 1):
             crowd = pairs(*[(b"%d" % n, b"") for n in range(10_001)])
-            return plain(value, ledger=ledger, entry=entry, properties=crowd)
-        return plain(value, ledger=ledger, entry=entry, publish_time=publish_time - 1000)
+            return plain(value, ledger=ledger, entry=entry, properties=crowd, publish_time=far_off)
+        return plain(value, ledger=ledger, entry=entry, publish_time=publish_time)
 
-    monkeypatch.setattr("offloader.segment.rows._with_crowded_entries_placed", lambda rows: rows)
-    monkeypatch.setattr("offloader.catalog.partition.PAGE_SEGMENTS", page_size)
-    monkeypatch.setattr(archives, "plain", crowded_at_an_end)
-    for untimed in (10, 20, 30, 40, 50):
-        archive = archives.Archive([10, 20, 30, 40, 50])
-        assert bool(archive.home().head.pages) == (page_size == 2)
-        instant = archives.closing_time(untimed) - (5000 if is_first else 0)
+    def published_at(instant):
+        """With the segments that were fetched."""
+        fetched.clear()
         with ThreadPoolExecutor(1) as pool:
             tiers, source = Tiers(archive.catalog, None, pool), Source(ORDERS, 1, None)
-            only_then = Selection(since=instant, until=instant)
-            with pytest.raises(UnreadableEntryError, match=f"entry {untimed}:.*no publish time"):
-                list(PartitionStream(tiers, source, EARLIEST, only_then).read())
+            only_then = Selection(since=instant, until=instant, columns=("__key",))
+            batches = list(PartitionStream(tiers, source, EARLIEST, only_then).read())
+        return [position_at(rows, at) for rows in batches for at in range(len(rows))], len(fetched)
+
+    monkeypatch.setattr("offloader.catalog.partition.PAGE_SEGMENTS", page_size)
+    with monkeypatch.context() as old:
+        old.setattr("offloader.segment.rows.with_crowded_entries_placed", lambda rows: rows)
+        old.setattr("offloader.segment.footer.Footer.is_timed", False)
+        old.setattr(archives, "plain", crowded)
+        archive = archives.Archive([10, 20, 30, 40, 50])
+    assert bool(archive.home().head.pages) == (page_size == 2)
+    fetched, read = set(), archive.store.read
+    monkeypatch.setattr(archive.store, "read", lambda *at: fetched.add(at[0]) or read(*at))
+
+    assert published_at(far_off) == ([(untimed, 1, -1)], 5)
+    assert archive.verify(1).damage == []
+    assert archive.verify(repair=True).exit_code == 0
+    assert published_at(far_off) == ([(untimed, 1, -1)], 1)
+    assert published_at(archives.closing_time(20)) == ([(20, 1, -1)], 2)
+    assert archive.verify(1, repair=True).repaired == []
 
 
 def test_a_chunked_message_whose_start_expired_unread_is_a_gap(rig):

@@ -55,6 +55,7 @@ def test_the_facts_are_true_and_can_be_found_again_from_the_object(large):
         stored_entries=200,
         min_publish_time=PUBLISHED,
         max_publish_time=PUBLISHED + 199_000,
+        is_timed=True,
     )
     assert large.describe() == large.facts
 

@@ -42,6 +42,7 @@ def listed_segment(ledger, previous):
         footer_checksum="",
         min_publish_time=time - 1,
         max_publish_time=time,
+        is_timed=True,
     )
 
 

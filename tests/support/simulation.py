@@ -169,8 +169,7 @@ class Simulation:
         if not ledgers:
             return
         key = home.keys.segment(self.chance.choice(ledgers))
-        # A rebuilt head forgets the gaps after its newest segment.
-        self.store.delete([self.chance.choice([key, home.keys.head]) if self.is_calm else key])
+        self.store.delete([self.chance.choice([key, home.keys.head])])
         verdict = verify(
             self.deployment.catalog, repair=Repair(self.broker, "", lambda _topic: "STANDARD")
         )

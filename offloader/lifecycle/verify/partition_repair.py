@@ -114,7 +114,7 @@ class PartitionRepair:
         return hashes
 
     def mended_head(self) -> Head:
-        """Stores the segments, pages and schemas that it refers to."""
+        """Stores the segments, pages, schemas and gap records that it refers to."""
         audit, base = self._audit, self._audit.head or self._blank_head()
         self._gather(base)
         wanted = {*audit.listed, *audit.stored, *(seen.id for seen in base.seen if seen.entries)}
@@ -123,7 +123,9 @@ class PartitionRepair:
         faulty = [ledger for ledger in audit.stored if ledger not in self._sound]
         reach = max([base.frontier, self._released, *audit.listed, *faulty])
         if audit.head is None:
-            reach = max([reach, *audit.stored])
+            last_gaps = list(self._home.recorded_gaps(max([base.frontier, *self._sound])))
+            self._gaps += last_gaps
+            reach = max([reach, *audit.stored, *(gap.before - 1 for gap in last_gaps)])
         ledgers = sorted(each for each in wanted if base.expired_through < each <= reach)
         previous = base.expired_through if base.expired_through >= 0 else None
         for ledger in ledgers:
@@ -137,6 +139,8 @@ class PartitionRepair:
             base = base.changed(checked_at=max([0, *(each.closed_at for each in segments)]))
         gaps = [gap for gap in self._gaps if gap.before <= reach + 1]
         head = rebuilt(self._home, base, segments, self._linked, self._lost, gaps, self._means.now)
+        # A lost segment can have left a gap among those that were recorded.
+        head = self._home.record_gaps(head.changed(gaps_recorded_through=-1))
         return head.changed(schemas=self.restore_schemas(base, segments))
 
     def _blank_head(self) -> Head:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -21,6 +22,7 @@ from offloader.catalog.audit import Audit, Auditor, Damage
 from offloader.catalog.binding import check_cluster
 from offloader.catalog.inventory import Holdings, TopicHoldings, take_inventory
 from offloader.catalog.marker import Feature, upgrade
+from offloader.catalog.rebuilding import with_times_checked
 from offloader.catalog.sampling import Sample
 from offloader.errors import CorruptArchiveError, ExitCode, StoreUnavailableError
 from offloader.lifecycle import notices
@@ -249,6 +251,9 @@ class _Verification:
                 head = audit.head.changed(schemas=schemas)
             else:
                 return None
+            # A footer that cannot be read is for --deep to find, or has just expired.
+            with suppress(CorruptArchiveError):
+                head = with_times_checked(home, head, self._means.pool)
             if head.hold and repair.is_held:
                 head = head.changed(hold=self._means.hold)  # it may carry an id that was a guess
             verdict.findings += repair.findings
