@@ -31,3 +31,6 @@ class Position(NamedTuple):
 
 EARLIEST = Position(-1, -1)
 LATEST = Position(2**63 - 1, 2**63 - 1)
+
+# From the first position up to, but not including, the second.
+Span = tuple[Position, Position]

@@ -38,7 +38,7 @@ class Cursor:
     properties: Mapping[str, int] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class PartitionState:
     partition: Topic
     created_at: int

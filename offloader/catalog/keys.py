@@ -10,6 +10,7 @@ MARKER = "archive.json"
 TOPICS = "catalog/topics/"
 DATA = "data/"
 GAPS = "gaps/"  # beside the catalog, so that they outlive its loss
+GATEWAY = "gateway/"
 
 # Stores that map keys to files allow 255 bytes between slashes.
 _LONGEST_NAME = 200
@@ -35,6 +36,15 @@ def topic_data(topic: Topic) -> str:
 
 def schema(digest: str) -> str:
     return f"catalog/schemas/{digest}.json"
+
+
+def topic_cursors(topic: Topic) -> str:
+    return f"{GATEWAY}{_path(topic)}/"
+
+
+def cursor(partition: Topic, kind: str, subscription: str) -> str:
+    folder = f"{topic_cursors(partition)}{_partition_folder(partition)}"
+    return f"{folder}/{kind}/{_folder(subscription)}.json"
 
 
 def is_segment(key: str) -> bool:
@@ -86,9 +96,11 @@ class PartitionKeys:
 
     @property
     def _path(self) -> str:
-        index = self.partition.index
-        folder = "unpartitioned" if index == UNPARTITIONED else f"p{index:05}"
-        return f"{_path(self.partition)}/g{self.generation:04}/{folder}"
+        return f"{_path(self.partition)}/g{self.generation:04}/{_partition_folder(self.partition)}"
+
+
+def _partition_folder(partition: Topic) -> str:
+    return "unpartitioned" if partition.index == UNPARTITIONED else f"p{partition.index:05}"
 
 
 def _path(topic: Topic) -> str:

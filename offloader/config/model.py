@@ -227,6 +227,10 @@ class GatewaySettings(Settings):
 
     listen: ListenAddress = "127.0.0.1:6660"
     """`PORT` (on loopback) or `HOST:PORT` at which clients connect."""
+    peer_listen: ListenAddress | None = None
+    """Where other gateways connect. The default is a free port on the host of `listen`."""
+    peer_host: Text | None = None
+    """The host that other gateways dial. The default is that of `peer_listen`, or this host's."""
     cert_file: File | None = None
     """PEM certificate to show to clients, who then connect with `pulsar+ssl://`."""
     key_file: File | None = None

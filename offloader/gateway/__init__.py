@@ -1,11 +1,9 @@
-"""Pulsar's protocol for stock clients: a proxy that fills in what the broker has deleted.
+"""A broker that never deleted anything: a proxy that fills in from the bucket.
 
-From the sockets inward:
+    server          the process: its ports, its health, and how it stops
+    pulsar/         Pulsar's binary protocol, towards clients, brokers and other gateways
+    subscriptions/  who is sent which entry and when, and which gateway decides that
+    cold/           what the bucket has of a partition, as pages of entries
 
-    server, link, routes, relay   accept clients, reach their brokers, and pass frames both ways
-    cold_only                     stands in for the broker when there is none
-    consumers, subscription       what the broker has accepted, and requests that need the bucket
-    session                       one subscription's lookups and reads, while it has consumers
-    dispatcher, sharing, backlog  who is sent which entry, and when; no I/O
-    history, feeds, bookmark      the calls that block, made on threads
+The last two know no protocol.
 """

@@ -6,18 +6,20 @@ import signal
 import socket
 import ssl
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 
-from offloader.config import Config
-from offloader.errors import OffloaderError, UnavailableError
-from offloader.gateway.cold_only import Cursors, NoBroker
-from offloader.gateway.entrance import Entrance
-from offloader.gateway.link import FrozenPeerError
-from offloader.gateway.relay import HANDSHAKE_SECONDS, Relay
-from offloader.gateway.routes import Brokers, Cluster, UnknownBrokerError
+from offloader.broker.secret_files import SecretFile
+from offloader.config import Config, GatewaySettings
+from offloader.errors import OffloaderError, UsageError
+from offloader.gateway.listener import CertificateFiles, Listener, is_loopback
+from offloader.gateway.peers import Peers, own_address
+from offloader.gateway.pulsar.cold_only import NoBroker
+from offloader.gateway.pulsar.link import FrozenPeerError
+from offloader.gateway.pulsar.relay import HANDSHAKE_SECONDS, Relay
+from offloader.gateway.pulsar.routes import Brokers, Cluster, UnknownBrokerError
 from offloader.gateway.services import Services
-from offloader.gateway.subscriptions import Subscriptions
+from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.gateway.tuning import tune_process
 from offloader.monitoring.server import serving_metrics
 from offloader.reading.source import open_tiers
@@ -34,68 +36,112 @@ _DRAIN_SECONDS = 10.0
 
 def serve(config: Config, *, cold_only: bool, on_ready: Callable[[str], None]) -> None:
     """Until SIGTERM or Ctrl-C. `on_ready` is given the service URL."""
-    with ExitStack() as resources:
-        entrance = resources.enter_context(closing(Entrance(config.gateway, cold_only=cold_only)))
-        tiers = resources.enter_context(open_tiers(config, cold_only=cold_only))
-        cursors = Cursors()
-        services = Services(tiers, tiers.broker.admin if tiers.broker else cursors)
-        resources.callback(services.close)
-        cluster: Cluster = (
-            NoBroker(tiers.catalog, cursors, entrance.token, services)
-            if cold_only
-            else Brokers(config.require_pulsar())
-        )
-        gateway = Gateway(entrance, cluster, services, config.gateway.max_connections)
+    with open_gateway(config, cold_only=cold_only) as gateway, ExitStack() as resources:
         if listen := config.metrics.listen:
-            resources.enter_context(
-                serving_metrics(listen, services.metrics.registry, gateway.trouble)
-            )
+            registry = gateway.services.metrics.registry
+            resources.enter_context(serving_metrics(listen, registry, gateway.trouble))
         tune_process()
-        asyncio.run(gateway.run(on_ready))
+        asyncio.run(_until_signalled(gateway, on_ready))
+
+
+async def _until_signalled(gateway: "Gateway", on_ready: Callable[[str], None]) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+    def on_signal() -> None:
+        stop.set()
+        for number in _STOP_SIGNALS:
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+
+    for number in _STOP_SIGNALS:
+        loop.add_signal_handler(number, on_signal)
+    await gateway.run(stop, on_ready)
+
+
+@contextmanager
+def open_gateway(config: Config, *, cold_only: bool) -> Iterator["Gateway"]:
+    settings = config.gateway
+    token = _cold_only_token(settings) if cold_only else None
+    with ExitStack() as resources:
+        listener = resources.enter_context(closing(Listener(settings.listen, "--listen")))
+        peer_listen = settings.peer_listen or f"{listener.host}:0"
+        for_peers = resources.enter_context(closing(Listener(peer_listen, "gateway.peer_listen")))
+        peers = Peers(settings.peer_host or own_address(for_peers), for_peers.port)
+        tiers = resources.enter_context(open_tiers(config, cold_only=cold_only, is_checked=False))
+        services = resources.enter_context(closing(Services(tiers, peers)))
+        cluster = NoBroker(token, services) if cold_only else Brokers(config.require_pulsar())
+        yield Gateway(settings, listener, for_peers, cluster, services)
+
+
+def _cold_only_token(settings: GatewaySettings) -> Callable[[], str] | None:
+    if settings.token_file:
+        file = SecretFile(settings.token_file, "gateway.token_file")
+        file.read()
+        return file.read
+    if token := settings.token.get_secret_value().strip() if settings.token else "":
+        return lambda: token
+    for listen in filter(None, [settings.listen, settings.peer_listen]):
+        if not is_loopback(listen):
+            raise UsageError(
+                f"With no broker to check credentials, anybody who can reach {listen} could read "
+                "the whole archive. Set gateway.token_file, or OFFLOADER_GATEWAY__TOKEN."
+            )
+    return None
 
 
 class Gateway:
     def __init__(
-        self, entrance: Entrance, cluster: Cluster, services: Services, max_connections: int
+        self,
+        settings: GatewaySettings,
+        listener: Listener,
+        for_peers: Listener,
+        cluster: Cluster,
+        services: Services,
     ) -> None:
-        self._entrance = entrance
+        self.services = services
+        self._listener = listener
+        self._for_peers = for_peers
+        self._certificate = None
+        if settings.cert_file and settings.key_file:
+            self._certificate = CertificateFiles(settings.cert_file, settings.key_file)
         self._cluster = cluster
-        self._services = services
-        self._max_connections = max_connections
+        self._max_connections = settings.max_connections
         self._subscriptions = Subscriptions(services)
         self._relays: set[Relay] = set()
         self._ticked_at = time.monotonic()
-        self._outage: str | None = None
         self._last_refusal = ""
         services.metrics.connections.set_function(lambda: len(self._relays))
 
+    @property
+    def url(self) -> str:
+        scheme = "pulsar+ssl" if self._certificate else "pulsar"
+        return f"{scheme}://{self._listener.host}:{self._listener.port}"
+
     def trouble(self) -> str | None:
         """For the health check, on its own thread."""
-        if self._services.is_draining:
+        if self.services.is_draining:
             return "Stopping."
-        is_stuck = time.monotonic() - self._ticked_at > _STUCK_SECONDS
-        return "Not responding." if is_stuck else self._outage
+        return "Not responding." if time.monotonic() - self._ticked_at > _STUCK_SECONDS else None
 
-    async def run(self, on_ready: Callable[[str], None]) -> None:
-        loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        for number in _STOP_SIGNALS:
-            loop.add_signal_handler(number, stop.set)
-        async with asyncio.TaskGroup() as chores:
-            running = [chores.create_task(self._accept()), chores.create_task(self._tick())]
-            on_ready(self._entrance.url)
+    async def run(self, stop: asyncio.Event, on_ready: Callable[[str], None]) -> None:
+        await self.services.archive.open()
+        listeners = self._listener, self._for_peers
+        chores = [*map(self._accept, listeners), self._tick(), self.services.archive.watch()]
+        async with asyncio.TaskGroup() as group:
+            running = [group.create_task(chore) for chore in chores]
+            on_ready(self.url)
             await stop.wait()
             for chore in running:
                 chore.cancel()
-        for number in _STOP_SIGNALS:
-            loop.remove_signal_handler(number)
-            signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
-        self._entrance.close()
+        for listener in listeners:
+            listener.close()
         await self._drain()
 
-    async def _accept(self) -> None:
+    async def _accept(self, listener: Listener) -> None:
+        is_for_peers = listener is self._for_peers
         while True:
             try:
-                accepted, peer = await self._entrance.accept()
+                accepted, peer = await listener.accept()
             except OSError as error:
                 log.error("Cannot accept a connection: %s.", error.strerror)
                 await asyncio.sleep(_TICK_SECONDS)
@@ -104,14 +150,20 @@ class Gateway:
                 accepted.close()
                 self._note_refusal(peer, "limit", "gateway.max_connections is reached.")
             else:
-                relay = Relay(self._cluster, self._subscriptions, self._services)
+                relay = Relay(
+                    self._cluster, self._subscriptions, self.services, is_from_peer=is_for_peers
+                )
                 self._relays.add(relay)
-                self._services.spawn(self._relay(relay, accepted, peer))
+                tls = self._certificate.context() if self._certificate else None
+                tls = self.services.peers.tls if is_for_peers else tls
+                self.services.spawn(self._relay(relay, accepted, peer, tls))
             await asyncio.sleep(0)  # A queue of connections must not keep the others waiting.
 
-    async def _relay(self, relay: Relay, accepted: socket.socket, peer: str) -> None:
+    async def _relay(
+        self, relay: Relay, accepted: socket.socket, peer: str, tls: ssl.SSLContext | None
+    ) -> None:
         try:
-            await relay.run(accepted, self._entrance.tls())
+            await relay.run(accepted, tls)
         except TimeoutError:
             self._note_refusal(peer, "timeout", f"No handshake in {HANDSHAKE_SECONDS:.0f} s.")
         except ssl.SSLError as error:
@@ -127,13 +179,13 @@ class Gateway:
         except OSError as error:
             log.debug("The connection from %s broke: %s", peer, error)
         except Exception as error:
-            self._services.report(f"Closed the connection from {peer}", error)
+            self.services.report(f"Closed the connection from {peer}", error)
         finally:
             self._relays.discard(relay)
 
     def _note_refusal(self, peer: str, reason: str, cause: str) -> None:
         """Of a flood with one reason, only the first in each tick is a warning."""
-        self._services.metrics.refused_connections.labels(reason).inc()
+        self.services.metrics.refused_connections.labels(reason).inc()
         level = logging.DEBUG if reason == self._last_refusal else logging.WARNING
         self._last_refusal = reason
         log.log(level, "Closed the connection from %s. %s", peer, cause)
@@ -142,19 +194,13 @@ class Gateway:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             self._subscriptions.tick()
-            self._services.feeds.forget_unused()
-            outages = (
-                each for each in self._subscriptions.faults if isinstance(each, UnavailableError)
-            )
-            self._outage = next(
-                (f"Consumers are stalled: {type(each).__name__}." for each in outages), None
-            )
+            self.services.feeds.forget_unused()
             self._ticked_at, self._last_refusal = time.monotonic(), ""
 
     async def _drain(self) -> None:
         """Producers get their receipts, and subscriptions save what has been acknowledged."""
         log.info("Stopping.")
-        self._services.is_draining = True
+        self.services.is_draining = True
         if self._relays:
             await asyncio.sleep(_ACK_GROUPING_SECONDS)
         for relay in self._relays:
@@ -165,5 +211,5 @@ class Gateway:
                     await asyncio.sleep(0.01)
         for relay in self._relays:
             relay.close()
-        if self._services.tasks:
-            await asyncio.wait(self._services.tasks, timeout=_DRAIN_SECONDS)
+        if self.services.tasks:
+            await asyncio.wait(self.services.tasks, timeout=_DRAIN_SECONDS)

@@ -1,57 +1,46 @@
-"""What all connections share, and the threads that keep blocking calls off the event loop."""
+"""What all connections and subscriptions share."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
+from offloader.broker import PartitionState
 from offloader.errors import OffloaderError
-from offloader.gateway.bookmark import Properties
-from offloader.gateway.feeds import Feeds
-from offloader.gateway.history import History
+from offloader.gateway.cold.archive import Archive
+from offloader.gateway.cold.feeds import Feeds
 from offloader.gateway.metrics import Metrics
+from offloader.gateway.peers import Peers
+from offloader.gateway.threads import Threads
 from offloader.reading.source import Tiers
 from offloader.topics import Topic
 
 log = logging.getLogger(__name__)
 
-P = ParamSpec("P")
 T = TypeVar("T")
-
-_THREADS = 8
-
-
-class Threads:
-    def __init__(self, name: str) -> None:
-        self._pool = ThreadPoolExecutor(_THREADS, name)
-
-    async def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._pool, partial(function, *args, **kwargs))
-
-    def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
 
 
 class Services:
-    def __init__(self, tiers: Tiers, properties: Properties) -> None:
-        self.has_broker = tiers.broker is not None
-        self.properties = properties
+    def __init__(self, tiers: Tiers, peers: Peers) -> None:
+        self.tiers = tiers
+        self.peers = peers
         self.metrics = Metrics()
-        self.feeds = Feeds(tiers)
-        # Apart, so that a store that hangs holds up nobody who needs only the broker.
+        # Apart, so that a store that hangs holds up nobody who needs only the broker, and so that
+        # no lease runs out behind a queue of reads.
         self.admin = Threads("gateway-admin")
-        self.bucket = Threads("gateway-bucket")
+        self.cursors = Threads("gateway-cursors")
+        self.archive = Archive(tiers.catalog, Threads("gateway-bucket"))
+        self.feeds = Feeds(tiers)
+        self.states: WeakValueDictionary[Topic, PartitionState] = WeakValueDictionary()
         self.is_draining = False
-        self.tasks: set[asyncio.Task[None]] = set()
-        self._tiers = tiers
+        self.tasks: set[asyncio.Task[Any]] = set()
 
-    def history(self, partition: Topic) -> History:
-        return History(self._tiers, self.feeds, partition)
+    @property
+    def has_broker(self) -> bool:
+        return self.tiers.broker is not None
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """The loop itself keeps only a weak reference to a task."""
         task = asyncio.create_task(work)
         self.tasks.add(task)
@@ -64,5 +53,5 @@ class Services:
         log.error("%s: %s", what, error, exc_info=error if is_bug else None)
 
     def close(self) -> None:
-        self.admin.close()
-        self.bucket.close()
+        for threads in self.admin, self.cursors, self.archive.threads:
+            threads.close()

@@ -91,8 +91,13 @@ class Source:
 
 @contextmanager
 def open_tiers(
-    config: Config, *, cold_only: bool = False, private_keys: Sequence[Path] = ()
+    config: Config,
+    *,
+    cold_only: bool = False,
+    private_keys: Sequence[Path] = (),
+    is_checked: bool = True,
 ) -> Iterator[Tiers]:
+    """Without `is_checked` the store is not asked yet, and the caller must check the archive."""
     decrypter = Decrypter(private_keys) if private_keys else None
     try:
         little_endian = tuple(Pattern.parse(each).base for each in config.reading.little_endian)
@@ -103,7 +108,8 @@ def open_tiers(
         resources.callback(pool.shutdown, wait=False, cancel_futures=True)
         broker = None if cold_only else resources.enter_context(Broker(config.require_pulsar()))
         store = resources.enter_context(S3Store(config.store))
-        require_marker(store)
+        if is_checked:
+            require_marker(store)
         yield Tiers(Catalog(store), broker, pool, decrypter, little_endian=little_endian)
 
 

@@ -566,6 +566,28 @@ class Empty(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class ConsumerStats(_message.Message):
+    __slots__ = ("request_id", "consumer_id")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    consumer_id: int
+    def __init__(self, request_id: _Optional[int] = ..., consumer_id: _Optional[int] = ...) -> None: ...
+
+class ConsumerStatsResponse(_message.Message):
+    __slots__ = ("request_id",)
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    def __init__(self, request_id: _Optional[int] = ...) -> None: ...
+
+class CoordinatorConnect(_message.Message):
+    __slots__ = ("request_id", "coordinator")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    COORDINATOR_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    coordinator: int
+    def __init__(self, request_id: _Optional[int] = ..., coordinator: _Optional[int] = ...) -> None: ...
+
 class TopicMigrated(_message.Message):
     __slots__ = ("producer_or_consumer_id",)
     PRODUCER_OR_CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
@@ -573,7 +595,7 @@ class TopicMigrated(_message.Message):
     def __init__(self, producer_or_consumer_id: _Optional[int] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("type", "connect", "connected", "subscribe", "producer", "send", "send_receipt", "send_error", "message", "ack", "flow", "unsubscribe", "success", "error", "close_producer", "close_consumer", "producer_success", "ping", "pong", "redeliver", "partitioned_metadata", "partitioned_metadata_response", "lookup", "lookup_response", "reached_end_of_topic", "seek", "get_last_message_id", "get_last_message_id_response", "active_consumer_change", "list_topics", "list_topics_response", "get_schema", "get_schema_response", "auth_challenge", "auth_response", "ack_response", "get_or_create_schema", "get_or_create_schema_response", "topic_migrated")
+    __slots__ = ("type", "connect", "connected", "subscribe", "producer", "send", "send_receipt", "send_error", "message", "ack", "flow", "unsubscribe", "success", "error", "close_producer", "close_consumer", "producer_success", "ping", "pong", "redeliver", "partitioned_metadata", "partitioned_metadata_response", "lookup", "lookup_response", "consumer_stats", "consumer_stats_response", "reached_end_of_topic", "seek", "get_last_message_id", "get_last_message_id_response", "active_consumer_change", "list_topics", "list_topics_response", "get_schema", "get_schema_response", "auth_challenge", "auth_response", "ack_response", "get_or_create_schema", "get_or_create_schema_response", "coordinator_connect", "topic_migrated")
     class Type(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         CONNECT: _ClassVar[Command.Type]
@@ -599,6 +621,8 @@ class Command(_message.Message):
         PARTITIONED_METADATA_RESPONSE: _ClassVar[Command.Type]
         LOOKUP: _ClassVar[Command.Type]
         LOOKUP_RESPONSE: _ClassVar[Command.Type]
+        CONSUMER_STATS: _ClassVar[Command.Type]
+        CONSUMER_STATS_RESPONSE: _ClassVar[Command.Type]
         REACHED_END_OF_TOPIC: _ClassVar[Command.Type]
         SEEK: _ClassVar[Command.Type]
         GET_LAST_MESSAGE_ID: _ClassVar[Command.Type]
@@ -613,6 +637,7 @@ class Command(_message.Message):
         ACK_RESPONSE: _ClassVar[Command.Type]
         GET_OR_CREATE_SCHEMA: _ClassVar[Command.Type]
         GET_OR_CREATE_SCHEMA_RESPONSE: _ClassVar[Command.Type]
+        COORDINATOR_CONNECT: _ClassVar[Command.Type]
         TOPIC_MIGRATED: _ClassVar[Command.Type]
     CONNECT: Command.Type
     CONNECTED: Command.Type
@@ -637,6 +662,8 @@ class Command(_message.Message):
     PARTITIONED_METADATA_RESPONSE: Command.Type
     LOOKUP: Command.Type
     LOOKUP_RESPONSE: Command.Type
+    CONSUMER_STATS: Command.Type
+    CONSUMER_STATS_RESPONSE: Command.Type
     REACHED_END_OF_TOPIC: Command.Type
     SEEK: Command.Type
     GET_LAST_MESSAGE_ID: Command.Type
@@ -651,6 +678,7 @@ class Command(_message.Message):
     ACK_RESPONSE: Command.Type
     GET_OR_CREATE_SCHEMA: Command.Type
     GET_OR_CREATE_SCHEMA_RESPONSE: Command.Type
+    COORDINATOR_CONNECT: Command.Type
     TOPIC_MIGRATED: Command.Type
     TYPE_FIELD_NUMBER: _ClassVar[int]
     CONNECT_FIELD_NUMBER: _ClassVar[int]
@@ -676,6 +704,8 @@ class Command(_message.Message):
     PARTITIONED_METADATA_RESPONSE_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_STATS_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_STATS_RESPONSE_FIELD_NUMBER: _ClassVar[int]
     REACHED_END_OF_TOPIC_FIELD_NUMBER: _ClassVar[int]
     SEEK_FIELD_NUMBER: _ClassVar[int]
     GET_LAST_MESSAGE_ID_FIELD_NUMBER: _ClassVar[int]
@@ -690,6 +720,7 @@ class Command(_message.Message):
     ACK_RESPONSE_FIELD_NUMBER: _ClassVar[int]
     GET_OR_CREATE_SCHEMA_FIELD_NUMBER: _ClassVar[int]
     GET_OR_CREATE_SCHEMA_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    COORDINATOR_CONNECT_FIELD_NUMBER: _ClassVar[int]
     TOPIC_MIGRATED_FIELD_NUMBER: _ClassVar[int]
     type: int
     connect: Connect
@@ -715,6 +746,8 @@ class Command(_message.Message):
     partitioned_metadata_response: PartitionedMetadataResponse
     lookup: Lookup
     lookup_response: LookupResponse
+    consumer_stats: ConsumerStats
+    consumer_stats_response: ConsumerStatsResponse
     reached_end_of_topic: ReachedEndOfTopic
     seek: Seek
     get_last_message_id: ConsumerRequest
@@ -729,5 +762,6 @@ class Command(_message.Message):
     ack_response: AckResponse
     get_or_create_schema: GetOrCreateSchema
     get_or_create_schema_response: GetOrCreateSchemaResponse
+    coordinator_connect: CoordinatorConnect
     topic_migrated: TopicMigrated
-    def __init__(self, type: _Optional[int] = ..., connect: _Optional[_Union[Connect, _Mapping]] = ..., connected: _Optional[_Union[Connected, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., producer: _Optional[_Union[Producer, _Mapping]] = ..., send: _Optional[_Union[Send, _Mapping]] = ..., send_receipt: _Optional[_Union[SendReceipt, _Mapping]] = ..., send_error: _Optional[_Union[SendError, _Mapping]] = ..., message: _Optional[_Union[Delivery, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flow: _Optional[_Union[Flow, _Mapping]] = ..., unsubscribe: _Optional[_Union[ConsumerRequest, _Mapping]] = ..., success: _Optional[_Union[Success, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., close_producer: _Optional[_Union[CloseProducer, _Mapping]] = ..., close_consumer: _Optional[_Union[ConsumerRequest, _Mapping]] = ..., producer_success: _Optional[_Union[ProducerSuccess, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., pong: _Optional[_Union[Empty, _Mapping]] = ..., redeliver: _Optional[_Union[Redeliver, _Mapping]] = ..., partitioned_metadata: _Optional[_Union[PartitionedMetadata, _Mapping]] = ..., partitioned_metadata_response: _Optional[_Union[PartitionedMetadataResponse, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., lookup_response: _Optional[_Union[LookupResponse, _Mapping]] = ..., reached_end_of_topic: _Optional[_Union[ReachedEndOfTopic, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., get_last_message_id: _Optional[_Union[ConsumerRequest, _Mapping]] = ..., get_last_message_id_response: _Optional[_Union[LastMessageIdResponse, _Mapping]] = ..., active_consumer_change: _Optional[_Union[ActiveConsumerChange, _Mapping]] = ..., list_topics: _Optional[_Union[ListTopics, _Mapping]] = ..., list_topics_response: _Optional[_Union[ListTopicsResponse, _Mapping]] = ..., get_schema: _Optional[_Union[GetSchema, _Mapping]] = ..., get_schema_response: _Optional[_Union[GetSchemaResponse, _Mapping]] = ..., auth_challenge: _Optional[_Union[Auth, _Mapping]] = ..., auth_response: _Optional[_Union[Auth, _Mapping]] = ..., ack_response: _Optional[_Union[AckResponse, _Mapping]] = ..., get_or_create_schema: _Optional[_Union[GetOrCreateSchema, _Mapping]] = ..., get_or_create_schema_response: _Optional[_Union[GetOrCreateSchemaResponse, _Mapping]] = ..., topic_migrated: _Optional[_Union[TopicMigrated, _Mapping]] = ...) -> None: ...
+    def __init__(self, type: _Optional[int] = ..., connect: _Optional[_Union[Connect, _Mapping]] = ..., connected: _Optional[_Union[Connected, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., producer: _Optional[_Union[Producer, _Mapping]] = ..., send: _Optional[_Union[Send, _Mapping]] = ..., send_receipt: _Optional[_Union[SendReceipt, _Mapping]] = ..., send_error: _Optional[_Union[SendError, _Mapping]] = ..., message: _Optional[_Union[Delivery, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flow: _Optional[_Union[Flow, _Mapping]] = ..., unsubscribe: _Optional[_Union[ConsumerRequest, _Mapping]] = ..., success: _Optional[_Union[Success, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., close_producer: _Optional[_Union[CloseProducer, _Mapping]] = ..., close_consumer: _Optional[_Union[ConsumerRequest, _Mapping]] = ..., producer_success: _Optional[_Union[ProducerSuccess, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., pong: _Optional[_Union[Empty, _Mapping]] = ..., redeliver: _Optional[_Union[Redeliver, _Mapping]] = ..., partitioned_metadata: _Optional[_Union[PartitionedMetadata, _Mapping]] = ..., partitioned_metadata_response: _Optional[_Union[PartitionedMetadataResponse, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., lookup_response: _Optional[_Union[LookupResponse, _Mapping]] = ..., consumer_stats: _Optional[_Union[ConsumerStats, _Mapping]] = ..., consumer_stats_response: _Optional[_Union[ConsumerStatsResponse, _Mapping]] = ..., reached_end_of_topic: _Optional[_Union[ReachedEndOfTopic, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., get_last_message_id: _Optional[_Union[ConsumerRequest, _Mapping]] = ..., get_last_message_id_response: _Optional[_Union[LastMessageIdResponse, _Mapping]] = ..., active_consumer_change: _Optional[_Union[ActiveConsumerChange, _Mapping]] = ..., list_topics: _Optional[_Union[ListTopics, _Mapping]] = ..., list_topics_response: _Optional[_Union[ListTopicsResponse, _Mapping]] = ..., get_schema: _Optional[_Union[GetSchema, _Mapping]] = ..., get_schema_response: _Optional[_Union[GetSchemaResponse, _Mapping]] = ..., auth_challenge: _Optional[_Union[Auth, _Mapping]] = ..., auth_response: _Optional[_Union[Auth, _Mapping]] = ..., ack_response: _Optional[_Union[AckResponse, _Mapping]] = ..., get_or_create_schema: _Optional[_Union[GetOrCreateSchema, _Mapping]] = ..., get_or_create_schema_response: _Optional[_Union[GetOrCreateSchemaResponse, _Mapping]] = ..., coordinator_connect: _Optional[_Union[CoordinatorConnect, _Mapping]] = ..., topic_migrated: _Optional[_Union[TopicMigrated, _Mapping]] = ...) -> None: ...

@@ -16,7 +16,7 @@ from offloader.broker.oauth import OAuth2Tokens
 from offloader.broker.tls import TlsContexts
 from offloader.config import OAuth2Settings, PulsarSettings, StoreSettings, TlsSettings
 from offloader.errors import OffloaderError
-from offloader.gateway.routes import Brokers
+from offloader.gateway.pulsar.routes import Brokers
 from offloader.monitoring.sinks import Pushgateway
 from offloader.store import S3Store
 from offloader.wire.commands_pb2 import Connect

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import pulsar
 import pytest
 
-from offloader.gateway.bookmark import PROPERTY
+from offloader.catalog import keys
+from offloader.catalog.cursors import PROPERTY, StoredCursor
+from offloader.topics import Topic
 from tests.support.gateway import Gateway, Twins, create_twins
 from tests.support.java import JavaId
 from tests.support.rig import Rig, seen
@@ -125,8 +127,13 @@ def share(consumers, count):
     return found
 
 
-def bookmark(rig, topic, subscription):
-    """The cold progress that is stored on the broker, or None."""
+def stored_cursor(rig, topic, subscription):
+    key = keys.cursor(Topic.parse(topic), "durable", subscription)
+    return StoredCursor.decode(key, rig.get(key))
+
+
+def cold_property(rig, topic, subscription):
+    """What says on the broker that it has a cold backlog, or None."""
     reply = rig.admin.get(f"{topic_path(topic)}/subscription/{subscription}/properties")
     return reply.raise_for_status().json().get(PROPERTY)
 

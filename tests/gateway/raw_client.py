@@ -48,11 +48,10 @@ class RawClient:
         request = pb.Subscribe(
             topic=topic.encode(),
             subscription=name.encode(),
-            type=pb.Subscribe.EXCLUSIVE,
             consumer_id=consumer_id,
             request_id=request_id,
             initial_position=pb.Subscribe.EARLIEST,
-            **fields,
+            **{"type": pb.Subscribe.EXCLUSIVE} | fields,
         )
         self.send(Command.SUBSCRIBE, request)
 

@@ -7,17 +7,25 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from offloader.errors import OffloaderError
-from offloader.gateway.backlog import Progress
-from offloader.gateway.bookmark import PROPERTY, Bookmark
-from offloader.gateway.consumer import Consumer, HotRun
-from offloader.gateway.dispatcher import Dispatcher
-from offloader.gateway.ids import ack_set_of, bits_in
-from offloader.gateway.link import Cutter
-from offloader.gateway.names import partition_named
-from offloader.gateway.pages import empty_page, page_of, slot_of
-from offloader.gateway.spans import Spans
-from offloader.positions import EARLIEST, Position
+from offloader.catalog.cursors import (
+    PROPERTY,
+    ColdProperty,
+    ForeignPropertyError,
+    Progress,
+    StoredCursor,
+)
+from offloader.gateway.cold.pages import Page, key_hash_of, page_of
+from offloader.gateway.pulsar.ids import ack_set_of, bits_in
+from offloader.gateway.pulsar.link import Cutter
+from offloader.gateway.pulsar.names import partition_named
+from offloader.gateway.subscriptions.consumer import Consumer, HotRun
+from offloader.gateway.subscriptions.key_shared import KeyShared
+from offloader.gateway.subscriptions.options import ConsumerOptions, SubscriptionId
+from offloader.gateway.subscriptions.shared import Shared
+from offloader.gateway.subscriptions.single_active import SingleActive
+from offloader.gateway.subscriptions.spans import Spans
+from offloader.gateway.subscriptions.trims import TrimDetector
+from offloader.positions import EARLIEST, LATEST, Position
 from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
@@ -29,29 +37,28 @@ TOPIC = Topic.parse("orders")
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
 
-class End:
-    """Both peers of one consumer."""
+class End(Consumer):
+    """A consumer, with its client and its connection to the broker."""
 
     is_writable = True
+    send_end_of_topic = pause_broker_while = position_on_broker = disconnect = None
 
-    def __init__(self, kind):
+    def __init__(self, **options):
+        super().__init__(ConsumerOptions(SubscriptionId(TOPIC, "app"), **options))
         self.received = deque()
         self.unacknowledged = []
         self.lent = 0
         self.in_flight = deque()
-        request = pb.Subscribe(type=kind)
-        self.consumer = Consumer(
-            request, TOPIC, self, self, wants_broker_metadata=False, disconnect=None
-        )
-        self.consumer.permits = 3
+        self.permits = 3
 
-    def write(self, frames):
-        for command, *_ in Cutter(1 << 20).feed(bytes(frames))[1]:
-            self.received.append(Position(command.message.id.ledger, command.message.id.entry))
+    def send_cold(self, page, indexes, _batches, _redeliveries):
+        self.received += map(page.position, indexes)
 
-    def send(self, kind, flow):
-        assert kind == Command.FLOW
-        self.lent += flow.permits
+    def send_hot(self, run):
+        self.received.append(Position(run.ledger, run.first))
+
+    def permit_broker(self, permits):
+        self.lent += permits
 
 
 class World:
@@ -66,17 +73,21 @@ class World:
         }
         self.oldest = Position(chance.randrange(20), 0)
         self.broker_at = EARLIEST
-        self.is_durable = durable
-        self.ends = [End(kind) for _ in range(consumers)]
-        self.consumers = [end.consumer for end in self.ends[:1]]
-        start = Progress.starting_at(EARLIEST)
-        self.dispatcher = Dispatcher(kind, self.consumers, start, self.oldest, hands_over=durable)
+        self.ends = [End() for _ in range(consumers)]
+        self.consumers = self.ends[:1]
+        self.pages = []
+        start = Progress([(EARLIEST, self.oldest if durable else LATEST)])
+        self.trims = None if durable else TrimDetector(self.oldest, now=0)
+        self.dispatcher = kind(self.consumers, start, self, self.trims)
         self.done = []
         self.look = None
 
+    def cached(self, position, routed):
+        return next((page for page in self.pages if position in page), None)
+
     def run(self, *events):
-        events = [*events, self.read, self.look_at_the_edge, *3 * [self.dispatch, self.arrive]]
-        events += 3 * [self.receive, self.acknowledge]
+        events = [*events, self.read, self.evict, self.look_at_the_edge]
+        events += 3 * [self.dispatch, self.arrive, self.receive, self.acknowledge]
         for _ in range(20_000):
             self.chance.choice(events)(self.chance.choice(self.ends))
             self.dispatcher.pump()
@@ -89,33 +100,32 @@ class World:
             self.oldest = Position(self.oldest.ledger + self.chance.randrange(5), 0)
 
     def join(self, end):
-        if end.consumer not in self.consumers and self.chance.random() < 0.2:
-            self.consumers.append(end.consumer)
+        if end not in self.consumers and self.chance.random() < 0.2:
+            self.consumers.append(end)
             self.dispatcher.note_joined()
 
-    def free_buffers(self, _):
-        self.dispatcher.backlog.unload()
+    def evict(self, _):
+        del self.pages[: self.chance.randrange(2)]
 
     def retry(self, end):
         cold = [at for at in end.unacknowledged if at < self.oldest]
         if cold and self.chance.random() < 0.3:
             end.unacknowledged.remove(at := self.chance.choice(cold))
-            request = pb.Redeliver(ids=[pb.MessageId(ledger=at.ledger, entry=at.entry)])
-            self.dispatcher.redeliver(end.consumer, request)
+            self.dispatcher.redeliver(end, [at])
 
     def read(self, _):
+        """A page may reach past what is wanted, and into what the broker still has."""
         if wanted := self.dispatcher.wanted:
-            found = [at for at in self.keys if wanted[0] <= at < wanted[1]]
+            found = [at for at in self.keys if wanted[0] <= at]
             entries = [self.entry(at) for at in found[: self.chance.randint(1, 12)]]
-            page = page_of(wanted[0], entries, routed=True) if entries else empty_page(*wanted)
-            self.dispatcher.supply(page, now=0)
+            self.pages.append(page_of(wanted[0], entries) if entries else Page(*wanted))
 
     def look_at_the_edge(self, _):
         """The answer comes later than the question."""
         if self.look:
-            self.dispatcher.note_edge(*self.look)
+            self.trims.note_look(*self.look, now=0)
             self.look = None
-        elif self.dispatcher.needs_look or self.dispatcher.is_starving:
+        elif self.trims and (self.dispatcher.needs_look or self.dispatcher.is_waiting_for_broker):
             self.look = self.oldest, self.dispatcher.newest_held_ledger
 
     def dispatch(self, end):
@@ -127,22 +137,19 @@ class World:
 
     def arrive(self, end):
         if end.in_flight:
-            ledger, entry, _ = end.in_flight.popleft()
-            delivery = pb.Delivery(id=pb.MessageId(ledger=ledger, entry=entry))
-            frame = Frame(command_of(Command.MESSAGE, delivery)).encode()
-            slot = slot_of(MessageMetadata(partition_key=self.keys[Position(ledger, entry)]))
-            end.consumer.hold(HotRun(ledger, entry, entry + 1, 1, None, frame, slot))
+            ledger, entry, _ = at = end.in_flight.popleft()
+            key_hash = key_hash_of(MessageMetadata(partition_key=self.keys[at]))
+            end.hold(HotRun(ledger, entry, entry + 1, 1, None, b".", key_hash))
 
     def receive(self, end):
         if end.received:
             end.unacknowledged.append(end.received.popleft())
-            end.consumer.permits += 1
+            end.permits += 1
 
     def acknowledge(self, end):
         if end.unacknowledged:
             self.done.append(at := end.unacknowledged.pop(0))
-            ack = pb.Ack(ids=[pb.MessageId(ledger=at.ledger, entry=at.entry)])
-            self.dispatcher.acknowledge(ack)
+            self.dispatcher.acknowledge(at)
 
     def entry(self, at):
         return Entry(*at[:2], build_entry(MessageMetadata(partition_key=self.keys[at]), b""))
@@ -150,27 +157,42 @@ class World:
 
 def test_a_reader_gets_each_entry_once_and_in_order_whenever_ledgers_go():
     for seed in range(60):
-        world = World(seed, pb.Subscribe.EXCLUSIVE, 1, durable=False)
-        world.run(world.trim, world.free_buffers)
+        world = World(seed, SingleActive, 1, durable=False)
+        world.run(world.trim)
         assert world.done == list(world.keys), seed
 
 
 @pytest.mark.parametrize("durable", [True, False])
 def test_a_shared_subscription_has_each_entry_acknowledged_once(durable):
     for seed in range(30):
-        world = World(seed, pb.Subscribe.SHARED, 3, durable=durable)
-        world.run(world.join, world.retry, world.free_buffers, *([] if durable else [world.trim]))
+        world = World(seed, Shared, 3, durable=durable)
+        world.run(world.join, world.retry, *([] if durable else [world.trim]))
         assert sorted(world.done) == list(world.keys), seed
 
 
 def test_a_key_is_worked_on_in_order_while_consumers_join():
     for seed in range(30):
-        world = World(seed, pb.Subscribe.KEY_SHARED, 3, durable=True)
-        world.run(world.join, world.free_buffers)
+        world = World(seed, KeyShared, 3, durable=True)
+        world.run(world.join)
         for key in set(world.keys.values()):
             # The model broker deals hot entries to anyone, so they need only come last.
             cold = [at for at in world.keys if world.keys[at] == key and at < world.oldest]
             assert [at for at in world.done if world.keys[at] == key][: len(cold)] == cold, seed
+
+
+def test_a_key_shared_consumer_that_stops_receiving_holds_up_only_its_own_keys():
+    entries = [
+        Entry(1, number, build_entry(MessageMetadata(partition_key=b"%d" % number), bytes(2000)))
+        for number in range(5000)
+    ]
+    page = page_of(EARLIEST, entries)
+    stuck, working = consumers = [End(), End()]
+    working.permits = len(entries)
+
+    KeyShared(consumers, Progress([(EARLIEST, page.stop)]), None, None).pump(page)
+
+    assert len(stuck.received) == 3
+    assert len(working.received) == sum(each.key_hash % 2 for each in page.routings) > 2000
 
 
 @quick
@@ -181,6 +203,7 @@ def test_spans_are_sets(edits):
         (spans.add if adds else spans.remove)(Position(1, start), Position(1, stop))
         (model.update if adds else model.difference_update)(range(start, stop))
         assert {entry for entry in range(21) if Position(1, entry) in spans} == model
+        assert spans.overlaps(Position(1, 5), Position(1, 9)) == bool(model & {*range(5, 9)})
         assert len(spans) == sum(entry - 1 not in model for entry in model)
 
 
@@ -203,43 +226,21 @@ def test_frames_may_be_cut_anywhere(payloads, step):
     assert found == payloads
 
 
-class Stored(dict):
-    def subscription_properties(self, *_):
-        return dict(self)
-
-    def set_subscription_properties(self, _partition, _name, properties):
-        self.clear()
-        self.update(properties)
-
-
 def test_progress_too_large_to_store_errs_toward_sending_again():
-    stored = Stored()
-    owed = [(Position(1, entry), Position(1, entry + 1)) for entry in range(0, 100_000, 2)]
+    spans = [(Position(1, entry), Position(1, entry + 1)) for entry in range(0, 100_000, 2)]
 
-    Bookmark(stored, TOPIC, "app").replace(Progress(owed))
+    body = StoredCursor(pass_id="a").at(Progress(spans)).encode()
 
-    loaded = Spans(Bookmark(stored, TOPIC, "app").load().owed)
-    assert all(loaded.covers(*span) for span in owed)
+    loaded = Spans(StoredCursor.decode("key", body).progress.unacknowledged)
+    assert all(start in loaded for start, _ in spans)
     assert Position(1, 1) not in loaded
-    assert sum(map(len, stored.values())) < 64_000
+    assert len(body) < 500_000
 
 
 def test_a_property_that_no_gateway_could_have_written_is_refused():
-    stored = Stored({PROPERTY: '{"pass_id": "a", "owed": [[1, 0, 2, 0]], "partly": [[1, 0, -1]]}'})
-    with pytest.raises(OffloaderError, match="is not what a gateway wrote"):
-        Bookmark(stored, TOPIC, "app").load()
-
-
-def test_a_seek_at_another_gateway_is_not_overwritten():
-    stored = Stored()
-    here, elsewhere = Bookmark(stored, TOPIC, "app"), Bookmark(stored, TOPIC, "app")
-    here.replace(Progress.starting_at(Position(1, 0)))
-    assert here.save(Progress.starting_at(Position(1, 9)))
-
-    elsewhere.replace(sought := Progress.starting_at(Position(1, 5), bits=0b110))
-
-    assert not here.save(Progress.starting_at(Position(2, 0)))
-    assert here.load() == sought
+    text = '{"pass_id": "a", "owed": [[1, 0, 2, 0]], "partly": [[1, 0, -1]]}'
+    with pytest.raises(ForeignPropertyError, match="is not what a gateway wrote"):
+        ColdProperty.among({PROPERTY: text})
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from offloader import positions
 from offloader.errors import GapError
-from offloader.gateway.feeds import Feeds
+from offloader.gateway.cold.feeds import Feeds
 from offloader.lifecycle.purge import carry_out, plan_purge
 from offloader.reading.source import Source, Tiers
 from tests.gateway.comparing import PATIENCE_MILLIS, numbers
@@ -51,12 +51,11 @@ def test_a_store_that_is_down_stalls_only_those_who_need_it(rig, s3, start_gatew
         assert read(hot, 1) == [5]
         gateway.wait_for_log("is stalled")
         assert_nothing_comes(cold)
-        wait_until(lambda: gateway.get("/healthz").status_code == 503)
-        assert gateway.metric("stalled_subscriptions") == 1
+        wait_until(lambda: gateway.metric("stalled_subscriptions") == 1)
+        assert gateway.get("/healthz").status_code == 200
 
         proxy.heal()
         assert read(cold, 6) == list(range(6))
-        wait_until(lambda: gateway.get("/healthz").status_code == 200)
         assert gateway.metric("cold_entries_total") == 5
 
 

@@ -44,6 +44,9 @@ def test_only_brokers_of_the_cluster_are_dialled(site):
     with socket.create_server(("127.0.0.1", 0)) as stranger, RawClient(site.gateway.port) as client:
         client.connect(proxy_to_broker_url=f"127.0.0.1:{stranger.getsockname()[1]}")
 
+        client.expect(Command.CONNECTED)
+        client.subscribe(f"persistent://{site.rig.topic(unique_name('any'), held=False)}", "app")
+
         client.expect(Command.ERROR)
         assert client.receive() is None
         stranger.setblocking(False)

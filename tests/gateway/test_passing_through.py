@@ -4,7 +4,7 @@ import random
 
 import pulsar
 
-from tests.gateway.comparing import PATIENCE_MILLIS, bookmark, numbers, take
+from tests.gateway.comparing import PATIENCE_MILLIS, cold_property, numbers, take
 from tests.support.rig import drain
 from tests.support.stack import unique_name
 from tests.support.topics import wait_until
@@ -23,7 +23,7 @@ def test_a_topic_with_no_archive_is_as_the_broker_has_it(site):
 
     assert [message.data() for message in take(consumer, 4)] == values
     assert drain(site.client.create_reader(topic, EARLIEST)) == site.rig.read_stock(topic)
-    wait_until(lambda: bookmark(site.rig, topic, "app") is None)
+    wait_until(lambda: cold_property(site.rig, topic, "app") is None)
     producer.close()
     consumer.unsubscribe()
 

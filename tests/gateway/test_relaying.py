@@ -9,19 +9,23 @@ from types import SimpleNamespace
 import pytest
 
 from offloader.broker import Ledger, PartitionState
+from offloader.catalog import Catalog, claim
 from offloader.errors import AccessDeniedError
-from offloader.gateway import link
-from offloader.gateway.consumer import MAX_HELD_BYTES
-from offloader.gateway.link import Link
-from offloader.gateway.relay import Relay
+from offloader.gateway.cold.history import History
+from offloader.gateway.peers import Peers
+from offloader.gateway.pulsar import link
+from offloader.gateway.pulsar.link import Link
+from offloader.gateway.pulsar.relay import Relay
 from offloader.gateway.services import Services
-from offloader.gateway.subscriptions import Subscriptions
+from offloader.gateway.subscriptions.consumer import MAX_HELD_BYTES
+from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.positions import Position
 from offloader.reading.source import Tiers
 from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
 from offloader.wire.frames import Frame, body_of, command_of
+from tests.support.memory_store import MemoryStore
 
 MEGABYTE = bytes(1 << 20)
 
@@ -79,9 +83,13 @@ class Stage:
 
     def __init__(self):
         self.admin = admin = Admin()
-        catalog = SimpleNamespace(topic=lambda _: None)
-        self.services = Services(Tiers(catalog, SimpleNamespace(admin=admin), None), admin)
+        claim(store := MemoryStore(), None, now=0)
+        tiers = Tiers(Catalog(store), SimpleNamespace(admin=admin), None)
+        self.services = Services(tiers, Peers("127.0.0.1", 1))
         self.subscriptions = Subscriptions(self.services)
+
+    def knows(self, _connect):
+        return True
 
     async def dial(self, _connect, broker_link):
         far = await self.broker.pair()
@@ -98,7 +106,9 @@ class Stage:
                 client.send(Command.CONNECT, pb.Connect())
                 await client.expect(Command.CONNECTED)
                 earliest = pb.Subscribe.EARLIEST
-                request = pb.Subscribe(topic=b"orders", durable=durable, initial_position=earliest)
+                request = pb.Subscribe(
+                    topic=b"orders", subscription=b"app", durable=durable, initial_position=earliest
+                )
                 client.send(Command.SUBSCRIBE, request)
                 asked = await broker.expect(Command.SUBSCRIBE)
                 broker.send(Command.SUCCESS, pb.Success(request_id=asked.request_id))
@@ -121,9 +131,9 @@ def stage():
 
 
 def test_the_edge_moves_as_soon_as_the_broker_passes_over_a_ledger(stage):
-    history = stage.services.history(Topic.parse("orders"))
+    history = History(stage.services, Topic.parse("orders"))
     stage.admin.in_memory = 2
-    assert history.edge() == Position(2, 0)
+    assert asyncio.run(history.look()) == Position(2, 0)
 
 
 def test_nothing_reaches_a_closed_consumer_past_what_was_held_back(stage):

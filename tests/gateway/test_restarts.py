@@ -1,11 +1,10 @@
 """Progress in the cold part outlives the gateway and the broker."""
 
-import json
 import time
 
 import pulsar
 
-from tests.gateway.comparing import ALL, PATIENCE_MILLIS, bookmark, numbers, take
+from tests.gateway.comparing import ALL, PATIENCE_MILLIS, numbers, stored_cursor, take
 from tests.support.stack import unique_name
 from tests.support.topics import wait_until
 
@@ -28,7 +27,7 @@ def test_a_killed_gateway_is_followed_by_any_other(site, history, start_gateway,
     acknowledge_all_but(consumer, 50, 43)
 
     def is_saved():
-        owed = json.loads(bookmark(site.rig, history.trimmed, name))["owed"]
+        owed = stored_cursor(site.rig, history.trimmed, name).owed
         return [span[1] for span in owed] == [3, 10]
 
     wait_until(is_saved)

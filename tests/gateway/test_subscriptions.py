@@ -9,7 +9,7 @@ import pytest
 
 from localstack.programs import pulsar_version
 from offloader.wire.entries import Entry, build_entry
-from tests.gateway.comparing import ALL, COLD, bookmark, numbers, poll, share, take
+from tests.gateway.comparing import ALL, COLD, cold_property, numbers, poll, share, take
 from tests.support.entry_shapes import outer
 from tests.support.java import JavaError
 from tests.support.raw_producer import send_raw
@@ -43,7 +43,7 @@ def test_what_was_not_acknowledged_comes_again(site, history, name, kind):
         return [[side.seen(message) for message in each] for each in (first, again)]
 
     assert list(map(numbers, site.compare(history, scenario))) == [ALL, skipped]
-    assert bookmark(site.rig, history.trimmed, name) is None
+    assert cold_property(site.rig, history.trimmed, name) is None
 
 
 @pytest.mark.parametrize("through", [13, 45, 62])
@@ -218,7 +218,7 @@ def test_a_subscriptions_own_properties_are_kept(site, history, name):
 
     consumer = side.subscribe(name)
     consumer.acknowledge_cumulative(take(consumer, COLD)[-1])
-    wait_until(lambda: not bookmark(site.rig, history.trimmed, name))
+    wait_until(lambda: not cold_property(site.rig, history.trimmed, name))
     consumer.close()
 
     assert site.rig.admin.get(path).json() == {"team": "billing"}
@@ -254,7 +254,7 @@ def test_chunks_stay_together_and_delays_hold_on_a_shared_subscription(site, twi
         return found
 
     assert site.compare(twins, scenario) == sorted(values)
-    assert bookmark(site.rig, twins.trimmed, name) is not None
+    assert cold_property(site.rig, twins.trimmed, name) is not None
 
 
 def test_a_chunked_message_may_be_half_cold_and_half_hot(site):

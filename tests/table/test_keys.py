@@ -6,7 +6,7 @@ import pulsar
 import pytest
 
 from localstack import programs
-from offloader.gateway.pages import metadata_of, slot_of
+from offloader.gateway.cold.pages import key_hash_of, metadata_of
 from offloader.reading.tables.keys import key_hashes
 from offloader.segment import split
 from tests.support.entry_shapes import TOPIC, plain
@@ -64,7 +64,7 @@ def test_rows_and_the_gateway_agree_on_every_kind_of_key():
 
     hashes = key_hashes(next(split(entries, TOPIC))).tolist()
 
-    assert hashes == [slot_of(metadata_of(entry.data)) for entry in entries]
+    assert hashes == [key_hash_of(metadata_of(entry.data)) for entry in entries]
     assert (hashes[0], hashes[2]) == (1, hashes[3])
 
 

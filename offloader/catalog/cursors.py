@@ -1,0 +1,122 @@
+"""What gateways store of a subscription's cold backlog. docs/format.md specifies it.
+
+A property of the subscription on the broker says that there is one, and where it began. So the
+backlog goes when the subscription does, and a subscription without one never needs the bucket.
+An object in the bucket says what is left of it, and which gateway sends it.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple, Self
+
+from pydantic import PositiveInt, ValidationError
+
+from offloader.catalog.documents import Document
+from offloader.errors import OffloaderError
+from offloader.positions import EARLIEST, LATEST, Position, Span
+
+PROPERTY = "offloader.cold"
+
+# A broker keeps as many. Past them, what was acknowledged can come again.
+_MAX_SPANS = 10_000
+_MAX_BATCHES = 10_000
+_MAX_BATCH_MESSAGES = 10_000  # Python refuses to read a number of many more bits.
+
+
+class Progress(NamedTuple):
+    """All that is needed to take a subscription up again."""
+
+    unacknowledged: Sequence[Span] = ()
+    # For a batch that is acknowledged in part, a bit for each message that is not.
+    batches: Mapping[Position, int] = {}
+
+    @classmethod
+    def starting_at(cls, start: Position, bits: int = 0) -> Self:
+        return cls([(start, LATEST)], {start: bits} if bits else {})
+
+    @property
+    def first(self) -> Position:
+        return self.unacknowledged[0][0] if self.unacknowledged else LATEST
+
+    def within(self, start: Position = EARLIEST, stop: Position = LATEST) -> "Progress":
+        clipped = ((max(low, start), min(high, stop)) for low, high in self.unacknowledged)
+        return Progress(
+            [(low, high) for low, high in clipped if low < high],
+            {at: bits for at, bits in self.batches.items() if start <= at < stop},
+        )
+
+
+class _Backlog(Document):
+    pass_id: str  # tells this subscription from an earlier one of its name
+    owed: tuple[tuple[int, int, int, int], ...] = ()
+    partly: tuple[tuple[int, int, PositiveInt], ...] = ()
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(
+            [(Position(*span[:2]), Position(*span[2:])) for span in self.owed],
+            {Position(ledger, entry): bits for ledger, entry, bits in self.partly},
+        )
+
+    def at(self, progress: Progress) -> Self:
+        """What does not fit counts as unacknowledged, so it comes again instead of being lost."""
+        spans = list(progress.unacknowledged)
+        if len(spans) > _MAX_SPANS:
+            spans[_MAX_SPANS - 1 :] = [(spans[_MAX_SPANS - 1][0], spans[-1][1])]
+        batches = (
+            (at.ledger, at.entry, bits)
+            for at, bits in progress.batches.items()
+            if bits.bit_length() <= _MAX_BATCH_MESSAGES
+        )
+        return self.changed(
+            owed=tuple((*start[:2], *stop[:2]) for start, stop in spans),
+            partly=tuple(islice(batches, _MAX_BATCHES)),
+        )
+
+
+class ColdProperty(_Backlog):
+    made_at: int | None = None  # when the subscription was made, if nothing has moved it since
+
+    @classmethod
+    def among(cls, properties: Mapping[str, str]) -> Self | None:
+        try:
+            return cls.model_validate_json(properties[PROPERTY])
+        except KeyError:
+            return None
+        except ValidationError as error:
+            raise ForeignPropertyError(
+                f"Its property {PROPERTY} is not what a gateway wrote. Seek, or remove that."
+            ) from error
+
+    @property
+    def text(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+
+class ForeignPropertyError(OffloaderError):
+    """Anybody who may consume a topic can set its subscriptions' properties."""
+
+
+class Peer(Document):
+    """A gateway process."""
+
+    host: str
+    port: int
+    certificate: str
+
+
+class StoredCursor(_Backlog):
+    """Each of the last four fields holds a random word, by which its writer knows it again."""
+
+    owner: Peer | None = None
+    claim: str | None = None  # the owner's
+    question: str | None = None  # The owner removes it, to show that it is alive.
+    lock: str | None = None  # held while the property or the broker's own cursor is changed
+    last_seek: str | None = None
+
+    @classmethod
+    def from_property(cls, found: ColdProperty) -> Self:
+        return cls(pass_id=found.pass_id, owed=found.owed, partly=found.partly)
+
+    def unowned(self) -> Self:
+        return self.changed(owner=None, claim=None, question=None)

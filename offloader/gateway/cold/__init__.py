@@ -1,0 +1,1 @@
+"""What the broker has deleted, read from the bucket."""

@@ -1,0 +1,87 @@
+"""A port at which connections are accepted."""
+
+import asyncio
+import ipaddress
+import logging
+import socket
+import ssl
+from pathlib import Path
+
+from offloader.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 1024
+
+
+class Listener:
+    def __init__(self, listen: str, setting: str) -> None:
+        """`setting` is where the operator can change `listen`."""
+        self.host, _, port = listen.rpartition(":")
+        try:
+            family, address = _resolve(self.host, port)
+            self._socket = socket.create_server(address, family=family, backlog=_BACKLOG)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot listen at {listen}: {error.strerror}. Change {setting}."
+            ) from error
+        self._socket.setblocking(False)
+        self.ip = ipaddress.ip_address(self._socket.getsockname()[0])
+        self.port: int = self._socket.getsockname()[1]
+
+    async def accept(self) -> tuple[socket.socket, str]:
+        accepted, (host, port, *_) = await asyncio.get_running_loop().sock_accept(self._socket)
+        accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return accepted, f"{host}:{port}"
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def is_loopback(listen: str) -> bool:
+    host, _, port = listen.rpartition(":")
+    try:
+        return ipaddress.ip_address(_resolve(host, port)[1][0]).is_loopback
+    except OSError:
+        return False
+
+
+def _resolve(host: str, port: str) -> tuple[socket.AddressFamily, tuple[str, int]]:
+    family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+    return family, (str(address[0]), int(address[1]))
+
+
+class CertificateFiles:
+    """What clients are shown. The files may be renewed at any time."""
+
+    def __init__(self, cert_file: Path, key_file: Path) -> None:
+        self._files = cert_file, key_file
+        self._versions: list[tuple[int, int]] = []
+        try:
+            self._context = self._load()
+        except OSError as error:
+            raise UsageError(
+                f"Cannot load {cert_file} and {key_file}: {error}. The files must be PEM, "
+                "and the key must match the certificate and have no password."
+            ) from error
+
+    def context(self) -> ssl.SSLContext:
+        try:
+            if self._present_versions() != self._versions:
+                self._context = self._load()
+        except OSError:
+            # A certificate and its key are not replaced in the same instant.
+            log.debug("Keeping the certificate loaded before, as %s does not load", self._files[0])
+        return self._context
+
+    def _present_versions(self) -> list[tuple[int, int]]:
+        return [(stat.st_ino, stat.st_mtime_ns) for stat in map(Path.stat, self._files)]
+
+    def _load(self) -> ssl.SSLContext:
+        versions = self._present_versions()
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        # Without a password OpenSSL would ask the terminal for one.
+        context.load_cert_chain(*self._files, password="")
+        self._versions = versions
+        return context

@@ -1,0 +1,1 @@
+"""Pulsar's binary protocol. Each client connection is relayed to a broker."""

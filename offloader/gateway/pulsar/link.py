@@ -1,0 +1,241 @@
+"""A connection as whole frames in and bytes out. It copies and parses no more than it must."""
+
+import asyncio
+import secrets
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+from google.protobuf.message import DecodeError, Message
+
+from offloader.errors import BrokerUnavailableError, OffloaderError
+from offloader.wire.commands_pb2 import Command
+from offloader.wire.frames import Frame, MalformedFrameError, body_of, command_of
+
+_SIZES = struct.Struct(">II")
+_SIZE_BYTES = 4
+_WRITE_BUFFER_BYTES = 512 << 10
+# Not the broker's present message limit: a stored entry may date from a higher one.
+_MAX_BROKER_FRAME_BYTES = 256 << 20
+# By then a broker has given up on a connection from which it hears nothing.
+_MAX_BACKED_UP_SECONDS = 60.0
+_MAX_PAUSE_SECONDS = 5.0
+_PAUSE_STEP_SECONDS = 0.01
+
+_REPLIES = frozenset(
+    {Command.SUCCESS, Command.ERROR, Command.LOOKUP_RESPONSE, Command.GET_LAST_MESSAGE_ID_RESPONSE}
+)
+
+# A frame within a block: its command, and where it starts, its entry starts, and it ends.
+Located = tuple[Command, int, int, int]
+
+
+class FrozenPeerError(OffloaderError):
+    """It has stopped taking what is sent to it."""
+
+
+class Cutter:
+    """Turns a byte stream into blocks of whole frames, without I/O."""
+
+    def __init__(self, max_frame_bytes: int) -> None:
+        self.max_frame_bytes = max_frame_bytes
+        self._partial = bytearray()
+        self._needed = 0
+
+    def feed(self, data: bytes) -> tuple[bytes, list[Located]]:
+        """A block, and the frames in it. Bad sizes raise before their frame is awaited."""
+        if self._partial:
+            if len(self._partial) + len(data) < self._needed:
+                self._partial += data
+                return b"", []
+            data = b"".join((self._partial, data))
+        frames = list(self._frames(data))
+        self._partial = bytearray(memoryview(data)[frames[-1][3] if frames else 0 :])
+        return data, frames
+
+    def _frames(self, data: bytes) -> Iterator[Located]:
+        start, length = 0, len(data)
+        self._needed = _SIZES.size
+        while length - start >= _SIZES.size:
+            size, command_size = _SIZES.unpack_from(data, start)
+            if size > self.max_frame_bytes:
+                raise MalformedFrameError(
+                    f"a frame of {size:,} bytes is over the limit of {self.max_frame_bytes:,}"
+                )
+            command_at, end = start + _SIZES.size, start + _SIZE_BYTES + size
+            entry_at = command_at + command_size
+            if entry_at > end:
+                raise MalformedFrameError("a command is longer than its frame")
+            if end > length:
+                self._needed = end - start
+                return
+            try:
+                yield Command.FromString(data[command_at:entry_at]), start, entry_at, end
+            except DecodeError as error:
+                raise MalformedFrameError("a command cannot be parsed") from error
+            start = end
+
+
+class Link(asyncio.Protocol):
+    """Writes of one turn of the loop go out together. Whatever a handler raises ends the link."""
+
+    def __init__(self, max_frame_bytes: int) -> None:
+        self.cutter = Cutter(max_frame_bytes)
+        self.on_frames: Callable[[bytes, list[Located]], None] = lambda _block, _frames: None
+        self.on_writability: Callable[[], None] = lambda: None
+        self._loop = asyncio.get_running_loop()
+        self.closed: asyncio.Future[Exception | None] = self._loop.create_future()
+        """Gives what a handler raised, if that is why."""
+        self._transport: asyncio.Transport | None = None
+        self._outgoing: list[bytes | memoryview] = []
+        self._outgoing_bytes = 0
+        self._is_backed_up = False
+        self._failure: Exception | None = None
+
+    @property
+    def is_writable(self) -> bool:
+        return not self._is_backed_up and self._outgoing_bytes < _WRITE_BUFFER_BYTES
+
+    def write(self, frames: bytes | memoryview) -> None:
+        if not self._outgoing:
+            self._loop.call_soon(self._flush)
+        self._outgoing.append(frames)
+        self._outgoing_bytes += len(frames)
+
+    def send(self, kind: int, body: Message) -> None:
+        self.write(Frame(command_of(kind, body)).encode())
+
+    def set_reading(self, is_reading: bool) -> None:
+        if self._transport and not self._transport.is_closing():
+            (self._transport.resume_reading if is_reading else self._transport.pause_reading)()
+
+    async def comes(self, event: asyncio.Future[Any], *, timeout: float | None = None) -> bool:
+        """Whether the event comes in time, and before the end of the connection."""
+        awaited = [event, self.closed]
+        await asyncio.wait(awaited, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        return event.done()
+
+    def close(self) -> None:
+        """After what has been written."""
+        self._flush()
+        if self._transport:
+            self._transport.close()
+
+    def abort(self) -> None:
+        if self._transport:
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(_WRITE_BUFFER_BYTES)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            block, frames = self.cutter.feed(data)
+            if frames:
+                self.on_frames(block, frames)
+        except Exception as error:
+            self._fail(error)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._transport = None
+        self.closed.set_result(self._failure)
+
+    def pause_writing(self) -> None:
+        self._is_backed_up = True
+        self.on_writability()
+
+    def resume_writing(self) -> None:
+        self._is_backed_up = False
+        self._loop.call_soon(self.on_writability)
+
+    def _fail(self, error: Exception) -> None:
+        self._failure = error
+        self.abort()
+
+    def _flush(self) -> None:
+        outgoing, was_full = self._outgoing, self._outgoing_bytes >= _WRITE_BUFFER_BYTES
+        self._outgoing, self._outgoing_bytes = [], 0
+        if outgoing and self._transport and not self._transport.is_closing():
+            self._transport.write(outgoing[0] if len(outgoing) == 1 else b"".join(outgoing))
+            if was_full and not self._is_backed_up:
+                self.on_writability()
+
+
+class ClientLink(Link):
+    """Ends if it stays backed up. Its broker is not read meanwhile, so its goodbye goes unheard."""
+
+    _giving_up: asyncio.TimerHandle | None = None
+
+    def pause_writing(self) -> None:
+        error = FrozenPeerError(f"It has not kept up for {_MAX_BACKED_UP_SECONDS:.0f} s.")
+        self._giving_up = self._loop.call_later(_MAX_BACKED_UP_SECONDS, self._fail, error)
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        if self._giving_up:
+            self._giving_up.cancel()
+        super().resume_writing()
+
+
+class BrokerLink(Link):
+    """Can make requests of its own among those of a client."""
+
+    def __init__(self) -> None:
+        super().__init__(_MAX_BROKER_FRAME_BYTES)
+        self._awaited: dict[int, Callable[[Command], None]] = {}
+        self._is_reading = True
+        self._pauses = 0
+
+    def set_reading(self, is_reading: bool) -> None:
+        self._is_reading = is_reading
+        super().set_reading(is_reading and not self._pauses)
+
+    def pause_while(self, is_waiting: Callable[[], bool]) -> None:
+        """Read nothing meanwhile, but not for long: all else on the connection waits too."""
+        deadline = self._loop.time() + _MAX_PAUSE_SECONDS
+
+        def check() -> None:
+            if is_waiting() and self._loop.time() < deadline:
+                self._loop.call_later(_PAUSE_STEP_SECONDS, check)
+            else:
+                self._pauses -= 1
+            self.set_reading(self._is_reading)
+
+        self._pauses += 1
+        check()
+
+    def request(self, kind: int, body: Any, on_reply: Callable[[Command], None]) -> None:
+        """The id cannot be guessed, so a client cannot draw a SUCCESS that passes for the reply."""
+        sent = type(body)()
+        sent.CopyFrom(body)
+        sent.request_id = secrets.randbits(62)
+        self._awaited[sent.request_id] = on_reply
+        self.send(kind, sent)
+
+    def ask(
+        self, kind: int, body: Message, on_reply: Callable[[Command], None] = lambda _: None
+    ) -> asyncio.Future[Command]:
+        """It is sent now. `on_reply` is called before any later frame is looked at."""
+        reply: asyncio.Future[Command] = self._loop.create_future()
+
+        def settle(command: Command) -> None:
+            on_reply(command)
+            if not reply.done():
+                reply.set_result(command)
+
+        def give_up(_: object) -> None:
+            if not reply.done():
+                reply.set_exception(BrokerUnavailableError("The broker's connection was closed."))
+                reply.exception()  # Whoever asked may have gone.
+
+        self.closed.add_done_callback(give_up)
+        reply.add_done_callback(lambda _: self.closed.remove_done_callback(give_up))
+        self.request(kind, body, settle)
+        return reply
+
+    def is_awaited(self, command: Command) -> bool:
+        return command.type in _REPLIES and body_of(command).request_id in self._awaited
+
+    def resolve(self, command: Command) -> None:
+        self._awaited.pop(body_of(command).request_id)(command)

@@ -1,0 +1,76 @@
+"""Requests of one client that the gateway answers itself, in their own time."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from offloader.errors import OffloaderError
+from offloader.gateway.pulsar.link import Link
+from offloader.gateway.services import Services
+from offloader.wire import commands_pb2 as pb
+from offloader.wire.commands_pb2 import Command
+from offloader.wire.frames import body_of
+
+# Stock clients keep at most 5,000 lookups under way.
+_MAX_UNDER_WAY = 10_000
+
+# Gives the reply, or None if somebody else will send one.
+Work = Callable[[], Awaitable[Command | None]]
+
+
+def error_reply(code: int, reason: str) -> Command:
+    return Command(type=Command.ERROR, error=pb.Error(error=code, message=reason.encode()))
+
+
+class ConsumerGoneError(OffloaderError):
+    def __init__(self) -> None:
+        super().__init__("The consumer was closed.")
+
+
+class Requests:
+    def __init__(self, client: Link, services: Services) -> None:
+        self.under_way = 0
+        self._client = client
+        self._services = services
+
+    def start(self, request: Any, purpose: str, work: Work) -> None:
+        if not self.refuses_for_load(request):
+            self.under_way += 1
+            self._services.spawn(self._finish(request, purpose, work))
+
+    def refuses_for_load(self, request: Any) -> bool:
+        if is_full := self.under_way >= _MAX_UNDER_WAY:
+            self.refuse(request, "Too many requests are under way.", pb.TOO_MANY_REQUESTS)
+        return is_full
+
+    def answer(self, request: Any, reply: Command) -> None:
+        body = body_of(reply)
+        body.request_id = request.request_id
+        self._client.send(reply.type, body)
+
+    def refuse(self, request: Any, reason: str, code: int = pb.SERVICE_NOT_READY) -> None:
+        if isinstance(request, pb.Lookup):
+            failed = pb.LookupResponse(
+                result=pb.LookupResponse.FAILED, error=code, message=reason.encode()
+            )
+            self.answer(request, Command(type=Command.LOOKUP_RESPONSE, lookup_response=failed))
+        else:
+            self.answer(request, error_reply(code, reason))
+
+    async def _finish(self, request: Any, purpose: str, work: Work) -> None:
+        try:
+            if reply := await work():
+                self.answer(request, reply)
+        except ConsumerGoneError as error:
+            self.refuse(request, str(error), pb.CONSUMER_NOT_FOUND)
+        except Exception as error:
+            if self._client.closed.done():
+                return
+            self._services.report(f"Cannot {purpose}", error)
+            # The cause names the bucket and its keys, which are the operator's business.
+            reason = f"The gateway cannot {purpose} ({type(error).__name__}). Its log says why."
+            may_retry = isinstance(request, pb.Lookup | pb.Subscribe)
+            self.refuse(
+                request, reason, pb.SERVICE_NOT_READY if may_retry else pb.PERSISTENCE_ERROR
+            )
+        finally:
+            self.under_way -= 1

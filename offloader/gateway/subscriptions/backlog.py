@@ -1,0 +1,65 @@
+"""What one subscription has not acknowledged, and which part of that is still to be sent."""
+
+from collections.abc import Iterable
+
+from offloader.catalog.cursors import Progress
+from offloader.gateway.subscriptions.spans import Spans
+from offloader.positions import EARLIEST, Position, Span
+
+# Past this many separate spans of unacknowledged entries, nothing new is sent.
+MAX_SPANS = 200_000
+
+
+class Backlog:
+    """The spans start out as all that could exist. Reading them removes what turns out not to."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.unacknowledged = Spans(progress.unacknowledged)
+        self.unsent = Spans(progress.unacknowledged)
+        self.batches = dict(progress.batches)
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(list(self.unacknowledged), dict(self.batches))
+
+    @property
+    def is_overloaded(self) -> bool:
+        """Only acknowledgements of entries that were never sent can get this far."""
+        return len(self.unacknowledged) + len(self.batches) > 2 * MAX_SPANS
+
+    def next_unsent(self, edge: Position) -> Span | None:
+        if not self.unsent.has_before(edge):
+            return None
+        start, stop = self.unsent.first
+        if len(self.unacknowledged) >= MAX_SPANS and start >= self.unacknowledged.last[0]:
+            return None
+        return start, min(stop, edge)
+
+    def permits_for(self, position: Position, messages: int) -> int:
+        """Clients return none for the messages of a batch that are acknowledged."""
+        return min(messages, self.batches.get(position, 0).bit_count() or messages)
+
+    def send_again(self, positions: Iterable[Position]) -> None:
+        for position in positions:
+            if position in self.unacknowledged:
+                self.unsent.add(position, position.next_entry())
+
+    def rewind(self) -> None:
+        self.unsent = Spans(self.unacknowledged)
+
+    def remove(self, start: Position, stop: Position) -> None:
+        self.unacknowledged.remove(start, stop)
+        self.unsent.remove(start, stop)
+        if stop == start.next_entry():
+            self.batches.pop(start, None)
+        elif self.batches:
+            self.batches = {at: bits for at, bits in self.batches.items() if not start <= at < stop}
+
+    def acknowledge(self, position: Position, bits: int, *, cumulative: bool) -> None:
+        """`bits` marks the messages of a batch that this leaves unacknowledged."""
+        if cumulative:
+            self.remove(EARLIEST, position)
+        if not (bits := bits & self.batches.get(position, bits)):
+            self.remove(position, position.next_entry())
+        elif position in self.unacknowledged:
+            self.batches[position] = bits

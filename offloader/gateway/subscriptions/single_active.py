@@ -1,0 +1,42 @@
+"""Exclusive and Failover: the active consumer gets everything, and any retry starts over."""
+
+from collections.abc import Sequence
+
+from offloader.gateway.subscriptions.consumer import Consumer, HotRun
+from offloader.gateway.subscriptions.dispatcher import Dispatcher
+from offloader.gateway.subscriptions.options import SubscriptionType
+from offloader.positions import EARLIEST, Position
+
+
+class SingleActive(Dispatcher):
+    @property
+    def is_routed(self) -> bool:
+        """As on a broker, only an Exclusive consumer can choose its keys."""
+        options = self._consumers[0].options
+        return options.type is SubscriptionType.EXCLUSIVE and bool(options.hash_ranges)
+
+    def take_back(self, consumer: Consumer) -> None:
+        super().take_back(consumer)
+        if consumer.is_active:
+            self.backlog.rewind()
+
+    def _send_cold(self) -> None:
+        consumer = next((each for each in self._consumers if each.is_active), None)
+        while consumer and consumer.has_room and (found := self._next_entries(consumer.permits)):
+            page, indexes = found
+            chosen: Sequence[int] = indexes
+            if self.is_routed:
+                takes, routings = consumer.options.takes, page.routings
+                chosen = [index for index in indexes if takes(routings[index].key_hash)]
+            if self.is_routed or self.backlog.batches:
+                consumer.permits -= sum(self._permits_for(page, index) for index in chosen)
+            else:
+                consumer.permits -= page.messages(indexes)
+            self._send(consumer, page, chosen)
+
+    def _note_hot(self, consumer: Consumer, run: HotRun) -> None:
+        # What is still unsent before this, the broker has and chose not to send: markers, say.
+        start, unsent = Position(run.ledger, run.first), self.backlog.unsent
+        if unsent.has_before(start):
+            self.backlog.remove(unsent.first[0], start)
+        unsent.remove(EARLIEST, Position(run.ledger, run.stop))
