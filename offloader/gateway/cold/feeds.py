@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from offloader.gateway.cold.log import ColdLog
 from offloader.positions import Position
-from offloader.reading.log import PartitionLog
 from offloader.reading.rows import Selection, index_of, position_at
 from offloader.reading.source import Source, Tiers
 from offloader.segment import join
@@ -19,11 +19,6 @@ _MAX_FEEDS_FOR_SMALL_PAGES = 9
 _LARGE_PAGE_BYTES = 1 << 20
 _IDLE_SECONDS = 3.0
 _READ_AHEAD_BYTES = 12 << 20
-
-
-class ColdLog(PartitionLog):
-    way_past_a_gap = "seek to a later message"
-    starts_at_own_id = False
 
 
 class Fed(NamedTuple):

@@ -6,8 +6,8 @@ from offloader.broker import PartitionState
 from offloader.catalog import Head, generation_of
 from offloader.catalog.identity import is_same_partition
 from offloader.errors import AccessDeniedError, GapError, UnknownTopicError
-from offloader.gateway.cold.feeds import ColdLog
 from offloader.gateway.cold.hot_ledgers import HotLedgers
+from offloader.gateway.cold.log import ColdLog
 from offloader.gateway.cold.pages import Chunk, Page
 from offloader.gateway.cold.segments import Segments
 from offloader.gateway.cold.split_chunks import HotChunks, find_hot_chunks

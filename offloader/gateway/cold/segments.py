@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from offloader.catalog import Head, PartitionCatalog
-from offloader.gateway.cold.feeds import ColdLog, Feeds
+from offloader.gateway.cold.feeds import Feeds
+from offloader.gateway.cold.log import ColdLog
 from offloader.gateway.cold.pages import Page, metadata_of, page_of
 from offloader.positions import EARLIEST, Position
 from offloader.reading.rows import Selection, position_at, published_within
