@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from typing import Self
 
 from offloader.broker.admin import Admin
+from offloader.broker.backlog_scan import scan_backlog
 from offloader.broker.connections import Connections
 from offloader.broker.credentials import Credentials
 from offloader.broker.facts import Schema
 from offloader.broker.hold import Hold
+from offloader.broker.migration import is_flagged
 from offloader.broker.producer import Producer, register_schema
 from offloader.broker.provisioning import Provisioning
 from offloader.broker.refusals import RefusedError, is_lost_in_bookkeeper
 from offloader.broker.rest import Rest
 from offloader.broker.stream import EntryStream
 from offloader.config import PulsarSettings
-from offloader.positions import Position
+from offloader.positions import EARLIEST, Position
 from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb
 
@@ -77,6 +79,16 @@ class Broker:
             prefetch_bytes=prefetch_bytes,
             through=through,
         )
+
+    def readable_through(self, partition: Topic, start: Position) -> Position:
+        """How far from `start` one scan proves every entry readable. EARLIEST if it proves none."""
+        with self.read(partition, start) as stream:
+            if (name := stream.subscription) is None:
+                return EARLIEST
+            return scan_backlog(self._rest, partition, name, start, self.admin.ledgers)
+
+    def is_migrating(self, tenant: str, namespace: str) -> bool | None:
+        return is_flagged(self._rest, self.admin.cluster_name(), tenant, namespace)
 
     def producer(self, partition: Topic, name: str, schema: Schema | None = None) -> Producer:
         """On a connection of its own, which its `close` ends. It may create a missing topic."""

@@ -114,6 +114,12 @@ class EntryStream:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def subscription(self) -> str | None:
+        """The name of its present consumer's. None if that one is gone."""
+        reader = self._live_reader()
+        return reader.name if reader else None
+
     def receive(self, timeout: float) -> list[Entry]:
         """What has arrived, waiting up to `timeout` seconds for it. Reconnecting may take more."""
         deadline = time.monotonic() + min(timeout, threading.TIMEOUT_MAX)
@@ -158,8 +164,8 @@ class EntryStream:
 
     def stats(self) -> Subscription | None:
         """Of the consumer that `passed_over` last asked. None if that one is gone."""
-        reader = self._live_reader()
-        return self._admin.stats(self._partition).subscriptions.get(reader.name) if reader else None
+        name = self.subscription
+        return self._admin.stats(self._partition).subscriptions.get(name) if name else None
 
     def close(self) -> None:
         with self._changed:

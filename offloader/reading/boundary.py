@@ -10,7 +10,9 @@ anything. Three parts of the log each have their witness:
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple
 
@@ -26,6 +28,10 @@ from offloader.units import now_millis
 _MOST_ATTEMPTS = 6
 _PROBE_SECONDS = 3.0
 _PROBE_POLL_SECONDS = 0.1
+# A scan reads up to 10,000 entries, however few are in question.
+_FEWEST_WORTH_A_SCAN = 200
+_NO_MESSAGE_IF_PASSED = (EntryKind.MARKER, EntryKind.ABORTED, EntryKind.UNDESCRIBED)
+_UNREADABLE = (EntryKind.LOST, EntryKind.UNREADABLE)
 _FILTERED = "an entry filter rejects it"
 _CAUSES = {
     EntryKind.LOST: "BookKeeper has lost it",
@@ -181,11 +187,18 @@ class UnsentEntries:
             close_reader()
             return self._probe(position)
 
-        for entry, kind in self._broker.admin.explain(self._partition, ledger, entries):
+        kinds: Iterable[tuple[int, EntryKind]]
+        kinds = self._broker.admin.explain(self._partition, ledger, entries)
+        # Once a filter is known, a probe for each entry would be slow. But a broker that skips a
+        # lost entry takes sound ones with it, and those must not be given up as filtered.
+        if blames_filter := jumped and _FILTERED in self.causes:
+            kinds = list(kinds)
+            blames_filter = all(kind not in _UNREADABLE for _, kind in kinds)
+        for entry, kind in kinds:
             position = Position(ledger, entry)
             if kind is EntryKind.UNDESCRIBED:
                 kind = self._describe(position, probe)
-            is_filtered = kind is EntryKind.DATA and jumped and _FILTERED in self.causes
+            is_filtered = kind is EntryKind.DATA and blames_filter
             if kind is EntryKind.DATA and not is_filtered and self.failed_attempts(position):
                 found = probe(position)
                 is_filtered = found.filtered
@@ -201,6 +214,21 @@ class UnsentEntries:
                 self._owed, self._attempts = position, self.failed_attempts(position) + 1
                 return Owed(position, kind)
         return None
+
+    def first_in_doubt(self, ledger: int, entries: Sequence[int]) -> int | None:
+        """Of entries that a reader was passed over, though nothing moved it or filters for it.
+
+        If the broker can read such an entry, it is a marker or aborted. If not, it was skipped.
+        """
+        while len(entries) >= _FEWEST_WORTH_A_SCAN:
+            start, last = Position(ledger, entries[0]), EARLIEST
+            with suppress(OffloaderError):  # as where the topic has no room for a second reader
+                last = self._broker.readable_through(self._partition, start)
+            if last < start:
+                break
+            entries = entries[bisect_right(entries, last.entry) :] if last.ledger == ledger else ()
+        kinds = self._broker.admin.explain(self._partition, ledger, entries)
+        return next((entry for entry, kind in kinds if kind not in _NO_MESSAGE_IF_PASSED), None)
 
     def lose(self, position: Position, cause: str) -> None:
         if not (self._may_lose and self._may_lose(position)):

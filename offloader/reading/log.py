@@ -36,9 +36,6 @@ log = logging.getLogger(__name__)
 _FIRST_PATIENCE_SECONDS = 1.0
 _RECHECK_IDLE_SECONDS = 10.0
 _PREFETCH_BYTES = 8 << 20
-# Asking about every marker would be slow. But a broker that is set to skip what BookKeeper has
-# lost gives no other sign of it, and passes over a whole read or a whole ledger.
-_LONGEST_TRUSTED_JUMP = 50
 
 
 class PartitionLog:
@@ -204,24 +201,34 @@ class PartitionLog:
     def _accept(self, stream: EntryStream, entries: Sequence[Entry]) -> Iterator[pa.RecordBatch]:
         run: list[Entry] = []
         expected = self.position[:2]
-        vouched = False
-        for entry in entries:
+        cleared = EARLIEST  # the jumps up to here, inside its ledger, hide no message
+        for index, entry in enumerate(entries):
             if entry[:2] < expected:
                 continue
-            is_short = entry[:2] < (expected[0], expected[1] + _LONGEST_TRUSTED_JUMP)
-            if entry[:2] > expected and not (vouched and is_short):
+            if entry[:2] > expected and entry.position > cleared:
                 yield from self._rows(run)
                 run = []
                 if self.position >= self._selection.stop:
                     return
-                vouched = is_short and not (self._may_have_skipped(stream) or _filters(stream))
-                if not vouched:
+                cleared = self._clear_jumps(stream, entries[index:])
+                if entry.position > cleared:
                     self._account_for(min(entry.position, self._selection.stop))
                     if self._stream is not stream:
                         return
             run.append(entry)
             expected = (entry.ledger, entry.entry + 1)
         yield from self._rows(run)
+
+    def _clear_jumps(self, stream: EntryStream, entries: Sequence[Entry]) -> Position:
+        """All at once, since a transactional topic has a marker for every few messages."""
+        ledger, first, _ = self.position
+        if entries[0].ledger != ledger or self._may_have_skipped(stream) or _filters(stream):
+            return EARLIEST
+        sent = {each.entry for each in entries if each.ledger == ledger}
+        end = min(Position(ledger, max(sent)), self._selection.stop.next_entry())
+        unsent = [entry for entry in range(first, end.entry) if entry not in sent]
+        in_doubt = self._unsent.first_in_doubt(ledger, unsent)
+        return end if in_doubt is None else Position(ledger, in_doubt)
 
     def _rows(self, entries: Sequence[Entry]) -> Iterator[pa.RecordBatch]:
         if not entries:

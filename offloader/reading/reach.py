@@ -8,10 +8,11 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from offloader.broker import Broker
 from offloader.broker.facts import LedgerList
+from offloader.broker.rest import WillNotLoadError
 from offloader.errors import AccessDeniedError, UnknownTopicError, UsageError
 from offloader.policy.patterns import Pattern
 from offloader.positions import LATEST
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _LOOK_AGAIN_SECONDS = 10.0
 _MOST_NAMED = 5
+_NOT_READ = "so its later messages are not read"
 
 
 class Reach:
@@ -51,11 +53,11 @@ class Reach:
     def look(self, sources: Sequence[Source]) -> bool:
         """Whether `check` will raise."""
         if (broker := self._tiers.broker) and not (self._problem or self._end.is_message_id):
-            migrated = dict(self._migrated(broker, sources))
+            migrated = list(self._migrated(broker, sources))
             self._problem = _describe(
                 list(dict.fromkeys(self._unreadable(broker, {s.partition.base for s in sources}))),
                 "Narrow the pattern, or read the archive alone with --cold-only.",
-            ) + self._describe_migrated(list(migrated.values()))
+            ) + self._describe_migrated(migrated)
             self._look_at = time.monotonic() + _LOOK_AGAIN_SECONDS
         return bool(self._problem)
 
@@ -86,22 +88,26 @@ class Reach:
                 if is_v1_namespace(namespace):
                     yield f"{tenant}/{namespace} is a v1 namespace, which offloader cannot read"
                     continue
-                for topic in self._scalable_in(broker, tenant, namespace):
+                for topic in admin.scalable_topics_in(tenant, namespace):
                     if pattern.matches(topic) and topic not in found:
                         yield f"{topic} is a scalable topic, which offloader cannot read"
 
-    def _migrated(self, broker: Broker, sources: Sequence[Source]) -> Iterator[tuple[Topic, str]]:
+    def _migrated(self, broker: Broker, sources: Sequence[Source]) -> Iterator[str]:
+        admin = broker.admin
+
         def listing_of(source: Source) -> LedgerList | None:
             with suppress(UnknownTopicError):
                 if source.created_at is not None:
-                    return broker.admin.ledgers(source.partition)
+                    return admin.ledgers(source.partition)
             return None
 
         @cache
-        def scalable_in(tenant: str, namespace: str) -> list[Topic]:
-            return self._scalable_in(broker, tenant, namespace)
+        def scalable_in(tenant: str, namespace: str) -> list[Topic] | None:
+            with suppress(AccessDeniedError):
+                return admin.scalable_topics_in(tenant, namespace)
+            return None
 
-        is_migrating = cache(broker.admin.is_migrating)
+        is_migrating = cache(partial(_is_migrating, broker))
         listings = dict(zip(sources, self._tiers.pool.map(listing_of, sources), strict=True))
         topics: dict[Topic, list[Source]] = defaultdict(list)
         for source in sources:
@@ -112,38 +118,53 @@ class Reach:
             is_gone = not live and self._wants_newest
             if not (is_gone or any(each.terminated_at for each in live)):
                 continue
-            if any(each.migrated for each in live) or (
-                is_gone and is_migrating(topic.tenant, topic.namespace)
-            ):
-                where = "another cluster"
-            elif topic in scalable_in(topic.tenant, topic.namespace):
-                where = "a scalable topic"
-            else:
+            if self._end.time is not None and self._end.time <= self._last_known_time(own, live):
                 continue
-            if self._end.time is None or self._end.time > self._last_known_time(own, live):
-                yield topic, f"{topic} was migrated to {where}, so its later messages are not read"
+            namespace = topic.tenant, topic.namespace
+            has_left = is_migrating(*namespace) if is_gone else any(each.migrated for each in live)
+            if has_left:
+                yield f"{topic} was migrated to another cluster, {_NOT_READ}"
+            elif topic in (scalable_in(*namespace) or ()):
+                yield f"{topic} was migrated to a scalable topic, {_NOT_READ}"
+            elif has_left is None or scalable_in(*namespace) is None:
+                needed = "a superuser" if has_left is None else "`consume` on its namespace"
+                yield (
+                    f"{topic} has ended on this broker, and it takes {needed} to tell whether it "
+                    "was migrated and goes on elsewhere"
+                )
 
     def _last_known_time(self, sources: Sequence[Source], live: Sequence[LedgerList]) -> int:
         """At which the topic was still here. Pulsar does not record when it left."""
         catalogs = (source.find_catalog(self._tiers.catalog) for source in sources)
-        published = [each.head.totals.max_publish_time for each in catalogs if each and each.head]
+        newest = [s for each in catalogs if each and each.head for s in each.head.recent[-2:]]
+        # A producer's clock can be far ahead, and a terminated ledger closes only at its copy.
+        published = [min(each.max_publish_time or 0, each.closed_by) for each in newest]
         closed = [ledger.closed_at for each in live for ledger in each.ledgers[:-1]]
         return max(filter(None, (*published, *closed)), default=0)
-
-    def _scalable_in(self, broker: Broker, tenant: str, namespace: str) -> list[Topic]:
-        try:
-            return broker.admin.scalable_topics_in(tenant, namespace)
-        except AccessDeniedError:
-            self._warn(
-                f"This role may not list the scalable topics of {tenant}/{namespace}. "
-                "If a topic has become one, its later messages are not read."
-            )
-            return []
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
             log.warning("%s", text)
+
+
+def _is_migrating(broker: Broker, tenant: str, namespace: str) -> bool | None:
+    """None if nothing tells. A role that cannot read the flags goes by the other topics."""
+    admin = broker.admin
+    if (is_flagged := broker.is_migrating(tenant, namespace)) is not None:
+        return is_flagged
+    with suppress(AccessDeniedError):
+        for partition in admin.partitions_in(tenant, namespace):
+            try:
+                if admin.ledgers(partition).migrated:
+                    return True
+                if not admin.state(partition).terminated:
+                    return False
+            except WillNotLoadError:
+                return True
+            except UnknownTopicError:
+                continue
+    return None
 
 
 def _describe(found: Sequence[str], remedy: str) -> str:

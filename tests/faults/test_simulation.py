@@ -43,7 +43,9 @@ def test_nothing_is_lost_in_silence_or_repeated_in_any_world(play):
     happened = sum((play(seed).happened for seed in SEEDS), Counter())
 
     assert min(happened["crash"], happened["rival"], happened["resume"]) > len(SEEDS) / 2
-    for event in "expiry", "purge", "repair", "certain gap", "possible gap", "hold given up":
+    assert happened["undeliverable"]
+    losses = "certain gap", "possible gap", "partial gap"
+    for event in "expiry", "purge", "repair", "hold given up", *losses:
         assert happened[event] > len(SEEDS) / 50, event
 
 

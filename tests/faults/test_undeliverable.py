@@ -18,7 +18,9 @@ from offloader.reading.boundary import UnsentEntries
 from offloader.store import S3Store
 from offloader.topics import Topic
 from tests.support import topics
+from tests.support.entry_shapes import plain
 from tests.support.mishaps import set_namespace
+from tests.support.raw_producer import send_raw
 from tests.support.stack import unique_name
 
 pytestmark = pytest.mark.xdist_group("faulty")
@@ -147,6 +149,25 @@ def test_a_repair_gives_up_no_more_than_was_accepted(faulty):
     assert rig.objects("data/") == {}
 
 
+def test_a_head_is_rebuilt_where_runs_have_stalled(faulty):
+    faulty.policy(release_after="1h")
+    rig, topic = faulty, faulty.topic()
+    _, before = rig.ledger(topic, 2)
+    send(rig, topic, (b"0", {}), (b"1", {"reject": ""}))
+    rig.seal(topic)
+    _, after = rig.ledger(topic, 2)
+    rig.cli("gaps", "accept", topic, "--yes")
+    rig.run(topic)
+    _, stalled, _ = sorted(rig.objects("data/"))
+
+    rig.delete(stalled, *rig.objects("catalog/heads/"))
+    rig.cli("verify", "--repair")
+
+    rig.cli("gaps", "accept", topic, "--yes")
+    rig.run(topic)
+    assert rig.values(topic, "--skip-gaps", "--cold-only") == [*before, b"0", *after]
+
+
 def test_a_ledger_that_bookkeeper_has_lost_is_given_up_and_the_rest_is_kept(faulty):
     rig, topic = faulty, faulty.topic()
     _, before = rig.ledger(topic, 3)
@@ -182,25 +203,55 @@ def test_a_lost_ledger_with_the_newest_message_stops_nothing_else(faulty, monkey
     assert f"Gap in ledger {lost}" in rig.cli("ls", topic).text
 
 
-def test_a_broker_that_skips_lost_ledgers_cannot_hide_one(faulty):
-    rig, topic = faulty, faulty.topic()
+@pytest.fixture
+def skipping(faulty):
+    """Its broker skips what is lost, a read at a time. Slow readers get reads as small as these."""
+
+    def configure(**settings):
+        path = "/admin/v2/brokers/configuration"
+        for name, value in settings.items():
+            faulty.admin.post(f"{path}/{name}/{value}").raise_for_status()
+        topics.wait_until(
+            lambda: settings.items() <= faulty.admin.get(f"{path}/runtime").json().items()
+        )
+
+    configure(autoSkipNonRecoverableData="true", dispatcherMaxReadBatchSize="5")
+    yield faulty
+    configure(autoSkipNonRecoverableData="false", dispatcherMaxReadBatchSize="100")
+
+
+def test_a_broker_that_skips_lost_ledgers_cannot_hide_one(skipping):
+    rig, topic = skipping, skipping.topic()
     rig.retain(minutes=60)
     rig.ledger(topic, 3)
     lost, _ = rig.ledger(topic, 4)
     rig.ledger(topic, 3)
     lose_in_bookkeeper(rig, lost)
-    setting = "/admin/v2/brokers/configuration/autoSkipNonRecoverableData"
-    rig.admin.post(f"{setting}/true").raise_for_status()
-    try:
-        runtime = "/admin/v2/brokers/configuration/runtime"
-        topics.wait_until(lambda: rig.admin.get(runtime).json()[setting.split("/")[-1]] == "true")
-        rig.seal(topic)
+    rig.seal(topic)
 
-        stopped = rig.cli("read", topic, expect=1)
-        assert (len(stopped.lines), f"entry {lost}:0" in stopped.text) == (3, True)
-        assert f"entry {lost}:0" in rig.cli("run", topic, expect=3).text
-    finally:
-        rig.admin.post(f"{setting}/false").raise_for_status()
+    stopped = rig.cli("read", topic, expect=1)
+    assert (len(stopped.lines), f"entry {lost}:0" in stopped.text) == (3, True)
+    assert f"entry {lost}:0" in rig.cli("run", topic, expect=3).text
+
+
+@pytest.mark.parametrize("markers", [0, 400], ids=["alone", "among markers"])
+def test_a_broker_that_skips_a_few_lost_entries_cannot_hide_them(skipping, markers, monkeypatch):
+    monkeypatch.setattr("offloader.reading.boundary._FEWEST_WORTH_A_SCAN", 10)
+    monkeypatch.setattr("offloader.reading.boundary._MOST_ATTEMPTS", 1)
+    rig, topic = skipping, skipping.topic()
+    entries = [plain(), plain(marker_type=99)] * markers + [plain()] * 40
+    send_raw(rig, topic, entries)
+    ledger, hole = rig.seal(topic), len(entries) - 18
+    trigger = rig.topic("trigger", held=False)
+    send(rig, trigger, (b"", {"hole": f"persistent://{topic} {ledger} {hole}"}))
+    rig.read_stock(trigger)
+
+    stopped = rig.cli("read", topic, expect=1)
+
+    assert f"the broker does not deliver entry {ledger}:" in stopped.text
+    given = [int(line["id"].split(":")[1]) for line in stopped.lines]
+    assert given == [*range(0, 2 * markers, 2), *range(2 * markers, given[-1] + 1)]
+    assert hole - 5 <= given[-1] < hole
 
 
 def test_messages_whose_schema_bookkeeper_has_lost_are_kept_as_bytes(faulty):

@@ -7,6 +7,7 @@ import pulsar
 import pytest
 
 import offloader
+from offloader.broker.rest import Rest
 from offloader.config import load_config
 from offloader.positions import EARLIEST
 from offloader.reading import chunks
@@ -19,6 +20,7 @@ from offloader.topics import Topic
 from offloader.wire.compression import Codec
 from offloader.wire.entries import Entry, parse_entry, wrap_entry
 from tests.support.entry_shapes import batch, field, item, outer, pairs, plain
+from tests.support.mishaps import set_namespace
 from tests.support.raw_producer import send_raw
 from tests.support.rig import drain
 
@@ -271,3 +273,25 @@ def test_a_ledger_of_markers_alone_is_proved_and_released(rig):
         (4, 1),
     ]
     assert rig.values(topic) == [b"between"]
+
+
+@pytest.mark.parametrize("has_room", [True, False], ids=["by a scan", "with room for one reader"])
+def test_many_markers_are_told_from_lost_entries_without_a_request_for_each(
+    rig, monkeypatch, has_room
+):
+    count = 6000 if has_room else 400
+    if not has_room:
+        set_namespace(rig, "maxSubscriptionsPerTopic", 2)
+    topic = rig.topic()
+    for _ in range(2):
+        send_raw(rig, topic, [plain(), plain(marker_type=99)] * count)
+        rig.seal(topic)
+    asked, exchange = [], Rest.exchange
+    monkeypatch.setattr(Rest, "exchange", lambda *given: asked.append(given[2]) or exchange(*given))
+
+    with rig.connect() as client:
+        assert client.scan(topic, columns=["__entryId"]).read_all()[0].to_pylist() == (
+            [*range(0, 2 * count, 2)] * 2
+        )
+
+    assert sum("/entry/" in path for path in asked) < (count / 4 if has_room else 2 * count + 10)

@@ -1,10 +1,12 @@
 """One topic of a broker, in memory, with the habits that make Pulsar hard to archive.
 
 Empty ledgers vanish, cursors drift, readers are moved without a word, an unload ends the lease,
-a forced move wipes a cursor's properties, and a TTL does not.
+a forced move wipes a cursor's properties, and a TTL does not. Markers, aborted entries and those
+that a filter rejects are never sent, and one that is lost stalls a reader or takes a read with it.
 """
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from offloader.broker import Cursor, EntryKind, HoldBusyError, Ledger, PartitionState
 from offloader.broker.facts import LedgerList, Subscription
@@ -18,7 +20,9 @@ from tests.support import entry_shapes
 class Stored:
     position: Position
     published_at: int
-    data: bytes | None  # None for a marker, which no reader is sent
+    data: bytes
+    kind: EntryKind
+    is_filtered: bool = False
 
 
 @dataclass
@@ -32,7 +36,7 @@ class ModelLedger:
         return Position(self.id, len(self.entries) - 1)
 
     def facts(self):
-        size = sum(len(each.data or b"") for each in self.entries)
+        size = sum(len(each.data) for each in self.entries)
         return Ledger(self.id, len(self.entries), size, self.closed_at)
 
 
@@ -45,6 +49,8 @@ class ModelBroker:
         self.topic = topic
         self.log = [ModelLedger(3)]
         self.messages = []  # the position of every message ever published
+        self.undeliverable = set()  # the position of every entry that was ever filtered or lost
+        self.skips_lost = False  # autoSkipNonRecoverableData
         self.cursors = {}
         self.lease = None
         self.streams = []
@@ -58,7 +64,7 @@ class ModelBroker:
     def stored(self):
         return [entry for ledger in self.log for entry in ledger.entries]
 
-    def publish(self, *, marker=False, batch=0):
+    def publish(self, *, marker=False, aborted=False, filtered=False, batch=0):
         """Each message's value is its position."""
         position, now = self.log[-1].last.next_entry(), self._clock()
         messages = [position._replace(batch=index) for index in range(batch)] or [position]
@@ -67,10 +73,21 @@ class ModelBroker:
             entry = entry_shapes.batch(list(map(entry_shapes.item, values)), publish_time=now)
         else:
             entry = entry_shapes.plain(values[0], publish_time=now)
-        self.log[-1].entries.append(Stored(position, now, None if marker else entry.data))
+        kind = EntryKind.MARKER if marker else EntryKind.ABORTED if aborted else EntryKind.DATA
+        filtered &= kind is EntryKind.DATA
+        data = b"" if marker else entry.data
+        self.log[-1].entries.append(Stored(position, now, data, kind, filtered))
         self._added_since_load += 1
-        if not marker:
+        if kind is EntryKind.DATA:
             self.messages += messages
+        if filtered:
+            self.undeliverable.add(position)
+
+    def lose_entry(self):
+        if stored := self.stored():
+            entry = self.chance.choice(stored)
+            entry.kind = EntryKind.LOST
+            self.undeliverable.add(entry.position)
 
     def roll(self):
         if self.log[-1].entries:
@@ -158,10 +175,7 @@ class ModelBroker:
     def explain(self, _partition, ledger, entries):
         for entry in entries:
             found = next((each for each in self.log if each.id == ledger), None)
-            if found is None:
-                yield entry, EntryKind.GONE
-            else:
-                yield entry, EntryKind.DATA if found.entries[entry].data else EntryKind.MARKER
+            yield entry, found.entries[entry].kind if found else EntryKind.GONE
 
     def unload(self, _partition=None):
         self.lease, self._added_since_load = None, 0
@@ -170,8 +184,9 @@ class ModelBroker:
     def hold(self, _partition, name, _labels, *, at_latest):
         return ModelHold(self, name, at_latest)
 
-    def read(self, _partition, start, **_):
-        return ModelStream(self, self.log[-1].last.next_entry() if start == LATEST else start)
+    def read(self, _partition, start, *, prefetch_bytes=None, **_):
+        start = self.log[-1].last.next_entry() if start == LATEST else start
+        return ModelStream(self, start, longest_read=1 if prefetch_bytes == 1 else 4)
 
 
 class ModelHold:
@@ -210,8 +225,10 @@ class ModelHold:
 
 
 class ModelStream:
-    def __init__(self, broker, start):
+    def __init__(self, broker, start, longest_read):
         self._broker = broker
+        self._longest_read = longest_read
+        self._passed, self._has_sent, self._filtered = EARLIEST, False, 0
         self.next = start
         self.was_moved = False
         broker.streams.append(self)
@@ -223,20 +240,39 @@ class ModelStream:
         self.close()
 
     def receive(self, _timeout):
-        ahead = [each for each in self._broker.stored() if each.position >= self.next and each.data]
-        sent = ahead[: self._broker.chance.randint(1, 8)]
-        if sent:
-            self.next = sent[-1].position.next_entry()
-        return [Entry(each.position.ledger, each.position.entry, each.data) for each in sent]
+        broker, sent = self._broker, []
+        while not sent or (self._longest_read > 1 and broker.chance.random() < 0.6):
+            if not (read := self._next_read()):
+                break
+            self.next = read[-1].position.next_entry()
+            is_skipped = any(each.kind is EntryKind.LOST for each in read)
+            for each in read:
+                self._filtered += each.is_filtered and not is_skipped
+                if each.kind is EntryKind.DATA and not (each.is_filtered or is_skipped):
+                    sent.append(Entry(each.position.ledger, each.position.entry, each.data))
+                    self._has_sent = True
+                elif not self._has_sent:
+                    self._passed = each.position
+        return sent
+
+    def _next_read(self):
+        broker = self._broker
+        ahead = [each for each in broker.stored() if each.position >= self.next]
+        read = ahead[: broker.chance.randint(1, self._longest_read)]
+        read = [each for each in read if each.position.ledger == read[0].position.ledger]
+        if broker.skips_lost:
+            return read
+        return list(takewhile(lambda each: each.kind is not EntryKind.LOST, read))
 
     def last_position(self):
         return next((each.position for each in reversed(self._broker.stored()) if each.data), None)
 
     def passed_over(self):
-        return EARLIEST
+        moved = Position(self.next.ledger, self.next.entry - 1) if self.was_moved else EARLIEST
+        return max(self._passed, moved, Position(self._broker.log[0].id, -1))
 
     def stats(self):
-        return Subscription("reader", durable=False)
+        return Subscription("reader", durable=False, filtered=self._filtered)
 
     def may_have_skipped(self, after):
         return self.was_moved or all(ledger.id != after.ledger for ledger in self._broker.log)

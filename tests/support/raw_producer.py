@@ -6,14 +6,14 @@ from urllib.parse import urlsplit
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.entries import message_count
 from offloader.wire.frames import Frame, FrameDecoder, body_of, command_of
-from tests.support.topics import topic_path
+from tests.support.topics import load
 
 _IN_FLIGHT = 500
 
 
 def send_raw(rig, partition, entries):
     """Publish the `data` of each entry on a standalone broker without authentication."""
-    rig.admin.get(f"{topic_path(partition)}/stats").raise_for_status()  # gives it an owner
+    load(rig.admin, partition)  # nothing here tries again, as a client would
     address = urlsplit(rig.settings["pulsar"]["service_url"])
     decoder = FrameDecoder(max_frame_bytes=1 << 20)
     with socket.create_connection((address.hostname, address.port), timeout=60) as connection:

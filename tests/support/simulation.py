@@ -9,19 +9,22 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
-from offloader.broker import Limits
+from offloader.broker import EntryKind, Limits
 from offloader.catalog import Catalog, claim
 from offloader.config import Config
 from offloader.errors import ExitCode, GapError
+from offloader.lifecycle import accepting
 from offloader.lifecycle import run as lifecycle
 from offloader.lifecycle.coverage import note_coverage
 from offloader.lifecycle.deployment import Deployment
+from offloader.lifecycle.fanout import Fanout
 from offloader.lifecycle.findings import Level
 from offloader.lifecycle.purge import carry_out, plan_purge
 from offloader.lifecycle.scope import Scope
 from offloader.lifecycle.verify.verification import Repair, verify
 from offloader.policy.model import Policy
-from offloader.positions import EARLIEST
+from offloader.positions import EARLIEST, Position
+from offloader.reading.boundary import UndeliverableError
 from offloader.reading.rows import position_at
 from offloader.reading.source import Tiers, find_sources
 from offloader.reading.stream import PartitionStream
@@ -59,6 +62,7 @@ class Simulation:
         self.chance = chance = random.Random(seed)
         self.now = 1_800_000_000_000
         self.is_calm = seed % 2 == 0
+        self.is_faulty = seed % 4 == 3  # a filter rejects entries, and BookKeeper loses them
         hold = chance.choice([True, True, True, "auto", "auto", "auto", False])
         retention = chance.choice([NONE, NONE, HOUR, WEEK])
         self.quotas = [None, 10**6 if self.is_calm else 400]
@@ -96,13 +100,16 @@ class Simulation:
             self.changes += [each.roll, each.unload, each.expire]
             if hold and not self.is_calm:
                 self.changes += [each.clear_backlog, each.delete_subscriptions]
+            if self.is_faulty:
+                each.skips_lost = seed % 8 == 3
+                self.changes += [each.lose_entry]
         self.happened = Counter()
         self._depth = 0
         self._broken_promises = []
 
     def play(self):
         jobs = [*[self.run] * 12, *[self.read] * 3, *[self.resume] * 3, self.purge, self.repair]
-        jobs += [self.change_limits] * 5
+        jobs += [self.change_limits] * 5 + [self.accept] * 5 * self.is_faulty
         for _ in range(_STEPS):
             self.chance.choice(jobs if self.chance.random() < 0.33 else self.changes)()
             assert not self._broken_promises, self._broken_promises
@@ -113,8 +120,12 @@ class Simulation:
 
     def publish(self, partition):
         for _ in range(self.chance.randint(1, 4)):
-            is_marker = self.chance.random() < 0.15
-            partition.publish(marker=is_marker, batch=self.chance.choice([0, 0, 1, 3]))
+            partition.publish(
+                marker=self.chance.random() < 0.15,
+                aborted=self.chance.random() < 0.1,
+                filtered=self.is_faulty and self.chance.random() < 0.03,
+                batch=self.chance.choice([0, 0, 1, 3]),
+            )
 
     def wait(self):
         self.now += self.chance.choice([1, 15, 70]) * 60_000
@@ -153,6 +164,12 @@ class Simulation:
         self._check_findings(report.findings)
         return report
 
+    def accept(self, *, undisturbed=False):
+        """As `gaps accept` does. What it gives up is checked at the end."""
+        deployment, findings = self.deployment if undisturbed else self._disturbed(), Fanout()
+        stalled = accepting.find_stalled(deployment, [self.policy], [], findings)
+        accepting.accept(deployment, stalled, findings)
+
     def purge(self):
         if all(map(self.head, self.partitions)):
             before = self.now - self.chance.choice([0, 20, 90]) * 60_000
@@ -166,7 +183,9 @@ class Simulation:
         home = self.deployment.catalog.partition(partition.topic, 1)
         hot = {ledger.id for ledger in partition.log}
         ledgers = [s.ledger for s in home.segments() if s.ledger in hot or not self.is_calm]
-        if not ledgers:
+        # A repair stops, rightly, at a loss that nobody has accepted.
+        lost = {each.position.ledger for each in partition.stored() if each.kind is EntryKind.LOST}
+        if not (ledgers := [each for each in ledgers if each not in lost]):
             return
         key = home.keys.segment(self.chance.choice(ledgers))
         self.store.delete([self.chance.choice([key, home.keys.head])])
@@ -174,7 +193,7 @@ class Simulation:
             self.deployment.catalog, repair=Repair(self.broker, "", lambda _topic: "STANDARD")
         )
         self.happened["repair"] += 1
-        assert verdict.repaired
+        assert verdict.repaired, verdict.findings
         self._check_findings(verdict.findings)
 
     def read(self):
@@ -193,6 +212,10 @@ class Simulation:
         try:
             got.extend(self._positions(self._disturbed(), partition, start))
         except GapError:
+            stopped = True
+        except UndeliverableError:
+            assert partition.undeliverable, "a reader saw a loss where nothing was lost"
+            self.happened["undeliverable"] += 1
             stopped = True
         head = self.head(partition)
         expired_through = head.expired_through if head else -1
@@ -251,7 +274,10 @@ class Simulation:
     def _check_findings(self, findings):
         alarms = {Level.LOSS, Level.ERROR} if self.is_calm else {Level.ERROR}
         self._broken_promises += [
-            str(each) for each in findings if each.level in alarms or "--repair" in each.text
+            str(each)
+            for each in findings
+            if (each.level in alarms or "--repair" in each.text)
+            and not (self.is_faulty and "does not deliver" in each.text)
         ]
 
     def _check_release(self, partition, passed, properties):
@@ -268,6 +294,9 @@ class Simulation:
             each.unload()
         self.now += 31 * 60_000
         report = self.run(undisturbed=True)
+        if self.is_faulty:
+            self.accept(undisturbed=True)
+            report = self.run(undisturbed=True)
         assert not self._broken_promises, self._broken_promises
         heads = list(map(self.head, self.partitions))
         assert (report.exit_code == ExitCode.DATA_LOST) == any(head.gaps for head in heads)
@@ -277,6 +306,16 @@ class Simulation:
     def _check_cold(self, partition, head):
         history = self._history(partition)
         lost = {each for each in history if head.gap_around(each.ledger)}
+        home = Catalog(self.store).partition(partition.topic, 1)
+        given_up = {
+            Position(gap.after + 1, entry)
+            for gap in head.partial_gaps
+            for ends in home.lost_entries(gap.after + 1)
+            for entry in range(*ends)
+        }
+        assert given_up <= partition.undeliverable, "an entry that could be had was given up"
+        lost |= {each for each in history if each._replace(batch=-1) in given_up}
+        self.happened["partial gap"] += len(head.partial_gaps)
         kept = [each for each in history if each not in lost and each.ledger >= head.first_ledger]
         cold = list(self._positions(self.deployment, partition, cold_only=True, skip_gaps=True))
         assert cold == kept, "a loss has no gap"

@@ -37,13 +37,25 @@ def create_topic(admin, topic, *, partitions=0):
 
 def _wait_until_recovered(admin, topic):
     """What is published while the transaction buffer recovers stays hidden until the next one."""
+    wait_until(lambda: _buffer_state(admin, topic) not in ("None", "Initializing"))
+
+
+def load(admin, topic):
+    """Until it takes messages. A recovery that fails closes the topic, so that loads it again."""
+
+    def is_ready():
+        internal_stats(admin, topic)
+        return _buffer_state(admin, topic) in ("Ready", "NoSnapshot", "FirstSnapshotting", "Off")
+
+    wait_until(is_ready, what=f"{topic} to recover its transaction buffer")
+
+
+def _buffer_state(admin, topic):
     path = topic_path(topic).replace("v2/persistent", "v3/transactions/transactionBufferStats", 1)
-
-    def recovered():
-        reply = admin.get(path)  # refused where transactions are off
-        return not reply.is_success or reply.json()["state"] not in ("None", "Initializing")
-
-    wait_until(recovered)
+    reply = admin.get(path)
+    if reply.is_success:
+        return reply.json()["state"]
+    return "Unloaded" if reply.status_code in (404, 500) else "Off"
 
 
 def set_retention(admin, namespace, *, minutes=-1, megabytes=-1):
@@ -72,7 +84,7 @@ def seal(admin, topic):
     open_ledger = ledger_ids(admin, topic)[-1]
     admin.put(f"{topic_path(topic)}/unload").raise_for_status()
     wait_until(lambda: ledger_ids(admin, topic)[-1] != open_ledger, what=f"{topic} to roll over")
-    _wait_until_recovered(admin, topic)
+    load(admin, topic)
     return open_ledger
 
 

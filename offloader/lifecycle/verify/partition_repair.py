@@ -28,6 +28,7 @@ from offloader.lifecycle.control import Control
 from offloader.lifecycle.copy import CopyTask, Loss, copy_ledger
 from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.proof import LedgerGoneError
+from offloader.reading.boundary import UndeliverableError
 from offloader.segment import SegmentFile
 from offloader.store import ObjectMissingError, repeating_lost_uploads
 from offloader.topics import Topic
@@ -129,8 +130,15 @@ class PartitionRepair:
         ledgers = sorted(each for each in wanted if base.expired_through < each <= reach)
         previous = base.expired_through if base.expired_through >= 0 else None
         for ledger in ledgers:
-            if ledger not in self._sound:
-                self._replace(base, ledger, previous)
+            try:
+                if ledger not in self._sound:
+                    self._replace(base, ledger, previous)
+            except UndeliverableError:
+                if ledger <= max(base.frontier, self._released):
+                    raise
+                # Runs had stalled here, and `gaps accept` needs a head. Later segments can wait.
+                ledgers, reach = ledgers[: ledgers.index(ledger)], ledger - 1
+                break
             previous = ledger
         segments = [self._sound[ledger] for ledger in ledgers if ledger in self._sound]
         if audit.head is None:
