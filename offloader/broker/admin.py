@@ -1,18 +1,22 @@
 """What the admin API knows and does. No call here creates a topic."""
 
-import itertools
 import time
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 import httpx
 
 from offloader.broker import reports
-from offloader.broker.facts import EntryKind, LedgerList, Limits, PartitionState, PartitionStats
-from offloader.broker.http import AnswerOverdueError, GarbledAnswerError
+from offloader.broker.explaining import LedgerExplainer
+from offloader.broker.facts import (
+    EntryKind,
+    Ledger,
+    LedgerList,
+    Limits,
+    PartitionState,
+    PartitionStats,
+)
 from offloader.broker.limits import LimitFinder
 from offloader.broker.refusals import is_lost_in_bookkeeper
 from offloader.broker.rest import (
@@ -26,10 +30,6 @@ from offloader.broker.retries import TransientError
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
 from offloader.topics import SCHEME, Topic, is_v1_namespace
 
-_EXPLAINING_THREADS = 8
-_EXPLAINING_LOOK_AHEAD = 32
-_EXPLAINING_SECONDS = 5.0
-_SERVER_ERROR = httpx.codes.INTERNAL_SERVER_ERROR
 _LOST_SCHEMA = (
     "Pulsar 3.0 answers so when BookKeeper has lost one of the topic's schemas, until "
     "`pulsar-admin schemas delete --force` removes them; messages not yet copied then stay bytes"
@@ -132,17 +132,11 @@ class Admin:
         Just after a topic loads, all is UNCOMMITTED until its transactions are recovered.
         A stream's `last_position` waits for that.
         """
-        pool = ThreadPoolExecutor(_EXPLAINING_THREADS, thread_name_prefix="explain")
-        asked = ((entry, pool.submit(self._kind, partition, ledger, entry)) for entry in entries)
-        try:
-            ahead: deque[tuple[int, Future[EntryKind]]] = deque(itertools.islice(asked, 1))
-            while ahead:
-                entry, kind = ahead.popleft()
-                yield entry, kind.result()
-                # The look-ahead grows with the answers taken, as most callers stop at the first.
-                ahead.extend(itertools.islice(asked, min(2, _EXPLAINING_LOOK_AHEAD - len(ahead))))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+
+        def list_ledgers(purpose: str, timeout: float) -> tuple[Ledger, ...]:
+            return reports.ledger_list(self._info(partition, purpose, timeout)).ledgers
+
+        return LedgerExplainer(self._rest, partition, ledger, list_ledgers, self.state).kinds(entries)
 
     def unload(self, partition: Topic) -> None:
         if self.is_migrating(partition.tenant, partition.namespace):
@@ -206,56 +200,13 @@ class Admin:
     def _info(self, partition: Topic, purpose: str, timeout: float) -> Any:
         path = topic_path(partition)
         response = self._rest.exchange("GET", f"{path}/internal-info", timeout)
-        if response.status_code == _SERVER_ERROR:
+        if response.status_code == httpx.codes.INTERNAL_SERVER_ERROR:
             # That is also its answer for a missing topic. This call tells the two apart.
             self._fetch(f"{path}/internalStats", purpose, timeout)
         info = self._rest.parse(self._rest.check(response, purpose), purpose)
         if "creationDate" not in info:
             raise UnknownTopicError(f"Cannot {purpose}: name one of its partitions.")
         return info
-
-    def _kind(self, partition: Topic, ledger: int, entry: int) -> EntryKind:
-        purpose = f"look at entry {ledger}:{entry} of {partition}"
-        path = f"{topic_path(partition)}/ledger/{ledger}/entry/{entry}"
-
-        def attempt(timeout: float) -> EntryKind:
-            response, hangs = None, False
-            try:
-                response = self._rest.exchange("GET", path, min(timeout, _EXPLAINING_SECONDS))
-            except (AnswerOverdueError, GarbledAnswerError) as error:
-                hangs = isinstance(error, AnswerOverdueError)
-            if response is None or not response.is_success:
-                listed = reports.ledger_list(self._info(partition, purpose, timeout)).ledgers
-                if all(other.id != ledger for other in listed):
-                    return EntryKind.GONE
-                if hangs:
-                    before = sum(other.entries for other in listed if other.id < ledger)
-                    return self._examine(partition, listed[0].id, before + entry + 1, purpose)
-            if response is None:
-                return EntryKind.UNDESCRIBED
-            if response.status_code in (_SERVER_ERROR, httpx.codes.NOT_FOUND):
-                return _kind_of_failure(response)
-            return _kind_in(self._rest.check(response, purpose).headers)
-
-        return self._rest.call(purpose, attempt)
-
-    def _examine(self, partition: Topic, oldest: int, place: int, purpose: str) -> EntryKind:
-        """Why asking by id hangs: it does on a compressed chunk and, on 3.0, on any failed read.
-
-        Asking by place, counted from 1 in the ledger `oldest`, answers both with their cause.
-        """
-        query = f"examinemessage?initialPosition=earliest&messagePosition={place}"
-        path, seconds = f"{topic_path(partition)}/{query}", _EXPLAINING_SECONDS
-        try:
-            response = self._rest.exchange("GET", path, seconds)
-        except (AnswerOverdueError, GarbledAnswerError):
-            return EntryKind.UNREADABLE
-        if self.state(partition).ledgers[0].id != oldest:
-            raise TransientError("its ledgers keep changing")
-        if response.status_code in (_SERVER_ERROR, httpx.codes.NOT_FOUND):
-            return _kind_of_failure(response)
-        self._rest.check(response, purpose)
-        return EntryKind.UNDESCRIBED
 
 
 def _subscription_path(partition: Topic, name: str) -> str:
@@ -269,29 +220,3 @@ def _listed_topic(url: str) -> Topic:
         return Topic.parse(url)
     tenant, namespace, name = url.removeprefix(SCHEME).split("/", 2)
     return Topic(tenant, namespace, name)
-
-
-def _kind_in(headers: httpx.Headers) -> EntryKind:
-    # This goes first: past an open transaction, nothing is settled.
-    # Where a broker sends the first header, the second means only "in an open transaction".
-    consumable = headers.get("X-Pulsar-txn-consumable")
-    if consumable == "false" or headers.get("X-Pulsar-txn-uncommitted") == "true":
-        return EntryKind.UNCOMMITTED
-    if "X-Pulsar-marker-type" in headers:
-        return EntryKind.MARKER
-    match headers.get("X-Pulsar-txn-aborted"):
-        case "true":
-            return EntryKind.ABORTED
-        case None if "X-Pulsar-txnid-least-bits" in headers:
-            return EntryKind.UNDESCRIBED  # that header came in 3.0.6 and 3.3.0
-    return EntryKind.DATA
-
-
-def _kind_of_failure(response: httpx.Response) -> EntryKind:
-    if "Message id not found" in response.text or is_lost_in_bookkeeper(response.text):
-        return EntryKind.LOST
-    # Jetty answers in HTML when a header cannot hold a property, and the broker with its stack
-    # when a payload does not inflate. Either way it had read the entry.
-    is_json = "json" in response.headers.get("content-type", "")
-    was_read = not is_json or "generateResponseWithEntry" in response.text
-    return EntryKind.UNDESCRIBED if was_read and response.is_server_error else EntryKind.UNREADABLE

@@ -5,6 +5,8 @@ import pytest
 
 from localstack.programs import pulsar_version
 from offloader.broker import EntryKind
+from offloader.broker.http import AnswerOverdueError
+from offloader.broker.rest import Rest
 from offloader.positions import EARLIEST, Position
 from tests.support.brokers import numbered, publish, receive
 from tests.support.topics import seal, set_retention, wait_until, wait_until_trimmed
@@ -68,6 +70,27 @@ def test_a_compressed_chunk_is_undescribed_since_the_broker_hangs(
     broker = open_broker(pulsar_urls, timeout="2s")
     receive(broker.read(partition, EARLIEST), 1)
     assert list(broker.admin.explain(partition, last.ledger, [0])) == [(0, UNDESCRIBED)]
+
+
+def test_an_entry_that_is_only_slow_to_describe_is_not_taken_for_an_aborted_one(
+    broker, admin, pulsar_client, namespace, partition, monkeypatch
+):
+    set_retention(admin, namespace)
+    publish(pulsar_client, partition, numbered(3))
+    seal(admin, partition)
+    producer = pulsar_client.create_producer(partition.url)
+    producer.send(b"", properties={"large": "x" * 20_000})
+    ledger = producer.send(b"plain").ledger_id()
+    exchange = Rest.exchange
+
+    def overdue_by_id(rest, method, path, *more):
+        if "/entry/" in path:
+            raise AnswerOverdueError("no answer in time")
+        return exchange(rest, method, path, *more)
+
+    monkeypatch.setattr(Rest, "exchange", overdue_by_id)
+
+    assert dict(broker.admin.explain(partition, ledger, [0, 1])) == {0: UNDESCRIBED, 1: DATA}
 
 
 def test_an_entry_too_large_to_describe_is_undescribed(broker, pulsar_client, partition):
