@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING
 import click
 
 from offloader.cli.findings import count, findings_json, show_findings
-from offloader.cli.options import examples, json_option, pass_config, patterns_argument
+from offloader.cli.options import (
+    consent_options,
+    examples,
+    json_option,
+    pass_config,
+    patterns_argument,
+)
 from offloader.cli.output import print_json, say, styled
 from offloader.policy.patterns import Pattern
 from offloader.units import spell_time
@@ -47,9 +53,7 @@ def ack(config: "Config", patterns: tuple[Pattern, ...], as_json: bool) -> None:
 
 @gaps.command(epilog=examples("offloader gaps accept acme/shop/orders --dry-run"))
 @patterns_argument
-@click.option("-n", "--dry-run", is_flag=True, help="Only show what would be lost.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-@json_option
+@consent_options("Only show what would be lost.")
 @pass_config
 def accept(
     config: "Config", patterns: tuple[Pattern, ...], dry_run: bool, yes: bool, as_json: bool
@@ -66,8 +70,6 @@ def accept(
 
     if not patterns:
         raise click.UsageError("Name the topics or partitions that are stuck.")
-    if as_json and not (yes or dry_run):
-        raise click.UsageError("--json cannot ask, so it needs --yes or --dry-run.")
     fanout = Fanout()
     with open_deployment(config) as deployment:
         found = accepting.find_stalled(deployment, load_policies(config.policies), patterns, fanout)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from offloader.config import Config
 
 C = TypeVar("C", bound=click.Command)
+Callback = Callable[..., None]
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
@@ -64,6 +65,24 @@ generation_option = click.option(
 patterns_argument = click.argument("patterns", nargs=-1, type=PATTERN)
 
 
+def consent_options(dry_run_help: str) -> Callable[[Callback], Callback]:
+    """--dry-run, --yes and --json, for a command that asks before it does what cannot be undone."""
+
+    def decorate(command: Callback) -> Callback:
+        @click.option("-n", "--dry-run", is_flag=True, help=dry_run_help)
+        @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+        @json_option
+        @wraps(command)
+        def checked(**parameters: object) -> None:
+            if parameters["as_json"] and not (parameters["yes"] or parameters["dry_run"]):
+                raise click.UsageError("--json cannot ask, so it needs --yes or --dry-run.")
+            command(**parameters)
+
+        return checked
+
+    return decorate
+
+
 def examples(*commands: str) -> str:
     """The `epilog` of a command. Click leaves a paragraph that starts with \\b unwrapped."""
     title = "Examples:" if len(commands) > 1 else "Example:"
@@ -81,7 +100,7 @@ def current_config() -> "Config":
     return load_config(config_path())
 
 
-def pass_config(command: Callable[..., None]) -> Callable[..., None]:
+def pass_config(command: Callback) -> Callback:
     """Hand the command its Config as the first argument."""
 
     @wraps(command)

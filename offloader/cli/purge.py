@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from offloader.cli.findings import count, findings_json, show_findings
-from offloader.cli.options import DELETION_TIME, GENERATION, examples, json_option, pass_config
+from offloader.cli.options import (
+    DELETION_TIME,
+    GENERATION,
+    consent_options,
+    examples,
+    pass_config,
+)
 from offloader.cli.output import print_json, print_table, say, styled
 from offloader.reading.bounds import GenerationChoice
 from offloader.units import spell_size, spell_time, to_millis
@@ -27,9 +33,7 @@ if TYPE_CHECKING:
 @click.argument("topics", nargs=-1, required=True)
 @click.option("--before", type=DELETION_TIME, help="Keep all that was published from this time on.")
 @click.option("--generation", type=GENERATION, help="Only this one. Default: all.")
-@click.option("-n", "--dry-run", is_flag=True, help="Only show what would be deleted.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-@json_option
+@consent_options("Only show what would be deleted.")
 @pass_config
 def purge(
     config: "Config",
@@ -51,8 +55,6 @@ def purge(
     from offloader.lifecycle.purge import carry_out, leftovers, plan_purge
     from offloader.store import S3Store
 
-    if as_json and not (yes or dry_run):
-        raise click.UsageError("--json cannot ask, so it needs --yes or --dry-run.")
     limit = to_millis(before) if before else None
     findings = []
     with S3Store(config.store) as store:
