@@ -136,7 +136,9 @@ class Admin:
         def list_ledgers(purpose: str, timeout: float) -> tuple[Ledger, ...]:
             return reports.ledger_list(self._info(partition, purpose, timeout)).ledgers
 
-        return LedgerExplainer(self._rest, partition, ledger, list_ledgers, self.state).kinds(entries)
+        return LedgerExplainer(self._rest, partition, ledger, list_ledgers, self.state).kinds(
+            entries
+        )
 
     def unload(self, partition: Topic) -> None:
         if self.is_migrating(partition.tenant, partition.namespace):

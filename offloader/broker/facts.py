@@ -101,8 +101,6 @@ class Limits:
     """None keeps for ever; zero keeps nothing."""
     retention_size: int | None = None
     """None has no cap; zero keeps nothing."""
-    retention_may_lapse: bool = field(default=False, compare=False)
-    """It is a global policy, which an older broker forgets when it loads the topic."""
     unknown: frozenset[str] = frozenset()
     """Any of "ttl", "quota", "quota_policy", "subscription_expiry" and "retention"."""
 

@@ -10,7 +10,13 @@ from typing import Any
 
 from offloader.broker.connections import Connections
 from offloader.broker.credentials import Credentials
-from offloader.broker.policies import INACTIVE_DELETION, PolicyFinder, PolicyNames, Source
+from offloader.broker.policies import (
+    INACTIVE_DELETION,
+    RETENTION,
+    PolicyFinder,
+    PolicyNames,
+    Source,
+)
 from offloader.broker.rest import Rest
 from offloader.config import PulsarSettings
 from offloader.topics import Topic
@@ -61,10 +67,18 @@ class Inspector:
         except (IndexError, KeyError, TypeError, ValueError):
             return None
 
-    def is_set_on_topic(self, topic: Topic, names: PolicyNames) -> bool:
-        """If so, no policy of its namespace can change it."""
+    def where_to_change(self, topic: Topic, names: PolicyNames) -> Source:
+        """TOPIC, GLOBAL or NAMESPACE: the narrowest level that is sure to have an effect."""
         own = self._policies.of_topic(topic, names.of_topic, names.pick)
-        return own is not None and own.source.is_on_topic
+        if own is None or not own.source.is_on_topic:
+            return Source.NAMESPACE
+        if not self._policies.wavers(topic):
+            return Source.TOPIC  # which overrides a global policy, in this cluster alone
+        source = self._policies.in_effect(topic, names).source
+        if source is Source.GLOBAL and names is not RETENTION:
+            return source
+        is_local = own.source is Source.TOPIC and source in (Source.TOPIC, Source.MERGED)
+        return Source.TOPIC if is_local else Source.NAMESPACE
 
     def clusters_of(self, topic: Topic) -> list[str]:
         """Those that its namespace is replicated among."""

@@ -1,19 +1,16 @@
 """The broker's own limits on a topic, which a hold must stay ahead of."""
 
-import re
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
 from offloader.broker import policies
 from offloader.broker.facts import Limits, PartitionStats
-from offloader.broker.policies import PolicyFinder, PolicyNames, Setting, Source
+from offloader.broker.policies import PolicyFinder, PolicyNames, Setting
 from offloader.broker.rest import Rest
 from offloader.topics import Topic
 
 _MEBIBYTE = 1 << 20
-_KEEPS_GLOBAL_POLICIES_SINCE = (4, 2)
 
 Find = Callable[[PolicyNames], Setting]
 
@@ -21,7 +18,6 @@ Find = Callable[[PolicyNames], Setting]
 class LimitFinder:
     def __init__(self, rest: Rest, stats: Callable[[Topic], PartitionStats]) -> None:
         self._policies = PolicyFinder(rest)
-        self._rest = rest
         self._stats = stats
 
     def limits(self, partition: Topic) -> Limits:
@@ -33,12 +29,10 @@ class LimitFinder:
 
     def _find(self, partition: Topic) -> Limits:
         find = partial(self._policies.in_effect, partition)
-        limits = _limits(find, self._stats(partition))
-        if find(policies.RETENTION).source is not Source.GLOBAL:
-            return limits
-        version = self._rest.request("GET", "brokers/version", "ask for its version").text
-        release = tuple(map(int, re.findall(r"\d{1,4}", version)[:2]))
-        return replace(limits, retention_may_lapse=release < _KEEPS_GLOBAL_POLICIES_SINCE)
+        stats = self._stats(partition)
+        has_quota = stats.quota_size is not None or stats.quota_age is not None
+        # Stats do not say which of the quotas that take turns is theirs, nor so what it does.
+        return _limits(find, None if has_quota and self._policies.wavers(partition) else stats)
 
 
 def _limits(find: Find, stats: PartitionStats | None) -> Limits:

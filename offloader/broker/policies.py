@@ -1,5 +1,7 @@
 """Finding the value of a Pulsar policy that is in effect on a topic, and where it is set."""
 
+import math
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -15,6 +17,7 @@ T = TypeVar("T")
 
 # Long enough for the partitions of a topic, and the topics of a namespace, to share answers.
 _REMEMBER_SECONDS = 10.0
+_MERGES_GLOBAL_POLICIES_SINCE = (4, 2)
 _DENIED: Any = object()
 _NOT_OFFERED: Any = object()
 
@@ -51,13 +54,22 @@ class PolicyNames:
     of_topic: str
     of_namespace: str
     of_broker: Callable[[Mapping[str, str]], Any]  # from broker.conf, in the others' form
+    leeway: Callable[[Any], float]  # of a value: the less, the sooner it bites
     key: str | None = None  # for a map whose items are inherited one by one
 
     def pick(self, policy: Any) -> Any:
         return (policy or {}).get(self.key) if self.key else policy
 
 
-def _quota(kind: str) -> PolicyNames:
+def _unless_off(limit: int) -> float:
+    return limit if limit > 0 else math.inf
+
+
+def _unless_negative(limit: int) -> float:
+    return limit if limit >= 0 else math.inf
+
+
+def _quota(kind: str, leeway: Callable[[Any], float]) -> PolicyNames:
     def default(conf: Mapping[str, str]) -> dict[str, Any]:
         size = int(float(conf["backlogQuotaDefaultLimitGB"]) * (1 << 30))
         return {
@@ -66,18 +78,22 @@ def _quota(kind: str) -> PolicyNames:
             "policy": conf["backlogQuotaDefaultRetentionPolicy"],
         }
 
-    return PolicyNames("backlogQuotaMap", "backlog_quota_map", default, kind)
+    return PolicyNames("backlogQuotaMap", "backlog_quota_map", default, leeway, kind)
 
 
-SIZE_QUOTA = _quota("destination_storage")
-AGE_QUOTA = _quota("message_age")
+SIZE_QUOTA = _quota("destination_storage", lambda quota: _unless_negative(quota["limitSize"]))
+AGE_QUOTA = _quota("message_age", lambda quota: _unless_off(quota["limitTime"]))
 TTL = PolicyNames(
-    "messageTTL", "message_ttl_in_seconds", lambda conf: int(conf["ttlDurationDefaultInSeconds"])
+    "messageTTL",
+    "message_ttl_in_seconds",
+    lambda conf: int(conf["ttlDurationDefaultInSeconds"]),
+    _unless_off,
 )
 SUBSCRIPTION_EXPIRY = PolicyNames(
     "subscriptionExpirationTime",
     "subscription_expiration_time_minutes",
     lambda conf: int(conf["subscriptionExpirationTimeMinutes"]),
+    _unless_off,
 )
 RETENTION = PolicyNames(
     "retention",
@@ -86,6 +102,7 @@ RETENTION = PolicyNames(
         "retentionTimeInMinutes": int(conf["defaultRetentionTimeInMinutes"]),
         "retentionSizeInMB": int(conf["defaultRetentionSizeInMB"]),
     },
+    lambda retention: _unless_negative(retention["retentionTimeInMinutes"]),
 )
 INACTIVE_DELETION = PolicyNames(
     "inactiveTopicPolicies",
@@ -98,7 +115,9 @@ INACTIVE_DELETION = PolicyNames(
             or conf["brokerDeleteInactiveTopicsFrequencySeconds"]
         ),
     },
+    lambda rule: rule["maxInactiveDurationSeconds"] if rule["deleteWhileInactive"] else math.inf,
 )
+_LIMITS = (TTL, SUBSCRIPTION_EXPIRY, RETENTION, SIZE_QUOTA, AGE_QUOTA)
 
 
 class Memo:
@@ -129,13 +148,35 @@ class PolicyFinder:
         self.memo = Memo()
 
     def in_effect(self, topic: Topic, names: PolicyNames) -> Setting:
+        """Where that can change at any moment, the strictest that it may be."""
+        setting = self._by_precedence(topic, names)
+        always_applies = names is RETENTION and setting.source is Source.TOPIC
+        if always_applies or not (setting.source.is_on_topic and self.wavers(topic)):
+            return setting
         inherited = self.inherited(topic, names)
-        if inherited.is_unknown and not self._at(Source.GLOBAL, topic, names.of_topic, names.pick):
-            # Only a superuser may read broker.conf, but this shows its defaults to a tenant admin.
-            merged = names.pick(self.applied(topic, names.of_topic))
-            if merged is not None:
-                return Setting(Source.MERGED, merged)
-        return self.of_topic(topic, names.of_topic, names.pick) or inherited
+        local = self._at(Source.TOPIC, topic, names.of_topic, names.pick) or inherited
+        if local.is_unknown:
+            local = self._merged(topic, names) or local
+        other = self._at(Source.GLOBAL, topic, names.of_topic, names.pick) or inherited
+        if local.is_unknown or other.is_unknown:
+            return Setting(Source.UNKNOWN)
+        if names is RETENTION:
+            # Pulsar 3.0 never trims by a global retention, and later ones may or may not.
+            both = {key: (local.value[key], other.value[key]) for key in other.value}
+            least = {key: min(pair, key=_unless_negative) for key, pair in both.items()}
+            return Setting(Source.GLOBAL, least)
+        return min(local, other, key=lambda setting: names.leeway(setting.value))
+
+    def wavers(self, topic: Topic) -> bool:
+        """Whether it has global policies on a broker that does not merge them with local ones.
+
+        There, all the global ones or all the local ones apply: those that were changed last, and
+        the local ones after a load. What that set lacks is inherited.
+        """
+        if self.memo.get("version", self._version) >= _MERGES_GLOBAL_POLICIES_SINCE:
+            return False
+        settings = (self._at(Source.GLOBAL, topic, names.of_topic, names.pick) for names in _LIMITS)
+        return any(setting and not setting.is_unknown for setting in settings)
 
     def of_topic(
         self, topic: Topic, name: str, pick: Callable[[Any], Any] = lambda policy: policy
@@ -164,6 +205,25 @@ class PolicyFinder:
         """The broker's own merging of one topic policy with the levels above it."""
         query = f"?applied=true&isGlobal={str(is_global).lower()}"
         return _readable(self._ask_topic(topic, name, query))
+
+    def _by_precedence(self, topic: Topic, names: PolicyNames) -> Setting:
+        inherited = self.inherited(topic, names)
+        if (
+            inherited.is_unknown
+            and not self._at(Source.GLOBAL, topic, names.of_topic, names.pick)
+            and (merged := self._merged(topic, names))
+        ):
+            return merged
+        return self.of_topic(topic, names.of_topic, names.pick) or inherited
+
+    def _merged(self, topic: Topic, names: PolicyNames) -> Setting | None:
+        """Only a superuser may read broker.conf, but this shows its defaults to a tenant admin."""
+        value = names.pick(self.applied(topic, names.of_topic))
+        return None if value is None else Setting(Source.MERGED, value)
+
+    def _version(self) -> tuple[int, ...]:
+        text = self._rest.request("GET", "brokers/version", "ask for its version").text
+        return tuple(map(int, re.findall(r"\d{1,4}", text)[:2]))
 
     def _at(
         self, source: Source, topic: Topic, name: str, pick: Callable[[Any], Any]

@@ -45,7 +45,7 @@ class LimitChecks:
         yield from self._built_in_offloader()
 
     def _place(self, names: PolicyNames) -> Place:
-        return Place.of(self.topic, is_own=self.inspector.is_set_on_topic(self.topic, names))
+        return Place.of(self.topic, self.inspector.where_to_change(self.topic, names))
 
     def _ttl(self) -> Iterator[Result]:
         if ttl := self.limits.ttl:
@@ -143,12 +143,11 @@ class LimitChecks:
         trigger = self.inspector.offload_trigger(self.topic)
         if trigger is None:
             return
-        place = Place.of(self.topic, is_own=trigger.is_on_topic)
+        place = Place.of(self.topic, trigger)
         command: Command = ()
         if trigger.is_on_topic:
             remedy = "Remove the topic's offload policy, unless it is what locates older ledgers:"
             command = place.command("remove-offload-policies")
-            command += ("--global",) if trigger is Source.GLOBAL else ()
         elif trigger is Source.NAMESPACE:
             remedy = "Turn its threshold off:"
             command = place.command("set-offload-threshold", "--size", "-1")

@@ -2,26 +2,30 @@
 
 from dataclasses import dataclass
 
+from offloader.broker.policies import Source
 from offloader.doctor.results import Command
 from offloader.topics import Topic
 
 
 @dataclass(frozen=True)
 class Place:
-    """A namespace's policy overrides the broker's, and a topic's local one its global one."""
+    """A namespace, or a topic's local or global policies."""
 
     tenant: str
     namespace: str
     topic: Topic | None = None  # if it has a policy of its own
+    is_global: bool = False
 
     @classmethod
-    def of(cls, topic: Topic, *, is_own: bool) -> "Place":
-        return cls(topic.tenant, topic.namespace, topic if is_own else None)
+    def of(cls, topic: Topic, source: Source = Source.NAMESPACE) -> "Place":
+        own = topic if source.is_on_topic else None
+        return cls(topic.tenant, topic.namespace, own, source is Source.GLOBAL)
 
     def __str__(self) -> str:
         return str(self.topic or f"Namespace {self.tenant}/{self.namespace}")
 
     def command(self, verb: str, *options: str) -> Command:
         if self.topic:
-            return ("pulsar-admin", "topicPolicies", verb, self.topic.url, *options)
+            scope = ("--global",) if self.is_global else ()
+            return ("pulsar-admin", "topicPolicies", verb, self.topic.url, *options, *scope)
         return ("pulsar-admin", "namespaces", verb, f"{self.tenant}/{self.namespace}", *options)

@@ -75,7 +75,7 @@ class TopicChecks:
         yield from found
 
     def _of_topic(self, topic: LiveTopic) -> _Checked:
-        checked = _Checked(topic, Place.of(topic.name, is_own=False))
+        checked = _Checked(topic, Place.of(topic.name))
         states: list[PartitionState] = []
         checks = [self._subscriptions(each, topic.policy, states) for each in topic.partitions]
         if topic.policy:
@@ -98,8 +98,7 @@ class TopicChecks:
     ) -> Iterator[Result]:
         topic = checked.topic
         checked.limits = limits = self.broker.admin.limits(topic.partitions[0])
-        is_own = self.inspector.is_set_on_topic(topic.name, RETENTION)
-        checked.place = Place.of(topic.name, is_own=is_own)
+        checked.place = Place.of(topic.name, self.inspector.where_to_change(topic.name, RETENTION))
         if limits.unknown:
             names = spell_unknown(limits)
             yield self._needs_tenant_admin(
@@ -144,7 +143,7 @@ class TopicChecks:
         own_places = {each.topic.name: each.place for each in checked}
         for topic in sorted(scope.seen - secured):
             why = "has no policy" if topic in uncovered else "was not checked"
-            place = own_places.get(topic) or Place.of(topic, is_own=False)
+            place = own_places.get(topic) or Place.of(topic)
             needs[place].append(Need(obstacle=Obstacle(f"{topic} {why}")))
         scalable = {(topic.tenant, topic.namespace): topic for topic in scope.scalable}
         for namespace in scope.listed - scope.fully_known:

@@ -26,7 +26,6 @@ class Retention:
     def is_met_by(self, limits: Limits) -> bool:
         return (
             "retention" not in limits.unknown
-            and not limits.retention_may_lapse
             and (limits.retention_age is None or limits.retention_age >= self.age)
             and (limits.retention_size is None or limits.retention_size >= max(self.size, 1))
         )

@@ -5,15 +5,16 @@ from datetime import timedelta
 
 import pytest
 
-from localstack.programs import pulsar_major
+from localstack.programs import pulsar_version
 from offloader.broker import Limits, reports
 from offloader.broker.rest import Rest
 from offloader.errors import AccessDeniedError
 from offloader.topics import Topic
+from offloader.units import now_millis
 from tests.operations.pulsar_admin import pulsar_admin
 from tests.operations.support import faults, use_token
 from tests.support.interception import run_with
-from tests.support.mishaps import hold_name, lift_quotas, set_namespace, set_quota
+from tests.support.mishaps import hold_name, hold_position, lift_quotas, set_namespace, set_quota
 from tests.support.topics import topic_path, wait_until
 
 
@@ -30,8 +31,19 @@ def set_on_topic(rig, topic, name, body=None, *, is_global, **params):
     wait_until(lambda: rig.admin.get(path, params={"isGlobal": is_global}).text not in ("", "{}"))
 
 
-def test_a_global_policy_overrides_the_namespaces_and_a_local_one_overrides_that(rig):
+def merges_global_policies():
+    return tuple(map(int, pulsar_version().split(".")[:2])) >= (4, 2)
+
+
+def mend_ttl(rig):
+    [ttl] = [each for each in faults(rig) if each["check"] == "ttl"]
+    pulsar_admin(rig.admin, ttl["command"])
+    return ttl["command"]
+
+
+def test_a_global_policy_overrides_the_namespaces_and_doctor_s_remedy_keeps_the_others(rig):
     topic = rig.topic(held=False)
+    rig.retain()
     set_namespace(rig, "messageTTL", 9000)
     retention = {"retentionTimeInMinutes": 30, "retentionSizeInMB": 70}
     quota = {"limitSize": 1 << 20, "limitTime": -1, "policy": "consumer_backlog_eviction"}
@@ -50,16 +62,50 @@ def test_a_global_policy_overrides_the_namespaces_and_a_local_one_overrides_that
         set_on_topic(rig, topic, expiry, is_global=True, subscriptionExpirationTime=45)
         expected = replace(expected, subscription_expiry=timedelta(minutes=45))
     wait_until(lambda: limits_of(rig, topic) == expected)
-    is_older = rig.admin.get("/admin/v2/brokers/version").text.strip('"') < "4.2"
-    assert limits_of(rig, topic).retention_may_lapse == is_older
-
     assert "message TTL in 20s" in rig.cli("plan", topic).text
-    [ttl] = [each for each in faults(rig, expect=3) if each["check"] == "ttl"]
-    pulsar_admin(rig.admin, ttl["command"])
+    assert [each["level"] for each in faults(rig, expect=3) if each["check"] == "ttl"] == ["risk"]
 
-    if pulsar_major() < 4:  # where a local policy puts the global quota out of force
-        expected = replace(expected, quota_size=None, quota_size_policy=None)
+    assert ("--global" in mend_ttl(rig)) != merges_global_policies()
+
+    if not merges_global_policies():  # so the namespace's is back whenever the topic loads
+        wait_until(lambda: limits_of(rig, topic) == replace(expected, ttl=timedelta(seconds=9000)))
+        assert " namespaces " in mend_ttl(rig)
     wait_until(lambda: limits_of(rig, topic) == replace(expected, ttl=None))
+
+
+def test_a_global_retention_counts_only_where_the_broker_trims_by_it(rig):
+    topic = rig.topic(held=False)
+    forever = {"retentionTimeInMinutes": -1, "retentionSizeInMB": -1}
+    set_on_topic(rig, topic, "retention", forever, is_global=True)
+    ledger, _ = rig.ledger(topic)
+
+    rig.admin.post(f"{topic_path(topic)}/trim").raise_for_status()
+
+    if merges_global_policies():
+        assert ledger in rig.hot_ledgers(topic)
+        assert limits_of(rig, topic) == Limits()
+    else:
+        rig.wait_until_trimmed(topic, ledger)
+        assert limits_of(rig, topic) == Limits(retention_age=timedelta(), retention_size=0)
+
+
+@pytest.mark.parametrize("is_global", [True, False], ids=["global", "local"])
+def test_a_ttl_that_is_turned_off_counts_while_the_broker_may_still_apply_it(rig, is_global):
+    topic = rig.topic()
+    hour = {"retentionTimeInMinutes": 60, "retentionSizeInMB": -1}
+    set_on_topic(rig, topic, "messageTTL", is_global=is_global, messageTTL=0)
+    set_namespace(rig, "messageTTL", 1)
+    rig.publish(topic)
+    published_at = now_millis()
+    wait_until(lambda: now_millis() > published_at + 2000)
+
+    set_on_topic(rig, topic, "retention", hour, is_global=not is_global)  # which checks the TTL
+
+    if merges_global_policies():
+        assert limits_of(rig, topic).ttl is None
+    else:
+        wait_until(lambda: hold_position(rig, topic)[1] == 9, what="the messages to expire")
+        assert limits_of(rig, topic).ttl == timedelta(seconds=1)
 
 
 def test_without_brokers_conf_the_same_limits_take_no_more_requests(rig, monkeypatch):
@@ -82,7 +128,8 @@ def test_without_brokers_conf_the_same_limits_take_no_more_requests(rig, monkeyp
 
     for is_global, seconds in (True, 20), (False, 30):
         set_on_topic(rig, topic, "messageTTL", is_global=is_global, messageTTL=seconds)
-        assert limits_of(rig, topic).ttl == timedelta(seconds=seconds)
+        in_effect = seconds if merges_global_policies() else 20
+        assert limits_of(rig, topic).ttl == timedelta(seconds=in_effect)
 
 
 def test_restore_refuses_a_target_whose_global_ttl_would_expire_the_messages(rig):

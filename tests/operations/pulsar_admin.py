@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from tests.support.topics import topic_path
 
-_SWITCHES = ("--disable-delete-while-inactive",)
+_SWITCHES = ("--disable-delete-while-inactive", "--global")
 
 
 def pulsar_admin(admin, command):
@@ -23,6 +23,8 @@ def pulsar_admin(admin, command):
     assert is_topic == subject.startswith("persistent://")
     place = topic_path(subject) if is_topic else f"/admin/v2/{group}/{subject}"
     method, path, options = _request(group, verb, flags.pop)
+    if group == "topicPolicies" and flags.pop("--global", False):
+        options["params"] = options.get("params", {}) | {"isGlobal": True}
     assert not flags, f"{verb} does not take {flags}"
     admin.request(method, place + path, **options).raise_for_status()
 
