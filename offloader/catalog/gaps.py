@@ -5,10 +5,11 @@ listed ledger are in question. Fetch the broker's state before the head, so that
 behind what another run has released.
 """
 
+from dataclasses import replace
 from datetime import timedelta
 
 from offloader.broker import Cursor, Limits, PartitionState
-from offloader.catalog.records import Gap, Head, HoldIdentity, SeenLedger
+from offloader.catalog.records import Gap, Head, HoldIdentity, SeenLedger, SeenRetention
 from offloader.units import spell_duration, to_millis
 
 _STAMP_ARCHIVE = "offloader.archive"
@@ -111,13 +112,33 @@ def observed(
     if hold is None and head.last_ledger is not None and head.last_ledger < state.ledgers[0].id:
         head = head.changed(trimmed_through=head.last_ledger)
     window = _safe_window(state, limits, held=hold is not None)
-    head = head.changed(safe_window=None if window is None else to_millis(window))
+    retention = SeenRetention(age=_millis(limits.retention_age), size=limits.retention_size)
+    head = head.changed(
+        safe_window=_millis(window), retention=None if "retention" in limits.unknown else retention
+    )
     # Idle heads are rewritten only as often as the next gap test needs a recent `checked_at`.
     overdue = window is not None and 0 < to_millis(window) / 4 < now - head.checked_at
     if head != before or overdue:
         # In a long run the state can be minutes old, and vouches for nothing published since.
         return head.changed(checked_at=max(state.seen_at or now, head.checked_at))
     return head
+
+
+def with_seen_retention(limits: Limits, head: Head) -> Limits:
+    """For a reader that may not ask for the retention: the last run's word for it."""
+    if "retention" not in limits.unknown or head.retention is None:
+        return limits
+    age = head.retention.age
+    return replace(
+        limits,
+        retention_age=None if age is None else timedelta(milliseconds=age),
+        retention_size=head.retention.size,
+        unknown=limits.unknown - {"retention"},
+    )
+
+
+def _millis(period: timedelta | None) -> int | None:
+    return None if period is None else to_millis(period)
 
 
 def _doubt(head: Head, cursor: Cursor | None, window: timedelta | None, now: int) -> str | None:

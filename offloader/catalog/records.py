@@ -189,6 +189,13 @@ class ExpiryNotice(Document):
         )
 
 
+class SeenRetention(Document):
+    """None is no limit."""
+
+    age: int | None  # in milliseconds
+    size: int | None
+
+
 class Head(Document):
     topic: str
     generation: int
@@ -208,6 +215,7 @@ class Head(Document):
     seen: tuple[SeenLedger, ...] = ()  # past the frontier, when a run last looked
     checked_at: int
     safe_window: int | None = None  # how long the broker then kept each message; None: for ever
+    retention: SeenRetention | None = None  # None if that run could not read it
     hold: HoldIdentity | None = None
     trimmed_through: int = -1  # the newest cold ledger that a run with no hold has found deleted
     compacted_before_start: bool = False  # older state lived on only in the compacted ledger

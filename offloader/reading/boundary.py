@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from offloader.broker import Broker, EntryKind, PartitionState
 from offloader.catalog import Gap, Head, PartitionCatalog
-from offloader.catalog.gaps import find_gap
+from offloader.catalog.gaps import find_gap, with_seen_retention
 from offloader.errors import OffloaderError
 from offloader.policy.patterns import as_argument
 from offloader.positions import EARLIEST, Position
@@ -112,7 +112,8 @@ def unrecorded_gap(
     oldest = state.ledgers[0].id
     if position.ledger >= oldest:
         return None
-    if gap := find_gap(head, state, broker.admin.limits(state.partition), now_millis()):
+    limits = with_seen_retention(broker.admin.limits(state.partition), head)
+    if gap := find_gap(head, state, limits, now_millis()):
         return gap
     # The reader may know more than the catalog: that a ledger was not empty.
     not_empty = position.ledger if position.is_inside_ledger else last_received

@@ -212,6 +212,22 @@ def test_with_consume_permission_alone_an_open_ledger_is_held_again(consume_only
     assert rig.values(topic, "--cold-only") == sent
 
 
+def test_a_reader_with_consume_permission_alone_finds_no_gap_where_retention_replaces_the_hold(
+    consume_only, secured_pulsar
+):
+    rig = consume_only
+    rig.retain(minutes=7 * 24 * 60)
+    set_quota(rig, "producer_exception", size=1 << 20)
+    (rig.folder / "token").write_text(secured_pulsar.admin_token)
+    topic = rig.topic()
+    assert not rig.cursors(topic)
+    rig.seal(topic)  # the only ledger that the run saw vanishes, since it is empty
+    sent = rig.publish(topic)
+    (rig.folder / "token").write_text(secured_pulsar.token("archiver"))
+
+    assert rig.values(topic) == sent
+
+
 def test_the_brokers_own_timers(make_rig):
     """Pulsar applies TTL and subscription expiry once a minute at most, so this takes up to two."""
     tended, neglected, expiring = make_rig(), make_rig(), make_rig()

@@ -23,6 +23,8 @@ from tests.support.memory_store import MemoryStore
 from tests.support.model_broker import ModelBroker
 from tests.support.simulation import TOPIC, InlineExecutor
 
+HIDDEN = Limits(unknown=frozenset({"retention"}))
+
 
 class World:
     def __init__(self):
@@ -129,3 +131,20 @@ def test_a_read_from_earliest_that_has_had_nothing_yet_goes_on_after_a_purge():
         later = world.ledger()
 
         assert [position_at(rows, at) for rows in stream.read() for at in range(len(rows))] == later
+
+
+@pytest.mark.parametrize(
+    "at_last_run",
+    [Limits(retention_age=timedelta()), Limits(retention_size=1), HIDDEN],
+    ids=["none", "small", "unknown"],
+)
+def test_a_reader_that_may_not_ask_for_retention_stops_unless_a_run_found_it_enough(at_last_run):
+    world = World()
+    world.broker._limits = at_last_run
+    world.run(hold=False)
+    world.broker.unload()
+    world.ledger()
+    world.broker._limits = HIDDEN
+
+    with pytest.raises(GapError, match="retention does not cover"):
+        world.read(EARLIEST)
