@@ -7,7 +7,8 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .DEFAULT_GOAL := help
 .PHONY: help setup lock servers up down demo lint test test-unit test-lowest
-.PHONY: test-pulsar-3 test-pulsar-5 test-production test-spark test-clients bench check-deploy
+.PHONY: test-pulsar-3 test-pulsar-5 test-production test-spark test-clients test-stack
+.PHONY: bench check-deploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
@@ -92,6 +93,9 @@ test-spark: servers ## Test the Spark source
 
 test-clients: setup ## Test the gateway with the Go client and Flink, which it installs
 	$(BIN)/python -m tests.clients -n 2 --dist loadgroup $(ARGS)
+
+test-stack: servers ## Test the local stack itself, and the tests' Java witness
+	$(BIN)/pytest tests/localstack -n 2 --dist loadgroup $(ARGS)
 
 check-deploy: servers ## Check deploy/ with promtool, a Pushgateway and more, which it installs
 	$(BIN)/pytest tests/operations/check_deploy.py $(ARGS)

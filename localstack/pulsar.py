@@ -48,6 +48,8 @@ _QUICK_TIMERS: Settings = {
     "backlogQuotaCheckIntervalInSeconds": 1,
     "messageExpiryCheckIntervalInMinutes": 1,
     "subscriptionExpiryCheckIntervalInMinutes": 1,
+    # By default it visits every ledger a hundred times a second, which keeps an idle broker busy.
+    "managedLedgerCacheEvictionIntervalMs": 1000,
 }
 
 _STANDALONE_SETTINGS: Settings = {

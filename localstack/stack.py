@@ -72,7 +72,7 @@ def down(folder: Path) -> bool:
 def _start(folder: Path) -> Stack:
     pulsar = Pulsar(
         folder / "pulsar",
-        settings={"transactionCoordinatorEnabled": True},
+        settings={"transactionCoordinatorEnabled": True, "forceDeleteNamespaceAllowed": True},
         heap="2g",
     )
     localstack, minio = LocalStack(folder / "localstack"), Minio(folder / "minio")

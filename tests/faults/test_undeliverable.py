@@ -2,7 +2,6 @@
 
 import json
 import random
-import subprocess
 import zipfile
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from offloader.store import S3Store
 from offloader.topics import Topic
 from tests.support import topics
 from tests.support.entry_shapes import plain
+from tests.support.java import compile_java
 from tests.support.mishaps import set_namespace
 from tests.support.raw_producer import send_raw
 from tests.support.stack import unique_name
@@ -30,10 +30,7 @@ pytestmark = pytest.mark.xdist_group("faulty")
 def faulty_pulsar(server_folder):
     folder = server_folder / unique_name("filters")
     folder.mkdir()
-    jars = programs.pulsar_jars(programs.pulsar_version())
-    source = Path(__file__).parents[1] / "java/filter/Faulty.java"
-    javac = [programs.java_home() / "bin/javac", "-J-XX:TieredStopAtLevel=1", "-proc:none"]
-    subprocess.run([*javac, "-cp", f"{jars}/*", "-d", folder, source], check=True)
+    compile_java([Path(__file__).parents[1] / "java/filter/Faulty.java"], folder)
     with zipfile.ZipFile(folder / "faulty.nar", "w") as nar:
         nar.write(folder / "Faulty.class", "Faulty.class")
         nar.writestr(

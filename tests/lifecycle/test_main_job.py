@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.topics import topic_path, wait_until
 
+pytestmark = pytest.mark.usefixtures("on_localstack")  # most other tests use MinIO
+
 CODECS = ["NONE", "LZ4", "ZLib", "ZSTD", "SNAPPY"]
 
 

@@ -68,8 +68,9 @@ def test_the_last_ledgers_of_a_migrated_namespace_are_copied_at_once(blue, start
 
 def test_no_read_ends_quietly_where_a_topic_left_for_another_cluster(blue, start_migration):
     topic = blue.topic()
-    sent = blue.ledger(topic, 5)[1]
+    ledger, sent = blue.ledger(topic, 5)
     blue.run()
+    blue.wait_until_trimmed(topic, ledger)  # Pulsar 3.0 fences a topic that it ends during a trim
     sent += blue.publish(topic, 3)
     with blue.connect() as client:
         following = client.scan(topic, follow=True, start="latest")

@@ -233,6 +233,7 @@ def test_purge_asks_first_and_what_it_deletes_is_not_copied_again(rig):
     assert rig.values(topic) == later
 
 
+@pytest.mark.usefixtures("on_localstack")
 def test_a_run_clears_only_old_uploads_of_its_own(rig, monkeypatch):
     s3, keys = rig.s3.client, [f"{rig.prefix}/{name}" for name in ("data/x.parquet", "other")]
     for key in keys:

@@ -27,7 +27,7 @@ def test_a_partitioned_topic_has_its_partitions_at_once(admin, namespace):
     assert {f"{topic}-partition-0", f"{topic}-partition-1"} <= set(listed)
 
 
-@pytest.mark.parametrize("name", ["s3", "minio"])
+@pytest.mark.parametrize("name", ["localstack", "minio"])
 def test_the_credentials_in_the_environment_open_both_stores(request, name):
     server = request.getfixturevalue(name)
     bucket = server.create_bucket()

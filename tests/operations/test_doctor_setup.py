@@ -112,6 +112,7 @@ def test_clocks_that_differ_and_an_old_broker_are_reported(rig):
     assert "behind the store" in found["store-clock"]["message"]
 
 
+@pytest.mark.usefixtures("on_localstack")
 def test_a_bucket_in_another_region_is_reported(rig):
     bucket, where = f"west-{rig.prefix}", {"LocationConstraint": "eu-west-1"}
     rig.s3.client.create_bucket(Bucket=bucket, CreateBucketConfiguration=where)
@@ -134,7 +135,9 @@ def test_a_store_that_ignores_conditions_or_hides_its_rules_is_reported(rig):
         assert levels(rig, 0) == {"lifecycle": "warning"}
 
 
+@pytest.mark.usefixtures("on_localstack")
 def test_only_lifecycle_rules_that_reach_the_archive_are_risks(rig, bucket):
+
     def rule(name, prefix, **action):
         return {"ID": name, "Status": "Enabled", "Filter": {"Prefix": prefix}, **action}
 

@@ -102,8 +102,8 @@ def test_uninstalling(quiet_rig):
     assert [message["data"] for message in rig.read(topic, cold_only=True)] == sent
 
 
-def test_moving_an_archive(quiet_rig, bucket):
-    rig = quiet_rig
+def test_moving_an_archive(quiet_rig, s3):
+    rig, bucket = quiet_rig, s3.create_bucket()
     [[*take_over, drop_old_holds]] = steps("operations.md", "Moving an archive")
     topic = rig.topic()
     ledger, sent = rig.ledger(topic)

@@ -63,11 +63,6 @@ def shared_cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def rig(make_rig, minio):
-    return make_rig(store=minio)
-
-
-@pytest.fixture
 def cluster(shared_cluster, rig, proxy):
     """Only the workers go through the proxy."""
     configure_workers(shared_cluster, rig, store={"endpoint_url": proxy.url})
@@ -150,8 +145,8 @@ def test_a_copy_keeps_to_the_rate_and_ends_with_its_run(rig, cluster, ending):
     assert not rig.objects("data/")
 
 
-def test_a_worker_set_up_for_another_archive_writes_nothing(rig, cluster, make_rig, minio):
-    topic, other = rig.topic(), make_rig(store=minio)
+def test_a_worker_set_up_for_another_archive_writes_nothing(rig, cluster, make_rig):
+    topic, other = rig.topic(), make_rig()
     other.topic()
     ledger, _ = rig.ledger(topic)
     configure_workers(cluster, other)
@@ -164,13 +159,13 @@ def test_a_worker_set_up_for_another_archive_writes_nothing(rig, cluster, make_r
     assert rig.hot_ledgers(topic)[0] == ledger
 
 
-def test_nothing_is_released_that_went_to_a_copy_of_the_bucket(rig, cluster, s3):
+def test_nothing_is_released_that_went_to_a_copy_of_the_bucket(rig, cluster, localstack):
     topic = rig.topic()
     ledger, _ = rig.ledger(topic)
-    s3.client.put_object(
+    localstack.client.put_object(
         Bucket=rig.bucket, Key=f"{rig.prefix}/archive.json", Body=rig.get("archive.json")
     )
-    configure_workers(cluster, rig, store={"endpoint_url": s3.endpoint_url})
+    configure_workers(cluster, rig, store={"endpoint_url": localstack.endpoint_url})
 
     result = rig.cli("run", "--scheduler", cluster.address, expect=None)
 

@@ -22,7 +22,7 @@ def store(request):
         return
     fixture = request.getfixturevalue
     if request.param == "localstack":
-        yield fixture("open_store")(fixture("s3").endpoint_url, fixture("bucket"))
+        yield fixture("open_store")(fixture("localstack").endpoint_url, fixture("bucket"))
     elif request.param == "minio":
         yield fixture("open_store")()
     else:

@@ -134,12 +134,12 @@ def test_a_refused_storage_class_is_named(open_store, two_parts):
         store.upload("k", storage_class="DEEP_ARCHIVE")
 
 
-def test_an_archived_object_is_named(open_store, s3, bucket):
-    s3.client.put_object(
+def test_an_archived_object_is_named(open_store, localstack, bucket):
+    localstack.client.put_object(
         Bucket=bucket, Key=open_store.prefix + "k", Body=b"x", StorageClass="GLACIER"
     )
     with pytest.raises(OffloaderError, match="/k: it is archived in GLACIER"):
-        open_store(s3.endpoint_url, bucket).read("k", 0, 1)
+        open_store(localstack.endpoint_url, bucket).read("k", 0, 1)
 
 
 def test_an_unknown_kms_key_is_named(open_store):

@@ -20,12 +20,14 @@ def test_a_plain_bucket_has_nothing_to_report(open_store):
     assert found.store_time == pytest.approx(time.time() * 1000, abs=600_000)
 
 
-def test_only_rules_that_would_harm_the_archive_are_reported(open_store, s3):
+def test_only_rules_that_would_harm_the_archive_are_reported(open_store, localstack):
     bucket = unique_name("bucket")
-    s3.client.create_bucket(
+    localstack.client.create_bucket(
         Bucket=bucket, CreateBucketConfiguration={"LocationConstraint": "eu-west-3"}
     )
-    s3.client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    localstack.client.put_bucket_versioning(
+        Bucket=bucket, VersioningConfiguration={"Status": "Enabled"}
+    )
     tiers = [{"Days": 30, "StorageClass": "GLACIER_IR"}, {"Days": 90, "StorageClass": "GLACIER"}]
     rules = [
         rule("all", {}),
@@ -37,10 +39,10 @@ def test_only_rules_that_would_harm_the_archive_are_reported(open_store, s3):
         rule("markers", {}, Expiration={"ExpiredObjectDeleteMarker": True}),
         rule("uploads", {}, AbortIncompleteMultipartUpload={"DaysAfterInitiation": 1}),
     ]
-    s3.client.put_bucket_lifecycle_configuration(
+    localstack.client.put_bucket_lifecycle_configuration(
         Bucket=bucket, LifecycleConfiguration={"Rules": rules}
     )
-    found = open_store(s3.endpoint_url, url=f"s3://{bucket}/pulsar").inspect()
+    found = open_store(localstack.endpoint_url, url=f"s3://{bucket}/pulsar").inspect()
     assert (found.region, found.versioning) == ("eu-west-3", True)
     assert [str(rule) for rule in found.harmful_rules] == [
         "lifecycle rule 'all' deletes objects after 30 days",

@@ -49,17 +49,17 @@ def test_every_write_is_encrypted(open_store, proxy, minio, two_parts, sse, head
     } == {(header, key_id)}
 
 
-def test_only_uploads_get_the_storage_class(open_store, s3, bucket, two_parts):
-    store = open_store(s3.endpoint_url, bucket)
+def test_only_uploads_get_the_storage_class(open_store, localstack, bucket, two_parts):
+    store = open_store(localstack.endpoint_url, bucket)
     upload_bytes(store, "a", b"small", storage_class="STANDARD_IA")
     upload_bytes(store, "b", two_parts, storage_class="GLACIER_IR")
     store.create("c", b"")
-    listed = s3.client.list_objects_v2(Bucket=bucket)["Contents"]
+    listed = localstack.client.list_objects_v2(Bucket=bucket)["Contents"]
     assert [item["StorageClass"] for item in listed] == ["STANDARD_IA", "GLACIER_IR", "STANDARD"]
 
 
 @pytest.mark.parametrize("style", ["auto", "path", "virtual"])
-def test_both_addressing_styles_work(open_store, s3, bucket, monkeypatch, style):
+def test_both_addressing_styles_work(open_store, localstack, bucket, monkeypatch, style):
     hosts, resolve = set(), socket.getaddrinfo
 
     def to_loopback(host, *args, **kwargs):
@@ -67,7 +67,7 @@ def test_both_addressing_styles_work(open_store, s3, bucket, monkeypatch, style)
         return resolve("127.0.0.1", *args, **kwargs)
 
     monkeypatch.setattr(socket, "getaddrinfo", to_loopback)
-    endpoint = s3.endpoint_url.replace("127.0.0.1", "s3.localhost")
+    endpoint = localstack.endpoint_url.replace("127.0.0.1", "s3.localhost")
     store = open_store(endpoint, bucket, addressing_style=style)
     store.put("k", b"")
     assert keys_in(store) == ["k"]
@@ -87,11 +87,11 @@ def test_a_private_authority_is_trusted_only_when_named(open_store, tmp_path, mo
         assert open_store(server.url).get("k") == (b"1", "e")
 
 
-def test_an_archive_can_be_a_whole_bucket(open_store, s3, bucket):
-    store = open_store(s3.endpoint_url, url=f"s3://{bucket}")
+def test_an_archive_can_be_a_whole_bucket(open_store, localstack, bucket):
+    store = open_store(localstack.endpoint_url, url=f"s3://{bucket}")
     store.put("k", b"")
     assert keys_in(store) == ["k"]
-    assert s3.client.head_object(Bucket=bucket, Key="k")["ContentLength"] == 0
+    assert localstack.client.head_object(Bucket=bucket, Key="k")["ContentLength"] == 0
 
 
 def test_calls_cost_few_requests_and_use_checksums_that_all_stores_know(open_store, proxy):

@@ -1,5 +1,6 @@
 """The environment of every test and of what it starts: made-up credentials, none of the user's."""
 
+import gc
 import os
 import socket
 
@@ -10,6 +11,15 @@ from localstack.s3 import AWS_ENVIRONMENT
 
 _FOREIGN_PREFIXES = ("AWS_", "BOTO_", "OFFLOADER_")
 _PROXY_VARIABLES = ("no_proxy", "NO_PROXY")
+
+
+def pytest_configure():
+    # With Python's defaults, a fifth of a worker's time goes to walking its modules and tests.
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,6 +33,8 @@ def isolated_environment():
             patch.setenv(name, os.devnull)
         for name in _PROXY_VARIABLES:
             patch.setenv(name, f"{LOOPBACK},localhost")
+        # Or each program that a test starts would compile the whole package again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         # A client that is given no endpoint is refused here instead of calling AWS.
         closed_port.bind((LOOPBACK, 0))
         patch.setenv("AWS_ENDPOINT_URL", f"http://{LOOPBACK}:{closed_port.getsockname()[1]}")

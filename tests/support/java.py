@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from localstack import programs
+from localstack.cache import locked
 from localstack.jvm import java_command
 
 _SOURCES = Path(__file__).parent.parent / "java"
@@ -72,11 +73,9 @@ class JavaMessage:
 class Jvm:
     """One Java process. It ends when its input does, so it cannot outlive the tests."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, classes):
         version = programs.pulsar_version()
-        class_path = ["-cp", f"{programs.pulsar_jars(version)}/*:{folder}"]
-        compiler = [programs.java_home() / "bin/javac", "-J-XX:TieredStopAtLevel=1", "-proc:none"]
-        subprocess.run([*compiler, *class_path, "-d", folder, *_SOURCES.glob("*.java")], check=True)
+        class_path = ["-cp", f"{programs.pulsar_jars(version)}/*:{classes}"]
         self.public_key, self.private_key = _write_key_pair(folder)
         self.log = folder / "witness.log"
         self._numbers = itertools.count()
@@ -248,6 +247,12 @@ class JavaConsumer(_Closable):
         self._call("redeliver")
 
 
+def compile_java(sources, into):
+    jars = programs.pulsar_jars(programs.pulsar_version())
+    javac = [programs.java_home() / "bin/javac", "-J-XX:TieredStopAtLevel=1", "-proc:none"]
+    subprocess.run([*javac, "-cp", f"{jars}/*", "-d", into, *sources], check=True)
+
+
 def _to_json(value):
     return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
@@ -267,8 +272,12 @@ def _write_key_pair(folder):
 
 
 @pytest.fixture(scope="session")
-def jvm(tmp_path_factory):
-    process = Jvm(tmp_path_factory.mktemp("java"))
+def jvm(tmp_path_factory, server_folder):
+    classes = server_folder / "classes"  # compiled once for all workers
+    with locked(server_folder / "classes.lock"):
+        if not classes.exists():
+            compile_java(_SOURCES.glob("*.java"), classes)
+    process = Jvm(tmp_path_factory.mktemp("java"), classes)
     yield process
     process.close()
 

@@ -1,7 +1,5 @@
 """Brokers beside the shared one. Each starts when a test first asks for it."""
 
-from contextlib import ExitStack
-
 import pytest
 
 from localstack.cluster import TwoBrokers
@@ -10,7 +8,7 @@ from localstack.secured import SecuredPulsar
 from tests.support.stack import unique_name
 from tests.support.topics import topic_path, wait_until
 
-_SESSION_BROKERS = ("two_brokers", "secured_pulsar")
+_SESSION_BROKERS = ("two_brokers", "secured_pulsar", "spare_pulsar")
 
 
 class Cluster(TwoBrokers):
@@ -58,24 +56,22 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(wanted[0]))
 
 
-@pytest.fixture
-def start_pulsar(server_folder):
-    """`start_pulsar({"setting": value}, version=...)` gives a standalone for this test alone."""
-    with ExitStack() as cleanup:
-
-        def start(settings=None, *, version=None):
-            broker = Pulsar(server_folder / unique_name("pulsar"), settings, version=version)
-            cleanup.callback(broker.kill)
-            broker.start()
-            return broker
-
-        yield start
+@pytest.fixture(scope="session")
+def spare_pulsar(server_folder):
+    broker = Pulsar(server_folder / unique_name("pulsar"))
+    yield broker
+    broker.kill()
 
 
 @pytest.fixture
-def own_pulsar(start_pulsar):
-    """A standalone that the test may stop, kill, restart or wipe."""
-    return start_pulsar()
+def own_pulsar(spare_pulsar):
+    """A standalone that the test may stop, kill, restart, wipe or give other settings."""
+    settings = dict(spare_pulsar.settings)
+    spare_pulsar.start()
+    yield spare_pulsar
+    if spare_pulsar.settings != settings:
+        spare_pulsar.kill()
+        spare_pulsar.settings = settings
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import pulsar
@@ -16,7 +16,7 @@ from offloader.cli.main import main
 from offloader.config import load_config
 from offloader.lifecycle.deployment import open_deployment
 from tests.support import topics
-from tests.support.stack import create_namespace, stock_client, unique_name
+from tests.support.stack import create_namespace, delete_namespace, stock_client, unique_name
 
 
 @dataclass
@@ -235,18 +235,27 @@ def rig(tmp_path, pulsar_urls, admin, pulsar_client, s3, namespace):
 
 @pytest.fixture
 def make_rig(tmp_path, pulsar_urls, admin, pulsar_client, s3):
-    """More rigs: on a private `broker`, on another `store` (MinIO), or in a given `namespace`."""
-    clients = []
+    """More rigs: on a private `broker`, on another `store`, or in a given `namespace`."""
+    cleanup = ExitStack()
 
     def make(broker=None, *, store=s3, namespace=None, **client_options):
         its_admin, client = admin, pulsar_client
         if broker:
             its_admin, client = broker.admin, stock_client(broker.service_url, **client_options)
-            clients.append(client)
+            cleanup.callback(client.close)
         folder = tmp_path / unique_name("rig")
-        namespace = namespace or create_namespace(its_admin)
+        if not namespace:
+            namespace = create_namespace(its_admin)
+            if not broker:
+                cleanup.callback(delete_namespace, admin, namespace)
         return Rig(folder, broker or pulsar_urls, its_admin, client, store, namespace)
 
-    yield make
-    for client in clients:
-        client.close()
+    with cleanup:
+        yield make
+
+
+@pytest.fixture
+def on_localstack(rig, localstack):
+    """Moves `rig` there, for what MinIO lacks."""
+    rig.s3 = localstack
+    rig.configure(store={"endpoint_url": localstack.endpoint_url})

@@ -6,7 +6,7 @@ to the stack.json of `make up`, the tests use that stack and leave it running.
 
 import os
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,6 +64,15 @@ def create_namespace(admin):
     policies = {"bundles": {"numBundles": 1, "boundaries": ["0x00000000", "0xffffffff"]}}
     admin.put(f"/admin/v2/namespaces/{tenant}/ns", json=policies).raise_for_status()
     return f"{tenant}/ns"
+
+
+def delete_namespace(admin, namespace):
+    """The broker checks each topic every second, and an unloaded namespace loads itself again.
+
+    It only saves time, so a failure does not matter.
+    """
+    with suppress(httpx.TimeoutException):
+        admin.delete(f"/admin/v2/namespaces/{namespace}", params={"force": True}, timeout=2)
 
 
 def pytest_configure(config):
@@ -124,12 +133,11 @@ def pulsar_client(pulsar_urls):
 def namespace(admin):
     name = create_namespace(admin)
     yield name
-    # The broker checks each loaded topic every second, which adds up over a run.
-    admin.put(f"/admin/v2/namespaces/{name}/unload")
+    delete_namespace(admin, name)
 
 
 @pytest.fixture(scope="session")
-def s3(stack):
+def localstack(stack):
     return S3Server(stack.localstack_url, s3_client(stack.localstack_url))
 
 
@@ -138,6 +146,12 @@ def minio(stack):
     return S3Server(stack.minio_url, s3_client(stack.minio_url), kms_key_id=MINIO_KMS_KEY_ID)
 
 
+@pytest.fixture(scope="session")
+def s3(minio):
+    """Where either server will do. MinIO takes half the CPU time."""
+    return minio
+
+
 @pytest.fixture
-def bucket(s3):
-    return s3.create_bucket()
+def bucket(localstack):
+    return localstack.create_bucket()

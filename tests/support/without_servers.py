@@ -8,7 +8,7 @@ import pytest
 
 from localstack import programs
 
-_FIXTURES = {"server_folder", "jvm", "spark"}
+_FIXTURES = {"server_folder", "spark"}
 
 
 def pytest_addoption(parser):
