@@ -80,6 +80,9 @@ class Inspector:
         is_local = own.source is Source.TOPIC and source in (Source.TOPIC, Source.MERGED)
         return Source.TOPIC if is_local else Source.NAMESPACE
 
+    def wavers(self, topic: Topic) -> bool:
+        return self._policies.wavers(topic)
+
     def clusters_of(self, topic: Topic) -> list[str]:
         """Those that its namespace is replicated among."""
         namespace = self._policies.of_namespace(topic) or {}

@@ -161,7 +161,7 @@ class PolicyFinder:
         if local.is_unknown or other.is_unknown:
             return Setting(Source.UNKNOWN)
         if names is RETENTION:
-            # Pulsar 3.0 never trims by a global retention, and later ones may or may not.
+            # Any local policy at all, which no request shows, puts a global one out of force.
             both = {key: (local.value[key], other.value[key]) for key in other.value}
             least = {key: min(pair, key=_unless_negative) for key, pair in both.items()}
             return Setting(Source.GLOBAL, least)

@@ -97,8 +97,10 @@ class TopicChecks:
         self, checked: _Checked, policy: Policy, states: Sequence[PartitionState]
     ) -> Iterator[Result]:
         topic = checked.topic
-        checked.limits = limits = self.broker.admin.limits(topic.partitions[0])
+        limits = self.broker.admin.limits(topic.partitions[0])
         checked.place = Place.of(topic.name, self.inspector.where_to_change(topic.name, RETENTION))
+        if checked.place.topic or not self.inspector.wavers(topic.name):
+            checked.limits = limits  # else its retention may not be its namespace's
         if limits.unknown:
             names = spell_unknown(limits)
             yield self._needs_tenant_admin(

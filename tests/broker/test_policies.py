@@ -73,12 +73,13 @@ def test_a_global_policy_overrides_the_namespaces_and_doctor_s_remedy_keeps_the_
     wait_until(lambda: limits_of(rig, topic) == replace(expected, ttl=None))
 
 
-def test_a_global_retention_counts_only_where_the_broker_trims_by_it(rig):
+def test_a_global_retention_does_not_count_where_any_local_policy_ends_it(rig):
     topic = rig.topic(held=False)
     forever = {"retentionTimeInMinutes": -1, "retentionSizeInMB": -1}
     set_on_topic(rig, topic, "retention", forever, is_global=True)
     ledger, _ = rig.ledger(topic)
 
+    set_on_topic(rig, topic, "maxProducers", 100, is_global=False)
     rig.admin.post(f"{topic_path(topic)}/trim").raise_for_status()
 
     if merges_global_policies():
