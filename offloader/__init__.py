@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import SparkSession
 
-    from offloader.reading.client import Client
+    from offloader.api.client import Client
 
 __all__ = [
     "AccessDeniedError",
@@ -50,8 +50,8 @@ def connect(
     `private_keys` are PEM files, with which end-to-end encrypted messages are opened.
     """
     # Imported here, so that the command line starts without pyarrow and boto3.
+    from offloader.api.client import Client
     from offloader.config import load_config
-    from offloader.reading.client import Client
 
     settings = load_config(None if config is None else str(config))
     return Client(settings, cold_only=cold_only, private_keys=[Path(key) for key in private_keys])

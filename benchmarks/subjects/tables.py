@@ -11,7 +11,7 @@ import pulsar
 from pulsar import schema as stock
 
 import offloader
-import offloader.reading.client
+import offloader.api.client
 import offloader.reading.tables.sql
 from benchmarks.subjects.stock import connect
 

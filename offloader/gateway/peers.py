@@ -25,8 +25,12 @@ _VALID_FROM, _VALID_UNTIL = datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 1, 
 
 
 class Peers:
-    def __init__(self, host: str, port: int) -> None:
-        """That is where the others can reach this process."""
+    def __init__(self, host: str, port: int, *, can_forward: bool = True) -> None:
+        """That is where the others can reach this process.
+
+        It cannot forward if its clients' credentials mean nothing to another.
+        """
+        self._can_forward = can_forward
         certificate, key = _new_certificate()
         self.me = Peer(host=host, port=port, certificate=certificate.decode())
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -37,6 +41,8 @@ class Peers:
 
     async def dial(self, peer: Peer, protocol: Callable[[], asyncio.Protocol]) -> bool:
         """False if that very process does not answer soon."""
+        if not self._can_forward:
+            return False
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.check_hostname = False
         try:

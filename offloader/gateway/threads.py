@@ -18,7 +18,11 @@ class Threads:
 
     async def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._pool, partial(function, *args, **kwargs))
+        try:
+            result = loop.run_in_executor(self._pool, partial(function, *args, **kwargs))
+        except RuntimeError as error:  # The pool is closed, or the interpreter is ending.
+            raise asyncio.CancelledError from error
+        return await result
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

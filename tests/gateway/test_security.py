@@ -1,14 +1,17 @@
 """The broker decides who may read, by the client's own credentials."""
 
+from contextlib import closing
 from datetime import timedelta
 
 import pulsar
 import pytest
 
+from offloader.config import load_config
+from offloader.gateway.embedded import EmbeddedGateway
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
 from offloader.wire.entries import parse_entry
-from tests.gateway.comparing import numbers
+from tests.gateway.comparing import numbers, take
 from tests.gateway.raw_client import RawClient, connected
 from tests.support.gateway import Gateway
 from tests.support.rig import Rig, drain
@@ -149,6 +152,43 @@ def test_an_expired_token_must_be_renewed(gateway, secured_pulsar, topic):
 
         assert client.expect(Command.ERROR).error == pb.AUTHENTICATION_ERROR
         assert client.receive() is None
+
+
+def test_a_program_subscribes_with_its_certificate_and_lends_that_to_nobody(secured, topic):
+    with secured.connect() as client:
+        consumer = client.subscribe(topic, "own", initial_position=pulsar.InitialPosition.Earliest)
+        assert numbers(take(consumer, 10)) == list(range(10))
+
+    with closing(EmbeddedGateway(load_config(secured.config_path), cold_only=False)) as embedded:
+        for method in "tls", "token":
+            with RawClient(int(embedded.url.rpartition(":")[2])) as neighbour:
+                neighbour.connect(auth_method=method, auth_data=b"")
+                assert neighbour.expect(Command.ERROR).error == pb.AUTHENTICATION_ERROR
+
+
+def test_a_forwarded_consumer_is_judged_by_its_own_credentials(
+    gateway, secured, secured_pulsar, topic, start_gateway
+):
+    name, shared = unique_name("app"), {"type": pb.Subscribe.SHARED}
+    token = secured_pulsar.token("app", expires_in=timedelta(seconds=8))
+    other = start_gateway(secured)
+    with (
+        connected(gateway.port, secured_pulsar.token("app")) as first,
+        connected(other.port, secured_pulsar.token("stranger")) as stranger,
+        connected(other.port, token, features=pb.Features(auth_refresh=True)) as forwarded,
+    ):
+        for client in first, forwarded:
+            client.subscribe(topic, name, **shared)
+            client.expect(Command.SUCCESS)
+        stranger.subscribe(topic, name, **shared)
+        assert stranger.expect(Command.ERROR).error == pb.AUTHORIZATION_ERROR
+
+        for _ in ("its own connection", "the one to the owner"):
+            forwarded.expect(Command.AUTH_CHALLENGE)
+            renewed = pb.AuthData(method="token", data=secured_pulsar.token("app").encode())
+            forwarded.send(Command.AUTH_RESPONSE, pb.Auth(data=renewed))
+        forwarded.permit(1)
+        assert forwarded.expect(Command.MESSAGE).id.entry == 0
 
 
 def test_a_topic_on_which_the_gateway_has_no_rights_passes_through(

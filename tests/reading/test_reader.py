@@ -1,5 +1,4 @@
 import queue
-import re
 import threading
 
 import pulsar
@@ -230,29 +229,3 @@ def test_the_id_of_a_message_that_was_deleted_before_any_run_is_a_gap_once_there
     for command in ["read", topic], ["restore", topic, "--into", f"{topic}-copy"]:
         assert "never offloaded" in rig.cli(*command, *start, expect=4).text
     assert rig.values(topic, *start, "--skip-gaps") == later
-
-
-def test_what_goes_to_a_stock_client_tells_once_of_history_that_it_will_not_see(rig, caplog):
-    cold, hot = rig.topic(), rig.topic("hot")
-    rig.publish(cold, 2)
-    go_cold(rig, cold)
-    rig.retain()
-    rig.ledger(hot, 2)
-    rig.run()
-    urls = [f"persistent://{topic}" for topic in (cold, hot)]
-    earliest = pulsar.MessageId.earliest
-    ways = [
-        lambda client, url: client.subscribe(url, "one"),
-        lambda client, url: client.subscribe(topic=[url], subscription_name="list"),
-        lambda client, url: client.subscribe(re.compile(f"{url}.*"), "pattern"),
-        lambda client, url: client.create_table_view(url),
-        lambda client, url: client.create_reader(url, earliest, is_read_compacted=True),
-    ]
-
-    for way in ways:
-        caplog.clear()
-        with rig.connect() as client:
-            for url in urls * 2:
-                way(client, url).close()
-        [warning] = [each for each in caplog.messages if "only in the bucket" in each]
-        assert cold in warning

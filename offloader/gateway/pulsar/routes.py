@@ -1,6 +1,7 @@
 """Which brokers may be dialled, and how a client's lookup finds one of them."""
 
 import asyncio
+import hmac
 from typing import NamedTuple, Protocol
 
 from offloader.broker.addresses import Address, addresses_in
@@ -56,7 +57,10 @@ class _Route(NamedTuple):
 class Brokers:
     """Only the service URL is dialled, and what the cluster's own lookups have named."""
 
-    def __init__(self, settings: PulsarSettings) -> None:
+    def __init__(self, settings: PulsarSettings, token_for_certificate: str | None = None) -> None:
+        """A client that shows that token is this very process, and so may use its certificate."""
+        self._own_token = (token_for_certificate or "").encode()
+        self._own_tls = TlsContexts(settings.tls) if self._own_token else None
         self.listener_name = settings.listener_name
         self._service = addresses_in(settings.service_url)
         self._routes = {"": _Route(self._service)}
@@ -71,8 +75,11 @@ class Brokers:
 
     async def dial(self, connect: pb.Connect, link: BrokerLink) -> None:
         route = self._routes[_broker_in(connect)]
-        await self._open(route.addresses, link)
-        link.send(Command.CONNECT, addressed_to(connect, route.behind_proxy))
+        hello, tls = addressed_to(connect, route.behind_proxy), self._tls
+        if self._own_tls and hmac.compare_digest(connect.auth_data, self._own_token):
+            hello.auth_method, hello.auth_data, tls = "tls", b"", self._own_tls
+        await self._open(route.addresses, tls, link)
+        link.send(Command.CONNECT, hello)
 
     def learn(self, reply: pb.LookupResponse) -> str:
         service = self._service[0]
@@ -84,10 +91,12 @@ class Brokers:
         self._routes[name] = _Route(self._service, name) if is_proxied else _Route([broker])
         return name
 
-    async def _open(self, addresses: list[Address], link: BrokerLink) -> None:
+    async def _open(
+        self, addresses: list[Address], contexts: TlsContexts, link: BrokerLink
+    ) -> None:
         loop = asyncio.get_running_loop()
         for address in addresses[:]:
-            tls = self._tls.current() if address.uses_tls else None
+            tls = contexts.current() if address.uses_tls else None
             try:
                 async with asyncio.timeout(CONNECT_SECONDS):
                     await loop.create_connection(lambda: link, address.host, address.port, ssl=tls)

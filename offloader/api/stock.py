@@ -1,4 +1,4 @@
-"""A stock pulsar-client with our connection settings, for what has nothing to do with the tiers."""
+"""Stock pulsar-clients with our connection settings."""
 
 import json
 import math
@@ -9,8 +9,22 @@ import pulsar
 from offloader.broker.secret_files import SecretFile
 from offloader.config import PulsarSettings
 
+_TIMEOUT_SECONDS = 30
 
-def stock_client(settings: PulsarSettings) -> Any:
+
+def client_of_gateway(url: str, token: str | None, settings: PulsarSettings | None) -> Any:
+    """With the gateway's own token if it has one, and else with our credentials for the broker."""
+    if token or settings is None:
+        authentication = pulsar.AuthenticationToken(token)
+    else:
+        authentication = _authentication(settings)
+    timeout = math.ceil(settings.timeout.total_seconds()) if settings else _TIMEOUT_SECONDS
+    return pulsar.Client(
+        url, authentication=authentication, operation_timeout_seconds=timeout, logger=_logger()
+    )
+
+
+def client_of_broker(settings: PulsarSettings) -> Any:
     return pulsar.Client(
         settings.service_url,
         authentication=_authentication(settings),
@@ -18,8 +32,12 @@ def stock_client(settings: PulsarSettings) -> Any:
         listener_name=settings.listener_name,
         tls_trust_certs_file_path=settings.tls.ca_file and str(settings.tls.ca_file),
         tls_validate_hostname=settings.tls.verify_hostname,
-        logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Warn),
+        logger=_logger(),
     )
+
+
+def _logger() -> Any:
+    return pulsar.ConsoleLogger(pulsar.LoggerLevel.Warn)
 
 
 def _authentication(settings: PulsarSettings) -> Any:

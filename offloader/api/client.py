@@ -11,6 +11,7 @@ from weakref import WeakSet
 import pulsar
 import pyarrow as pa
 
+from offloader.api.stock import client_of_broker, client_of_gateway
 from offloader.config import Config
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.reading.bounds import GenerationChoice, parse_generation
@@ -18,7 +19,6 @@ from offloader.reading.message import Message
 from offloader.reading.reach import Reach
 from offloader.reading.reader import Reader
 from offloader.reading.source import find_sources, open_tiers
-from offloader.reading.stock import stock_client
 from offloader.reading.tables.access import Access
 from offloader.reading.tables.batch_reader import as_reader
 from offloader.reading.tables.checkpoint import METADATA_KEY, Checkpoint
@@ -28,7 +28,6 @@ from offloader.reading.tables.request import Request
 from offloader.reading.tables.scan import Scan
 from offloader.reading.tables.splits import Split, plan_splits, present_ranges
 from offloader.reading.tables.table import Decoding, Shaper, Table
-from offloader.reading.unseen_history import Topics, UnseenHistory
 from offloader.topics import Topic
 
 
@@ -37,7 +36,7 @@ class _TopicNotFoundError(UnknownTopicError, pulsar.TopicNotFound):  # type: ign
 
 
 class Client:
-    """Stands in for `pulsar.Client`. Its readers see both tiers; all else goes to the broker."""
+    """Stands in for `pulsar.Client`. All that reads sees both tiers."""
 
     def __init__(
         self, config: Config, *, cold_only: bool = False, private_keys: Sequence[Path] = ()
@@ -49,7 +48,6 @@ class Client:
             open_tiers(config, cold_only=cold_only, private_keys=private_keys)
         )
         self._readers: WeakSet[Reader] = WeakSet()
-        self._unseen = UnseenHistory(self._tiers)
 
     def __enter__(self) -> Self:
         return self
@@ -78,8 +76,7 @@ class Client:
         """As in pulsar-client. Buffering and the reader's name are ours to choose."""
         schema = schema or pulsar.schema.BytesSchema()
         if is_read_compacted:
-            self._unseen.tell(topic)
-            return self._stock.create_reader(
+            return self._through_gateway.create_reader(
                 Topic.parse(topic).url,
                 start_message_id,
                 schema,
@@ -225,15 +222,11 @@ class Client:
     def create_producer(self, *args: Any, **options: Any) -> Any:
         return self._stock.create_producer(*args, **options)
 
-    def subscribe(self, topic: Topics, *args: Any, **options: Any) -> Any:
-        """A stock consumer, which sees only what the broker still has."""
-        self._unseen.tell(topic)
-        return self._stock.subscribe(topic, *args, **options)
+    def subscribe(self, *args: Any, **options: Any) -> Any:
+        return self._through_gateway.subscribe(*args, **options)
 
-    def create_table_view(self, topic: str, *args: Any, **options: Any) -> Any:
-        """A stock table view, which sees only what the broker still has."""
-        self._unseen.tell(topic)
-        return self._stock.create_table_view(topic, *args, **options)
+    def create_table_view(self, *args: Any, **options: Any) -> Any:
+        return self._through_gateway.create_table_view(*args, **options)
 
     def get_topic_partitions(self, topic: str) -> list[str]:
         return [source.partition.url for source in find_sources(self._tiers, Topic.parse(topic))]
@@ -256,6 +249,16 @@ class Client:
 
     @cached_property
     def _stock(self) -> Any:
-        client = stock_client(self._config.require_pulsar())
+        client = client_of_broker(self._config.require_pulsar())
+        self._resources.callback(client.close)
+        return client
+
+    @cached_property
+    def _through_gateway(self) -> Any:
+        from offloader.gateway.embedded import EmbeddedGateway
+
+        gateway = EmbeddedGateway(self._config, cold_only=self._tiers.broker is None)
+        self._resources.callback(gateway.close)
+        client = client_of_gateway(gateway.url, gateway.token, self._config.pulsar)
         self._resources.callback(client.close)
         return client

@@ -1,0 +1,1 @@
+"""What `offloader.connect()` gives."""
