@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -24,11 +24,14 @@ from offloader.gateway.subscriptions.subscription import Subscription
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
+from offloader.wire.frames import MalformedFrameError
 
 _UNASKED = -1  # the request id with which a broker closes a consumer
 _NO_TRANSACTIONS = b"A message that only the bucket has cannot be acknowledged in a transaction."
 _NO_RIGHTS = "The gateway lacks a permission that this topic's history needs. Its log names it."
 _SUBSCRIBE_ATTEMPTS = 5
+_NEVER_KEPT_WAITING = frozenset({Command.SUBSCRIBE, Command.CLOSE_CONSUMER})
+_MAX_EARLY_COMMANDS = 10_000
 # A reply waits this long for the subscription's cursor, so that it can tell of a refusal.
 _PATIENCE_SECONDS = 3.0
 
@@ -43,6 +46,7 @@ class _Subscriber:
     consumer: PulsarConsumer | None = None  # from when the broker is asked
     subscription: Subscription | None = None  # while the broker has accepted it
     is_answered: bool = False
+    early: list[tuple[int, Any]] = field(default_factory=list)  # commands sent before that
     closing: asyncio.Future[Command] | None = None
 
 
@@ -67,7 +71,7 @@ class ConsumerCommands:
         self._services = services
         self._subscribers: dict[int, _Subscriber] = {}
         self._without_history: set[int] = set()
-        self.from_client: dict[int, Handler] = {
+        self._handlers: dict[int, Handler] = {
             Command.SUBSCRIBE: self._on_subscribe,
             Command.FLOW: self._on_flow,
             Command.ACK: self._on_ack,
@@ -77,6 +81,9 @@ class ConsumerCommands:
             Command.CONSUMER_STATS: partial(broker.send, Command.CONSUMER_STATS),
             Command.UNSUBSCRIBE: self._on_unsubscribe,
             Command.CLOSE_CONSUMER: self._on_close,
+        }
+        self.from_client: dict[int, Handler] = {
+            kind: partial(self._route, kind) for kind in self._handlers
         }
         self.from_broker: dict[int, Handler] = {
             Command.ACK_RESPONSE: self._on_receipt,
@@ -119,6 +126,22 @@ class ConsumerCommands:
             return subscriber.consumer, subscriber.subscription
         return None
 
+    def _route(self, kind: int, body: Any) -> None:
+        subscriber = self._subscribers.get(body.consumer_id)
+        if tunnel := self._forwarding.routes.get(body.consumer_id):
+            tunnel.send(kind, body)
+        elif subscriber is None or subscriber.is_answered or kind in _NEVER_KEPT_WAITING:
+            self._handlers[kind](body)
+        elif len(subscriber.early) < _MAX_EARLY_COMMANDS:
+            subscriber.early.append((kind, body))  # It may yet go to another gateway.
+        else:
+            raise MalformedFrameError("it does not wait for the answer to SUBSCRIBE")
+
+    def _route_early(self, subscriber: _Subscriber) -> None:
+        early, subscriber.early = subscriber.early, []
+        for kind, body in early:
+            self._route(kind, body)
+
     def _on_subscribe(self, request: pb.Subscribe) -> None:
         consumer_id, options = request.consumer_id, options_in(request)
         known = self._subscribers.get(consumer_id)
@@ -160,6 +183,7 @@ class ConsumerCommands:
         finally:
             if not subscriber.is_answered and self._subscribers.get(consumer_id) is subscriber:
                 self._forget(consumer_id)
+            asyncio.get_running_loop().call_soon(self._route_early, subscriber)  # after the reply
 
     async def _subscribe_here(self, subscriber: _Subscriber, request: pb.Subscribe) -> Command:
         subscriber.consumer = consumer = PulsarConsumer(

@@ -150,7 +150,6 @@ class Relay:
 
     def _from_client(self, block: bytes, frames: list[Located]) -> None:
         view, passed, handlers = memoryview(block), frames[0][1], self._client_handlers
-        routes = self._forwarding.routes
         for command, start, _, end in frames:
             kind = command.type
             if kind == Command.SEND:
@@ -159,11 +158,7 @@ class Relay:
                 if passed < start:
                     self._broker.write(view[passed:start])
                 passed = end
-                body = body_of(command)
-                if routes and (tunnel := routes.get(getattr(body, "consumer_id", -1))):
-                    tunnel.send(kind, body)
-                else:
-                    handlers[kind](body)
+                handlers[kind](body_of(command))
         if passed < end:
             self._broker.write(view[passed:end])
         self._count_from_client(end)
