@@ -20,7 +20,7 @@ PROPERTY = "offloader.cold"
 # A broker keeps as many. Past them, what was acknowledged can come again.
 _MAX_SPANS = 10_000
 _MAX_BATCHES = 10_000
-_MAX_BATCH_MESSAGES = 10_000  # Python refuses to read a number of many more bits.
+MAX_BATCH_MESSAGES = 10_000  # Python refuses to read a number of many more bits.
 
 
 class Progress(NamedTuple):
@@ -66,7 +66,7 @@ class _Backlog(Document):
         batches = (
             (at.ledger, at.entry, bits)
             for at, bits in progress.batches.items()
-            if bits.bit_length() <= _MAX_BATCH_MESSAGES
+            if bits.bit_length() <= MAX_BATCH_MESSAGES
         )
         return self.changed(
             owed=tuple((*start[:2], *stop[:2]) for start, stop in spans),

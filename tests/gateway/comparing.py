@@ -93,7 +93,7 @@ class Site:
         """Returns what the scenario gave, which must be the same on both sides."""
         with ThreadPoolExecutor(2) as both:
             expected, found = both.map(scenario, self.sides(twins))
-        assert found == expected
+        assert found == expected, f"The gateway gave {found}\nand the broker {expected}"
         return found
 
 

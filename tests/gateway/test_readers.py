@@ -118,6 +118,20 @@ def test_a_topic_with_nothing_hot_left_is_not_empty(site, twins):
         reader.close()
 
 
+def test_a_reader_with_a_key_hash_range_gets_only_those_keys(site, history):
+    def scenario(side):
+        found = []
+        for hashes in [0, 32767], [32768, 65535]:
+            with side.java.reader(side.topic, hashes=hashes) as reader:
+                messages = [reader.read_next(), *iter(lambda: reader.read_next(1), None)]
+                found.append(numbers(messages))
+        return found
+
+    low, high = site.compare(history, scenario)
+    assert sorted(low + high) == ALL
+    assert max(low[0], high[0]) < COLD
+
+
 def test_reads_every_partition(site):
     twins = create_twins(site.rig, unique_name("twins"), partitions=3)
     twins.publish(30)

@@ -71,6 +71,29 @@ def test_part_of_a_batch_can_be_acknowledged(site, history, name):
         assert numbers(take(consumer, 4)) == [3, 17, 18, 20]
 
 
+@pytest.mark.skipif(pulsar_version().startswith("3."), reason="it keeps no batch index by default")
+@pytest.mark.parametrize("kind", ["Exclusive", "Shared"])
+def test_acknowledgements_within_batches_count_after_a_seek(site, history, name, kind):
+    def scenario(side):
+        with side.java.subscribe(side.topic, name, kind) as consumer:
+            take(consumer, len(ALL))
+            consumer.acknowledge(25)
+            consumer.seek(13)
+            again = [consumer.receive()]
+            while numbers(again)[-1] != ALL[-1]:
+                again.append(consumer.receive())
+            for place, number in enumerate(numbers(again), len(ALL)):
+                if number not in (15, 19, 25, 31):
+                    consumer.acknowledge(place)
+        with side.java.subscribe(side.topic, name, kind) as consumer:
+            rest = [consumer.receive(), *iter(lambda: poll(consumer, 0.5), None)]
+        return numbers(again), numbers(rest)
+
+    again, rest = site.compare(history, scenario)
+    assert again[-61:] == ALL[14:]
+    assert rest[-4:] == [15, 19, 25, 31]
+
+
 @pytest.mark.parametrize("kind", ["Exclusive", "Shared"])
 def test_redelivery_starts_at_what_is_not_acknowledged(site, history, name, kind):
     def scenario(side):
@@ -157,7 +180,10 @@ def test_sticky_hash_ranges_pick_the_keys_that_the_broker_would(site, history, n
 
             def has_all():
                 for consumer, messages in zip((low, high), found, strict=True):
-                    messages += numbers(filter(None, [poll(consumer, 0.001)]))
+                    if message := poll(consumer, 0.001):
+                        # Pulsar 3.0 holds up a newcomer until the others have acknowledged.
+                        consumer.acknowledge(len(messages))
+                        messages += numbers([message])
                 return sum(map(len, found)) == len(ALL)
 
             wait_until(has_all, interval=0)

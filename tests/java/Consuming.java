@@ -31,8 +31,7 @@ final class Consuming implements AutoCloseable {
             .acknowledgmentGroupTime(0, TimeUnit.MILLISECONDS)
             .isAckReceiptEnabled(true);
     if (request.has("hashes")) {
-      var ends = request.getAsJsonArray("hashes");
-      Range range = Range.of(ends.get(0).getAsInt(), ends.get(1).getAsInt());
+      Range range = Reading.parseRange(request.get("hashes"));
       builder.keySharedPolicy(KeySharedPolicy.stickyHashRange().ranges(range));
     }
     consumer = builder.subscribe();
@@ -54,6 +53,11 @@ final class Consuming implements AutoCloseable {
             ? consumer.acknowledgeCumulativeAsync(id, transaction)
             : consumer.acknowledgeAsync(id, transaction);
     return done.get(Witness.PATIENCE_SECONDS, TimeUnit.SECONDS);
+  }
+
+  Void seek(int place) throws IOException {
+    consumer.seek(received.get(place).getMessageId());
+    return null;
   }
 
   Void redeliver() {

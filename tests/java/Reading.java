@@ -13,6 +13,7 @@ import org.apache.pulsar.client.api.Message;
 import org.apache.pulsar.client.api.MessageId;
 import org.apache.pulsar.client.api.MessageIdAdv;
 import org.apache.pulsar.client.api.PulsarClient;
+import org.apache.pulsar.client.api.Range;
 import org.apache.pulsar.client.api.Reader;
 import org.apache.pulsar.client.api.ReaderBuilder;
 import org.apache.pulsar.client.impl.BatchMessageIdImpl;
@@ -34,12 +35,20 @@ final class Reading {
     if (request.get("inclusive").getAsBoolean()) {
       builder.startMessageIdInclusive();
     }
+    if (request.has("hashes")) {
+      builder.keyHashRange(parseRange(request.get("hashes")));
+    }
     if (request.has("private_key")) {
       builder.defaultCryptoKeyReader(request.get("private_key").getAsString());
     } else {
       builder.cryptoFailureAction(ConsumerCryptoFailureAction.CONSUME);
     }
     return builder.create();
+  }
+
+  static Range parseRange(JsonElement ends) {
+    JsonArray both = ends.getAsJsonArray();
+    return Range.of(both.get(0).getAsInt(), both.get(1).getAsInt());
   }
 
   static Map<String, Object> next(Reader<byte[]> reader, int timeoutMillis) throws IOException {

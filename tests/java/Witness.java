@@ -74,6 +74,7 @@ public final class Witness {
         Transaction transaction = request.has("transaction") ? find(request, "transaction") : null;
         yield consumer(request).acknowledge(request, transaction);
       }
+      case "seek_back" -> consumer(request).seek(request.get("place").getAsInt());
       case "redeliver" -> consumer(request).redeliver();
       case "close" -> close(find(request, "on"));
       default -> throw new IllegalArgumentException("Unknown action " + action);

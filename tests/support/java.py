@@ -164,14 +164,24 @@ class JavaClient(_Closable):
         """A transaction, which stays open until it is ended or times out."""
         return JavaTransaction(self.jvm, self._call("begin", timeout=timeout))
 
-    def reader(self, topic, start="earliest", *, inclusive=False, compacted=False, decrypt=True):
-        """`start` is "earliest", "latest" or a JavaId."""
+    def reader(
+        self,
+        topic,
+        start="earliest",
+        *,
+        inclusive=False,
+        compacted=False,
+        decrypt=True,
+        hashes=None,
+    ):
+        """`start` is "earliest", "latest" or a JavaId. `hashes` are the first and last it takes."""
         handle = self._call(
             "reader",
             topic=str(topic),
             start=start,
             inclusive=inclusive,
             compacted=compacted,
+            hashes=hashes,
             private_key=self.jvm.private_key.as_uri() if decrypt else None,
         )
         return JavaReader(self.jvm, handle)
@@ -242,6 +252,10 @@ class JavaConsumer(_Closable):
         """The message at this place among those received. Waits for the receipt."""
         handle = transaction and transaction.handle
         self._call("acknowledge", place=place, cumulative=cumulative, transaction=handle)
+
+    def seek(self, place):
+        """To the message at this place among those received."""
+        self._call("seek_back", place=place)
 
     def redeliver(self):
         self._call("redeliver")

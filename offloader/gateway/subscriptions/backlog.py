@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 
-from offloader.catalog.cursors import Progress
+from offloader.catalog.cursors import MAX_BATCH_MESSAGES, Progress
 from offloader.gateway.subscriptions.spans import Spans
 from offloader.positions import EARLIEST, Position, Span
 
 # Past this many separate spans of unacknowledged entries, nothing new is sent.
 MAX_SPANS = 200_000
+# Past this many, a batch counts as unacknowledged until all of it is acknowledged.
+_MAX_BATCHES = 50_000
 
 
 class Backlog:
@@ -25,7 +27,7 @@ class Backlog:
     @property
     def is_overloaded(self) -> bool:
         """Only acknowledgements of entries that were never sent can get this far."""
-        return len(self.unacknowledged) + len(self.batches) > 2 * MAX_SPANS
+        return len(self.unacknowledged) > 2 * MAX_SPANS
 
     def next_unsent(self, edge: Position) -> Span | None:
         if not self.unsent.has_before(edge):
@@ -61,5 +63,11 @@ class Backlog:
             self.remove(EARLIEST, position)
         if not (bits := bits & self.batches.get(position, bits)):
             self.remove(position, position.next_entry())
-        elif position in self.unacknowledged:
+        elif position in self.unacknowledged and self._has_room_for(position, bits):
             self.batches[position] = bits
+
+    def _has_room_for(self, position: Position, bits: int) -> bool:
+        is_known = position in self.batches
+        return bits.bit_length() <= MAX_BATCH_MESSAGES and (
+            is_known or len(self.batches) < _MAX_BATCHES
+        )
