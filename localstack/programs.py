@@ -90,6 +90,11 @@ def minio() -> Path:
     return prefix / "bin/minio"
 
 
+def nginx() -> Path:
+    """The folder that it is installed in."""
+    return installed("nginx", lambda folder: install_from_conda_forge(folder, "nginx"))
+
+
 def own_jdk() -> Path:
     def install(folder: Path) -> None:
         install_from_conda_forge(folder, "openjdk=21", "maven")

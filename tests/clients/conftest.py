@@ -7,7 +7,7 @@ from tests.clients.flink_cluster import FlinkCluster, Job
 from tests.clients.go_client import GoClient
 from tests.clients.twins import Twin
 from tests.clients.witness import Witness
-from tests.support.gateway import Gateway
+from tests.support.replicas import Replicas
 from tests.support.rig import Rig
 from tests.support.stack import create_namespace, unique_name
 
@@ -24,7 +24,7 @@ def twin(request, tmp_path_factory, pulsar_urls, admin, pulsar_client, s3, jvm):
             yield Twin(rig, java)
             return
         rig.run()
-        gateway = Gateway(rig).start()
+        gateway = Replicas(rig).start()
         yield Twin(rig, java, gateway)
         gateway.kill()
 

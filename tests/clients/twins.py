@@ -1,4 +1,4 @@
-"""The same history twice: kept whole on the broker, and trimmed there but served by the gateway.
+"""The same history twice: kept whole on the broker, and trimmed there but served by gateways.
 
 Every scenario runs on both twins and expects the same of each, so the broker vouches for what the
 gateway is held to. A message's id and publish time are those the broker gave it, before any trim.
@@ -33,10 +33,10 @@ class Twin:
         return self.gateway.log.read_text() if self.gateway else ""
 
     def crash_gateway(self):
-        """Kill it, if there is one, and start it again."""
-        if self.gateway:
-            self.gateway.kill()
-            self.gateway.start()
+        """Kill them all, if there are any, and start them again."""
+        for gateway in self.gateway.gateways if self.gateway else ():
+            gateway.kill()
+            gateway.start()
 
 
 class History:

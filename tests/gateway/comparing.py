@@ -1,5 +1,6 @@
 """Runs a scenario on the whole topic at the broker, and on its trimmed twin at the gateway."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ from offloader.catalog.cursors import PROPERTY, StoredCursor
 from offloader.topics import Topic
 from tests.support.gateway import Gateway, Twins, create_twins
 from tests.support.java import JavaId
+from tests.support.replicas import THROUGH_REPLICAS, Replicas
 from tests.support.rig import Rig, seen
 from tests.support.stack import create_namespace, stock_client, unique_name
 from tests.support.topics import topic_path, wait_until
@@ -151,7 +153,7 @@ def site(tmp_path_factory, pulsar_urls, admin, pulsar_client, s3, jvm):
     folder = tmp_path_factory.mktemp("gateway")
     rig = Rig(folder, pulsar_urls, admin, pulsar_client, s3, create_namespace(admin))
     rig.run()
-    gateway = Gateway(rig).start()
+    gateway = (Replicas if os.environ.get(THROUGH_REPLICAS) else Gateway)(rig).start()
     client = stock_client(gateway.url)
     with (
         jvm.connect(gateway.url, transactions=True) as java,

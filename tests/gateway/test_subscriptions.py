@@ -11,6 +11,7 @@ from localstack.programs import pulsar_version
 from offloader.wire.entries import Entry, build_entry
 from tests.gateway.comparing import ALL, COLD, cold_property, numbers, poll, share, take
 from tests.support.entry_shapes import outer
+from tests.support.gateway import create_twins
 from tests.support.java import JavaError
 from tests.support.raw_producer import send_raw
 from tests.support.stack import unique_name
@@ -72,26 +73,29 @@ def test_part_of_a_batch_can_be_acknowledged(site, history, name):
 
 
 @pytest.mark.skipif(pulsar_version().startswith("3."), reason="it keeps no batch index by default")
-@pytest.mark.parametrize("kind", ["Exclusive", "Shared"])
-def test_acknowledgements_within_batches_count_after_a_seek(site, history, name, kind):
-    def scenario(side):
-        with side.java.subscribe(side.topic, name, kind) as consumer:
-            take(consumer, len(ALL))
+def test_a_seek_undoes_acknowledgements_within_batches(two_brokers, make_rig, start_gateway, jvm):
+    """Not on the shared broker: one with transactions forgets to undo them until an unload."""
+    twins = create_twins(rig := make_rig(two_brokers))
+    twins.publish(30, batch=10)
+    twins.cool()
+
+    def scenario(java, topic, kind):
+        with java.subscribe(topic, kind, kind) as consumer:
+            take(consumer, 30)
             consumer.acknowledge(25)
             consumer.seek(13)
-            again = [consumer.receive()]
-            while numbers(again)[-1] != ALL[-1]:
-                again.append(consumer.receive())
-            for place, number in enumerate(numbers(again), len(ALL)):
-                if number not in (15, 19, 25, 31):
+            again = numbers(take(consumer, 16))
+            for place, number in enumerate(again, 30):
+                if number not in (15, 25):
                     consumer.acknowledge(place)
-        with side.java.subscribe(side.topic, name, kind) as consumer:
-            rest = [consumer.receive(), *iter(lambda: poll(consumer, 0.5), None)]
-        return numbers(again), numbers(rest)
+        with java.subscribe(topic, kind, kind) as consumer:
+            return again, numbers(take(consumer, 3))
 
-    again, rest = site.compare(history, scenario)
-    assert again[-61:] == ALL[14:]
-    assert rest[-4:] == [15, 19, 25, 31]
+    urls = {twins.whole: two_brokers.service_url, twins.trimmed: start_gateway(rig).url}
+    for topic, url in urls.items():
+        with jvm.connect(url) as java:
+            for kind in "Exclusive", "Shared":
+                assert scenario(java, topic, kind) == (ALL[14:30], [13, 15, 25]), (topic, kind)
 
 
 @pytest.mark.parametrize("kind", ["Exclusive", "Shared"])

@@ -17,9 +17,11 @@ import org.apache.pulsar.client.api.transaction.Transaction;
 /** A durable consumer. Requests name a message by its place among those received. */
 final class Consuming implements AutoCloseable {
   private final Consumer<byte[]> consumer;
+  private final boolean hasReceipts;
   private final List<Message<byte[]>> received = new ArrayList<>();
 
   Consuming(PulsarClient client, JsonObject request) throws IOException {
+    hasReceipts = request.get("receipts").getAsBoolean();
     ConsumerBuilder<byte[]> builder =
         client
             .newConsumer()
@@ -29,7 +31,8 @@ final class Consuming implements AutoCloseable {
             .subscriptionInitialPosition(SubscriptionInitialPosition.Earliest)
             .enableBatchIndexAcknowledgment(true)
             .acknowledgmentGroupTime(0, TimeUnit.MILLISECONDS)
-            .isAckReceiptEnabled(true);
+            .receiverQueueSize(request.get("queue").getAsInt())
+            .isAckReceiptEnabled(hasReceipts);
     if (request.has("hashes")) {
       Range range = Reading.parseRange(request.get("hashes"));
       builder.keySharedPolicy(KeySharedPolicy.stickyHashRange().ranges(range));
@@ -52,7 +55,7 @@ final class Consuming implements AutoCloseable {
         request.get("cumulative").getAsBoolean()
             ? consumer.acknowledgeCumulativeAsync(id, transaction)
             : consumer.acknowledgeAsync(id, transaction);
-    return done.get(Witness.PATIENCE_SECONDS, TimeUnit.SECONDS);
+    return !hasReceipts ? null : done.get(Witness.PATIENCE_SECONDS, TimeUnit.SECONDS);
   }
 
   Void seek(int place) throws IOException {

@@ -186,9 +186,10 @@ class JavaClient(_Closable):
         )
         return JavaReader(self.jvm, handle)
 
-    def subscribe(self, topic, name, kind="Exclusive", *, hashes=None):
+    def subscribe(self, topic, name, kind="Exclusive", *, hashes=None, queue=1000, receipts=True):
         """Durably, from earliest. `hashes` is the first and last that a Key_Shared one takes."""
-        handle = self._call("subscribe", topic=str(topic), name=name, type=kind, hashes=hashes)
+        options = {"hashes": hashes, "queue": queue, "receipts": receipts}
+        handle = self._call("subscribe", topic=str(topic), name=name, type=kind, **options)
         return JavaConsumer(self.jvm, handle)
 
     def read(self, topic, start="earliest", **options):
