@@ -44,6 +44,7 @@ def find_gap(head: Head, state: PartitionState, limits: Limits, now: int) -> Gap
             entries=entries,
             cause=cause,
             found_at=now,
+            was_uncovered=head.uncovered_since is not None,
         )
 
     cursor = state.cursors.get(head.hold.name) if head.hold else None
@@ -103,6 +104,7 @@ def observed(
     before = head
     if gap := find_gap(head, state, limits, now):
         head = head.with_gap(gap)
+    head = head.changed(uncovered_since=None)
     listed = {ledger.id: ledger.entries for ledger in state.ledgers if ledger.id > head.frontier}
     for known in head.seen:
         # Another run may have looked later than we did.

@@ -21,6 +21,7 @@ class Feature(StrEnum):
     """Something in an archive that a reader or writer who did not know of it would get wrong."""
 
     PARTIAL_GAPS = "partial_gaps"
+    OPENED_GAPS = "opened_gaps"
 
 
 class Binding(Document):

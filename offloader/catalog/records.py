@@ -31,6 +31,9 @@ class Gap(Document):
     acknowledged_by: str | None = None
     in_bucket: bool = False  # they had been copied, and their segment was lost or damaged
     is_partial: bool = False
+    opened_at: int | None = None  # by an operator, so that subscriptions pass over it
+    opened_by: str | None = None
+    was_uncovered: bool = False  # the partition had neither a policy nor a hold at the time
 
     def __str__(self) -> str:
         if self.is_partial:
@@ -43,6 +46,11 @@ class Gap(Document):
         return (
             f"{what} deleted before they were copied, ahead of ledger {self.before}: {self.cause}"
         )
+
+    @property
+    def is_passable(self) -> bool:
+        """For the gateway's subscriptions. Every other reader stops at any gap."""
+        return self.opened_at is not None or self.was_uncovered
 
     def covers(self, ledger: int) -> bool:
         return self.after < ledger < self.before
@@ -219,6 +227,7 @@ class Head(Document):
     hold: HoldIdentity | None = None
     trimmed_through: int = -1  # the newest cold ledger that a run with no hold has found deleted
     compacted_before_start: bool = False  # older state lived on only in the compacted ledger
+    uncovered_since: int | None = None  # when it was found to have neither a policy nor a hold
     schemas: SchemaHashes = {}  # noqa: RUF012 (pydantic copies defaults)
     pages: tuple[PagePointer, ...] = ()
     recent: tuple[Segment, ...] = ()

@@ -1,6 +1,6 @@
 """`offloader gaps`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -18,8 +18,10 @@ from offloader.policy.patterns import Pattern
 from offloader.units import spell_time
 
 if TYPE_CHECKING:
+    from offloader.catalog import Catalog
     from offloader.config import Config
     from offloader.lifecycle.accepting import Stalled
+    from offloader.lifecycle.fanout import Fanout
     from offloader.lifecycle.gap_review import PartitionGap
 
 _RANGES_SHOWN = 20
@@ -36,19 +38,31 @@ def gaps() -> None:
 @pass_config
 def list_(config: "Config", patterns: tuple[Pattern, ...], as_json: bool) -> None:
     """List the gaps that are recorded, acknowledged or not. Needs no broker."""
-    _review(config, patterns, as_json=as_json, acknowledge=False)
+    from offloader.lifecycle.gap_review import list_gaps
+
+    _review(config, patterns, list_gaps, as_json=as_json, if_none="No gap is recorded.")
 
 
-@gaps.command(epilog=examples("offloader gaps ack", "offloader gaps ack acme/shop/orders"))
+@gaps.command(epilog=examples("offloader gaps ack", "offloader gaps ack --pass acme/shop/orders"))
 @patterns_argument
+@click.option("--pass", "opens", is_flag=True, help="Also let subscriptions pass over them.")
 @json_option
 @pass_config
-def ack(config: "Config", patterns: tuple[Pattern, ...], as_json: bool) -> None:
+def ack(config: "Config", patterns: tuple[Pattern, ...], opens: bool, as_json: bool) -> None:
     """Acknowledge gaps, so that runs stop exiting 4. With no pattern, all of them.
 
-    A gap stays on record, and readers still stop at it unless told --skip-gaps.
+    A gap stays on record, and readers still stop at it unless told --skip-gaps. The gateway's
+    subscriptions stall at it until it is acknowledged with --pass.
     """
-    _review(config, patterns, as_json=as_json, acknowledge=True)
+    from offloader.lifecycle.gap_review import acknowledge_gaps, open_for_subscriptions
+
+    if opens:
+        review, if_none = open_for_subscriptions, "No recorded gap stops subscriptions."
+        outcome = "Subscriptions now pass over them. Other readers still need --skip-gaps."
+    else:
+        review, if_none = acknowledge_gaps, "No gap is open."
+        outcome = "Readers still need --skip-gaps, and subscriptions `gaps ack --pass`."
+    _review(config, patterns, review, as_json=as_json, if_none=if_none, outcome=outcome)
 
 
 @gaps.command(epilog=examples("offloader gaps accept acme/shop/orders --dry-run"))
@@ -116,17 +130,23 @@ def _show_losses(found: Sequence["Stalled"]) -> None:
 
 
 def _review(
-    config: "Config", patterns: Sequence[Pattern], *, as_json: bool, acknowledge: bool
+    config: "Config",
+    patterns: Sequence[Pattern],
+    review: Callable[["Catalog", Sequence[Pattern], "Fanout"], list["PartitionGap"]],
+    *,
+    as_json: bool,
+    if_none: str,
+    outcome: str | None = None,
 ) -> None:
+    """`outcome` is what follows from a review that acknowledges."""
     from offloader.catalog import Catalog
     from offloader.lifecycle.fanout import Fanout
     from offloader.lifecycle.findings import exit_code
-    from offloader.lifecycle.gap_review import acknowledge_gaps, list_gaps
     from offloader.store import S3Store
 
     fanout = Fanout()
     with S3Store(config.store) as store:
-        found = (acknowledge_gaps if acknowledge else list_gaps)(Catalog(store), patterns, fanout)
+        found = review(Catalog(store), patterns, fanout)
     if as_json:
         listed = [
             {"partition": partition, "generation": generation, **gap.model_dump()}
@@ -136,10 +156,10 @@ def _review(
     else:
         for each in found:
             _show(each)
-        if found and acknowledge:
-            say(f"Acknowledged {count(len(found), 'gap')}. Readers still need --skip-gaps.")
+        if found and outcome:
+            say(f"Acknowledged {count(len(found), 'gap')}. {outcome}")
         elif not found and not fanout.findings:
-            say("No gap is open." if acknowledge else "No gap is recorded.")
+            say(if_none)
     show_findings(fanout.findings)
     raise click.exceptions.Exit(exit_code(fanout.findings, anything_worked=bool(found)))
 
@@ -151,3 +171,7 @@ def _show(found: "PartitionGap") -> None:
     if gap.acknowledged_at is not None:
         state = styled(f"Acknowledged {spell_time(gap.acknowledged_at)} by {gap.acknowledged_by}.")
     say(f"Found {spell_time(gap.found_at)}. ", state, indent=2)
+    if gap.opened_at is not None:
+        say(f"Opened for subscriptions {spell_time(gap.opened_at)} by {gap.opened_by}.", indent=2)
+    elif gap.was_uncovered:
+        say("Subscriptions pass over it, since no policy covered the topic then.", indent=2)

@@ -52,7 +52,7 @@ def purge(
     from offloader.cli.archived import find_archived
     from offloader.lifecycle.expiry import spell_totals
     from offloader.lifecycle.findings import Finding, Level
-    from offloader.lifecycle.purge import carry_out, leftovers, plan_purge
+    from offloader.lifecycle.purge import carry_out, delete_cursors, leftovers, plan_purge
     from offloader.store import S3Store
 
     limit = to_millis(before) if before else None
@@ -69,6 +69,9 @@ def purge(
             if totals.segments and not yes:
                 click.confirm(f"Delete {spell_totals(totals)} for good?", abort=True, err=True)
             carry_out(purges, limit)
+            for topic in named:
+                if limit is None and only is None and topic == topic.base:
+                    findings += delete_cursors(catalog, topic)
             for folder in leftovers(purges) if limit is None else []:
                 text = f"{folder} still has objects that were not in the catalog when this began."
                 findings.append(Finding(Level.WARNING, f"{text} `offloader verify` lists them."))

@@ -33,7 +33,7 @@ def unhold(
     from offloader.lifecycle.deployment import open_deployment
     from offloader.lifecycle.fanout import Fanout
     from offloader.lifecycle.findings import Finding, Level, exit_code
-    from offloader.lifecycle.unhold import find_holds, remove_holds
+    from offloader.lifecycle.unhold import find_holds, record_uncovered, remove_holds
     from offloader.policy.files import load_policies
 
     if everywhere == bool(patterns):
@@ -43,13 +43,15 @@ def unhold(
         policies = load_policies(config.policies)
     except UsageError as error:
         # A broken policy stops the runs, which is just when holds fill disks.
-        policies = []
+        policies = None
         text = f"{error} So it is not known which holds a run would take again."
         fanout.findings.append(Finding(Level.WARNING, text))
     with open_deployment(config) as deployment:
-        holds = find_holds(deployment, policies, patterns, fanout)
+        holds = find_holds(deployment, policies or [], patterns, fanout)
         if not dry_run:
             holds = remove_holds(deployment, holds, fanout)
+            if policies is not None:
+                record_uncovered(deployment, policies, holds, fanout)
     if as_json:
         print_json({"dry_run": dry_run, "holds": holds, "findings": findings_json(fanout.findings)})
     elif holds:

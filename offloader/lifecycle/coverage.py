@@ -1,13 +1,13 @@
-"""Since when runs have had each pattern of their policies.
+"""Since when runs have had each pattern of their policies, and when a partition ceased to have one.
 
-A topic that was made after that is owed its whole history, however late a run first sees it. Any
-other has come under a policy later in its life, and its history starts at what the broker has.
+A topic that was made after its pattern is owed its whole history, however late a run first sees it.
+Any other has come under a policy later in its life, and its history starts at what the broker has.
 """
 
 from collections.abc import Sequence
 
 from offloader.broker import PartitionState
-from offloader.catalog import keys
+from offloader.catalog import Head, PartitionCatalog, keys
 from offloader.catalog.documents import Editable
 from offloader.catalog.marker import Marker
 from offloader.lifecycle.scope import Scope
@@ -43,3 +43,15 @@ def was_always_covered(state: PartitionState, policy: Policy, marker: Marker) ->
 def _name(pattern: Pattern, exclude: Sequence[Pattern]) -> str:
     excluded = sorted({str(each) for each in exclude if each.overlaps(pattern)})
     return f"{pattern} except {', '.join(excluded)}" if excluded else str(pattern)
+
+
+def note_uncovered(home: PartitionCatalog, state: PartitionState, now: int) -> None:
+    """Record that it had neither a policy nor a hold in `state`. A run under a policy undoes it."""
+
+    def uncovered(head: Head) -> Head:
+        # A run that has looked at the broker since then did so under a policy.
+        is_news = head.uncovered_since is None and head.checked_at <= (state.seen_at or now)
+        return head.changed(uncovered_since=now) if is_news else head
+
+    if home.head:
+        home.edit(uncovered)

@@ -1,9 +1,10 @@
 """Listing the recorded gaps, and acknowledging them. It needs no broker."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from offloader.catalog import Catalog, Gap, Head, PartitionCatalog, require_marker
+from offloader.catalog.marker import Feature, upgrade
 from offloader.errors import UnknownTopicError
 from offloader.lifecycle.fanout import Fanout
 from offloader.lifecycle.operator import operator
@@ -31,10 +32,49 @@ def acknowledge_gaps(
 
     def acknowledge(home: PartitionCatalog, head: Head) -> list[Gap]:
         signed = {gap: gap.changed(**signature) for gap in head.open_gaps}
-        home.edit(lambda latest: latest.changed(gaps=tuple(signed.get(g, g) for g in latest.gaps)))
+        _replace_gaps(home, signed)
         return list(signed.values())
 
     return _collect(catalog, patterns, fanout, acknowledge)
+
+
+def open_for_subscriptions(
+    catalog: Catalog, patterns: Sequence[Pattern], fanout: Fanout
+) -> list[PartitionGap]:
+    """Acknowledge gaps and let subscriptions pass over them. Returns those that it changed."""
+    now, name = now_millis(), operator()
+
+    def opened(gap: Gap) -> Gap:
+        if gap.acknowledged_at is None:
+            gap = gap.changed(acknowledged_at=now, acknowledged_by=name)
+        return gap if gap.is_passable else gap.changed(opened_at=now, opened_by=name)
+
+    def open_all(home: PartitionCatalog, head: Head) -> list[Gap]:
+        changes = {gap: opened(gap) for gap in head.all_gaps if opened(gap) != gap}
+        if any(gap.opened_at for gap in changes.values()):
+            upgrade(catalog.store, Feature.OPENED_GAPS)
+        _replace_gaps(home, changes)
+        return list(changes.values())
+
+    return _collect(catalog, patterns, fanout, open_all)
+
+
+def _replace_gaps(home: PartitionCatalog, changes: Mapping[Gap, Gap]) -> None:
+    """Even those that another operator has acknowledged meanwhile. None is closed again."""
+    new = {_identity(gap): changed for gap, changed in changes.items()}
+
+    def replaced(gaps: Sequence[Gap]) -> tuple[Gap, ...]:
+        return tuple(gap if gap.opened_at else new.get(_identity(gap), gap) for gap in gaps)
+
+    home.edit(
+        lambda head: head.changed(
+            gaps=replaced(head.gaps), partial_gaps=replaced(head.partial_gaps)
+        )
+    )
+
+
+def _identity(gap: Gap) -> tuple[int, int, int]:
+    return gap.after, gap.before, gap.found_at
 
 
 def _collect(

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from offloader.catalog import Catalog, Generation, PartitionCatalog, Segment, Totals
+from offloader.catalog import Catalog, Generation, PartitionCatalog, Segment, Totals, keys
 from offloader.catalog.deletions import Warrant, delete_oldest, sweep
-from offloader.errors import OffloaderError, UnknownTopicError
+from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
+from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.operator import operator
 from offloader.topics import UNPARTITIONED, Topic
 from offloader.units import now_millis
@@ -61,6 +62,17 @@ def carry_out(purges: Sequence[Purge], before: int | None) -> None:
                 f"{purge.home.partition} was repaired after this purge was planned, so it stopped "
                 "at the first segment that changed. Run it again."
             )
+
+
+def delete_cursors(catalog: Catalog, topic: Topic) -> list[Finding]:
+    """What gateways keep of its subscriptions, once the whole topic has been purged."""
+    store, folder = catalog.store, keys.topic_cursors(topic)
+    try:
+        store.delete([each.key for each in store.list(folder)])
+    except AccessDeniedError as error:
+        text = f"The cursors under {store.url}/{folder} remain. They hold no message. {error}"
+        return [Finding(Level.WARNING, text)]
+    return []
 
 
 def leftovers(purges: Sequence[Purge]) -> list[str]:

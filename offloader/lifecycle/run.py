@@ -14,7 +14,7 @@ from offloader.lifecycle import notices
 from offloader.lifecycle.assessment import Assessment, cap_seals, urgency
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.copier import Copier
-from offloader.lifecycle.coverage import note_coverage
+from offloader.lifecycle.coverage import note_coverage, note_uncovered
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.expiry import expire, expiry_findings
 from offloader.lifecycle.fanout import Fanout
@@ -27,6 +27,7 @@ from offloader.lifecycle.releasing import check_nothing_to_rescue
 from offloader.lifecycle.scope import Scope, find_scope
 from offloader.lifecycle.views import TopicView, view_topics
 from offloader.lifecycle.workers import OpenWorkers, local_workers
+from offloader.policy.matching import is_covered
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
 from offloader.policy.plan import Action
@@ -105,6 +106,7 @@ class _Run:
         cluster = deployment.broker.admin.cluster_name()
         self._marker = marker = claim(deployment.catalog.store, cluster, now_millis())
         self._identity = marker.hold(deployment.config.require_pulsar().subscription_prefix)
+        self._hold_names = HoldNames.of(deployment.config, self._identity.archive)
 
     def sweep(
         self,
@@ -162,9 +164,8 @@ class _Run:
         return is_done
 
     def _register(self, view: TopicView) -> TopicView:
-        names = HoldNames.of(self._deployment.config, self._identity.archive)
         for state in view.states:
-            self._findings += notices.stray_hold(state, view.topic.policy, names)
+            self._findings += notices.stray_hold(state, view.topic.policy, self._hold_names)
         return register(self._deployment, view, self._identity) if view.topic.policy else view
 
     def _open(self, view: TopicView, state: PartitionState) -> PartitionRun:
@@ -214,11 +215,14 @@ class _Run:
             if view or scope.is_gone(topic):
                 self._findings += end_dead_lives(self._deployment, record, view, now_millis())
             policy, expiries = scope.policy_for(topic), []
+            uncovered = self._uncovered(view, scope) if view else {}
             for generation in record.generations:
                 for partition in record.partitions(generation):
                     with fanout.guard(partition):
                         key = (partition, generation.number)
                         home = loaded.get(key) or catalog.partition(*key)
+                        if key in uncovered:
+                            note_uncovered(home, uncovered[key], now_millis())
                         if home.head:
                             self._standing += notices.open_gaps(home.head)
                         if scope.includes(partition):
@@ -233,6 +237,13 @@ class _Run:
         fanout.map(tend, topics, lambda topic: topic)
         self._findings += fanout.findings
         self._fanout.was_stopped |= fanout.was_stopped
+
+    def _uncovered(self, view: TopicView, scope: Scope) -> dict[tuple[Topic, int], PartitionState]:
+        """Its partitions that have neither a policy nor a hold, with their generation."""
+        if view.generation is None or is_covered(scope.policies, _name(view)):
+            return {}
+        unheld = (state for state in view.states if not self._hold_names.present(state))
+        return {(state.partition, view.generation.number): state for state in unheld}
 
     def _clear_abandoned_uploads(self) -> None:
         store = self._deployment.catalog.store

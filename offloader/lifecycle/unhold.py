@@ -7,17 +7,20 @@ from functools import partial
 from typing import TypeVar
 
 from offloader.broker import PartitionState
-from offloader.catalog import find_marker
-from offloader.errors import UnknownTopicError
+from offloader.catalog import find_marker, generation_of
+from offloader.errors import OffloaderError, UnknownTopicError
+from offloader.lifecycle.coverage import note_uncovered
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.fanout import Fanout
 from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.holds import HoldNames, head_of
 from offloader.lifecycle.scope import find_scope
+from offloader.policy.matching import is_covered
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
 from offloader.positions import Position
 from offloader.topics import Topic
+from offloader.units import now_millis
 
 T = TypeVar("T")
 
@@ -83,6 +86,26 @@ def remove_holds(deployment: Deployment, holds: Sequence[Held], fanout: Fanout) 
         return held
 
     return fanout.map(remove, holds, lambda held: held.partition)
+
+
+def record_uncovered(
+    deployment: Deployment, policies: Sequence[Policy], removed: Sequence[Held], fanout: Fanout
+) -> None:
+    """So that subscriptions go on past the end of these archives, even if no run comes again."""
+    broker, catalog, names = deployment.broker, deployment.catalog, HoldNames.of(deployment.config)
+
+    def record(partition: Topic) -> None:
+        try:
+            state = broker.admin.state(partition)
+            if not names.present(state) and (found := generation_of(catalog, broker, state)):
+                note_uncovered(catalog.partition(partition, found.number), state, now_millis())
+        except OffloaderError as error:
+            text = f"the next run must record that it is no longer offloaded. {error}"
+            fanout.findings.append(Finding(Level.WARNING, text, partition))
+
+    answered = {held.partition for held in removed if held.is_exact}
+    uncovered = sorted(each for each in answered if not is_covered(policies, each.base))
+    fanout.map(record, uncovered, lambda partition: partition)
 
 
 def _ask_store(questions: Sequence[Callable[[], T]]) -> list[T | None]:

@@ -54,6 +54,11 @@ def choose(policies: Iterable[Policy], topic: Topic) -> Policy | None:
     return best[0][0] if best else None
 
 
+def is_covered(policies: Iterable[Policy], topic: Topic) -> bool:
+    """Also where policies tie."""
+    return bool(_claims(policies, topic))
+
+
 def explain(policies: Iterable[Policy], topic: Topic) -> list[Verdict]:
     """A verdict for each policy, the winner or those that tie first."""
     policies = list(policies)

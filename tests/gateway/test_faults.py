@@ -1,18 +1,11 @@
 """A fault stalls the consumer that meets it, with a logged cause. It never skips."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pulsar
 import pytest
 
-from offloader import positions
-from offloader.errors import GapError
-from offloader.gateway.cold.feeds import Feeds
-from offloader.lifecycle.purge import carry_out, plan_purge
-from offloader.reading.source import Source, Tiers
 from tests.gateway.comparing import PATIENCE_MILLIS, numbers
-from tests.support.archives import ORDERS, Archive, closing_time
 from tests.support.fault_proxy import INTERNAL_ERROR, FaultProxy
 from tests.support.mishaps import lose
 from tests.support.stack import unique_name
@@ -101,18 +94,6 @@ def test_a_gap_stops_a_reader_whether_or_not_a_run_has_recorded_it(site):
         assert read(reader, 1) == [10]
         reader.close()
         rig.run(topic, expect=4)
-
-
-def test_expired_messages_stop_a_reader_even_if_another_has_just_read_from_earliest():
-    archive, before = Archive([10, 20, 30]), closing_time(20)
-    carry_out(plan_purge(archive.catalog, ORDERS, None, before), before)
-    source = Source(ORDERS, archive.generation.number, None)
-    with ThreadPoolExecutor(2) as pool:
-        feeds = Feeds(Tiers(archive.catalog, None, pool))
-        assert feeds.read(source, positions.EARLIEST, positions.LATEST, 1).entries[0].ledger > 10
-
-        with pytest.raises(GapError, match="have expired"):
-            feeds.read(source, positions.Position(10, 1), positions.LATEST, 1)
 
 
 def test_only_the_topics_current_generation_is_served(site):

@@ -5,9 +5,9 @@ from functools import partial
 from offloader.broker import PartitionState
 from offloader.catalog import Head, generation_of
 from offloader.catalog.identity import is_same_partition
-from offloader.errors import AccessDeniedError, GapError, UnknownTopicError
+from offloader.errors import AccessDeniedError, UnknownTopicError
 from offloader.gateway.cold.hot_ledgers import HotLedgers
-from offloader.gateway.cold.log import ColdLog
+from offloader.gateway.cold.log import unrecorded_gap_error
 from offloader.gateway.cold.pages import Chunk, Page
 from offloader.gateway.cold.segments import Segments
 from offloader.gateway.cold.split_chunks import HotChunks, find_hot_chunks
@@ -174,11 +174,11 @@ class History:
             return False
         if end.ledger <= head.frontier:
             return True
+        if head.uncovered_since is not None:
+            return False  # Only retention has a say in what follows the archive.
         find_gap = partial(unrecorded_gap, self._broker, head, self.state, end)
         if gap := await self._services.admin.call(find_gap):
-            raise GapError(
-                f"{self.partition} has a gap: {gap}. To read on past it, {ColdLog.way_past_a_gap}."
-            )
+            raise unrecorded_gap_error(self.partition, gap)
         return False
 
     async def _find_hot_chunks(self) -> None:

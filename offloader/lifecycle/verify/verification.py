@@ -224,6 +224,8 @@ class _Verification:
             return
         if self._repair and head.partial_gaps:
             upgrade(self._store, Feature.PARTIAL_GAPS)  # a rebuilt marker has no features
+        if self._repair and any(gap.opened_at for gap in head.all_gaps):
+            upgrade(self._store, Feature.OPENED_GAPS)
         verdict.findings += notices.open_gaps(head)
         waiting = [ledger for ledger in audit.uncommitted if ledger > head.frontier]
         verdict.uncommitted += map(home.keys.segment, waiting)
