@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -18,6 +17,7 @@ from offloader.broker.facts import (
     PartitionStats,
 )
 from offloader.broker.limits import LimitFinder
+from offloader.broker.migration import is_flagged
 from offloader.broker.refusals import is_lost_in_bookkeeper
 from offloader.broker.rest import (
     NotFoundError,
@@ -177,17 +177,9 @@ class Admin:
 
         self._rest.call(purpose, attempt)
 
-    def is_migrating(self, tenant: str, namespace: str) -> bool:
-        """Blue-green, by namespace or by cluster. Only a superuser can see the latter."""
-        purpose = f"ask whether {tenant}/{namespace} is migrating"
-        paths = [f"namespaces/{segment(tenant)}/{segment(namespace)}"]
-        if cluster := self.cluster_name():
-            paths.append(f"clusters/{segment(cluster)}/migrate")
-        for path in paths:
-            with suppress(AccessDeniedError, NotFoundError, NotOfferedError):
-                if self._rest.get(path, purpose).get("migrated"):
-                    return True
-        return False
+    def is_migrating(self, tenant: str, namespace: str) -> bool | None:
+        """Blue-green, by namespace or by cluster. None if these credentials cannot tell."""
+        return is_flagged(self._rest, self.cluster_name(), tenant, namespace)
 
     def _list(self, path: str, purpose: str) -> list[str]:
         try:

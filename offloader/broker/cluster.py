@@ -10,7 +10,6 @@ from offloader.broker.connections import Connections
 from offloader.broker.credentials import Credentials
 from offloader.broker.facts import Schema
 from offloader.broker.hold import Hold
-from offloader.broker.migration import is_flagged
 from offloader.broker.producer import Producer, register_schema
 from offloader.broker.provisioning import Provisioning
 from offloader.broker.refusals import RefusedError, is_lost_in_bookkeeper
@@ -86,9 +85,6 @@ class Broker:
             if (name := stream.subscription) is None:
                 return EARLIEST
             return scan_backlog(self._rest, partition, name, start, self.admin.ledgers)
-
-    def is_migrating(self, tenant: str, namespace: str) -> bool | None:
-        return is_flagged(self._rest, self.admin.cluster_name(), tenant, namespace)
 
     def producer(self, partition: Topic, name: str, schema: Schema | None = None) -> Producer:
         """On a connection of its own, which its `close` ends. It may create a missing topic."""

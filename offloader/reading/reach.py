@@ -151,7 +151,7 @@ class Reach:
 def _is_migrating(broker: Broker, tenant: str, namespace: str) -> bool | None:
     """None if nothing tells. A role that cannot read the flags goes by the other topics."""
     admin = broker.admin
-    if (is_flagged := broker.is_migrating(tenant, namespace)) is not None:
+    if (is_flagged := admin.is_migrating(tenant, namespace)) is not None:
         return is_flagged
     with suppress(AccessDeniedError):
         for partition in admin.partitions_in(tenant, namespace):

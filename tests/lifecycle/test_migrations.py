@@ -81,6 +81,24 @@ def test_no_read_ends_quietly_where_a_topic_left_for_another_cluster(blue, start
             following.read_all()
 
 
+@pytest.mark.parametrize("is_superuser", [True, False])
+def test_a_read_tells_of_a_topic_that_its_migration_has_deleted(
+    blue, start_migration, monkeypatch, is_superuser
+):
+    topic, neighbour = blue.topic(), blue.topic("neighbour")
+    blue.ledger(topic, 3)
+    blue.run()
+    blue.publish(neighbour, 1)  # so that its hold keeps it here
+    blue.admin.delete(f"{topic_path(topic)}?force=true").raise_for_status()
+    start_migration(neighbour)
+    if not is_superuser:
+        monkeypatch.setattr("offloader.broker.admin.Admin.is_migrating", lambda *_: None)
+
+    read = blue.cli("read", topic, expect=2)
+
+    assert (len(read.lines), f"{topic} was migrated to another cluster" in read.text) == (3, True)
+
+
 def assert_reads_stop(rig, topic, sent, why):
     for arguments in [topic], [f"{rig.namespace}/*"], [topic, "-f"], [topic, "--to", "now"]:
         read = rig.cli("read", *arguments, expect=2)
