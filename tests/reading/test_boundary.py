@@ -1,0 +1,32 @@
+"""What became of the entries that a reader was not sent, on the model broker."""
+
+import random
+
+import pytest
+
+from offloader.broker import EntryKind, Limits
+from offloader.lifecycle.control import Control
+from offloader.lifecycle.proof import LedgerProof
+from offloader.reading.boundary import UnsentEntries
+from offloader.units import now_millis
+from tests.support.model_broker import ModelBroker
+from tests.support.simulation import TOPIC
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sound_entries_that_are_skipped_with_a_lost_one_do_not_pass_for_filtered(seed):
+    broker = ModelBroker(TOPIC, Limits(), random.Random(seed), now_millis)
+    broker.skips_lost = True
+    filtered, lost = [0, 1, 33], list(range(10, 60, 10))
+    for entry in range(60):
+        broker.publish(filtered=entry in filtered)
+    ledger = broker.log[0]
+    for entry in lost:
+        ledger.entries[entry].kind = EntryKind.LOST
+    unsent = UnsentEntries(broker, TOPIC, may_lose=lambda _position: True)
+
+    proof = LedgerProof(broker, TOPIC, ledger.id, range(60), Control(), unsent)
+    kept = [each.entry for entries in proof.read(1000) for each in entries]
+
+    assert [each.entry for each in unsent.lost] == sorted(filtered + lost)
+    assert kept == sorted(set(range(60)).difference(filtered, lost))
