@@ -14,7 +14,7 @@ from tests.support.gateway import Gateway, Twins, create_twins
 from tests.support.java import JavaId
 from tests.support.replicas import THROUGH_REPLICAS, Replicas
 from tests.support.rig import Rig, seen
-from tests.support.stack import create_namespace, stock_client, unique_name
+from tests.support.stack import create_namespace, delete_namespace, stock_client, unique_name
 from tests.support.topics import topic_path, wait_until
 
 PATIENCE_MILLIS = 30_000
@@ -162,7 +162,7 @@ def site(tmp_path_factory, pulsar_urls, admin, pulsar_client, s3, jvm):
         yield Site(rig, gateway, client, java, direct_java)
     client.shutdown()
     gateway.kill()
-    admin.put(f"/admin/v2/namespaces/{rig.namespace}/unload")
+    delete_namespace(admin, rig.namespace)
     assert "Traceback" not in gateway.log.read_text()
 
 

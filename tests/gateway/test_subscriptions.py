@@ -73,9 +73,9 @@ def test_part_of_a_batch_can_be_acknowledged(site, history, name):
 
 
 @pytest.mark.skipif(pulsar_version().startswith("3."), reason="it keeps no batch index by default")
-def test_a_seek_undoes_acknowledgements_within_batches(two_brokers, make_rig, start_gateway, jvm):
+def test_a_seek_undoes_acknowledgements_within_batches(own_pulsar, make_rig, start_gateway, jvm):
     """Not on the shared broker: one with transactions forgets to undo them until an unload."""
-    twins = create_twins(rig := make_rig(two_brokers))
+    twins = create_twins(rig := make_rig(own_pulsar))
     twins.publish(30, batch=10)
     twins.cool()
 
@@ -91,7 +91,7 @@ def test_a_seek_undoes_acknowledgements_within_batches(two_brokers, make_rig, st
         with java.subscribe(topic, kind, kind) as consumer:
             return again, numbers(take(consumer, 3))
 
-    urls = {twins.whole: two_brokers.service_url, twins.trimmed: start_gateway(rig).url}
+    urls = {twins.whole: own_pulsar.service_url, twins.trimmed: start_gateway(rig).url}
     for topic, url in urls.items():
         with jvm.connect(url) as java:
             for kind in "Exclusive", "Shared":
@@ -174,6 +174,7 @@ def test_an_unacknowledged_key_holds_up_no_other(site, twins, name):
     assert site.compare(twins, scenario) == sorted(range(1, 28), key=lambda number: number % 7)
 
 
+@pytest.mark.skipif(pulsar_version().startswith("3."), reason="that broker starves a late joiner")
 def test_sticky_hash_ranges_pick_the_keys_that_the_broker_would(site, history, name):
     def scenario(side):
         with (
@@ -184,10 +185,7 @@ def test_sticky_hash_ranges_pick_the_keys_that_the_broker_would(site, history, n
 
             def has_all():
                 for consumer, messages in zip((low, high), found, strict=True):
-                    if message := poll(consumer, 0.001):
-                        # Pulsar 3.0 holds up a newcomer until the others have acknowledged.
-                        consumer.acknowledge(len(messages))
-                        messages += numbers([message])
+                    messages += numbers(filter(None, [poll(consumer, 0.001)]))
                 return sum(map(len, found)) == len(ALL)
 
             wait_until(has_all, interval=0)

@@ -13,6 +13,7 @@ THROUGH_REPLICAS = "OFFLOADER_TEST_REPLICAS"
 _SETTINGS = """
 load_module {nginx}/lib/nginx/modules/ngx_stream_module.so;
 daemon off;
+user root root;  # Its default group may not exist. Without a master it stays who it is.
 master_process off;
 pid nginx.pid;
 events {{}}
