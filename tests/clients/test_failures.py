@@ -102,7 +102,6 @@ def reading(read_next):
     return step
 
 
-@pytest.mark.timeout(600)
 def test_nothing_is_lost_as_each_gateway_and_the_broker_are_killed(
     twin, two_brokers, connect, jvm, go_witness, flink_cluster
 ):

@@ -17,8 +17,8 @@ from offloader.errors import AccessDeniedError, OffloaderError
 from offloader.gateway.services import Services
 from offloader.positions import Position
 
-VALID_SECONDS = 6.0
-TAKEOVER_SECONDS = 8.0
+VALID_SECONDS = 5.0
+TAKEOVER_SECONDS = 6.0
 POLL_SECONDS = 0.2
 
 
@@ -119,6 +119,10 @@ class Lease:
         while question and self.stored.question == question and not self._has_lapsed(question):
             await asyncio.sleep(POLL_SECONDS)
             await self._reload()
+        # An owner that has not answered is dead, and nobody need wait for it again.
+        await self._edit(
+            lambda now: now.unowned() if question and now.question == question else now
+        )
 
     async def try_lock(self, *, if_empty: bool = False) -> bool:
         def locked(now: StoredCursor) -> StoredCursor:
