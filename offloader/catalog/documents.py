@@ -69,6 +69,9 @@ class Editable(Generic[D]):
         self._etag = stored.etag if stored else ""
         return self.value
 
+    def is_current(self) -> bool:
+        return self.value is not None and self._store.etag(self._key) == self._etag
+
     def edit(self, change: Callable[[D | None], D]) -> D:
         """Apply `change`, which must be idempotent: a conflict can be our own earlier write."""
         for attempt in range(_EDIT_ATTEMPTS):

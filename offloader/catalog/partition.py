@@ -58,6 +58,10 @@ class PartitionCatalog:
             raise self._lost_head()
         return self.head
 
+    def refresh(self) -> Head | None:
+        """As `load`, for those who ask often: a head that has not changed is not fetched."""
+        return self.head if self._head.is_current() else self.load()
+
     def begin(self, first: Head) -> Head:
         """Start the history, unless another run already has."""
         return self._head.edit(lambda head: head or first)

@@ -22,6 +22,7 @@ from offloader.units import spell_size
 
 _MEMORY_OF_A_RUN = 192 * 2**20  # the interpreter, the libraries and the plan
 _MEMORY_PER_COPY = 192 * 2**20
+_MIN_CACHE = 16 * 2**20
 MIN_MEMORY = _MEMORY_OF_A_RUN + _MEMORY_PER_COPY
 
 HttpUrl = Annotated[Text, AfterValidator(addresses.http_url)]
@@ -241,6 +242,16 @@ class GatewaySettings(Settings):
     """File that holds that token. It may be renewed while serving."""
     max_connections: int = Field(default=2000, ge=1)
     """The most client connections at once."""
+    cache: Size = 256 * 2**20
+    """The memory that each process keeps for what it has read of the bucket. Allow 10 MiB for each
+    partition that is read quickly at one time, and 2 MiB for each that is read slowly."""
+
+    @field_validator("cache")
+    @classmethod
+    def _is_enough(cls, cache: int) -> int:
+        if cache < _MIN_CACHE:
+            raise ValueError(f"must be at least {spell_size(_MIN_CACHE)}, which one reader needs.")
+        return cache
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -69,7 +69,7 @@ class EmbeddedGateway:
             can_forward=self.token is None,
         )
         opening = open_tiers(self._config, cold_only=self._pulsar is None, is_checked=False)
-        services = Services(resources.enter_context(opening), peers)
+        services = Services(resources.enter_context(opening), peers, settings.cache)
         resources.callback(services.close)
         cluster: Cluster
         if self._pulsar:

@@ -18,6 +18,8 @@ class Metrics:
             "stalled_subscriptions", "Subscriptions that a fault holds up. The log has the cause."
         )
         self.cold_entries = self._counter("cold_entries", "Entries sent from the bucket.")
+        self.fetched_bytes = self._counter("fetched_bytes", "Bytes of segments put in the cache.")
+        self.cache_bytes = self._gauge("cache_bytes", "How much of gateway.cache is in use.")
         self.relayed_bytes = self._counter("relayed_bytes", "Bytes relayed.", "sender")
         self.failures = self._counter("failures", "Failed lookups, reads and saves.", "error")
         self.refused_connections = self._counter(

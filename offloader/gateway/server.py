@@ -68,7 +68,7 @@ def open_gateway(config: Config, *, cold_only: bool) -> Iterator["Gateway"]:
         for_peers = resources.enter_context(closing(Listener(peer_listen, "gateway.peer_listen")))
         peers = Peers(settings.peer_host or own_address(for_peers), for_peers.port)
         tiers = resources.enter_context(open_tiers(config, cold_only=cold_only, is_checked=False))
-        services = resources.enter_context(closing(Services(tiers, peers)))
+        services = resources.enter_context(closing(Services(tiers, peers, settings.cache)))
         cluster = NoBroker(token, services) if cold_only else Brokers(config.require_pulsar())
         yield Gateway(settings, listener, for_peers, cluster, services)
 
@@ -194,7 +194,7 @@ class Gateway:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             self._subscriptions.tick()
-            self.services.feeds.forget_unused()
+            self.services.loader.cache.forget_unused()
             self._ticked_at, self._last_refusal = time.monotonic(), ""
 
     async def _drain(self) -> None:

@@ -9,7 +9,8 @@ from weakref import WeakValueDictionary
 from offloader.broker import PartitionState
 from offloader.errors import OffloaderError
 from offloader.gateway.cold.archive import Archive
-from offloader.gateway.cold.feeds import Feeds
+from offloader.gateway.cold.heads import Heads
+from offloader.gateway.cold.loader import Loader
 from offloader.gateway.metrics import Metrics
 from offloader.gateway.peers import Peers
 from offloader.gateway.threads import Threads
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 
 class Services:
-    def __init__(self, tiers: Tiers, peers: Peers) -> None:
+    def __init__(self, tiers: Tiers, peers: Peers, cache_bytes: int) -> None:
         self.tiers = tiers
         self.peers = peers
         self.metrics = Metrics()
@@ -31,7 +32,8 @@ class Services:
         self.admin = Threads("gateway-admin")
         self.cursors = Threads("gateway-cursors")
         self.archive = Archive(tiers.catalog, Threads("gateway-bucket"))
-        self.feeds = Feeds(tiers)
+        self.heads = Heads(tiers.catalog.store)
+        self.loader = Loader(cache_bytes, self.archive.threads, self.metrics)
         self.states: WeakValueDictionary[Topic, PartitionState] = WeakValueDictionary()
         self.is_draining = False
         self.tasks: set[asyncio.Task[Any]] = set()
@@ -55,3 +57,4 @@ class Services:
     def close(self) -> None:
         for threads in self.admin, self.cursors, self.archive.threads:
             threads.close()
+        self.loader.close()

@@ -4,7 +4,8 @@ from offloader.segment.chunks import Chunk, assemble
 from offloader.segment.file import Piece, SegmentFile, Stretch, describe
 from offloader.segment.footer import SegmentFacts
 from offloader.segment.kernels.buffers import COMPILED
-from offloader.segment.rows import join, split, with_crowded_entries_placed
+from offloader.segment.packed import PackedEntries
+from offloader.segment.rows import join, join_packed, split, with_crowded_entries_placed
 from offloader.segment.schema import POSITION_COLUMNS, ROW_SCHEMA, Opaque
 from offloader.segment.shown import (
     EXACT_COLUMNS,
@@ -25,6 +26,7 @@ __all__ = [
     "Chunk",
     "ExactText",
     "Opaque",
+    "PackedEntries",
     "Piece",
     "SegmentFacts",
     "SegmentFile",
@@ -35,6 +37,7 @@ __all__ = [
     "exact_event_times",
     "exact_text",
     "join",
+    "join_packed",
     "split",
     "visible",
     "with_crowded_entries_placed",

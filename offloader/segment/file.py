@@ -58,6 +58,11 @@ class SegmentFile:
         self._whole: bytes | None = None
 
     @property
+    def is_fetched_whole(self) -> bool:
+        """With its footer, and then kept."""
+        return self._size <= _WORTH_A_REQUEST
+
+    @property
     def story(self) -> str:
         return self.footer.story
 
@@ -102,8 +107,17 @@ class SegmentFile:
             for indexes, spans in planned
         ]
 
+    def span_of(self, index: int) -> Span:
+        """The bytes to fetch for all columns of a row group."""
+        spans = self._spans(index, ROW_SCHEMA.names)
+        return spans[0][0], spans[-1][1]
+
+    def fetch(self, span: Span) -> pa.Buffer:
+        """What `decode` needs for the row groups in the span."""
+        return _in_place([self._fetch_blocks(*span)])
+
     def _fetch_footer(self) -> Footer:
-        if self._size <= _WORTH_A_REQUEST:
+        if self.is_fetched_whole:
             self._whole = self._fetch(0, self._size)
         guess = min(self._footer_size or _LIKELY_FOOTER_SIZE, self._size)
         tail = self._fetch(self._size - guess, self._size)
@@ -132,12 +146,14 @@ class SegmentFile:
         return [
             Piece(
                 sum(sizes[index][field] for field in fields),
-                partial(self._decode, fetched, index, names),
+                partial(self.decode, fetched, index, names),
             )
             for index in indexes
         ]
 
-    def _decode(self, fetched: pa.Buffer, index: int, names: list[str]) -> list[pa.RecordBatch]:
+    def decode(
+        self, fetched: pa.Buffer, index: int, names: list[str] | None = None
+    ) -> list[pa.RecordBatch]:
         try:
             file = pq.ParquetFile(
                 pa.BufferReader(fetched), metadata=self.footer.parquet, pre_buffer=False

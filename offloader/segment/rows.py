@@ -3,20 +3,30 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
 
 from offloader.segment.kernels.joiner import Joiner
 from offloader.segment.kernels.splitter import Splitter
 from offloader.segment.limits import MAX_INFLATED_SIZE, MAX_TIME
+from offloader.segment.packed import PackedEntries, offsets_of, wrap_entries
 from offloader.segment.schema import Opaque
 from offloader.wire.compression import Codec, compress
-from offloader.wire.entries import Entry, MalformedEntryError, parse_metadata, wrap_entry
+from offloader.wire.entries import Entry, MalformedEntryError, parse_metadata
 from offloader.wire.metadata_pb2 import MessageMetadata
 
 BATCH_SIZE = 4 << 20
 
 # Clients fill batches up to this size by default, so any broker accepts it.
 _SAFE_PAYLOAD_SIZE = 128 << 10
+_ENTRY_COLUMNS = [
+    "__ledgerId",
+    "__entryId",
+    "__batchSize",
+    "__opaque",
+    "__brokerMetadata",
+    "__compressedSize",
+]
 
 
 def split(entries: Sequence[Entry], topic: str) -> Iterator[pa.RecordBatch]:
@@ -67,24 +77,33 @@ def _groups(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
 
 def join(rows: pa.RecordBatch) -> list[Entry]:
     """Equivalent entries, from all columns of all their rows, hidden ones included."""
+    return list(join_packed(rows))
+
+
+def join_packed(rows: pa.RecordBatch) -> PackedEntries:
     if not rows.num_rows:
-        return []
-    written, cuts = Joiner(rows).run()
-    view = memoryview(written)
-    firsts = pa.array([cut[0] for cut in cuts], pa.int64())
-    columns = ["__ledgerId", "__entryId", "__opaque", "__brokerMetadata", "__compressedSize"]
-    facts = [column.to_pylist() for column in rows.select(columns).take(firsts).columns]
-    entries = []
-    start = 0
-    for cut, ledger, entry, opaque, broker, compressed_size in zip(cuts, *facts, strict=True):
-        _, codec, middle, end = cut
-        metadata, payload = bytes(view[start:middle]), bytes(view[middle:end])
-        if codec:
-            metadata, payload = _compress_again(metadata, payload, codec, compressed_size)
-        data = payload if opaque else wrap_entry(metadata, payload, broker)
-        entries.append(Entry(ledger, entry, data))
-        start = end
-    return entries
+        return PackedEntries.of([])
+    bodies, cuts = Joiner(rows).run()
+    firsts, codecs, middles, ends = np.asarray(cuts).T
+    facts = rows.select(_ENTRY_COLUMNS).take(firsts.copy())
+    offsets = np.append(0, ends)
+    metadata_sizes = middles - offsets[:-1]
+    if codecs.any():
+        view, original_sizes = memoryview(bodies), facts["__compressedSize"].to_pylist()
+        parts: list[bytes] = []
+        for start, (_, codec, middle, end), size in zip(
+            offsets.tolist(), np.asarray(cuts).tolist(), original_sizes, strict=False
+        ):
+            body = bytes(view[start:middle]), bytes(view[middle:end])
+            parts += _compress_again(*body, codec, size) if codec else body
+        sizes = np.fromiter(map(len, parts), np.int64)
+        bodies, offsets = pa.py_buffer(b"".join(parts)), offsets_of(sizes)[::2].copy()
+        metadata_sizes = sizes[::2]
+    offsets, data = wrap_entries(
+        bodies, offsets, metadata_sizes, facts["__brokerMetadata"], facts["__opaque"].is_valid()
+    )
+    ledgers, ids, batch_sizes = (facts[name].to_numpy() for name in _ENTRY_COLUMNS[:3])
+    return PackedEntries(ledgers, ids, np.maximum(batch_sizes, 1, dtype=np.int64), offsets, data)
 
 
 def _compress_again(

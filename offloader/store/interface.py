@@ -67,6 +67,8 @@ class Store(Protocol):
 
     def size(self, key: str) -> int | None: ...
 
+    def etag(self, key: str) -> str | None: ...
+
     def create(self, key: str, body: bytes) -> str | None:
         """The new ETag, or None if the key is taken.
 

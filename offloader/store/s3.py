@@ -8,7 +8,7 @@ from typing import Self
 
 from offloader.config import StoreSettings
 from offloader.store.abandoned import abort_abandoned
-from offloader.store.bucket import Bucket
+from offloader.store.bucket import Bucket, etag_of
 from offloader.store.downloads import Download, read_range, read_whole
 from offloader.store.failures import TransientError, interpret_reply
 from offloader.store.inspection import Inspection, inspect_bucket
@@ -52,6 +52,10 @@ class S3Store:
     def size(self, key: str) -> int | None:
         found = self._bucket.head(key)
         return found["ContentLength"] if found else None
+
+    def etag(self, key: str) -> str | None:
+        found = self._bucket.head(key)
+        return etag_of(found) if found else None
 
     def create(self, key: str, body: bytes) -> str | None:
         return Write.of_body(self._bucket, key, body).if_absent()

@@ -48,8 +48,12 @@ def has_good_checksum(data: bytes) -> bool:
 def parse_entry(data: bytes) -> ParsedEntry:
     """Takes an entry apart, without looking at its checksum."""
     metadata, payload_at = parse_metadata(data)
-    broker_end = _after_broker_metadata(data)
-    return ParsedEntry(data[6:broker_end] if broker_end else None, metadata, data[payload_at:])
+    return ParsedEntry(broker_metadata_of(data), metadata, data[payload_at:])
+
+
+def broker_metadata_of(data: bytes) -> bytes | None:
+    end = _after_broker_metadata(data)
+    return data[6:end] if end else None
 
 
 def parse_metadata(data: bytes) -> tuple[MessageMetadata, int]:

@@ -85,7 +85,7 @@ class Stage:
         self.admin = admin = Admin()
         claim(store := MemoryStore(), None, now=0)
         tiers = Tiers(Catalog(store), SimpleNamespace(admin=admin), None)
-        self.services = Services(tiers, Peers("127.0.0.1", 1))
+        self.services = Services(tiers, Peers("127.0.0.1", 1), 1 << 20)
         self.subscriptions = Subscriptions(self.services)
 
     def knows(self, _connect):

@@ -33,6 +33,7 @@ def store(request):
 
 def test_a_missing_object_is_told_from_an_empty_one(store):
     assert store.size("nothing") is None
+    assert store.etag("nothing") is None
     assert store.get("nothing") is None
     for length in (0, 1):
         with pytest.raises(ObjectMissingError, match="nothing"):
@@ -42,6 +43,7 @@ def test_a_missing_object_is_told_from_an_empty_one(store):
 
     assert upload_bytes(store, "empty", b"")
     assert store.size("empty") == 0
+    assert store.etag("empty") == store.get("empty").etag
     assert store.get("empty").body == store.read("empty", 0, 5) == b""
     assert list(store.stream("empty")) == []
 

@@ -77,9 +77,9 @@ class Archive:
     def stored(self):
         return [ledger for ledger, _size in self.home().stored_ledgers()]
 
-    def upload(self, ledger, previous, times=None, *, has_close_time=True):
+    def upload(self, ledger, previous, times=None, *, has_close_time=True, entries=None):
         closed_at, body = closing_time(ledger), bytearray()
-        entries = [
+        entries = entries or [
             plain(b"%d" % ledger, ledger=ledger, entry=entry, publish_time=time)
             for entry, time in enumerate(times or [closed_at - 1, closed_at])
         ]

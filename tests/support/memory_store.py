@@ -48,6 +48,11 @@ class MemoryStore:
         body = self.objects.get(key)
         return None if body is None else len(body)
 
+    def etag(self, key):
+        self.calls.append(("etag", key))
+        body = self.objects.get(key)
+        return None if body is None else _etag(body)
+
     def create(self, key, body):
         self.calls.append(("create", key))
         with self._lock:

@@ -11,6 +11,7 @@ from offloader.gateway.cold.log import unrecorded_gap_error
 from offloader.gateway.cold.pages import Chunk, Page
 from offloader.gateway.cold.segments import Segments
 from offloader.gateway.cold.split_chunks import HotChunks, find_hot_chunks
+from offloader.gateway.cold.times import find_time
 from offloader.gateway.services import Services
 from offloader.positions import EARLIEST, Position, Span
 from offloader.reading.boundary import unrecorded_gap
@@ -33,7 +34,7 @@ class History:
             HotLedgers(broker, services.admin, partition, services.states) if broker else None
         )
         self._segments: Segments | None = None
-        self._page: Page | None = None
+        self._chunks_checked_at: Position | None = None  # the end of a page
         self._hot_chunks: tuple[Position | None, HotChunks] = None, {}
 
     @property
@@ -93,7 +94,10 @@ class History:
 
     def cached(self, position: Position, *, routed: bool) -> Page | None:
         """What `page` would give, if that takes no waiting."""
-        return self._page if self._page and position in self._page else None
+        page = self._segments.cached(position) if self._segments else None
+        if page and routed and page.has_chunks and page.stop != self._chunks_checked_at:
+            return None
+        return page
 
     async def page(self, start: Position, stop: Position, *, routed: bool) -> Page:
         """The one that has `start`. It may reach past `stop`, up to which the broker has nothing.
@@ -102,24 +106,30 @@ class History:
         """
         if not await self.is_archived(start) or self._segments is None:
             return Page(start, stop, is_archived=False)
-        while (page := await self._bucket.call(self._segments.page, start, stop)) is None:
+        while (page := await self._segments.page(start)) is None:
             if not await self._has_grown_over(start):
                 return Page(start, stop)
-        if routed and await self._bucket.call(_has_chunks, page):
+        if routed and page.has_chunks:
             await self._find_hot_chunks()
-        self._page = page
+            self._chunks_checked_at = page.stop
         return page
+
+    def close(self) -> None:
+        """Its pages then make room in the cache before those that others are reading."""
+        if self._segments:
+            self._segments.close()
 
     def hot_chunks(self, chunk: Chunk) -> Page | None:
         """The rest of its message, if this is the last of its chunks that is cold."""
         return self._hot_chunks[1].get((chunk.message, chunk.number))
 
     async def find_time(self, instant: int) -> Position | None:
-        """The first cold entry, in log order, that was published at or after `instant`."""
+        """The first cold entry, in log order, whose time is `instant` or later."""
         if not await self.is_archived() or self._segments is None:
             return None
+        search = partial(find_time, self._services.tiers, self._segments.source, instant)
         while True:
-            position, is_found = await self._bucket.call(self._segments.find_time, instant)
+            position, is_found = await self._bucket.call(search)
             if is_found:
                 return position
             if not await self._has_grown_over(position):
@@ -129,7 +139,7 @@ class History:
         """The last cold message."""
         if not await self.is_archived() or self._segments is None:
             return None
-        return await self._bucket.call(self._segments.last)
+        return await self._segments.last()
 
     def _seems_unarchived(self, start: Position) -> bool:
         """Whether there is evidence enough to go on while the store is down."""
@@ -154,7 +164,7 @@ class History:
                 return found is not None  # It would not tell us which generation is alive.
         if found:
             source = Source(self.partition, found.number, None)
-            self._segments = Segments(self._services.tiers, self._services.feeds, source)
+            self._segments = Segments(self._services, source)
         return found is not None
 
     def _require_same_generation(self, earlier: PartitionState, state: PartitionState) -> None:
@@ -185,7 +195,3 @@ class History:
         if self._broker is not None and self._hot_chunks[0] != (edge := await self.look()):
             found = await self._bucket.call(find_hot_chunks, self._broker, self.partition)
             self._hot_chunks = edge, found
-
-
-def _has_chunks(page: Page) -> bool:
-    return any(routing.chunk for routing in page.routings)

@@ -1,15 +1,21 @@
 """Cold entries, made ready to send."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from offloader.positions import Position, Span
-from offloader.wire.entries import Entry, MalformedEntryError, message_count, parse_metadata
+from offloader.segment.packed import PackedEntries, offsets_of
+from offloader.wire.entries import Entry, MalformedEntryError, parse_metadata
 from offloader.wire.key_hash import key_hash, sticky_key
 from offloader.wire.metadata_pb2 import MessageMetadata
+
+_PAGE_OVERHEAD = 3000
+_ENTRY_OVERHEAD = 150
 
 
 class Chunk(NamedTuple):
@@ -33,7 +39,7 @@ class Page:
         self,
         start: Position,
         stop: Position,
-        entries: Sequence[Entry] = (),
+        entries: Sequence[Entry] | PackedEntries = (),
         *,
         is_archived: bool = True,
     ) -> None:
@@ -41,21 +47,38 @@ class Page:
         self.start = start
         self.stop = stop
         self.is_archived = is_archived
-        self.entries = entries
-        self._positions = [*(entry.position for entry in entries), stop]
-        self._messages_before = [0, *accumulate(message_count(each.data) for each in entries)]
-        self._bytes_before = [0, *accumulate(len(entry.data) for entry in entries)]
+        packed = entries if isinstance(entries, PackedEntries) else PackedEntries.of(entries)
+        self.entries = packed
+        # A memoryview gives one number far faster than numpy does.
+        self.ledgers, self.ids = packed.ledgers.data, packed.ids.data
+        self.offsets = packed.offsets.data
+        self._messages_before = offsets_of(packed.messages).data
+        jumps = (np.diff(packed.ids) != 1) | (np.diff(packed.ledgers) != 0)
+        self._after_jumps = (np.flatnonzero(jumps) + 1).data
 
     def __contains__(self, position: Position) -> bool:
         return self.start <= position < self.stop
 
+    @property
+    def size(self) -> int:
+        """In memory, with its routings."""
+        return _PAGE_OVERHEAD + len(self.entries.data) + _ENTRY_OVERHEAD * len(self.ids)
+
+    def within(self, start: Position, stop: Position) -> "Page":
+        """With other bounds. The caller knows that wider ones would take in no entry."""
+        if (start, stop) == (self.start, self.stop):
+            return self
+        indexes = self.indexes((start, stop))
+        return Page(start, stop, self.entries.part(indexes.start, indexes.stop))
+
     def position(self, index: int) -> Position:
         """Past the last entry, it is `stop`."""
-        return self._positions[index]
+        if index == len(self.ids):
+            return self.stop
+        return Position(self.ledgers[index], self.ids[index])
 
     def indexes(self, span: Span) -> range:
-        count = len(self.entries)
-        return range(*(bisect_left(self._positions, each, 0, count) for each in span))
+        return range(self._index_of(span[0]), self._index_of(span[1]))
 
     def messages(self, indexes: range) -> int:
         return self._messages_before[indexes.stop] - self._messages_before[indexes.start]
@@ -63,24 +86,35 @@ class Page:
     def leading(self, indexes: range, *, messages: int, size: int) -> range:
         """The first of them, up to the one that reaches either limit."""
         first, stop = indexes.start, indexes.stop
-        for before, limit in (self._messages_before, messages), (self._bytes_before, size):
+        for before, limit in (self._messages_before, messages), (self.offsets, size):
             stop = bisect_left(before, before[first] + limit, first, stop)
         return range(first, stop)
 
     def holes(self, span: Span) -> Iterator[Span]:
         """Where there is no entry: markers, and from one ledger to the next."""
         expected, stop = span
-        indexes = self.indexes(span)
-        for position in self._positions[indexes.start : indexes.stop]:
-            if position != expected:
+        indexes, jumps = self.indexes(span), self._after_jumps
+        inside = jumps[bisect_right(jumps, indexes.start) : bisect_left(jumps, indexes.stop)]
+        for first, after in pairwise([indexes.start, *inside, indexes.stop] if indexes else ()):
+            if (position := self.position(first)) != expected:
                 yield expected, position
-            expected = position.next_entry()
+            expected = self.position(after - 1).next_entry()
         if expected < stop:
             yield expected, stop
 
     @cached_property
     def routings(self) -> list[Routing]:
         return [_routing(metadata_of(entry.data)) for entry in self.entries]
+
+    @cached_property
+    def has_chunks(self) -> bool:
+        return any(routing.chunk for routing in self.routings)
+
+    def _index_of(self, position: Position) -> int:
+        """Of the first entry at or after it."""
+        ledger, entry, batch = position
+        low, high = bisect_left(self.ledgers, ledger), bisect_right(self.ledgers, ledger)
+        return bisect_left(self.ids, entry + (batch >= 0), low, high)
 
 
 def page_of(start: Position, entries: Sequence[Entry]) -> Page:

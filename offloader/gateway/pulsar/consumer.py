@@ -84,17 +84,23 @@ class PulsarConsumer(Consumer):
         message_id.partition = self.options.subscription.partition.index
         if self.epoch is not None and not self.options.type.is_shared:
             delivery.epoch = self.epoch
-        parts: list[bytes] = []
+        ledgers, ids, offsets = page.ledgers, page.ids, page.offsets
+        data, ledger = memoryview(page.entries.data), None
+        is_first_time = not (batches or redeliveries)
+        serialize, strips = command.SerializeToString, not self._wants_broker_metadata
+        parts: list[bytes | memoryview] = []
         for index in indexes:
-            message_id.ledger, message_id.entry, data = page.entries[index]
-            position = page.position(index)
-            if position in batches or position in redeliveries:
-                encoded = _again(command, batches.get(position, 0), redeliveries.get(position, 0))
+            if ledgers[index] != ledger:
+                message_id.ledger = ledger = ledgers[index]
+            message_id.entry = ids[index]
+            if is_first_time or not ((at := page.position(index)) in batches or at in redeliveries):
+                encoded = serialize()
             else:
-                encoded = command.SerializeToString()
-            if not self._wants_broker_metadata and data.startswith(BROKER_METADATA_MAGIC):
-                data = data[6 + int.from_bytes(data[2:6]) :]
-            parts += _SIZES.pack(4 + len(encoded) + len(data), len(encoded)), encoded, data
+                encoded = _again(command, batches.get(at, 0), redeliveries.get(at, 0))
+            entry = data[offsets[index] : offsets[index + 1]]
+            if strips and entry[:2] == BROKER_METADATA_MAGIC:
+                entry = entry[6 + int.from_bytes(entry[2:6]) :]
+            parts += _SIZES.pack(4 + len(encoded) + len(entry), len(encoded)), encoded, entry
         self._client.write(b"".join(parts))
 
     def send_hot(self, run: HotRun) -> None:

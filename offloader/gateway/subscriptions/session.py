@@ -110,6 +110,7 @@ class Session:
         self.state = State.STOPPED
         for task in self._tasks:
             task.cancel()
+        self.history.close()
         self.opened.set()
         self._turns.queue(self._release)
 

@@ -3,6 +3,7 @@
 import cython
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from offloader.segment.kernels.buffers import Cells, Sink
 from offloader.segment.kernels.fields import Fields
@@ -38,7 +39,7 @@ class Joiner:
         self.cuts = np.empty((self.count, 4), np.int64).data
         self.sink = Sink(self.value.slots[self.count] - self.value.slots[0] + 128 * self.count)
 
-    def run(self) -> tuple[pa.Buffer, list[list[int]]]:
+    def run(self) -> tuple[pa.Buffer, NDArray[np.int64]]:
         """The bytes of all entries, end to end, and four numbers for each entry.
 
         These are its first row, its codec, and where its metadata and then its payload end.
@@ -46,7 +47,7 @@ class Joiner:
         """
         with cython.nogil:
             entries = self.put_entries()
-        return self.sink.written(), np.asarray(self.cuts)[:entries].tolist()
+        return self.sink.written(), np.asarray(self.cuts)[:entries]
 
     def put_entries(self) -> int:
         row = entries = 0

@@ -1,0 +1,130 @@
+"""Fills the cache. Readers that want the same bytes share one fetch and one decoding."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Coroutine, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from offloader.catalog import PartitionCatalog, Segment
+from offloader.gateway.cold.cache import Cache
+from offloader.gateway.cold.pages import Page
+from offloader.gateway.cold.row_groups import PAGE_BYTES, OpenSegment, RowGroup
+from offloader.gateway.metrics import Metrics
+from offloader.gateway.threads import Threads
+
+T = TypeVar("T")
+
+# These two bound the memory that loads take on top of the cache. Two decoders keep up with all
+# that one event loop can send.
+_MOST_LOADS = 8
+_DECODERS = 2
+# Clients first ask for 1,000 messages, and decoding takes as long for one page as for six.
+_LEAST_DECODED_BYTES = 6 * PAGE_BYTES
+
+
+class Pace:
+    """Bytes a second, over about the last second."""
+
+    def __init__(self) -> None:
+        self._bytes = 0.0
+        self._at = time.monotonic()
+
+    def add(self, size: int) -> None:
+        self._bytes, self._at = self.now + size, time.monotonic()
+
+    @property
+    def now(self) -> float:
+        return self._bytes * math.exp(self._at - time.monotonic())
+
+
+class Loader:
+    def __init__(self, budget: int, bucket: Threads, metrics: Metrics) -> None:
+        self.cache = cache = Cache(budget)
+        self.pace = Pace()
+        """Of all readers together."""
+        self._bucket = bucket
+        self._decoders = ThreadPoolExecutor(_DECODERS, "gateway-decode")
+        self._slots = asyncio.Semaphore(_MOST_LOADS)
+        self._under_way: dict[Hashable, asyncio.Task[Any]] = {}
+        self._count_fetched = metrics.fetched_bytes.inc
+        metrics.cache_bytes.set_function(lambda: cache.size)
+
+    def share_of(self, pace: Pace) -> float:
+        """How much may be decoded ahead of a reader. The faster it moves, the more."""
+        return self.cache.room_for_pages * pace.now / max(self.pace.now, 1)
+
+    async def open(self, catalog: PartitionCatalog, segment: Segment) -> OpenSegment:
+        async def load() -> OpenSegment:
+            opened = await self._bucket.call(OpenSegment, catalog, segment)
+            self._count_fetched(segment.size if opened.is_fetched_whole else segment.footer_size)
+            self.cache.put(segment.checksum, opened, opened.size, is_decoded=False)
+            return opened
+
+        found: OpenSegment | None = self.cache.get(segment.checksum)
+        return found or await asyncio.shield(self.start(segment.checksum, load))
+
+    async def page(self, segment: OpenSegment, group: RowGroup, entry: int, pace: Pace) -> Page:
+        """The one that has this entry. The reader's share of those after it is cached too."""
+        load = partial(self._load, segment, group, entry, pace)
+        position = group.start._replace(entry=entry)
+        page: Page | None = self.cache.get(group.page_key(entry))
+        while page is None:
+            # Not from the cache, which may have had no room for them.
+            pages = await asyncio.shield(self.start(group, load))
+            page = next((each for each in pages if position in each), None)
+            del pages
+        return page
+
+    def start(self, key: Hashable, load: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
+        """Unless it is under way. A failure matters only to those who await it."""
+
+        async def run() -> T:
+            try:
+                return await load()
+            finally:
+                del self._under_way[key]
+
+        if key not in self._under_way:
+            self._under_way[key] = task = asyncio.create_task(run())
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return self._under_way[key]
+
+    def close(self) -> None:
+        self._decoders.shutdown(wait=False, cancel_futures=True)
+
+    async def _load(
+        self, segment: OpenSegment, group: RowGroup, entry: int, pace: Pace
+    ) -> list[Page]:
+        async with self._slots:
+            try:
+                fetched = await self._fetched(segment, group)
+                size = max(self.share_of(pace), _LEAST_DECODED_BYTES)
+                starts = group.pages_from(entry)
+                starts = starts[: math.ceil(len(group.page_starts) * size / group.size)]
+                decoding = self._decoders.submit(segment.decode, fetched, group, starts)
+                pages = await asyncio.wrap_future(decoding)
+            except Exception:
+                # It may hold the damaged bytes, and a repair can bring back the same checksum.
+                self.cache.drop(group.checksum)
+                raise
+        for page in reversed(pages):  # so that the farthest is the first to go
+            self.cache.put(group.page_key(page.start.entry), page, page.size, is_decoded=True)
+        return pages
+
+    async def _fetched(self, segment: OpenSegment, group: RowGroup) -> pa.Buffer:
+        async def load() -> pa.Buffer:
+            fetched = await self._bucket.call(segment.fetch, group)
+            size = group.stored[1] - group.stored[0]
+            self._count_fetched(size)
+            self.cache.put(group.stored_key, fetched, size, is_decoded=False)
+            return fetched
+
+        if segment.is_fetched_whole:
+            return segment.fetch(group)
+        found = self.cache.get(group.stored_key)
+        return await asyncio.shield(self.start(group.stored_key, load)) if found is None else found
