@@ -3,9 +3,10 @@
 import json
 import logging
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
+from functools import partial
 
 from offloader.cli import output
 
@@ -53,14 +54,20 @@ _our_logger = logging.getLogger("offloader")
 
 
 @contextmanager
-def to_stderr() -> Iterator[None]:
-    set_format("text")
+def to_stderr(format_name: str = "text", level: int = logging.NOTSET) -> Iterator[None]:
+    set_format(format_name)
+    _our_logger.setLevel(level)
     logging.getLogger().addHandler(_handler)
     try:
         yield
     finally:
         logging.getLogger().removeHandler(_handler)
         _our_logger.setLevel(logging.NOTSET)
+
+
+def as_here() -> Callable[[], AbstractContextManager[None]]:
+    """`to_stderr` for a child process, with the present format and verbosity."""
+    return partial(to_stderr, "json" if is_json() else "text", _our_logger.level)
 
 
 def set_format(name: str) -> None:

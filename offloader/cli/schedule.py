@@ -42,7 +42,8 @@ class Schedule:
         """From start to start. A run that takes longer is followed by the next at once."""
         with ExitStack() as stack:
             if listen := self._config.metrics.listen:
-                stack.enter_context(serving_metrics(listen, self._served.registry, self._trouble))
+                checks = {"/healthz": self._trouble}
+                stack.enter_context(serving_metrics(listen, self._served.registry, checks))
             while True:
                 next_start = time.monotonic() + interval.total_seconds()
                 try:

@@ -229,7 +229,8 @@ class GatewaySettings(Settings):
     listen: ListenAddress = "127.0.0.1:6660"
     """`PORT` (on loopback) or `HOST:PORT` at which clients connect."""
     peer_listen: ListenAddress | None = None
-    """Where other gateways connect. The default is a free port on the host of `listen`."""
+    """Where other gateways connect. Each further worker takes the next port. The default is a free
+    port on the host of `listen`."""
     peer_host: Text | None = None
     """The host that other gateways dial. The default is that of `peer_listen`, or this host's."""
     cert_file: File | None = None
@@ -241,7 +242,9 @@ class GatewaySettings(Settings):
     token_file: File | None = None
     """File that holds that token. It may be renewed while serving."""
     max_connections: int = Field(default=2000, ge=1)
-    """The most client connections at once."""
+    """The most client connections at once, for each worker."""
+    workers: int = Field(default=1, ge=1, le=256)
+    """How many processes share the ports. Each uses one core, and has its own memory and limits."""
     cache: Size = 256 * 2**20
     """The memory that each process keeps for what it has read of the bucket. Allow 10 MiB for each
     partition that is read quickly at one time, and 2 MiB for each that is read slowly."""

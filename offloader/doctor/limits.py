@@ -41,6 +41,7 @@ class LimitChecks:
             yield Result("hold", Level.NOTE, text)
         for finding in lack_of_room(self.topic, self.holding, self.limits):
             yield Result("subscription-limit", finding.level, finding.text)
+        yield from self._ttl_and_archive()
         yield from self._inactive_deletion()
         yield from self._built_in_offloader()
 
@@ -57,6 +58,18 @@ class LimitChecks:
                 "Messages can be lost if runs stop for half that long.",
                 "Turn it off, unless consumers rely on it:",
                 place.command("set-message-ttl", "--ttl" if place.topic else "--messageTTL", "0"),
+            )
+
+    def _ttl_and_archive(self) -> Iterator[Result]:
+        if ttl := self.limits.ttl:
+            name, age = self.policy.name, self.policy.expire_after
+            has = f"expire_after: {spell_duration(age)}" if age else "no expire_after"
+            yield Result(
+                "ttl-and-archive",
+                Level.NOTE,
+                f"{self._place(policies.TTL)} has a TTL, which does not hide the archive: the "
+                f"gateway's readers get cold messages that are older than {spell_duration(ttl)}. "
+                f"Only expire_after removes those, and policy {name} has {has}.",
             )
 
     def _quotas(self) -> Iterator[Result]:

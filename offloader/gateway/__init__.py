@@ -1,6 +1,8 @@
 """A broker that never deleted anything: a proxy that fills in from the bucket.
 
-    server          the process: its ports, its health, and how it stops
+    process         one gateway as a process: its signals and its health checks
+    workers/        several such processes on the same ports
+    server          one gateway: its ports, its limits, and how it stops
     pulsar/         Pulsar's binary protocol, towards clients, brokers and other gateways
     subscriptions/  who is sent which entry and when, and which gateway decides that
     cold/           what the bucket has of a partition, as pages of entries

@@ -15,12 +15,17 @@ _BACKLOG = 1024
 
 
 class Listener:
-    def __init__(self, listen: str, setting: str) -> None:
-        """`setting` is where the operator can change `listen`."""
+    def __init__(self, listen: str, setting: str, *, is_shared: bool = False) -> None:
+        """`setting` is where the operator can change `listen`.
+
+        The kernel spreads the connections to a shared port over the processes that listen at it.
+        """
         self.host, _, port = listen.rpartition(":")
         try:
             family, address = _resolve(self.host, port)
-            self._socket = socket.create_server(address, family=family, backlog=_BACKLOG)
+            self._socket = socket.create_server(
+                address, family=family, backlog=_BACKLOG, reuse_port=is_shared
+            )
         except OSError as error:
             raise UsageError(
                 f"Cannot listen at {listen}: {error.strerror}. Change {setting}."

@@ -17,6 +17,13 @@ class Metrics:
         self.stalled_subscriptions = self._gauge(
             "stalled_subscriptions", "Subscriptions that a fault holds up. The log has the cause."
         )
+        self.owned_subscriptions = self._gauge(
+            "owned_subscriptions", "Subscriptions whose cold backlog this gateway has the lease on."
+        )
+        self.forwarded_consumers = self._gauge(
+            "forwarded_consumers", "Consumers sent on to the gateway that owns their subscription."
+        )
+        self.store_down = self._gauge("store_down", "1 while the store does not answer.")
         self.cold_entries = self._counter("cold_entries", "Entries sent from the bucket.")
         self.fetched_bytes = self._counter("fetched_bytes", "Bytes of segments put in the cache.")
         self.cache_bytes = self._gauge("cache_bytes", "How much of gateway.cache is in use.")

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import signal
 import socket
 import ssl
 import time
@@ -12,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from offloader.broker.secret_files import SecretFile
 from offloader.config import Config, GatewaySettings
 from offloader.errors import OffloaderError, UsageError
+from offloader.gateway.health import STUCK_SECONDS, Health
 from offloader.gateway.listener import CertificateFiles, Listener, is_loopback
 from offloader.gateway.peers import Peers, own_address
 from offloader.gateway.pulsar.cold_only import NoBroker
@@ -20,42 +20,14 @@ from offloader.gateway.pulsar.relay import HANDSHAKE_SECONDS, Relay
 from offloader.gateway.pulsar.routes import Brokers, Cluster, UnknownBrokerError
 from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.registry import Subscriptions
-from offloader.gateway.tuning import tune_process
-from offloader.monitoring.server import serving_metrics
 from offloader.reading.source import open_tiers
 from offloader.wire.frames import MalformedFrameError
 
 log = logging.getLogger(__name__)
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _TICK_SECONDS = 1.0
-_STUCK_SECONDS = 30.0
 _ACK_GROUPING_SECONDS = 0.25  # Clients send their acknowledgements every 100 ms.
 _DRAIN_SECONDS = 10.0
-
-
-def serve(config: Config, *, cold_only: bool, on_ready: Callable[[str], None]) -> None:
-    """Until SIGTERM or Ctrl-C. `on_ready` is given the service URL."""
-    with open_gateway(config, cold_only=cold_only) as gateway, ExitStack() as resources:
-        if listen := config.metrics.listen:
-            registry = gateway.services.metrics.registry
-            resources.enter_context(serving_metrics(listen, registry, gateway.trouble))
-        tune_process()
-        asyncio.run(_until_signalled(gateway, on_ready))
-
-
-async def _until_signalled(gateway: "Gateway", on_ready: Callable[[str], None]) -> None:
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-
-    def on_signal() -> None:
-        stop.set()
-        for number in _STOP_SIGNALS:
-            loop.remove_signal_handler(number)
-            signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
-
-    for number in _STOP_SIGNALS:
-        loop.add_signal_handler(number, on_signal)
-    await gateway.run(stop, on_ready)
 
 
 @contextmanager
@@ -63,7 +35,8 @@ def open_gateway(config: Config, *, cold_only: bool) -> Iterator["Gateway"]:
     settings = config.gateway
     token = _cold_only_token(settings) if cold_only else None
     with ExitStack() as resources:
-        listener = resources.enter_context(closing(Listener(settings.listen, "--listen")))
+        listener = Listener(settings.listen, "--listen", is_shared=settings.workers > 1)
+        resources.callback(listener.close)
         peer_listen = settings.peer_listen or f"{listener.host}:0"
         for_peers = resources.enter_context(closing(Listener(peer_listen, "gateway.peer_listen")))
         peers = Peers(settings.peer_host or own_address(for_peers), for_peers.port)
@@ -108,20 +81,24 @@ class Gateway:
         self._max_connections = settings.max_connections
         self._subscriptions = Subscriptions(services)
         self._relays: set[Relay] = set()
-        self._ticked_at = time.monotonic()
+        self._ticked_at: float | None = None
         self._last_refusal = ""
         services.metrics.connections.set_function(lambda: len(self._relays))
+        services.metrics.store_down.set_function(lambda: services.archive.is_down)
 
     @property
     def url(self) -> str:
         scheme = "pulsar+ssl" if self._certificate else "pulsar"
         return f"{scheme}://{self._listener.host}:{self._listener.port}"
 
-    def trouble(self) -> str | None:
-        """For the health check, on its own thread."""
+    def health(self) -> Health:
+        """For any thread."""
         if self.services.is_draining:
-            return "Stopping."
-        return "Not responding." if time.monotonic() - self._ticked_at > _STUCK_SECONDS else None
+            return Health.STOPPING
+        if self._ticked_at is None:
+            return Health.STARTING
+        is_stuck = time.monotonic() - self._ticked_at > STUCK_SECONDS
+        return Health.STUCK if is_stuck else Health.SERVING
 
     async def run(self, stop: asyncio.Event, on_ready: Callable[[str], None]) -> None:
         await self.services.archive.open()
@@ -129,13 +106,16 @@ class Gateway:
         chores = [*map(self._accept, listeners), self._tick(), self.services.archive.watch()]
         async with asyncio.TaskGroup() as group:
             running = [group.create_task(chore) for chore in chores]
+            self._ticked_at = time.monotonic()
             on_ready(self.url)
             await stop.wait()
             for chore in running:
                 chore.cancel()
         for listener in listeners:
             listener.close()
+        giving_up = asyncio.create_task(self.services.archive.give_up_if_down())
         await self._drain()
+        giving_up.cancel()
 
     async def _accept(self, listener: Listener) -> None:
         is_for_peers = listener is self._for_peers
@@ -195,6 +175,8 @@ class Gateway:
             await asyncio.sleep(_TICK_SECONDS)
             self._subscriptions.tick()
             self.services.loader.cache.forget_unused()
+            forwarded = sum(relay.forwarded_consumers for relay in self._relays)
+            self.services.metrics.forwarded_consumers.set(forwarded)
             self._ticked_at, self._last_refusal = time.monotonic(), ""
 
     async def _drain(self) -> None:

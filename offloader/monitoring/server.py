@@ -1,9 +1,9 @@
-"""A small HTTP server for /metrics and /healthz, for commands that keep running."""
+"""A small HTTP server for /metrics and health checks, for commands that keep running."""
 
 import logging
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
@@ -18,17 +18,18 @@ from offloader.errors import UsageError
 log = logging.getLogger(__name__)
 
 Trouble = Callable[[], str | None]
+Checks = Mapping[str, Trouble]  # by path
 
 _POLL_SECONDS = 0.1
 
 
 @contextmanager
-def serving_metrics(listen: str, registry: CollectorRegistry, trouble: Trouble) -> Iterator[int]:
-    """Serve at `HOST:PORT` and yield the port. /healthz fails while `trouble()` names a cause."""
+def serving_metrics(listen: str, registry: CollectorRegistry, checks: Checks) -> Iterator[int]:
+    """Serve at `HOST:PORT` and yield the port. A check fails while it names a cause."""
     host, _, port = listen.rpartition(":")
     kind = _Server6 if host.startswith("[") else _Server
     try:
-        server = kind((host.strip("[]"), int(port)), partial(_Handler, registry, trouble))
+        server = kind((host.strip("[]"), int(port)), partial(_Handler, registry, checks))
     except OSError as error:
         raise UsageError(
             f"Cannot serve metrics at {listen}: {error.strerror}. Change metrics.listen."
@@ -36,10 +37,15 @@ def serving_metrics(listen: str, registry: CollectorRegistry, trouble: Trouble) 
     with server:
         threading.Thread(target=server.serve_forever, args=(_POLL_SECONDS,), daemon=True).start()
         try:
-            log.info("Serving /metrics and /healthz at %s:%d", host, server.server_address[1])
+            log.info("Serving %s at %s:%d", _paths(checks), host, server.server_address[1])
             yield server.server_address[1]
         finally:
             server.shutdown()
+
+
+def _paths(checks: Checks) -> str:
+    *others, last = "/metrics", *checks
+    return f"{', '.join(others)} and {last}"
 
 
 class _Server(ThreadingTCPServer):
@@ -57,21 +63,21 @@ class _Server6(_Server):
 class _Handler(BaseHTTPRequestHandler):
     timeout = 10
 
-    def __init__(self, registry: CollectorRegistry, trouble: Trouble, *connection: Any) -> None:
+    def __init__(self, registry: CollectorRegistry, checks: Checks, *connection: Any) -> None:
         self._registry = registry
-        self._trouble = trouble
+        self._checks = checks
         super().__init__(*connection)
 
     def do_GET(self) -> None:
         match self.path.partition("?")[0]:
             case "/metrics":
                 self._answer(HTTPStatus.OK, generate_latest(self._registry))
-            case "/healthz":
-                cause = self._trouble()
+            case path if path in self._checks:
+                cause = self._checks[path]()
                 status = HTTPStatus.SERVICE_UNAVAILABLE if cause else HTTPStatus.OK
                 self._answer(status, f"{cause or 'ok'}\n".encode())
             case _:
-                self._answer(HTTPStatus.NOT_FOUND, b"Try /metrics or /healthz.\n")
+                self._answer(HTTPStatus.NOT_FOUND, f"There are {_paths(self._checks)}.\n".encode())
 
     def log_message(self, format: str, *args: Any) -> None:
         log.debug(format, *args)

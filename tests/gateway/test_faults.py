@@ -5,7 +5,8 @@ import re
 import pulsar
 import pytest
 
-from tests.gateway.comparing import PATIENCE_MILLIS, numbers
+from offloader.gateway.subscriptions.single_active import SingleActive
+from tests.gateway.comparing import ALL, PATIENCE_MILLIS, Side, numbers, poll, take
 from tests.support.fault_proxy import INTERNAL_ERROR, FaultProxy
 from tests.support.mishaps import lose
 from tests.support.stack import unique_name
@@ -94,6 +95,29 @@ def test_a_gap_stops_a_reader_whether_or_not_a_run_has_recorded_it(site):
         assert read(reader, 1) == [10]
         reader.close()
         rig.run(topic, expect=4)
+
+
+def test_a_bug_in_one_subscription_s_tick_ends_that_one_alone(site, history, monkeypatch, caplog):
+    def tick(dispatcher, _now):
+        name = dispatcher._consumers[0].options.subscription.name
+        ticks.append(name)
+        if name == "unlucky" and ticks.count(name) == 1:
+            raise ZeroDivisionError
+
+    ticks = []
+    monkeypatch.setattr(SingleActive, "tick", tick)
+    with site.rig.connect() as client:
+        side = Side(history, history.trimmed, client, None)
+        lucky, unlucky = side.subscribe("lucky"), side.subscribe("unlucky")
+        wait_until(lambda: ticks.count("unlucky") >= 2)
+
+        [logged] = [each.getMessage() for each in caplog.records if each.exc_info]
+        assert "unlucky" in logged
+        assert numbers(take(lucky, len(ALL))) == ALL
+        assert poll(lucky) is None
+        assert numbers(take(unlucky, 1)) == [0]
+        lucky.unsubscribe()
+        unlucky.unsubscribe()
 
 
 def test_only_the_topics_current_generation_is_served(site):

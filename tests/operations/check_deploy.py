@@ -59,9 +59,16 @@ def pushgateway(server_folder):
     server.kill()
 
 
-def test_the_alert_rules_load_and_fire_when_they_should():
-    promtool("check", "rules", DEPLOY / "prometheus/alerts.yaml")
-    promtool("test", "rules", ROOT / "tests/operations/alerts_test.yaml")
+@pytest.mark.parametrize("name", ["alerts", "gateway-alerts"])
+def test_the_alert_rules_load_and_fire_when_they_should(name):
+    promtool("check", "rules", DEPLOY / f"prometheus/{name}.yaml")
+    promtool("test", "rules", ROOT / f"tests/operations/{name.replace('-', '_')}_test.yaml")
+
+
+def test_the_metrics_of_a_gateway_s_workers_pass_prometheus_s_lint(rig, start_gateway):
+    rig.run()
+    gateway = start_gateway(rig, "--workers", "2")
+    assert promtool("check", "metrics", input=gateway.get("/metrics").text) == ""
 
 
 def test_the_textfile_passes_prometheus_s_lint(rig):
@@ -111,10 +118,11 @@ def test_systemd_accepts_the_units(tmp_path):
     assert "offloader" not in check("systemd-analyze", "verify", *tmp_path.iterdir())
 
 
-def test_the_manifest_fits_kubernetes_schemas():
+@pytest.mark.parametrize("name", ["kubernetes", "kubernetes-gateway"])
+def test_the_manifest_fits_kubernetes_schemas(name):
     def install(folder):
         run_installer([sys.executable, "-m", "venv", folder], folder)
         run_installer([folder / "bin/pip", "install", "kubernetes-validate"], folder)
 
     validate = installed("kubernetes-validate", install) / "bin/kubernetes-validate"
-    assert check(validate, "--strict", DEPLOY / "kubernetes.yaml").count("passed for") == 2
+    assert check(validate, "--strict", DEPLOY / f"{name}.yaml").count("passed for") == 3

@@ -73,6 +73,22 @@ def test_a_namespace_s_policies_are_reported_once_and_mended_there(rig):
     assert all(" namespaces " in each["command"] for each in found.values())
 
 
+@pytest.mark.parametrize("hold", [True, False])
+def test_it_says_that_a_ttl_does_not_hide_the_archive(rig, hold):
+    def notes():
+        checks = rig.cli("doctor", "--json", expect=None).json["checks"]
+        return [each["message"] for each in checks if each["check"] == "ttl-and-archive"]
+
+    rig.policy(hold=hold, expire_after="90d" if hold else None)
+    rig.topic(held=False)
+    assert notes() == []
+    rig.admin.post(f"{namespace_path(rig)}/messageTTL", json=86_400).raise_for_status()
+
+    [note] = wait_until(notes)
+    assert "older than 1d" in note
+    assert note.endswith("expire_after: 90d." if hold else "no expire_after.")
+
+
 def test_a_topic_s_own_policies_are_mended_on_the_topic(rig):
     rig.policy(hold=True)
     rig.topic("bystander", held=False)

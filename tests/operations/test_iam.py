@@ -4,11 +4,14 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 import boto3
+import pulsar
 import pytest
 
 from offloader.config import load_config
 from offloader.errors import AccessDeniedError
 from offloader.store import S3Store
+from tests.gateway.comparing import Side, numbers, take
+from tests.gateway.test_faults import cool
 from tests.operations.support import DEPLOY, faults
 from tests.support.topics import wait_until
 
@@ -103,3 +106,48 @@ def test_the_reader_s_policy_reads_everything_and_changes_nothing(rig):
         for command in (["run"], ["purge", topic, "--yes"]):
             assert "access denied" in rig.cli(*command, expect=1).text
     assert rig.objects() == before
+
+
+def test_the_gateway_s_policy_keeps_cursors_and_changes_nothing_else(rig):
+    topic = rig.topic()
+    cool(rig, topic)
+    before = rig.objects()
+    with acting_as("gateway", rig) as store, rig.connect() as client:
+        consumer = client.subscribe(topic, "all", initial_position=pulsar.InitialPosition.Earliest)
+        assert numbers(take(consumer, 5)) == list(range(5))
+        assert len(rig.objects("gateway/")) == 1
+        consumer.unsubscribe()
+        for key in ("archive.json", *rig.objects("data/"), "gateway.json"):
+            with pytest.raises(AccessDeniedError):
+                store.put(key, b"")
+            with pytest.raises(AccessDeniedError):
+                store.delete([key])
+    assert rig.objects() == before
+
+
+def test_under_the_reader_s_policy_a_gateway_refuses_only_a_durable_cold_backlog(
+    rig, start_gateway, connect
+):
+    topic = rig.topic()
+    cool(rig, topic)
+    with acting_as("reader", rig):
+        gateway = start_gateway(rig)
+    side = Side(None, topic, connect(gateway.url), None)
+
+    live = side.subscribe("live", initial_position=pulsar.InitialPosition.Latest)
+    rig.publish(topic, 1)
+    assert numbers(take(live, 1)) == [5]
+    assert numbers(side.drain(side.reader())) == list(range(6))
+    with pytest.raises(pulsar.NotAllowedError):
+        side.subscribe("all")
+    gateway.wait_for_log("must be allowed to write there")
+
+
+def test_a_purge_under_a_policy_that_cannot_delete_cursors_only_warns(rig):
+    topic = rig.topic()
+    rig.put(f"gateway/{topic}/unpartitioned/durable/all.json", b"{}")
+    with acting_as("reader", rig):
+        assert "remain" in rig.cli("purge", topic, "--yes").err
+    with acting_as("writer", rig):
+        rig.cli("purge", topic, "--yes")
+    assert rig.objects("gateway/") == {}

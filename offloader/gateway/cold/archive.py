@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 
 from offloader.catalog import Catalog, hold_name, keys, require_marker
 from offloader.errors import OffloaderError, StoreUnavailableError, UsageError
@@ -13,6 +15,7 @@ from offloader.topics import Topic
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LISTINGS = 60.0
+_SECONDS_BETWEEN_PROBES = 10.0
 _SECONDS_BETWEEN_RETRIES = 1.0
 # The store's own retries take far longer than live traffic should wait.
 _PATIENCE_SECONDS = 5.0
@@ -28,13 +31,12 @@ class Archive:
         self.hold_suffix = hold_name(catalog.store.url, "")
         self._is_understood = False
         self._topics: frozenset[Topic] = frozenset()
-        self._listed_at: float | None = None
+        self._listed_at = -math.inf
         self._doubted = asyncio.Event()
 
     @property
     def has_recent_listing(self) -> bool:
-        age = None if self._listed_at is None else time.monotonic() - self._listed_at
-        return age is not None and age < _LONGEST_TRUST_IN_A_LISTING_SECONDS
+        return time.monotonic() - self._listed_at < _LONGEST_TRUST_IN_A_LISTING_SECONDS
 
     def was_listed(self, partition: Topic) -> bool:
         return partition.base in self._topics
@@ -62,29 +64,48 @@ class Archive:
                 self._note_outage(error)
         return None
 
+    async def give_up_if_down(self) -> None:
+        """For a gateway that is stopping: fail all that waits for a store that does not answer."""
+        with suppress(OffloaderError):
+            if not await self.answers():
+                self.catalog.store.close()
+
     async def watch(self) -> None:
         """Runs for as long as the gateway does."""
-        while True:
-            try:
-                await self.threads.call(self._list)
-            except UsageError as error:
-                self._is_understood = False
+        # Threads of its own, since a queue of reads is no outage.
+        with closing(Threads("gateway-watch")) as threads:
+            while True:
+                try:
+                    await self._probe(threads)
+                except Exception as error:
+                    self._note_outage(error)
+                    await asyncio.sleep(_SECONDS_BETWEEN_RETRIES)
+                    continue
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_SECONDS_BETWEEN_PROBES):
+                        await self._doubted.wait()
+
+    async def _probe(self, threads: Threads) -> None:
+        is_due = time.monotonic() - self._listed_at >= _SECONDS_BETWEEN_LISTINGS
+        loop = asyncio.get_running_loop()
+        overdue = loop.call_later(_PATIENCE_SECONDS, self._note_outage, TimeoutError())
+        try:
+            await threads.call(require_marker, self.catalog.store)
+        except UsageError as error:
+            if self._is_understood or self.is_down:
                 log.error("%s", error)
-            except Exception as error:
-                self._note_outage(error)
-                await asyncio.sleep(_SECONDS_BETWEEN_RETRIES)
-                continue
-            if self.is_down:
-                log.warning("The store answers again.")
-            self.is_down = False
-            self._doubted.clear()
-            doubted = asyncio.create_task(self._doubted.wait())
-            await asyncio.wait([doubted], timeout=_SECONDS_BETWEEN_LISTINGS)
-            doubted.cancel()
+            self._is_understood = is_due = False
+        finally:
+            overdue.cancel()
+        if is_due:
+            await threads.call(self._list)
+        if self.is_down:
+            log.warning("The store answers again.")
+        self.is_down = False
+        self._doubted.clear()
 
     def _list(self) -> None:
         started_at = time.monotonic()
-        require_marker(self.catalog.store)
         self._topics, self._listed_at = frozenset(self.catalog.topics()), started_at
 
     def _note_outage(self, error: Exception) -> None:

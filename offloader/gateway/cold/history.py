@@ -143,10 +143,10 @@ class History:
 
     def _seems_unarchived(self, start: Position) -> bool:
         """Whether there is evidence enough to go on while the store is down."""
-        if self._hot is None or self._archive.was_listed(self.partition):
-            return False
         if self.state and self.state.has_every_ledger:
             return True
+        if self._hot is None or self._archive.was_listed(self.partition):
+            return False
         if self._hot.has_subscription(self._archive.hold_suffix):
             return False
         # With no hold, a ledger that went as soon as it closed cannot have been copied.

@@ -81,6 +81,10 @@ class Relay:
     def is_busy(self) -> bool:
         return self._sends_under_way > 0 or self._requests.under_way > 0
 
+    @property
+    def forwarded_consumers(self) -> int:
+        return len(self._forwarding.routes)
+
     async def run(self, accepted: socket.socket, tls: ssl.SSLContext | None) -> None:
         """Until either side leaves. Raises why, if the gateway ended it."""
         loop = asyncio.get_running_loop()

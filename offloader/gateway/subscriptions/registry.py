@@ -50,6 +50,7 @@ class Subscriptions:
         dispatchers = [session.dispatcher for session in sessions]
         metrics.cold_subscriptions.set(sum(each.is_cold for each in dispatchers if each))
         metrics.stalled_subscriptions.set(sum(each.fault is not None for each in sessions))
+        metrics.owned_subscriptions.set(sum(each.has_lease for each in sessions))
         self._limit_held_bytes()
 
     def _renew(self, owning: list[Session]) -> None:
