@@ -91,7 +91,7 @@ test-production: servers ## Test on clusters with stock timers, geo-replication 
 test-spark: servers ## Test the Spark source
 	$(BIN)/pytest tests/spark $(ARGS)
 
-test-clients: setup ## Test the gateway with the Go client and Flink, which it installs
+test-clients: setup ## Test two gateways behind nginx with every client and Flink, which it installs
 	$(BIN)/python -m tests.clients -n 2 --dist loadgroup $(ARGS)
 
 test-stack: servers ## Test the local stack itself, and the tests' Java witness

@@ -1,6 +1,7 @@
 """The cold backlog of a durable subscription, beside the hot one that the broker keeps."""
 
 import secrets
+from functools import partial
 
 from offloader.broker import Broker
 from offloader.catalog.cursors import (
@@ -170,22 +171,21 @@ class DurableCursor(Cursor):
 
     async def _property(self) -> ColdProperty | None:
         try:
-            return ColdProperty.among(await self._services.admin.call(self._properties))
+            return ColdProperty.among(await self._properties())
         except AccessDeniedError as refusal:
             await self._history.excuse(refusal)
             return None
 
     async def _set_property(self, wanted: ColdProperty | None) -> None:
-        def write() -> None:
-            properties = self._properties()
-            changed = {name: value for name, value in properties.items() if name != PROPERTY}
-            if wanted is not None:
-                changed[PROPERTY] = wanted.text
-            if changed != properties:
-                partition, name, _ = self._subscription
-                self._admin.set_subscription_properties(partition, name, changed)
+        properties = await self._properties()
+        changed = {name: value for name, value in properties.items() if name != PROPERTY}
+        if wanted is not None:
+            changed[PROPERTY] = wanted.text
+        if changed != properties:
+            partition, name, _ = self._subscription
+            write = partial(self._admin.set_subscription_properties, partition, name, changed)
+            await self._services.admin.call(write)
 
-        await self._services.admin.call(write)
-
-    def _properties(self) -> dict[str, str]:
-        return self._admin.subscription_properties(*self._subscription[:2])
+    async def _properties(self) -> dict[str, str]:
+        partition, name, _ = self._subscription
+        return await self._services.admin.call(self._admin.subscription_properties, partition, name)

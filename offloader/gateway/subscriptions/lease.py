@@ -7,7 +7,6 @@ without looking.
 
 import asyncio
 import secrets
-import time
 from collections.abc import Callable
 
 from offloader.catalog import keys
@@ -35,6 +34,7 @@ class Lease:
         self._object = Editable(self._store, key, StoredCursor)
         self._threads = services.cursors
         self._me = services.peers.me
+        self._now = asyncio.get_running_loop().time
         self._word = secrets.token_hex(8)
         self._first_seen: dict[str, float] = {}
         self._valid_until = 0.0
@@ -53,11 +53,11 @@ class Lease:
     @property
     def is_valid(self) -> bool:
         """Whether it is certain that no other gateway sends these messages."""
-        return time.monotonic() < self._valid_until
+        return self._now() < self._valid_until
 
     def doubt(self) -> None:
         """Send nothing more until the next renewal: the cursor may have been moved."""
-        self._valid_until, self._doubted_at = 0.0, time.monotonic()
+        self._valid_until, self._doubted_at = 0.0, self._now()
 
     def rival(self, stored: StoredCursor | None) -> Peer | None:
         return stored.owner if stored and stored.owner != self._me else None
@@ -81,7 +81,7 @@ class Lease:
                 return _asked(now)
             return now.changed(owner=self._me, claim=self._word, question=None, lock=None)
 
-        started_at = time.monotonic()
+        started_at = self._now()
         await self._edit(claimed)
         if self.is_ours:
             self._valid_until = started_at + VALID_SECONDS
@@ -96,7 +96,7 @@ class Lease:
             lock = None if now.lock and self._has_lapsed(now.lock) else now.lock
             return _saved(now, progress).changed(question=None, lock=lock, last_seek=None)
 
-        started_at = time.monotonic()
+        started_at = self._now()
         if renewed(self.stored) == self.stored:
             await self._reload()
         await self._edit(renewed)
@@ -168,7 +168,7 @@ class Lease:
     def _has_lapsed(self, word: str) -> bool:
         if word not in self._first_seen:
             self._first_seen = dict(list(self._first_seen.items())[-1:])
-        now = time.monotonic()
+        now = self._now()
         return now - self._first_seen.setdefault(word, now) > TAKEOVER_SECONDS
 
 
