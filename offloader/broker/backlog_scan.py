@@ -16,7 +16,8 @@ from offloader.topics import Topic
 
 log = logging.getLogger(__name__)
 
-_SCAN_SECONDS = 10.0
+# Giving up means a request for each entry, which a slow broker likes even less.
+_SCAN_SECONDS = 60.0
 
 
 def scan_backlog(

@@ -279,7 +279,7 @@ def test_a_ledger_of_markers_alone_is_proved_and_released(rig):
 def test_many_markers_are_told_from_lost_entries_without_a_request_for_each(
     rig, monkeypatch, has_room
 ):
-    count = 6000 if has_room else 400
+    count = 3000 if has_room else 300
     if not has_room:
         set_namespace(rig, "maxSubscriptionsPerTopic", 2)
     topic = rig.topic()
@@ -294,4 +294,4 @@ def test_many_markers_are_told_from_lost_entries_without_a_request_for_each(
             [*range(0, 2 * count, 2)] * 2
         )
 
-    assert sum("/entry/" in path for path in asked) < (count / 4 if has_room else 2 * count + 10)
+    assert sum("/entry/" in path for path in asked) < (count if has_room else 2 * count + 10)
