@@ -46,6 +46,11 @@ def topic_path(topic: Topic) -> str:
     return "persistent/" + "/".join(map(segment, names))
 
 
+def subscription_path(partition: Topic, name: str) -> str:
+    # The broker decodes a subscription's name twice.
+    return f"{topic_path(partition)}/subscription/{segment(segment(name))}"
+
+
 class Rest:
     """Paths are relative to /admin/v2/. A `purpose` completes "Cannot ..." in an error."""
 

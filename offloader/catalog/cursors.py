@@ -118,5 +118,10 @@ class StoredCursor(_Backlog):
     def from_property(cls, found: ColdProperty) -> Self:
         return cls(pass_id=found.pass_id, owed=found.owed, partly=found.partly)
 
+    @classmethod
+    def current(cls, found: ColdProperty, stored: Self | None) -> Self:
+        """An object of another id is left over from an earlier subscription of that name."""
+        return stored if stored and stored.pass_id == found.pass_id else cls.from_property(found)
+
     def unowned(self) -> Self:
         return self.changed(owner=None, claim=None, question=None)

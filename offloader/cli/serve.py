@@ -29,6 +29,11 @@ def _address(text: str) -> str:
     help="Where clients connect. The default is gateway.listen: 127.0.0.1:6660.",
 )
 @click.option(
+    "--admin-listen",
+    type=Parsed("[host:]port", _address),
+    help="Also serve Pulsar's admin API there, with the cold part. Sets gateway.admin_listen.",
+)
+@click.option(
     "--workers",
     type=click.IntRange(1, 256),
     metavar="N",
@@ -36,7 +41,13 @@ def _address(text: str) -> str:
 )
 @click.option("--cold-only", is_flag=True, help="Serve the bucket alone, with no broker.")
 @pass_config
-def serve(config: "Config", listen: str | None, workers: int | None, cold_only: bool) -> None:
+def serve(
+    config: "Config",
+    listen: str | None,
+    admin_listen: str | None,
+    workers: int | None,
+    cold_only: bool,
+) -> None:
     """Let stock Pulsar clients read the whole history.
 
     An application changes only its service URL. All that is not history goes to the broker.
@@ -46,7 +57,7 @@ def serve(config: "Config", listen: str | None, workers: int | None, cold_only: 
         say(f"Serving at {url}")
         flush()
 
-    options = {"listen": listen, "workers": workers}
+    options = {"listen": listen, "admin_listen": admin_listen, "workers": workers}
     gateway = config.gateway.model_copy(update={k: v for k, v in options.items() if v})
     config = config.model_copy(update={"gateway": gateway})
     if gateway.workers > 1:

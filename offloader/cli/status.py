@@ -14,6 +14,7 @@ from offloader.policy.patterns import Pattern
 from offloader.units import spell_size
 
 if TYPE_CHECKING:
+    from offloader.catalog.counting import Count
     from offloader.config import Config
     from offloader.lifecycle.survey import TopicSurvey
     from offloader.policy.limits import Margin
@@ -29,6 +30,7 @@ _TIERS = {"cold": ("█", "#", "blue"), "both": ("▒", "=", "magenta"), "hot": 
 @pass_config
 def status(config: "Config", patterns: tuple[Pattern, ...], as_json: bool) -> None:
     """Show how much is hot, cold or both, and what keeps it hot."""
+    from offloader.lifecycle.cold_backlogs import cold_backlogs
     from offloader.lifecycle.deployment import open_deployment
     from offloader.lifecycle.survey import survey
     from offloader.policy.files import load_policies
@@ -36,17 +38,19 @@ def status(config: "Config", patterns: tuple[Pattern, ...], as_json: bool) -> No
     policies = load_policies(config.policies)
     with open_deployment(config) as deployment:
         found = survey(deployment, policies, patterns)
+        backlogs, findings = cold_backlogs(deployment, found.partitions)
+        found.findings.extend(findings)
     if as_json:
         print_json(
             {
-                "topics": [_as_json(topic) for topic in found.topics],
+                "topics": [_as_json(each, backlogs[each.name]) for each in found.topics],
                 "uncovered": found.uncovered,
                 "findings": findings_json(found.findings),
             }
         )
     else:
         for topic in found.topics:
-            _show(topic)
+            _show(topic, backlogs[topic.name])
         show_uncovered(found)
     show_findings(found.findings, notes=not as_json)
     raise click.exceptions.Exit(found.exit_code)
@@ -75,7 +79,7 @@ def _margins(topic: "TopicSurvey") -> "list[Margin]":
     return list(nearest.values())
 
 
-def _as_json(topic: "TopicSurvey") -> dict[str, Any]:
+def _as_json(topic: "TopicSurvey", backlogs: "dict[str, Count]") -> dict[str, Any]:
     return {
         "topic": topic.name,
         "policy": topic.policy and topic.policy.name,
@@ -86,12 +90,16 @@ def _as_json(topic: "TopicSurvey") -> dict[str, Any]:
         "stored_messages": sum(each.cold.messages for each in topic.partitions),
         "gaps": sum(len(each.head.all_gaps) for each in topic.partitions if each.head),
         "kept_hot_by": _kept_by(topic),
+        "cold_backlogs": {
+            name: {"entries": each.entries, "bytes": each.size}
+            for name, each in sorted(backlogs.items())
+        },
         "margin_seconds": margins_json(_margins(topic)),
     }
 
 
-def _show(topic: "TopicSurvey") -> None:
-    facts, sizes = _as_json(topic), _sizes(topic)
+def _show(topic: "TopicSurvey", backlogs: "dict[str, Count]") -> None:
+    facts, sizes = _as_json(topic, backlogs), _sizes(topic)
     policy = f"policy {topic.policy.name}" if topic.policy else "no policy"
     say(styled(topic.name, "bold"), f" ({count(len(topic.partitions), 'partition')}, {policy})")
     is_unicode = console().encoding.startswith("utf")
@@ -109,6 +117,9 @@ def _show(topic: "TopicSurvey") -> None:
         )
         gaps = f", with {count(facts['gaps'], 'gap')}" if facts["gaps"] else ""
         say(f"In the bucket: {stored}{gaps}", indent=2)
+    for name, (entries, size) in sorted(backlogs.items()):
+        amount = f"{entries:,} {'entry' if entries == 1 else 'entries'}"
+        say(f"Cold backlog of {name}: {amount}, {spell_size(size)}", indent=2)
     for reason, size in facts["kept_hot_by"].items():
         say(f"Kept hot by {reason}: {spell_size(size)}", indent=2)
     holdings = [each.assessment.holding for each in topic.partitions if each.assessment]

@@ -84,6 +84,13 @@ def archive_url(text: str) -> str:
     return "s3://" + "/".join([bucket, *folders])
 
 
+def host_and_port(text: str) -> str:
+    address = _LISTEN.fullmatch(text)
+    if not address or not address[1] or not 0 < int(address[2]) <= 65535:
+        raise ValueError("must be a host and a port, like pulsar.example.com:6660.")
+    return text
+
+
 def listen_address(text: str) -> str:
     """`HOST:PORT`, on loopback unless a host is named."""
     address = _LISTEN.fullmatch(text)

@@ -228,6 +228,11 @@ class GatewaySettings(Settings):
 
     listen: ListenAddress = "127.0.0.1:6660"
     """`PORT` (on loopback) or `HOST:PORT` at which clients connect."""
+    admin_listen: ListenAddress | None = None
+    """Where to serve the admin API and HTTP lookups. The default is not to."""
+    advertised_address: Annotated[Text, AfterValidator(addresses.host_and_port)] | None = None
+    """The `HOST:PORT` to which HTTP lookups send clients. The default is the host that the client
+    asked, with the port of `listen`."""
     peer_listen: ListenAddress | None = None
     """Where other gateways connect. Each further worker takes the next port. The default is a free
     port on the host of `listen`."""

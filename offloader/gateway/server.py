@@ -7,6 +7,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from offloader.broker.secret_files import SecretFile
 from offloader.config import Config, GatewaySettings
@@ -23,6 +24,9 @@ from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.reading.source import open_tiers
 from offloader.wire.frames import MalformedFrameError
 
+if TYPE_CHECKING:
+    from offloader.gateway.admin.server import AdminServer
+
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
@@ -33,6 +37,11 @@ _DRAIN_SECONDS = 10.0
 @contextmanager
 def open_gateway(config: Config, *, cold_only: bool) -> Iterator["Gateway"]:
     settings = config.gateway
+    if cold_only and settings.admin_listen:
+        raise UsageError(
+            "The admin API is the broker's, and --cold-only has no broker. Leave out "
+            "--admin-listen and gateway.admin_listen."
+        )
     token = _cold_only_token(settings) if cold_only else None
     with ExitStack() as resources:
         listener = Listener(settings.listen, "--listen", is_shared=settings.workers > 1)
@@ -43,7 +52,13 @@ def open_gateway(config: Config, *, cold_only: bool) -> Iterator["Gateway"]:
         tiers = resources.enter_context(open_tiers(config, cold_only=cold_only, is_checked=False))
         services = resources.enter_context(closing(Services(tiers, peers, settings.cache)))
         cluster = NoBroker(token, services) if cold_only else Brokers(config.require_pulsar())
-        yield Gateway(settings, listener, for_peers, cluster, services)
+        gateway = Gateway(settings, listener, for_peers, cluster, services)
+        if settings.admin_listen:
+            for_admins = Listener(
+                settings.admin_listen, "--admin-listen", is_shared=settings.workers > 1
+            )
+            gateway.serve_admin_api(resources.enter_context(closing(for_admins)), config)
+        yield gateway
 
 
 def _cold_only_token(settings: GatewaySettings) -> Callable[[], str] | None:
@@ -81,6 +96,7 @@ class Gateway:
         self._max_connections = settings.max_connections
         self._subscriptions = Subscriptions(services)
         self._relays: set[Relay] = set()
+        self._admin_ports: dict[Listener, AdminServer] = {}
         self._ticked_at: float | None = None
         self._last_refusal = ""
         services.metrics.connections.set_function(lambda: len(self._relays))
@@ -90,6 +106,14 @@ class Gateway:
     def url(self) -> str:
         scheme = "pulsar+ssl" if self._certificate else "pulsar"
         return f"{scheme}://{self._listener.host}:{self._listener.port}"
+
+    def serve_admin_api(self, listener: Listener, config: Config) -> None:
+        from offloader.gateway.admin.server import AdminServer
+
+        admin = AdminServer(config, self._listener.port, self._subscriptions, self.services)
+        self._admin_ports[listener] = admin
+        scheme = "https" if self._certificate else "http"
+        log.info("The admin API is at %s://%s:%d", scheme, listener.host, listener.port)
 
     def health(self) -> Health:
         """For any thread."""
@@ -102,7 +126,7 @@ class Gateway:
 
     async def run(self, stop: asyncio.Event, on_ready: Callable[[str], None]) -> None:
         await self.services.archive.open()
-        listeners = self._listener, self._for_peers
+        listeners = self._listener, self._for_peers, *self._admin_ports
         chores = [*map(self._accept, listeners), self._tick(), self.services.archive.watch()]
         async with asyncio.TaskGroup() as group:
             running = [group.create_task(chore) for chore in chores]
@@ -114,11 +138,11 @@ class Gateway:
         for listener in listeners:
             listener.close()
         giving_up = asyncio.create_task(self.services.archive.give_up_if_down())
-        await self._drain()
+        await asyncio.gather(self._drain(), *(each.drain() for each in self._admin_ports.values()))
         giving_up.cancel()
 
     async def _accept(self, listener: Listener) -> None:
-        is_for_peers = listener is self._for_peers
+        is_for_peers, admin = listener is self._for_peers, self._admin_ports.get(listener)
         while True:
             try:
                 accepted, peer = await listener.accept()
@@ -126,15 +150,17 @@ class Gateway:
                 log.error("Cannot accept a connection: %s.", error.strerror)
                 await asyncio.sleep(_TICK_SECONDS)
                 continue
-            if len(self._relays) >= self._max_connections:
+            tls = self._certificate.context() if self._certificate else None
+            if (admin.connections if admin else len(self._relays)) >= self._max_connections:
                 accepted.close()
                 self._note_refusal(peer, "limit", "gateway.max_connections is reached.")
+            elif admin:
+                self.services.spawn(admin.take(accepted, tls))
             else:
                 relay = Relay(
                     self._cluster, self._subscriptions, self.services, is_from_peer=is_for_peers
                 )
                 self._relays.add(relay)
-                tls = self._certificate.context() if self._certificate else None
                 tls = self.services.peers.tls if is_for_peers else tls
                 self.services.spawn(self._relay(relay, accepted, peer, tls))
             await asyncio.sleep(0)  # A queue of connections must not keep the others waiting.

@@ -121,7 +121,7 @@ final class Reading {
     return fields;
   }
 
-  private static MessageId parseId(JsonElement id) {
+  static MessageId parseId(JsonElement id) {
     if (!id.isJsonArray()) {
       var ends = Map.of("earliest", MessageId.earliest, "latest", MessageId.latest);
       return ends.get(id.getAsString());

@@ -76,6 +76,8 @@ public final class Witness {
       }
       case "seek_back" -> consumer(request).seek(request.get("place").getAsInt());
       case "redeliver" -> consumer(request).redeliver();
+      case "admin" -> keep(Administering.open(request));
+      case "administer" -> Administering.call(find(request, "on"), request);
       case "close" -> close(find(request, "on"));
       default -> throw new IllegalArgumentException("Unknown action " + action);
     };

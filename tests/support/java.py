@@ -93,6 +93,9 @@ class Jvm:
         options = {"transactions": transactions, "token": token, "ca_file": ca_file}
         return JavaClient(self, self.call("connect", url=service_url, **options))
 
+    def admin(self, admin_url, *, token=None, ca_file=None):
+        return JavaAdmin(self, self.call("admin", url=admin_url, token=token, ca_file=ca_file))
+
     def call(self, action, **arguments):
         given = {name: value for name, value in arguments.items() if value is not None}
         with self._lock:
@@ -203,6 +206,19 @@ class JavaClient(_Closable):
     def read_objects(self, topic, schema):
         """Each message's getValue(), as JSON."""
         return list(map(json.loads, self._call("read_objects", topic=str(topic), schema=schema)))
+
+
+class JavaAdmin(_Closable):
+    """Calls the method of that name on PulsarAdmin's topics() or namespaces().
+
+    A MessageId is given as a JavaId, or as ["earliest"] or ["latest"].
+    """
+
+    def topics(self, method, *arguments):
+        return self._call("administer", group="topics", method=method, arguments=arguments)
+
+    def namespaces(self, method, *arguments):
+        return self._call("administer", group="namespaces", method=method, arguments=arguments)
 
 
 class JavaProducer(_Closable):

@@ -119,9 +119,7 @@ class DurableCursor(Cursor):
     async def _read(self) -> StoredCursor | None:
         if (found := await self._property()) is None:
             return None
-        stored = await self.lease.load()
-        is_its_own = stored is not None and stored.pass_id == found.pass_id
-        return stored if is_its_own else StoredCursor.from_property(found)
+        return StoredCursor.current(found, await self.lease.load())
 
     async def _open(self) -> bool:
         """Load the object, or make it from the property. False if there is no cold backlog."""

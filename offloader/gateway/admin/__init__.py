@@ -1,0 +1,1 @@
+"""Pulsar's admin API and HTTP lookups, with the cold part put in."""

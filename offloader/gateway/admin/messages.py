@@ -1,0 +1,117 @@
+"""Looking at messages: `peek-messages`, `examine-messages`, and the calls by id and by time."""
+
+import httpx
+
+from offloader.catalog.cursors import PROPERTY, Progress
+from offloader.gateway.admin.bodies import json_of, position_in
+from offloader.gateway.admin.call import Call, RefusedError, edited, require
+from offloader.gateway.admin.cold_part import ColdPart
+from offloader.gateway.admin.entry_replies import entry_reply
+from offloader.gateway.admin.subscriptions import stored_properties
+from offloader.gateway.admin.upstream import refusal
+from offloader.positions import EARLIEST, Position
+
+_NO_MESSAGE = "Message not found"
+
+
+async def peek(call: Call, place: int) -> httpx.Response:
+    """`place` counts the subscription's unacknowledged entries from 1."""
+    before = await stored_properties(call)
+    is_new = before.status_code == httpx.codes.NOT_FOUND
+    reply = await call.forward()
+    if not (reply.is_success or _is_past_the_end(reply)):
+        return reply
+    if not (is_new or PROPERTY in require(before).json()):
+        return reply
+    cold = call.cold_part()
+    await cold.history.look()
+    if is_new and (await stored_properties(call)).is_success:
+        # The broker has just made the subscription, at earliest.
+        await cold.cursor(call.name).seek(Progress.starting_at(EARLIEST), _is_moved_already)
+    spans = (await cold.cursor(call.name).progress()).unacknowledged
+    if position := await cold.nth(spans, place - 1):
+        return entry_reply(position, await cold.entry(position))
+    return await call.ask("GET", f"/position/{place - (await cold.count(spans)).entries}")
+
+
+async def examine(call: Call) -> httpx.Response:
+    """The place counts the partition's entries from 1, from either end."""
+    try:
+        place = max(1, int(call.request.parameter("messagePosition") or 0))
+    except ValueError:
+        return await call.forward()
+    cold = await _permitted(call)
+    while True:
+        edge = cold.history.edge
+        reply = await _examine(call, cold, place)
+        # The broker counts from its own first entry, which may have changed meanwhile.
+        if await cold.history.look() == edge:
+            return reply
+
+
+async def _examine(call: Call, cold: ColdPart, place: int) -> httpx.Response:
+    state, spans = cold.history.state, [(EARLIEST, cold.history.edge)]
+    hot = sum(ledger.entries for ledger in state.ledgers) if state else 0
+    is_from_start = call.request.parameter("initialPosition") == "earliest"
+    if (place <= hot and not is_from_start) or not (count := (await cold.count(spans)).entries):
+        return await call.forward()
+    if is_from_start and place > count and hot:
+        rest = call.request.with_parameter("messagePosition", str(place - count))
+        return await call.forward(query=rest.query)
+    index = min(place, count) - 1 if is_from_start else count + hot - place
+    if index < 0 or (position := await cold.nth(spans, index)) is None:
+        return refusal(httpx.codes.NOT_FOUND, _NO_MESSAGE)
+    return entry_reply(position, await cold.entry(position))
+
+
+async def get_by_id(call: Call, ledger: int, entry: int) -> httpx.Response:
+    position = Position(ledger, entry)
+    cold = await _permitted(call)
+    if min(ledger, entry) < 0 or position >= cold.history.edge:
+        return await call.forward()
+    data = await cold.entry(position)
+    if data is None and not (await cold.count([(position, position.next_entry())])).entries:
+        return refusal(httpx.codes.NOT_FOUND, "Message id not found")
+    return entry_reply(position, data)
+
+
+async def id_by_time(call: Call, instant: int) -> httpx.Response:
+    reply = require(await call.forward())
+    history = call.cold_part().history
+    # Only an answer at the start of what the broker has can be too late.
+    is_at_start = position_in(reply) == await history.look()
+    if is_at_start and (found := await history.find_time(instant)):
+        return edited(reply, reply.json() | json_of(found))
+    return reply
+
+
+async def last_id(call: Call) -> httpx.Response:
+    reply = require(await call.forward())
+    if position_in(reply).entry >= 0:
+        return reply
+    history = call.cold_part().history
+    await history.look()
+    if (last := await history.last()) is None:
+        return reply
+    batch = {"batchIndex": last.batch} if last.batch >= 0 else {}
+    return edited(reply, json_of(last) | {"partitionIndex": call.topic.index} | batch)
+
+
+async def _permitted(call: Call) -> ColdPart:
+    """Asking for the last id takes the same right as looking at any message."""
+    reply = await call.ask_topic("/lastMessageId")
+    if not reply.is_success:
+        # The call's own refusal says more, as on a partitioned topic.
+        own = reply if reply.is_server_error else await call.forward()
+        raise RefusedError(reply if own.is_success else own)
+    cold = call.cold_part()
+    await cold.history.look()
+    return cold
+
+
+def _is_past_the_end(reply: httpx.Response) -> bool:
+    return reply.status_code == httpx.codes.NOT_FOUND and f'"{_NO_MESSAGE}"' in reply.text
+
+
+async def _is_moved_already() -> bool:
+    return True

@@ -1,0 +1,113 @@
+"""`clear-backlog` and `unsubscribe` for a whole namespace, or for one of its bundles."""
+
+from typing import Any
+
+import httpx
+
+from offloader.broker.rest import segment, topic_path
+from offloader.gateway.admin.call import (
+    ROOT,
+    Call,
+    Context,
+    RefusedError,
+    for_each,
+    on_all,
+    require,
+)
+from offloader.gateway.admin.skipping import (
+    clear,
+    clear_cold,
+    has_hold,
+    names_but_the_hold,
+    names_with_cold_backlog,
+    stats_of,
+)
+from offloader.gateway.admin.subscriptions import forget
+from offloader.gateway.admin.upstream import Request
+from offloader.gateway.pulsar.names import partition_named
+from offloader.topics import Topic
+
+_REPLICATOR_PREFIX = "pulsar.repl."
+_NO_STATS: dict[str, Any] = {"subscriptions": {}, "replication": {}}
+
+
+class NamespaceCall:
+    def __init__(
+        self, context: Context, request: Request, tenant: str, namespace: str, bundle: str | None
+    ) -> None:
+        self._place = f"{segment(tenant)}/{segment(namespace)}"
+        self._bundle = bundle
+        self._request = request
+        # What is done to one topic at a time is always to clear a subscription's backlog.
+        self._call = Call(context, request, Topic(tenant, namespace, ""), None, "/skip_all")
+
+    async def clear_all(self) -> httpx.Response:
+        """One subscription at a time, so that the hold keeps what is not yet copied."""
+        found = await self._with_stats()
+        if not any(has_hold(*each) or names_with_cold_backlog(each[1]) for each in found):
+            return await self._forward()
+        calls = [
+            call.about(call.topic, name)
+            for call, stats in found
+            for name in (
+                *names_but_the_hold(call, stats),
+                *(_REPLICATOR_PREFIX + cluster for cluster in stats["replication"]),
+            )
+        ]
+        return await on_all(_clear_if_there, calls)
+
+    async def clear(self, name: str) -> httpx.Response:
+        reply = await self._forward()
+        # Where one topic lacks the subscription, the broker fails, and yet clears the others.
+        is_partial = reply.is_server_error or reply.status_code == httpx.codes.NOT_FOUND
+        if reply.is_success or is_partial:
+            cold = [
+                call.about(call.topic, name)
+                for call, stats in await self._with_stats()
+                if name in names_with_cold_backlog(stats)
+            ]
+            await (on_all(_clear_if_there, cold) if is_partial else for_each(clear_cold, cold))
+        return reply
+
+    async def unsubscribe(self, name: str) -> httpx.Response:
+        reply = require(await self._forward())
+        await for_each(forget, [call.about(call.topic, name) for call in await self._partitions()])
+        return reply
+
+    async def _forward(self) -> httpx.Response:
+        return await self._call.context.upstream.send(self._request)
+
+    async def _partitions(self) -> list[Call]:
+        names = require(await self._call.send("GET", f"{ROOT}persistent/{self._place}")).json()
+        topics = filter(None, (partition_named(name.encode()) for name in names))
+        calls = [self._call.about(topic) for topic in topics]
+        if self._bundle is None:
+            return calls
+        bundles = await for_each(_bundle_of, calls)
+        return [call for call, bundle in zip(calls, bundles, strict=True) if bundle == self._bundle]
+
+    async def _with_stats(self) -> list[tuple[Call, Any]]:
+        calls = await self._partitions()
+        return list(zip(calls, await for_each(_stats_if_there, calls), strict=True))
+
+
+async def _bundle_of(call: Call) -> str:
+    reply = await call.send("GET", f"/lookup/v2/topic/{topic_path(call.topic)}/bundle")
+    return require(reply).text.strip('"')
+
+
+async def _stats_if_there(call: Call) -> Any:
+    try:
+        return await stats_of(call)
+    except RefusedError as error:
+        if error.reply.status_code != httpx.codes.NOT_FOUND:
+            raise
+        return _NO_STATS
+
+
+async def _clear_if_there(call: Call) -> httpx.Response:
+    try:
+        return await clear(call)
+    except RefusedError as error:
+        is_gone = error.reply.status_code == httpx.codes.NOT_FOUND
+        return httpx.Response(httpx.codes.NO_CONTENT) if is_gone else error.reply

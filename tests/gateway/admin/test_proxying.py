@@ -1,0 +1,174 @@
+"""The admin port as a proxy: paths, limits, redirects, credentials, and a store that is down."""
+
+import asyncio
+import http.client
+import json
+import ssl
+
+import httpx
+import pytest
+
+from offloader.config import PulsarSettings
+from offloader.gateway.admin.upstream import Request, Upstream
+from tests.gateway.admin.administering import EARLIEST, LATEST, admin_port
+from tests.gateway.test_security import secured  # noqa: F401 (a fixture)
+from tests.support.fault_proxy import INTERNAL_ERROR, FaultProxy
+from tests.support.http_stub import HttpStub
+from tests.support.java import JavaError
+from tests.support.topics import topic_path
+
+
+def send_raw(url, method, path, body=None):
+    """HTTP libraries would tidy the path."""
+    connection = http.client.HTTPConnection(url.removeprefix("http://"))
+    connection.request(method, path, body, {"Content-Type": "application/json"})
+    reply = connection.getresponse()
+    found = reply.status, reply.read()
+    connection.close()
+    return found
+
+
+def cool(rig, topic, count):
+    ledger, _ = rig.ledger(topic, count)
+    rig.run(topic)
+    rig.wait_until_trimmed(topic, ledger)
+
+
+def test_odd_paths_are_judged_as_the_broker_judges_them(admins, history, pulsar_urls, name):
+    admins.clients[1][0].topics("createSubscription", history.trimmed, name, EARLIEST)
+    place, _, topic = topic_path(history.trimmed).rpartition("/")
+    same_topic = [f"{topic}/stats/", f"{topic};a=b/stats;c", f"{topic.replace('-', '%2D')}/stats"]
+    others = [f"x/../{topic}/stats", f"/{topic}/stats", f"{topic}/st%61ts", f"{topic}%2Fstats"]
+    others += ["../stats", "a%2Fb/stats", "a+b%2Bc/stats", "a%zz/stats", f"{topic}/messageid/x"]
+    others += [f"{topic}/subscription/%25/properties", f"{topic}/ledger/{2**63}/entry/0"]
+
+    for path in same_topic:
+        stats = json.loads(send_raw(admins.url, "GET", f"{place}/{path}")[1])
+        assert stats["subscriptions"][name]["msgBacklog"] == 31, path
+    for path in others:
+        direct, through = (
+            send_raw(url, "GET", f"{place}/{path}") for url in (pulsar_urls.admin_url, admins.url)
+        )
+        assert through[0] == direct[0] >= 400, path
+        assert through[1] == direct[1] or direct[0] == 500, path
+
+
+def test_bad_and_huge_bodies_are_refused_with_the_reason(admins, history, name):
+    http, path = admins.clients[1][1], f"{topic_path(history.trimmed)}/subscription/{name}"
+
+    garbled = http.put(path, content=b'{"ledgerId": ')
+    huge = http.put(path, content=bytes((8 << 20) + 1))
+
+    assert (garbled.status_code, huge.status_code) == (400, 413)
+    assert "message id" in garbled.json()["reason"]
+    assert "at most" in huge.json()["reason"]
+    assert http.get(f"{path}/properties").status_code == 404
+
+
+def test_there_is_no_admin_api_without_a_broker(site):
+    result = site.rig.cli("serve", "--cold-only", "--admin-listen", "0", expect=2)
+    assert "--cold-only has no broker" in result.text
+
+
+def test_credentials_follow_a_redirect_only_within_the_cluster():
+    def redirect(request):
+        if request.path == "/admin/v2/brokers":
+            return 200, []
+        query = "?authoritative=false" if "owned" in request.path else ""
+        return 307, None, {"Location": f"{other.url}{request.path}{query}"}
+
+    async def ask(*requests):
+        upstream = Upstream(PulsarSettings(service_url="pulsar://127.0.0.1", admin_url=first.url))
+        replies = [await upstream.send(each) for each in requests]
+        await upstream.close()
+        return [reply.status_code for reply in replies]
+
+    token = [(b"authorization", b"Bearer caller")]
+    with HttpStub(lambda _: (200, {})) as other, HttpStub(redirect) as first:
+        owned = Request("POST", "/owned/..", "", token, b"body")
+        elsewhere = Request("GET", "/another-cluster", "authoritative=true", token)
+        assert asyncio.run(ask(owned, elsewhere)) == [200, 307]
+    [seen] = other.requests
+    assert (seen.path, seen.body) == ("/owned/..?authoritative=false", b"body")
+    assert seen.headers["Authorization"] == "Bearer caller"
+
+
+def test_with_the_store_down_nothing_is_short_in_silence(rig, s3, start_gateway, jvm):
+    topic = rig.topic()
+    cool(rig, topic, 5)
+    rig.publish(topic, 2)
+    arguments, url = admin_port()
+    with FaultProxy(s3.endpoint_url) as proxy, jvm.admin(url) as admin:
+        rig.configure(store={"endpoint_url": proxy.url, "timeout": "1s"})
+        start_gateway(rig, *arguments)
+        admin.topics("createSubscription", topic, "cold", EARLIEST)
+        proxy.inject(INTERNAL_ERROR, times=10**6)
+
+        admin.topics("createSubscription", topic, "live", LATEST)
+        last = admin.topics("examineMessage", topic, "latest", 1)
+        admin.topics("resetCursor", topic, "live", last["id"])
+        found = admin.topics("getStats", topic, True)["subscriptions"]
+        assert (found["live"]["msgBacklog"], found["live"]["subscriptionProperties"]) == (1, {})
+        assert "larger" in found["cold"]["subscriptionProperties"]["offloader.warning"]
+        for method, path in [("GET", "position/1"), ("POST", "skip/1"), ("POST", "resetcursor/1")]:
+            status, body = send_raw(url, method, f"{topic_path(topic)}/subscription/cold/{path}")
+            assert (status, b"StoreUnavailableError" in body) == (503, True)
+
+        proxy.heal()
+        assert len(admin.topics("peekMessages", topic, "cold", 10)) == 7
+
+
+def test_a_caller_has_only_its_own_rights(secured, secured_pulsar, start_gateway, jvm):  # noqa: F811
+    """The gateway itself may consume, by its client certificate."""
+    identity = secured_pulsar.authority.issue("gateway")
+    files = {f"OFFLOADER_GATEWAY__{k.upper()}": str(v) for k, v in identity._asdict().items()}
+    arguments, url = admin_port("https")
+    gateway = start_gateway(secured, "-vv", *arguments, environment=files)
+    topic, ca_file = f"{secured.namespace}/orders", str(secured_pulsar.ca_file)
+    secured_pulsar.grant(secured.namespace, "writer", "produce")
+    app, writer = (
+        jvm.admin(url, token=secured_pulsar.token(role), ca_file=ca_file)
+        for role in ("app", "writer")
+    )
+    app.topics("createSubscription", topic, "audit", EARLIEST)
+    [first] = app.topics("peekMessages", topic, "audit", 1)
+    objects = secured.objects("gateway/")
+
+    for method, *rest in [
+        ("createSubscription", "other", EARLIEST),
+        ("createSubscription", "other", first["id"]),
+        ("resetCursor", "audit", 1),
+        ("resetCursor", "audit", LATEST),
+        ("skipMessages", "audit", 1),
+        ("skipAllMessages", "audit"),
+        ("expireMessages", "audit", 0),
+        ("expireMessages", "audit", first["id"], False),
+        ("expireMessagesForAllSubscriptions", 0),
+        ("updateSubscriptionProperties", "audit", {}),
+        ("deleteSubscription", "audit"),
+        ("peekMessages", "audit", 1),
+        ("examineMessage", "earliest", 1),
+        ("getMessagesById", *first["id"][:2]),
+        ("getMessageIdByTimestamp", 0),
+        ("getLastMessageId",),
+    ]:
+        with pytest.raises(JavaError, match="NotAuthorizedException"):
+            writer.topics(method, topic, *rest)
+    for method, *rest in [
+        ("clearNamespaceBacklog",),
+        ("clearNamespaceBacklogForSubscription", "audit"),
+    ]:
+        with pytest.raises(JavaError, match="NotAuthorizedException"):
+            writer.namespaces(method, secured.namespace, *rest)
+    trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trust.load_verify_locations(ca_file)
+    anonymous = httpx.get(f"{url}{topic_path(topic)}/stats", verify=trust, trust_env=False)
+
+    assert anonymous.status_code == 401
+    assert secured.objects("gateway/") == objects
+    assert app.topics("getStats", topic, True)["subscriptions"]["audit"]["msgBacklog"] == 10
+    assert first["index"] == 0
+    assert "eyJ" not in gateway.log.read_text()  # how every token starts
+    app.topics("deleteSubscription", topic, "audit")
+    app.close()
+    writer.close()
