@@ -13,6 +13,7 @@ from offloader.store import S3Store
 from tests.gateway.comparing import Side, numbers, take
 from tests.gateway.test_faults import cool
 from tests.operations.support import DEPLOY, faults
+from tests.support.rig import drain
 from tests.support.topics import wait_until
 
 
@@ -137,7 +138,7 @@ def test_under_the_reader_s_policy_a_gateway_refuses_only_a_durable_cold_backlog
     live = side.subscribe("live", initial_position=pulsar.InitialPosition.Latest)
     rig.publish(topic, 1)
     assert numbers(take(live, 1)) == [5]
-    assert numbers(side.drain(side.reader())) == list(range(6))
+    assert numbers(drain(side.reader())) == list(range(6))
     with pytest.raises(pulsar.NotAllowedError):
         side.subscribe("all")
     gateway.wait_for_log("must be allowed to write there")
