@@ -2,7 +2,7 @@
 # iam/gateway.json is enough. In a copy of this file, set the image. Then:
 #   kubectl create secret generic offloader-gateway --from-env-file=gateway-credentials.env
 #   kubectl apply -f kubernetes-gateway.yaml
-# Clients connect to pulsar://offloader-gateway:6660.
+# Clients connect to pulsar://offloader-gateway:6660, and admins to http://offloader-gateway:6680.
 apiVersion: v1
 kind: Service
 metadata:
@@ -11,6 +11,7 @@ spec:
   selector: {app.kubernetes.io/name: offloader-gateway}
   ports:
     - {name: pulsar, port: 6660, targetPort: pulsar}
+    - {name: http-admin, port: 6680, targetPort: admin}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -44,6 +45,7 @@ spec:
           args: [serve, --log-format, json]
           env:
             - {name: OFFLOADER_GATEWAY__LISTEN, value: "0.0.0.0:6660"}
+            - {name: OFFLOADER_GATEWAY__ADMIN_LISTEN, value: "0.0.0.0:6680"}
             - {name: OFFLOADER_METRICS__LISTEN, value: "0.0.0.0:9464"}
             # Replicas dial one another here, by the pod's address and not through the Service.
             - {name: OFFLOADER_GATEWAY__PEER_LISTEN, value: "0.0.0.0:6670"}
@@ -55,6 +57,7 @@ spec:
             - secretRef: {name: offloader-gateway, optional: true}
           ports:
             - {name: pulsar, containerPort: 6660}
+            - {name: admin, containerPort: 6680}
             - {name: peers, containerPort: 6670}
             - {name: metrics, containerPort: 9464}
           startupProbe:

@@ -41,7 +41,6 @@ _PREFETCH_BYTES = 8 << 20
 class PartitionLog:
     """Yields rows as they are stored, each once and in order. `position` is the next to come."""
 
-    way_past_a_gap = "use --skip-gaps"
     starts_at_own_id = True  # and not at one that a client gives to every partition alike
 
     def __init__(
@@ -180,7 +179,7 @@ class PartitionLog:
     def _lose(self, what: str) -> None:
         if not self._skip_gaps:
             raise GapError(
-                f"{self._partition} has a gap: {what}. To read on past it, {self.way_past_a_gap}."
+                f"{self._partition} has a gap: {what}. To read on past it, use --skip-gaps."
             )
         log.warning("%s: skipping a gap: %s.", self._partition, what)
 

@@ -8,6 +8,7 @@ import socket
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import httpx
 import pytest
 
 from localstack.process import free_port
@@ -43,8 +44,16 @@ def peer_port():
 
 
 @pytest.fixture(scope="module")
-def shared_gateway(site, peer_port):
-    environment = {"OFFLOADER_GATEWAY__PEER_LISTEN": str(peer_port)}
+def admin_port():
+    return free_port()
+
+
+@pytest.fixture(scope="module")
+def shared_gateway(site, peer_port, admin_port):
+    environment = {
+        "OFFLOADER_GATEWAY__PEER_LISTEN": str(peer_port),
+        "OFFLOADER_GATEWAY__ADMIN_LISTEN": str(admin_port),
+    }
     gateway = Gateway(site.rig, "--workers", "2", "--log-format", "json", environment=environment)
     yield gateway.start()
     gateway.kill()
@@ -77,9 +86,13 @@ def test_workers_share_a_subscription_and_add_up_their_metrics(
     wait_until(lambda: gateway.metric("cold_entries_total") == 24)
 
 
-def test_the_port_is_not_shared_with_another_serve(site, gateway):
-    refused = site.rig.cli("serve", "--listen", gateway.port, "--workers", 2, expect=2)
-    assert "Cannot listen" in refused.text
+def test_the_ports_are_not_shared_with_another_serve(site, gateway, admin_port):
+    version = httpx.get(f"http://127.0.0.1:{admin_port}/admin/v2/brokers/version", trust_env=False)
+    assert version.is_success
+
+    for ports in (["--listen", gateway.port], ["--listen", 0, "--admin-listen", admin_port]):
+        refused = site.rig.cli("serve", *ports, "--workers", 2, expect=2)
+        assert f"Change {ports[-2]}" in refused.text
 
 
 def test_a_worker_that_dies_is_replaced_and_its_counts_are_kept(history, gateway, connect):

@@ -102,7 +102,8 @@ def test_the_gateway_s_deployment_has_the_ports_and_probes_that_it_configures(ri
     config = load_config(rig.config_path)
 
     assert service["spec"]["selector"] == pod["metadata"]["labels"]
-    assert config.gateway.listen == ports[service["spec"]["ports"][0]["targetPort"]]
+    served = [ports[each["targetPort"]] for each in service["spec"]["ports"]]
+    assert served == [config.gateway.listen, config.gateway.admin_listen]
     assert (config.gateway.peer_listen, config.gateway.peer_host) == (ports["peers"], "127.0.0.9")
     for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
         assert ports[container[probe]["httpGet"]["port"]] == config.metrics.listen

@@ -172,7 +172,9 @@ class _Supervisor(Collector):
 
 
 def _settings_of_workers(settings: GatewaySettings) -> list[GatewaySettings]:
-    shared = settings.model_copy(update={"listen": _unused(settings.listen, "--listen")})
+    admin_listen = settings.admin_listen and _unused(settings.admin_listen, "--admin-listen")
+    listens = {"listen": _unused(settings.listen, "--listen"), "admin_listen": admin_listen}
+    shared = settings.model_copy(update=listens)
     host, _, first = (settings.peer_listen or ":0").rpartition(":")
     if not int(first):
         return [shared] * settings.workers
