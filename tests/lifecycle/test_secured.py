@@ -95,6 +95,7 @@ def test_every_object_is_encrypted_at_rest_on_minio(make_rig, minio, sse, header
     assert {head["ServerSideEncryption"] for head in heads} == {header}
 
 
+@pytest.mark.usefixtures("on_localstack")
 def test_the_storage_class_is_for_data_alone(rig):
     rig.policy(storage_class="STANDARD_IA")
 

@@ -28,7 +28,7 @@ class Metadata:
             request.method, request.path, content=request.body, headers=headers
         )
         try:
-            body = reply.json()
+            body = reply.json() if reply.content else None
         except ValueError:
             return reply.status_code, reply.text, {"Content-Type": "text/html"}
         if reply.is_success and request.path.endswith("/internal-info"):
