@@ -120,6 +120,10 @@ class Admin:
         """The answer may be up to ten seconds old."""
         return self._limits.limits(partition)
 
+    def compaction_keeps_keyless(self) -> bool:
+        """Whether messages without a key survive compaction."""
+        return self._limits.policies.compaction_keeps_keyless()
+
     def inherited_limits(self, topic: Topic) -> Limits:
         """Those that the topic would have if it were made now."""
         return self._limits.inherited(topic)

@@ -64,6 +64,7 @@ class Broker:
         *,
         prefetch_bytes: int = DEFAULT_PREFETCH_BYTES,
         through: str | None = None,
+        compacted: bool = False,
     ) -> EntryStream:
         """The entries from the one that holds `start`, or from the first that the broker has.
 
@@ -77,6 +78,7 @@ class Broker:
             name_prefix=self._subscription_prefix,
             prefetch_bytes=prefetch_bytes,
             through=through,
+            compacted=compacted,
         )
 
     def readable_through(self, partition: Topic, start: Position) -> Position:

@@ -48,6 +48,8 @@ class PartitionState:
     cursors: Mapping[str, Cursor] = field(default_factory=dict)
     """The durable cursors, by subscription name."""
     compacted_through: Position | None = None
+    compacted_entries: int = 0
+    """How many its compacted ledger has."""
     natively_offloaded: bool = False
     trimmed_since_load: bool = False
     """Whether entries that were published since the topic last loaded are known to be deleted."""

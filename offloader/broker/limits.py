@@ -17,22 +17,22 @@ Find = Callable[[PolicyNames], Setting]
 
 class LimitFinder:
     def __init__(self, rest: Rest, stats: Callable[[Topic], PartitionStats]) -> None:
-        self._policies = PolicyFinder(rest)
+        self.policies = PolicyFinder(rest)
         self._stats = stats
 
     def limits(self, partition: Topic) -> Limits:
         # Policies belong to the base topic.
-        return self._policies.memo.get(partition.base, lambda: self._find(partition))
+        return self.policies.memo.get(partition.base, lambda: self._find(partition))
 
     def inherited(self, topic: Topic) -> Limits:
-        return _limits(partial(self._policies.inherited, topic), None)
+        return _limits(partial(self.policies.inherited, topic), None)
 
     def _find(self, partition: Topic) -> Limits:
-        find = partial(self._policies.in_effect, partition)
+        find = partial(self.policies.in_effect, partition)
         stats = self._stats(partition)
         has_quota = stats.quota_size is not None or stats.quota_age is not None
         # Stats do not say which of the quotas that take turns is theirs, nor so what it does.
-        return _limits(find, None if has_quota and self._policies.wavers(partition) else stats)
+        return _limits(find, None if has_quota and self.policies.wavers(partition) else stats)
 
 
 def _limits(find: Find, stats: PartitionStats | None) -> Limits:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 # Long enough for the partitions of a topic, and the topics of a namespace, to share answers.
 _REMEMBER_SECONDS = 10.0
 _MERGES_GLOBAL_POLICIES_SINCE = (4, 2)
+_COMPACTS_KEYLESS_AWAY_SINCE = (3, 2)
 _DENIED: Any = object()
 _NOT_OFFERED: Any = object()
 
@@ -196,6 +197,13 @@ class PolicyFinder:
             return Setting(Source.BROKER, names.of_broker(_readable(conf) or {}))
         except KeyError:
             return Setting(Source.UNKNOWN)
+
+    def compaction_keeps_keyless(self) -> bool:
+        """Only a superuser may read the setting. Others go by this version's default."""
+        conf = _readable(self._ask("brokers/configuration/runtime", "the broker")) or {}
+        if setting := conf.get("topicCompactionRetainNullKey"):
+            return bool(setting == "true")
+        return self.memo.get("version", self._version) < _COMPACTS_KEYLESS_AWAY_SINCE
 
     def of_namespace(self, topic: Topic) -> Any:
         """All its policies; None if they cannot be read."""

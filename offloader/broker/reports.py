@@ -62,6 +62,7 @@ def partition_state(partition: Topic, live: Json, info: Json, now: int) -> Parti
         terminated=terminated,
         cursors=cursors,
         compacted_through=compactor.mark_delete if compactor else None,
+        compacted_entries=live["compactedLedger"]["entries"] if compactor else 0,
         natively_offloaded=any(item.get("offloaded") for item in live["ledgers"]),
         trimmed_since_load=live["entriesAddedCounter"] > live["numberOfEntries"],
         # The list's version starts at 0, and each ledger that comes or goes adds one.

@@ -84,8 +84,10 @@ class EntryStream:
         name_prefix: str,
         prefetch_bytes: int,
         through: str | None = None,
+        compacted: bool = False,
     ) -> None:
         self._through = through
+        self._compacted = compacted
         self._connections = connections
         self._admin = admin
         self._partition = partition
@@ -141,7 +143,8 @@ class EntryStream:
 
     def last_position(self) -> Position | None:
         """The last message that the broker would deliver, or None if it has none."""
-        return self._bounds()[1].last or self._last_before_an_empty_end()
+        last = self._bounds()[1].last
+        return last if last or self._compacted else self._last_before_an_empty_end()
 
     def may_have_skipped(self, after: Position) -> bool:
         """False only if the broker provably passed over nothing that it stored after `after`."""
@@ -266,6 +269,7 @@ class EntryStream:
             subscription=(through or reader.name).encode(),
             durable=through is not None,
             start=pb.MessageId(ledger=start.ledger, entry=start.entry),
+            read_compacted=self._compacted,
         )
         reader.subscribe(self._partition, request, timeout)
         return reader
@@ -294,6 +298,8 @@ class EntryStream:
 
         They stay behind the last two receives, where `may_have_skipped` must see no movement.
         """
+        if self._compacted:
+            return  # An ack in a deleted ledger can move it past the rest of the compacted one.
         ends, now = self._ends_of_receives, time.monotonic()
         due = now - self._acked_at >= _SECONDS_BETWEEN_ACKS
         if due and len(ends) == ends.maxlen and ends[0] >= reader.start and not self._through:

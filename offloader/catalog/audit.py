@@ -41,6 +41,8 @@ class Audit:
     unlisted: dict[int, Examined] = field(default_factory=dict)  # sound, and not in the catalog
     uncommitted: list[int] = field(default_factory=list)  # of those, the ones past the frontier
     kept: list[str] = field(default_factory=list)  # damaged objects that a gap stands for
+    compacted: Segment | None = None  # the copy of the compacted ledger, if it is sound
+    has_lost_compacted: bool = False
     damage: list[Damage] = field(default_factory=list)
     read: list[Segment] = field(default_factory=list)  # every byte of these was checked
 
@@ -82,10 +84,32 @@ class Auditor:
         except (CorruptArchiveError, ObjectMissingError) as error:
             return Damage.of(home.keys.segment(ledger), error)
 
+    def check_compacted(self, home: PartitionCatalog, audit: Audit) -> None:
+        key, listed = home.keys.compacted, audit.head.compacted if audit.head else None
+        size, problem = self._store.size(key), None
+        if size is None:
+            problem = f"{key} is missing." if listed else None
+        elif listed and size == listed.size and not self._is_deep(key):
+            audit.compacted = listed
+        else:
+            try:
+                found = home.examine_compacted(size, self._now)[1]
+            except (CorruptArchiveError, ObjectMissingError) as error:
+                problem = Damage.of(key, error).problem
+            else:
+                audit.read.append(found)
+                is_listed = listed and listed.checksum == found.checksum
+                audit.compacted = listed if is_listed else found
+                if not is_listed and not (audit.head and audit.head.awaits_compacted):
+                    audit.damage.append(Damage(key, f"{key} is not what the catalog recorded."))
+        if problem:
+            audit.has_lost_compacted = True
+            audit.damage.append(Damage(key, problem))
+
     def _audit(self, home: PartitionCatalog, holdings: Holdings, stored: Stored | None) -> Audit:
         audit, key = Audit(stored, stored=dict(holdings.segments)), home.keys.head
         if stored is None:
-            if holdings.segments or holdings.has_catalog:
+            if holdings.segments or holdings.has_catalog or holdings.has_compacted:
                 audit.damage.append(Damage(key, f"{key} is missing."))
             return audit
         try:
@@ -102,6 +126,8 @@ class Auditor:
             audit.damage += [Damage(key, f"{key} {flaw}.") for flaw in _chain_flaws(head, audit)]
         self._check_listed(home, audit)
         self._check_unlisted(home, head, audit, unreadable)
+        if head.compacted or (holdings.has_compacted and head.expired_through < 0):
+            self.check_compacted(home, audit)
         digests = sorted(set(filter(None, head.schemas.values())))
         audit.damage += filter(None, map(self.schema_damage, digests))
         return audit

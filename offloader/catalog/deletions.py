@@ -86,6 +86,8 @@ def sweep(home: PartitionCatalog) -> None:
         for ledger in takewhile(lambda ledger: ledger <= mark, stored)
         if not head.gap_around(ledger)
     )
+    if head.compacted_before_start and head.compacted is None and store.size(keys.compacted):
+        store.delete([keys.compacted])
     pages = ((listed.key, ledger_of(listed.key)) for listed in store.list(keys.pages))
     store.delete(key for key, first in pages if first is not None and first <= mark)
     home.edit(lambda latest: latest.changed(swept_through=max(mark, latest.swept_through)))
@@ -127,6 +129,7 @@ def _without_oldest(
         closed_at = max(segment.closed_by for segment in left)
         notices[0] = notices[0].changed(totals=Totals.of(left), closed_at=closed_at)
     return head.changed(
+        compacted=None,
         expired_through=mark,
         expired_entries=last.entries,
         last_expired=last_message,

@@ -113,6 +113,8 @@ def observed(
     head = head.changed(seen=tuple(SeenLedger(*each) for each in sorted(listed.items())), hold=hold)
     if hold is None and head.last_ledger is not None and head.last_ledger < state.ledgers[0].id:
         head = head.changed(trimmed_through=head.last_ledger)
+    horizons = filter(None, [head.compacted_through, state.compacted_through])
+    head = head.changed(compacted_through=max(horizons, default=None))
     window = _safe_window(state, limits, held=hold is not None)
     retention = SeenRetention(age=_millis(limits.retention_age), size=limits.retention_size)
     head = head.changed(

@@ -17,6 +17,7 @@ from offloader.topics import UNPARTITIONED, Topic
 _TOPIC = r"(?P<topic>[^/]+/[^/]+/[^/]+)"
 _PARTITION = _TOPIC + r"/g(?P<generation>[0-9]{4,})/(?:unpartitioned|p(?P<index>[0-9]{5,}))"
 _SEGMENT = re.compile(rf"data/{_PARTITION}/(?P<ledger>[0-9]{{19}})\.parquet")
+_COMPACTED = re.compile(rf"compacted/{_PARTITION}\.parquet")
 _RECORD = re.compile(rf"catalog/topics/{_TOPIC}/topic\.json")
 _HEAD = re.compile(rf"catalog/heads/{_PARTITION}\.json")
 _DELETION = re.compile(rf"catalog/deletions/{_PARTITION}/[0-9]{{19}}\.json")
@@ -30,6 +31,7 @@ class Holdings:
     """One partition of one generation."""
 
     segments: dict[int, int] = field(default_factory=dict)  # ledger id -> object size
+    has_compacted: bool = False
     has_catalog: bool = False  # a head, a page, or the record of a deletion or a gap
 
 
@@ -50,8 +52,8 @@ class _Named(Document):
 def take_inventory(store: Store) -> Inventory:
     by_path: dict[str, TopicHoldings] = defaultdict(lambda: defaultdict(Holdings))
     strangers = []
-    for listed in _listed(store, "catalog/", keys.DATA, keys.GAPS):
-        kinds = (_SEGMENT, _PAGE, _HEAD, _DELETION, _GAP, _RECORD)
+    for listed in _listed(store, "catalog/", keys.DATA, keys.GAPS, keys.COMPACTED):
+        kinds = (_SEGMENT, _COMPACTED, _PAGE, _HEAD, _DELETION, _GAP, _RECORD)
         match = next(filter(None, (kind.fullmatch(listed.key) for kind in kinds)), None)
         if match is None:
             if not _SHARED.fullmatch(listed.key):
@@ -62,6 +64,8 @@ def take_inventory(store: Store) -> Inventory:
             holdings = of_topic[int(match["generation"]), int(match["index"] or UNPARTITIONED)]
             if match.re is _SEGMENT:
                 holdings.segments[int(match["ledger"])] = listed.size
+            elif match.re is _COMPACTED:
+                holdings.has_compacted = True
             else:
                 holdings.has_catalog = True
     topics = {}
@@ -78,7 +82,8 @@ def _read_name(store: Store, path: str) -> Topic | None:
     for key, size, _ in _objects_of(store, path):
         with suppress(CorruptArchiveError, ObjectMissingError):
             read = partial(store.read, key)
-            text = SegmentFile(key, read, size).story if _SEGMENT.match(key) else read(0, size)
+            is_parquet = _SEGMENT.match(key) or _COMPACTED.match(key)
+            text = SegmentFile(key, read, size).story if is_parquet else read(0, size)
             topic = Topic.parse(_Named.decode(key, text).topic).base
             if keys.topic_data(topic) == f"{keys.DATA}{path}/":
                 return topic
@@ -87,7 +92,7 @@ def _read_name(store: Store, path: str) -> Topic | None:
 
 def _objects_of(store: Store, path: str) -> Iterator[Listed]:
     folders = (keys.TOPICS, "catalog/heads/", "catalog/deletions/", keys.DATA, keys.GAPS)
-    return _listed(store, *(f"{folder}{path}/" for folder in folders))
+    return _listed(store, *(f"{folder}{path}/" for folder in (*folders, keys.COMPACTED)))
 
 
 def _listed(store: Store, *prefixes: str) -> Iterator[Listed]:

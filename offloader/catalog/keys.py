@@ -10,6 +10,7 @@ MARKER = "archive.json"
 TOPICS = "catalog/topics/"
 DATA = "data/"
 GAPS = "gaps/"  # beside the catalog, so that they outlive its loss
+COMPACTED = "compacted/"  # not under DATA, where a query would take it for part of the log
 GATEWAY = "gateway/"
 
 # Stores that map keys to files allow 255 bytes between slashes.
@@ -73,6 +74,10 @@ class PartitionKeys:
     @property
     def segments(self) -> str:
         return f"{DATA}{self._path}/"
+
+    @property
+    def compacted(self) -> str:
+        return f"{COMPACTED}{self._path}.parquet"
 
     @property
     def deletions(self) -> str:

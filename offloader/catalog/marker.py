@@ -21,6 +21,7 @@ class Feature(StrEnum):
     """Something in an archive that a reader or writer who did not know of it would get wrong."""
 
     PARTIAL_GAPS = "partial_gaps"
+    COMPACTED_STATE = "compacted_state"
     OPENED_GAPS = "opened_gaps"
 
 
@@ -93,7 +94,8 @@ def find_marker(store: Store) -> Marker | None:
 
 def _has_history(store: Store) -> bool:
     has_segment = any(keys.is_segment(listed.key) for listed in store.list(keys.DATA, limit=10))
-    return has_segment or any(store.list(keys.TOPICS, limit=1))
+    others = keys.TOPICS, keys.COMPACTED
+    return has_segment or any(any(store.list(folder, limit=1)) for folder in others)
 
 
 def require_marker(store: Store) -> Marker:

@@ -53,7 +53,7 @@ class PartitionCatalog:
         return self._head.value
 
     def load(self) -> Head | None:
-        # A head is written before any segment or gap record, so those without one mean it is lost.
+        # A head is written before any other object, so those without one mean that it is lost.
         if self._head.load() is None and self._has_objects() and self._head.load() is None:
             raise self._lost_head()
         return self.head
@@ -182,6 +182,12 @@ class PartitionCatalog:
                 yield from (each for each in self.read_page(pointer) if wanted(each, each.ledger))
         yield from (each for each in head.recent if wanted(each, each.ledger))
 
+    def compacted_and_segments(self, first_ledger: int = -1) -> Iterator[Segment]:
+        """All that it holds, oldest first. That is the order in which they are deleted."""
+        if self.head and self.head.compacted and self.head.compacted.ledger >= first_ledger:
+            yield self.head.compacted
+        yield from self.segments(first_ledger)
+
     def newest_segments(self, last_ledger: int = LATEST.ledger) -> Iterator[Segment]:
         if self.head is not None:
             pointers = (each for each in self.head.pages[::-1] if each.first_ledger <= last_ledger)
@@ -189,9 +195,10 @@ class PartitionCatalog:
                 yield from (each for each in reversed(segments) if each.ledger <= last_ledger)
 
     def open(self, segment: Segment) -> SegmentFile:
-        key = self.keys.segment(segment.ledger)
-        read = partial(self.store.read, key)
-        return SegmentFile(key, read, segment.size, segment.footer_size, segment.footer_checksum)
+        return self._open(self.keys.segment(segment.ledger), segment)
+
+    def open_compacted(self, compacted: Segment) -> SegmentFile:
+        return self._open(self.keys.compacted, compacted)
 
     def lost_entries(self, ledger: int) -> EntryRanges:
         """Of a ledger that has a partial gap."""
@@ -218,15 +225,26 @@ class PartitionCatalog:
 
     def examine(self, ledger: int, size: int, now: int) -> tuple[Story, Segment]:
         """Read a stored segment whole, and check that it is sound and belongs under its key."""
-        key = self.keys.segment(ledger)
+        return self._examine(self.keys.segment(ledger), ledger, size, now)
+
+    def examine_compacted(self, size: int, now: int) -> tuple[Story, Segment]:
+        return self._examine(self.keys.compacted, None, size, now)
+
+    def write_page(self, segments: Sequence[Segment]) -> PagePointer:
+        key_for = partial(self.keys.page, segments[0].ledger)
+        digest = Page(segments=tuple(segments)).store_by_hash(self.store, key_for)
+        return PagePointer.to(segments, digest)
+
+    def _open(self, key: str, segment: Segment) -> SegmentFile:
+        read = partial(self.store.read, key)
+        return SegmentFile(key, read, segment.size, segment.footer_size, segment.footer_checksum)
+
+    def _examine(self, key: str, ledger: int | None, size: int, now: int) -> tuple[Story, Segment]:
         read = partial(self.store.read, key)
         facts = describe(key, self.store.stream(key), read, size)
         story = Story.decode(key, SegmentFile(key, read, size, facts.footer_size).story)
-        if (story.topic, story.generation, story.ledger) != (
-            self.partition.url,
-            self.generation,
-            ledger,
-        ):
+        is_ours = (story.topic, story.generation) == (self.partition.url, self.generation)
+        if not is_ours or ledger not in (None, story.ledger):
             raise CorruptArchiveError(
                 f"{key} holds ledger {story.ledger} of {story.topic}, "
                 f"generation {story.generation}. {REPAIR}"
@@ -238,18 +256,13 @@ class PartitionCatalog:
             )
         return story, Segment.of(story, facts, now)
 
-    def write_page(self, segments: Sequence[Segment]) -> PagePointer:
-        key_for = partial(self.keys.page, segments[0].ledger)
-        digest = Page(segments=tuple(segments)).store_by_hash(self.store, key_for)
-        return PagePointer.to(segments, digest)
-
     def _read_page(self, pointer: PagePointer) -> tuple[Segment, ...]:
         key = self.keys.page(pointer.first_ledger, pointer.hash)
         return Page.load_by_hash(self.store, key, pointer.hash).segments
 
     def _has_objects(self) -> bool:
-        folders = (self.keys.segments, self.keys.gaps)
-        return any(any(self.store.list(folder, limit=1)) for folder in folders)
+        prefixes = (self.keys.segments, self.keys.gaps, self.keys.compacted)
+        return any(any(self.store.list(prefix, limit=1)) for prefix in prefixes)
 
     def _lost_head(self) -> CorruptArchiveError:
         return CorruptArchiveError(

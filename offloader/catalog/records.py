@@ -227,6 +227,8 @@ class Head(Document):
     hold: HoldIdentity | None = None
     trimmed_through: int = -1  # the newest cold ledger that a run with no hold has found deleted
     compacted_before_start: bool = False  # older state lived on only in the compacted ledger
+    compacted: Segment | None = None  # the copy of that, as if it were the ledger before `start`
+    compacted_through: Position | None = None  # how far a run has seen the topic compacted
     uncovered_since: int | None = None  # when it was found to have neither a policy nor a hold
     schemas: SchemaHashes = {}  # noqa: RUF012 (pydantic copies defaults)
     pages: tuple[PagePointer, ...] = ()
@@ -240,6 +242,11 @@ class Head(Document):
     def first_ledger(self) -> int:
         """Where reading from earliest starts."""
         return max(self.start, self.expired_through + 1)
+
+    @property
+    def awaits_compacted(self) -> bool:
+        """Not once anything has expired: that state is older, and its tombstones may be gone."""
+        return self.compacted_before_start and self.compacted is None and self.expired_through < 0
 
     @property
     def expired_end(self) -> Position:
@@ -264,6 +271,10 @@ class Head(Document):
             return self
         seen = tuple(ledger for ledger in self.seen if ledger.id > frontier)
         return self.changed(frontier=frontier, seen=seen)
+
+    def with_compacted(self, compacted: Segment) -> Self:
+        schemas = compacted.schemas | self.schemas
+        return self.changed(compacted=compacted, compacted_before_start=True, schemas=schemas)
 
     def with_gap(self, gap: Gap) -> Self:
         return self.changed(gaps=(*self.gaps, gap)).with_frontier(gap.before - 1)

@@ -93,6 +93,9 @@ def _partition(catalog: "PartitionCatalog") -> Listing:
         "started_at": head and head.started_at,
         "expired_through": head.expired_through if head and head.expired_through >= 0 else None,
         "compacted_before_start": bool(head and head.compacted_before_start),
+        "compacted": head.compacted.model_dump() | {"url": f"{store.url}/{catalog.keys.compacted}"}
+        if head and head.compacted
+        else None,
         "gaps": [gap.model_dump() for gap in head.all_gaps] if head else [],
         "segments": [
             segment.model_dump() | {"url": f"{store.url}/{catalog.keys.segment(segment.ledger)}"}
@@ -137,8 +140,9 @@ def _show_segments(generation: Listing) -> None:
             styled(partition["partition"], "bold"),
             f" (generation {generation['generation']}{deleted})",
         )
-        if partition["compacted_before_start"]:
-            say("Older state lives only in the broker's compacted ledger.")
+        if compacted := partition["compacted"]:
+            entries = f"{compacted['entries']:,} in {spell_size(compacted['size'])}"
+            say(f"Older entries, copied from the compacted ledger: {entries}.")
         if partition["expired_through"] is not None:
             say(f"Expired or purged up to ledger {partition['expired_through']}.")
         if partition["segments"]:

@@ -10,6 +10,7 @@ from offloader.broker import PartitionState
 from offloader.errors import OffloaderError
 from offloader.gateway.cold.archive import Archive
 from offloader.gateway.cold.heads import Heads
+from offloader.gateway.cold.key_scans import KeyScans
 from offloader.gateway.cold.loader import Loader
 from offloader.gateway.metrics import Metrics
 from offloader.gateway.peers import Peers
@@ -34,6 +35,7 @@ class Services:
         self.archive = Archive(tiers.catalog, Threads("gateway-bucket"))
         self.heads = Heads(tiers.catalog.store)
         self.loader = Loader(cache_bytes, self.archive.threads, self.metrics)
+        self.key_scans = KeyScans(tiers, self.archive.threads, self.spawn)
         self.states: WeakValueDictionary[Topic, PartitionState] = WeakValueDictionary()
         self.is_draining = False
         self.tasks: set[asyncio.Task[Any]] = set()

@@ -123,7 +123,7 @@ def copy_ledger(
         overwrite=task.overwrite,
     ) as upload:
         writer = SegmentWriter(upload.write)
-        for entries, size in _grouped(proof.read(origin.ledger_size, task.through), control):
+        for entries, size in in_groups(proof.read(origin.ledger_size, task.through), control):
             for rows in split(entries, origin.topic):
                 writer.write(rows)
             on_progress(size)
@@ -138,7 +138,7 @@ def copy_ledger(
             partial_gap=gap,
             markers=unsent.markers,
             aborted=unsent.aborted,
-            schemas=_store_schemas(broker, catalog, partition, writer.schema_versions, task.loss),
+            schemas=store_schemas(broker, catalog, partition, writer.schema_versions, task.loss),
         )
         facts = writer.finish(story.model_dump_json())
         if facts.stored_entries + story.left_out != origin.entries:
@@ -151,7 +151,7 @@ def copy_ledger(
     return _adopt(home, origin, store.size(key) or 0)
 
 
-def _grouped(blocks: Iterable[list[Entry]], control: Control) -> Iterator[tuple[list[Entry], int]]:
+def in_groups(blocks: Iterable[list[Entry]], control: Control) -> Iterator[tuple[list[Entry], int]]:
     group: list[Entry] = []
     group_size = 0
     for block in blocks:
@@ -166,7 +166,7 @@ def _grouped(blocks: Iterable[list[Entry]], control: Control) -> Iterator[tuple[
         yield group, group_size
 
 
-def _store_schemas(
+def store_schemas(
     broker: Broker, catalog: Catalog, partition: Topic, versions: Iterable[bytes], loss: Loss | None
 ) -> SchemaHashes:
     hashes: SchemaHashes = {}

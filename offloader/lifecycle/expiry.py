@@ -163,7 +163,8 @@ def _expire(
             policy=expiry.policy.name,
             expire_after=spell_duration(expiry.policy.expire_after, exact=True),
         )
-        segments = list(takewhile(lambda segment: segment.ledger <= through, home.segments()))
+        stored = home.compacted_and_segments()
+        segments = list(takewhile(lambda segment: segment.ledger <= through, stored))
         if segments:
             delete_oldest(home, generation, segments, warrant)
     return expiry
@@ -178,7 +179,7 @@ def _still_due(
             return
         # A stored notice may have taken an unknown close time for 1970, so look before deleting.
         if notice.closed_at == UNKNOWN_TIME or notice.announced_at <= ripe_before:
-            for segment in home.segments(after + 1):
+            for segment in home.compacted_and_segments(after + 1):
                 if segment.ledger > notice.through:
                     break
                 if segment.closed_by > cutoff:
@@ -194,12 +195,14 @@ def _due_after(
     after = notice.through if notice else -1
     next_closed_at = notice.next_closed_at if notice else None
     pointer = next((each for each in head.pages if each.last_ledger > after), None)
-    if pointer and pointer.first_ledger > after:
+    if head.compacted and head.compacted.ledger > after:
+        next_closed_at = None
+    elif pointer and pointer.first_ledger > after:
         next_closed_at = pointer.first_closed_at
     if next_closed_at is not None and next_closed_at > cutoff:
         return [], next_closed_at
     due: list[Segment] = []
-    for segment in home.segments(after + 1):
+    for segment in home.compacted_and_segments(after + 1):
         if segment.closed_by > cutoff:
             return due, segment.closed_by
         due.append(segment)

@@ -40,14 +40,3 @@ def reached_limits(assessment: Assessment) -> Iterator[Finding]:
         if margin.left <= timedelta():
             text = f"the {margin}. `offloader plan` shows what waits, and why."
             yield Finding(Level.RISK, text, assessment.partition)
-
-
-def compacted_state(head: Head, level: Level) -> Iterator[Finding]:
-    if head.compacted_before_start:
-        topic = Topic.parse(head.topic).base
-        yield Finding(
-            level,
-            f"{topic} was compacted before its first run. State older than the archive's start "
-            "lives only in the broker's compacted ledger, which is not copied.",
-            topic,
-        )

@@ -17,6 +17,7 @@ from offloader.catalog.gaps import find_gap, gap_of_new_topic, observed
 from offloader.catalog.identity import is_same_partition
 from offloader.errors import AccessDeniedError, UnknownTopicError
 from offloader.lifecycle.assessment import Assessment, assess
+from offloader.lifecycle.compacted_copy import copy_compacted, origin_of_compacted
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.copy import CopyTask, copy_tasks
 from offloader.lifecycle.coverage import was_always_covered
@@ -41,7 +42,6 @@ class Work:
     segments: list[Segment] = field(default_factory=list)
     released: int = 0  # ledgers
     sealed: bool = False
-    began: bool = False  # this was the partition's first run
     notices: list[Finding] = field(default_factory=list)
 
 
@@ -151,6 +151,23 @@ class PartitionRun:
         self.work.segments += segments
         self._fresh.update(segment.ledger for segment in segments)
 
+    def copy_compacted(self, control: Control) -> None:
+        """What the broker had deleted before the first run, and has in its compacted ledger."""
+        origin = origin_of_compacted(self.head, self._generation, self._state)
+        task = CopyTask(origin, self._policy.storage_class)
+        copied = copy_compacted(task, self._broker, self._deployment.catalog, control)
+
+        def record(head: Head) -> Head:
+            if not head.awaits_compacted:
+                return head
+            if copied is None:
+                return head.changed(compacted_before_start=False)
+            return head.with_compacted(copied)
+
+        head = self.catalog.edit(record)
+        if copied and head.compacted is None:
+            self.catalog.store.delete([self.catalog.keys.compacted])  # A purge has overtaken it.
+
     def release(self, control: Control | None = None) -> None:
         """Move the hold past the ledgers that the plan lets go and the catalog has."""
         if not self._hold.is_taken:
@@ -242,7 +259,6 @@ class PartitionRun:
         ):
             first = first.changed(start=gap.after + 1, gaps=(gap,))
         self.catalog.begin(observed(first, self._state, self._limits, self._wanted_hold, now))
-        self.work.began = True
 
     def _plan(self) -> None:
         self._observe()

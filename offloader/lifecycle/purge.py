@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from offloader.catalog import Catalog, Generation, PartitionCatalog, Segment, Totals, keys
 from offloader.catalog.deletions import Warrant, delete_oldest, sweep
+from offloader.catalog.records import overlaps
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
 from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.operator import operator
@@ -82,17 +83,21 @@ def leftovers(purges: Sequence[Purge]) -> list[str]:
 
 
 def _leading(home: PartitionCatalog, checksums: set[str]) -> list[Segment]:
-    return list(takewhile(lambda segment: segment.checksum in checksums, home.segments()))
+    stored = home.compacted_and_segments()
+    return list(takewhile(lambda segment: segment.checksum in checksums, stored))
 
 
 def _plan(home: PartitionCatalog, generation: Generation, before: int | None) -> Purge:
     if before is None:
-        return Purge(home, generation, list(home.segments()), spared=0)
+        return Purge(home, generation, list(home.compacted_and_segments()), spared=0)
 
     def is_wholly_before(segment: Segment) -> bool:
         latest = segment.max_publish_time
         return (segment.closed_by if latest is None else latest) < before
 
-    segments = list(takewhile(is_wholly_before, home.segments()))
+    segments = list(takewhile(is_wholly_before, home.compacted_and_segments()))
     rest = home.segments(segments[-1].ledger + 1 if segments else -1, until=before - 1)
-    return Purge(home, generation, segments, spared=sum(1 for _ in rest))
+    spared = sum(1 for _ in rest)
+    if not segments and home.head and home.head.compacted:
+        spared += overlaps(home.head.compacted, None, before - 1)
+    return Purge(home, generation, segments, spared)

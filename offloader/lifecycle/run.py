@@ -4,11 +4,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 from offloader.broker import PartitionState
 from offloader.catalog import Head, Totals, claim, keys
 from offloader.catalog.binding import bind
 from offloader.catalog.identity import Likeness
+from offloader.catalog.marker import Feature
 from offloader.errors import ExitCode, OffloaderError
 from offloader.lifecycle import notices
 from offloader.lifecycle.assessment import Assessment, cap_seals, urgency
@@ -154,6 +156,11 @@ class _Run:
                 due = [each for each in runs if each.assessment.ledgers(Action.OFFLOAD)]
                 due.sort(key=lambda each: urgency(each.assessment))
                 is_done = copier.copy(due, _end_of_round(runs, self._copied_until))
+                # Last, since the broker keeps it, and with the holds let go, which take up room.
+                for each in (each for each in runs if each.head.awaits_compacted):
+                    each.close()
+                    with fanout.guard(each.partition):
+                        each.copy_compacted(self._control)
         finally:
             for each in runs:
                 each.close()
@@ -246,9 +253,11 @@ class _Run:
         return {(state.partition, view.generation.number): state for state in unheld}
 
     def _clear_abandoned_uploads(self) -> None:
-        store = self._deployment.catalog.store
+        store, features = self._deployment.catalog.store, self._marker.features
         try:
-            if cleared := store.abort_uploads(keys.DATA, older_than=_ABANDONED_AFTER):
+            folders = [keys.DATA, *[keys.COMPACTED] * (Feature.COMPACTED_STATE in features)]
+            abort = partial(store.abort_uploads, older_than=_ABANDONED_AFTER)
+            if cleared := sum(map(abort, folders)):
                 text = f"Unfinished uploads of killed runs were cleared: {cleared:,}."
                 self._findings.append(Finding(Level.NOTE, text))
         except OffloaderError as error:
@@ -263,8 +272,6 @@ class _Run:
         for report in reports:
             findings += report.after.findings()
             findings += notices.reached_limits(report.after)
-            if report.work.began:
-                findings += notices.compacted_state(report.head, Level.WARNING)
         if self._fanout.was_stopped:
             text = "The run stopped before it was done. The next one carries on."
             findings.append(Finding(Level.RISK, text))

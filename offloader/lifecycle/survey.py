@@ -14,7 +14,7 @@ from offloader.lifecycle.assessment import Assessment, assess, cap_seals
 from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.expiry import Expiry, plan_expiry
 from offloader.lifecycle.fanout import Fanout
-from offloader.lifecycle.findings import Finding, Level, distinct, exit_code
+from offloader.lifecycle.findings import Finding, distinct, exit_code
 from offloader.lifecycle.holds import HoldNames, burst_warning, decide_hold
 from offloader.lifecycle.scope import Scope, find_scope
 from offloader.lifecycle.views import TopicView, view_topics
@@ -138,7 +138,6 @@ def survey(
         findings += notices.stray_hold(each.state, topic.policy, names)
         if each.head:
             findings += notices.open_gaps(each.head)
-            findings += notices.compacted_state(each.head, Level.NOTE)
         if each.assessment:
             findings += each.assessment.findings()
             has_begun = each.hold or (each.head and not each.assessment.holding.holds)

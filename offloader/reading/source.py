@@ -189,7 +189,8 @@ def has_history(catalog: Catalog, record: TopicRecord, generation: Generation) -
 
 
 def _holds_anything(head: Head) -> bool:
-    return bool(head.totals.messages or head.all_gaps or any(each.entries for each in head.seen))
+    has_seen = any(each.entries for each in head.seen)
+    return bool(head.totals.messages or head.compacted or head.all_gaps or has_seen)
 
 
 def _tell_of_other_generations(tiers: Tiers, record: TopicRecord, chosen: int) -> None:

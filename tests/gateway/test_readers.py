@@ -209,22 +209,6 @@ def test_cold_messages_are_decoded_by_their_schema(site):
     assert (message.value().item, message.schema_version()) == ("tea", "\0" * 8)
 
 
-def test_a_compacted_read_keeps_the_brokers_meaning(site, twins):
-    def compacted(side):
-        return numbers(read(side, side.java.reader(side.topic, compacted=True)))
-
-    twins.publish(21)
-    twins.mirror()
-    for topic in (twins.whole, twins.trimmed):
-        path = f"{topics.topic_path(topic)}/compaction"
-        site.rig.admin.put(path).raise_for_status()
-        topics.wait_until(lambda: site.rig.admin.get(path).json()["status"] == "SUCCESS")  # noqa: B023
-    twins.cool()
-
-    assert site.compare(twins, compacted) == list(range(14, 21))
-    assert numbers(site.compare(twins, lambda side: read(side, side.reader()))) == list(range(21))
-
-
 def test_a_compacted_read_of_a_topic_never_compacted_is_whole(site, history):
     found = site.compare(history, lambda side: read(side, side.reader(is_read_compacted=True)))
     assert numbers(found) == ALL

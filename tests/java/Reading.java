@@ -68,6 +68,16 @@ final class Reading {
     return messages;
   }
 
+  /** What a table view has at the moment that it is ready. */
+  static Map<String, String> table(PulsarClient client, JsonObject request) throws Exception {
+    var opening = client.newTableView().topic(request.get("topic").getAsString()).createAsync();
+    try (var view = opening.get(Witness.PATIENCE_SECONDS, TimeUnit.SECONDS)) {
+      var values = new HashMap<String, String>();
+      view.forEach((key, value) -> values.put(key, base64(value)));
+      return values;
+    }
+  }
+
   static Void seek(Reader<byte[]> reader, JsonObject request) throws IOException {
     if (request.has("time")) {
       reader.seek(request.get("time").getAsLong());

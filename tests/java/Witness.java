@@ -66,6 +66,7 @@ public final class Witness {
       case "next" -> Reading.next(reader(request), request.get("timeout").getAsInt());
       case "drain" -> Reading.drain(reader(request));
       case "seek" -> Reading.seek(reader(request), request);
+      case "table" -> Reading.table(find(request, "on"), request);
       case "write_objects" -> Typing.write(find(request, "on"), request);
       case "read_objects" -> Typing.read(find(request, "on"), request);
       case "subscribe" -> keep(new Consuming(find(request, "on"), request));

@@ -1,10 +1,10 @@
-"""Topics that are compacted, terminated, empty, typed, or made again under the same name."""
+"""Topics that are terminated, empty, typed, or made again under the same name."""
 
 import json
 
 from offloader.topics import Topic
 from tests.support.fault_proxy import FaultProxy
-from tests.support.topics import create_topic, topic_path, wait_until
+from tests.support.topics import create_topic, topic_path
 
 
 def test_an_empty_topic_is_held_and_reads_as_nothing(rig):
@@ -30,29 +30,6 @@ def test_a_topic_terminated_with_its_open_ledger_empty_is_read_whole(rig):
     rig.admin.post(f"{topic_path(topic)}/terminate").raise_for_status()
 
     assert rig.values(topic) == [message["data"] for message in rig.read(topic)] == sent
-
-
-def test_state_that_lives_only_in_the_compacted_ledger_is_pointed_out(rig):
-    topic = rig.topic(held=False)
-    rig.publish(topic, 14)
-
-    def is_compacted():
-        rig.admin.put(f"{topic_path(topic)}/compaction")  # refused while one is under way
-        return (
-            rig.cursors(topic).get("__compaction", {}).get("markDeletePosition", "").endswith(":13")
-        )
-
-    wait_until(is_compacted)
-    rig.wait_until_trimmed(topic, rig.seal(topic))
-
-    assert "compacted ledger" in rig.cli("run").text
-    _, later = rig.ledger(topic, 3)
-
-    assert rig.cli("run", "--quiet").text == ""
-    assert "compacted ledger" in rig.cli("status").text
-    assert "compacted ledger" in rig.cli("ls", topic).text
-    assert rig.values(topic) == later
-    assert len(rig.read(f"persistent://{topic}", is_read_compacted=True)) == 7 + 3
 
 
 def test_a_topic_made_again_with_fewer_partitions_is_a_new_generation(rig):

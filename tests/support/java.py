@@ -199,6 +199,11 @@ class JavaClient(_Closable):
         with self.reader(topic, start, **options) as reader:
             return reader.drain()
 
+    def table(self, topic):
+        """The keys and values of a new TableView."""
+        found = self._call("table", topic=str(topic))
+        return {key: base64.b64decode(value) for key, value in found.items()}
+
     def write_objects(self, topic, schema, values):
         """Send with one of the client's own schemas, named as Typing.java says. Values are JSON."""
         self._call("write_objects", topic=str(topic), schema=schema, values=values)

@@ -91,3 +91,19 @@ def seal(admin, topic):
 def wait_until_trimmed(admin, topic, ledger):
     """Wait for the broker to delete `ledger`, and so all before it."""
     wait_until(lambda: ledger_ids(admin, topic)[0] > ledger, what=f"ledger {ledger} to be trimmed")
+
+
+def compact(admin, partition):
+    """Through the last message that it has now."""
+    path = f"{topic_path(partition)}/compaction"
+    last = internal_stats(admin, partition)["lastConfirmedEntry"]
+
+    def is_compacted():
+        if admin.get(path).json()["status"] == "RUNNING":
+            return False
+        cursor = internal_stats(admin, partition)["cursors"].get("__compaction", {})
+        if not (is_done := cursor.get("markDeletePosition") == last):
+            admin.put(path)  # One that starts before the message can be read does nothing.
+        return is_done
+
+    wait_until(is_compacted)

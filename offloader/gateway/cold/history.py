@@ -46,10 +46,6 @@ class History:
         """Known once `is_archived` has said so."""
         return self._segments.source.generation if self._segments else None
 
-    @property
-    def is_compacted(self) -> bool:
-        return self.state is not None and self.state.compacted_through is not None
-
     async def look(self, *, max_age_millis: int = 0) -> Position:
         """Find the edge anew."""
         if self._hot is None:
@@ -140,6 +136,10 @@ class History:
         if not await self.is_archived() or self._segments is None:
             return None
         return await self._segments.last()
+
+    async def last_instead_of(self, on_broker: Position) -> Position | None:
+        """The last message, given the broker's. None if that one stands."""
+        return None if on_broker.entry >= 0 else await self.last()
 
     def _seems_unarchived(self, start: Position) -> bool:
         """Whether there is evidence enough to go on while the store is down."""

@@ -97,7 +97,9 @@ class ConsumerCommands:
         if (joined := self._joined(consumer_id)) is None:
             return consumer_id in self._without_history
         consumer, dispatcher = joined[0], joined[1].dispatcher
-        return not (dispatcher is None or dispatcher.backlog.unacknowledged or consumer.held_bytes)
+        if dispatcher is None or dispatcher.drops_hot:
+            return False
+        return not (dispatcher.backlog.unacknowledged or consumer.held_bytes)
 
     def is_keyed(self, consumer_id: int) -> bool:
         subscriber = self._subscribers.get(consumer_id)

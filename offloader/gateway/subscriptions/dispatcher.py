@@ -41,6 +41,8 @@ class Dispatcher(ABC):
         self.trims = trims
         self.wanted: Span | None = None
         """What the last `pump` could not send for want of a page."""
+        self.drops_hot = False
+        """Whether the broker may send what must not reach a consumer, even with no backlog."""
         self._consumers = consumers
         self._pages = pages
         self._loaded: Page | None = None
@@ -93,6 +95,9 @@ class Dispatcher(ABC):
 
     def skip_to(self, position: Position) -> None:
         self.backlog.remove(EARLIEST, position)
+
+    def drop_hot_before(self, position: Position) -> None:
+        self._cold_before, self.drops_hot = position, position != EARLIEST
 
     def redeliver(self, consumer: Consumer, positions: Sequence[Position]) -> None:
         """It wants these again, or with no positions all that it has."""

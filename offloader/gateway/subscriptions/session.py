@@ -11,16 +11,23 @@ from functools import partial
 
 from offloader.catalog.cursors import Peer, Progress
 from offloader.errors import OffloaderError
+from offloader.gateway.cold.compacted_history import CompactedHistory
 from offloader.gateway.cold.history import History
 from offloader.gateway.cold.pages import Page
 from offloader.gateway.services import Services
+from offloader.gateway.subscriptions.compacted import resume_compacted
 from offloader.gateway.subscriptions.consumer import Consumer
 from offloader.gateway.subscriptions.cursor import ColdOnlyCursor, Cursor, NonDurableCursor
 from offloader.gateway.subscriptions.dispatcher import Dispatcher
 from offloader.gateway.subscriptions.durable_cursor import DurableCursor
 from offloader.gateway.subscriptions.key_shared import KeyShared
 from offloader.gateway.subscriptions.lease import POLL_SECONDS, TAKEOVER_SECONDS, LeaseLostError
-from offloader.gateway.subscriptions.options import SubscriptionId, SubscriptionType, Target
+from offloader.gateway.subscriptions.options import (
+    ConsumerOptions,
+    SubscriptionId,
+    SubscriptionType,
+    Target,
+)
 from offloader.gateway.subscriptions.shared import Shared
 from offloader.gateway.subscriptions.single_active import SingleActive
 from offloader.gateway.subscriptions.trims import SECONDS_BETWEEN_ROUTINE_LOOKS, TrimDetector
@@ -59,6 +66,11 @@ def cursor_of(services: Services, history: History, subscription: SubscriptionId
     return ColdOnlyCursor(services, history, subscription)
 
 
+def history_for(services: Services, options: ConsumerOptions) -> History:
+    kind = CompactedHistory if options.read_compacted else History
+    return kind(services, options.subscription.partition)
+
+
 async def resolve(target: Target, history: History) -> Position | None:
     """None if only the broker knows."""
     if target.instant is not None:
@@ -80,13 +92,13 @@ class Session:
     ) -> None:
         """`take_sought` gives where a seek has put a reader."""
         self.state = State.OPENING
-        self.history = History(services, subscription.partition)
+        self._options = next((each for each in consumers if each.is_active), consumers[0]).options
+        self.history = history_for(services, self._options)
         self.dispatcher: Dispatcher | None = None
         self.opened = asyncio.Event()
         """Set once it has opened, failed to, or stopped."""
         self._id = subscription
         self._consumers = consumers
-        self._options = consumers[0].options
         self._take_sought = take_sought
         self._sought: Progress | None = None
         self._turns = turns
@@ -105,6 +117,10 @@ class Session:
     @property
     def has_lease(self) -> bool:
         return self.state is State.OWNING
+
+    @property
+    def reads_compacted(self) -> bool:
+        return self._options.read_compacted
 
     def stop(self) -> None:
         self.state = State.STOPPED
@@ -161,11 +177,12 @@ class Session:
         await self.opened.wait()
         if (dispatcher := self.dispatcher) is None:
             raise self.fault or OffloaderError("The consumer was closed.")
+        cold = await self.history.last_instead_of(last)
         unacknowledged = dispatcher.backlog.unacknowledged
-        if unacknowledged and (dispatcher.is_cold or last.entry < 0):
+        if unacknowledged and (dispatcher.is_cold or last.entry < 0 or cold):
             first, _ = unacknowledged.first
             mark_delete = max(first._replace(entry=first.entry - 1), EARLIEST)
-        if last.entry >= 0 or self._is_compacted or not (cold := await self.history.last()):
+        if cold is None:
             return None, mark_delete
         if dispatcher.trims and unacknowledged.has_before(cold.next_entry()):
             dispatcher.trims.is_due |= dispatcher.is_waiting_for_broker
@@ -181,13 +198,15 @@ class Session:
 
     async def _open(self) -> None:
         progress = await self._claim()
-        if self._is_compacted:
-            progress = Progress()
-        trims, has_broker = None, self._services.has_broker
-        if not (self._id.is_durable and has_broker) and not self._is_compacted:
+        trims, has_broker, cold_before = None, self._services.has_broker, EARLIEST
+        if not (self._id.is_durable and has_broker):
             trims = TrimDetector(await self.history.look(), time.monotonic(), has_broker=has_broker)
+        elif self.reads_compacted:
+            name, lease = self._id.name, self._cursor.lease
+            progress, cold_before = await resume_compacted(self.history, name, lease, progress)
         kind = _DISPATCHERS[self._options.type]
         self.dispatcher = dispatcher = kind(self._consumers, progress, self.history, trims)
+        dispatcher.drop_hot_before(cold_before)
         self.state = State.OWNING if self._cursor.lease.is_ours else State.ALONE
         if trims:
             self._pass_end_of_ledger(dispatcher)
@@ -232,10 +251,6 @@ class Session:
             start = await self._consumers[0].position_on_broker()
             start = max(start, await self.history.look())
         return Progress.starting_at(start)
-
-    @property
-    def _is_compacted(self) -> bool:
-        return self._options.read_compacted and self.history.is_compacted
 
     async def _supply(self) -> None:
         dispatcher = self.dispatcher

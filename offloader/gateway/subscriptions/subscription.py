@@ -12,7 +12,7 @@ from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.consumer import MAX_HELD_BYTES, Consumer, HotRun
 from offloader.gateway.subscriptions.dispatcher import Dispatcher
 from offloader.gateway.subscriptions.options import SubscriptionId, SubscriptionType, Target
-from offloader.gateway.subscriptions.session import Session, cursor_of, resolve
+from offloader.gateway.subscriptions.session import Session, cursor_of, history_for, resolve
 from offloader.gateway.subscriptions.turns import Turns
 from offloader.positions import Position
 
@@ -71,9 +71,11 @@ class Subscription:
             self.dispatcher.take_back(consumer)
         consumer.is_active = is_active
         # The one that was active may have left for a seek at another gateway.
-        if is_active and self.session and self.session.has_lease:
-            self.session.doubt_lease()
-        elif is_active and self.dispatcher and self.id.is_durable:
+        session = self.session
+        reads_otherwise = session and session.reads_compacted != consumer.options.read_compacted
+        if is_active and session and session.has_lease and not reads_otherwise:
+            session.doubt_lease()
+        elif is_active and (reads_otherwise or (self.dispatcher and self.id.is_durable)):
             self._end()
             self._begin()
         self.pump()
@@ -149,10 +151,9 @@ class Subscription:
         target: Target,
         move_on_broker: Callable[[Position | None], Awaitable[bool]],
     ) -> bool:
-        history = History(self._services, self.id.partition)
+        history = history_for(self._services, consumer.options)
         await history.look()
-        is_compacted = consumer.options.read_compacted and history.is_compacted
-        position = None if is_compacted else await resolve(target, history)
+        position = await resolve(target, history)
         progress = Progress.starting_at(position, target.bits) if position else Progress()
 
         async def move() -> bool:

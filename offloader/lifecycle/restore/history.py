@@ -3,16 +3,20 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offloader.lifecycle.restore.compacted import find_compacted, surviving_runs, without_chunks
 from offloader.lifecycle.restore.request import Range, Request
 from offloader.positions import EARLIEST, Position
 from offloader.reading.chunks import ChunkJoiner
+from offloader.reading.compacted import compacted_rows
 from offloader.reading.log import PartitionLog
 from offloader.reading.rows import (
     Selection,
@@ -24,9 +28,9 @@ from offloader.reading.rows import (
 from offloader.reading.source import Source, Tiers
 from offloader.reading.unreadable import CUT_BY_RANGE, Unreadable, is_null
 from offloader.segment import POSITION_COLUMNS, Chunk, Opaque, join
-from offloader.wire.compression import compress, decompress
+from offloader.wire.batches import items_in, payload_of
 from offloader.wire.entries import Entry, MalformedEntryError, parse_entry
-from offloader.wire.metadata_pb2 import MessageMetadata, SingleMessageMetadata
+from offloader.wire.metadata_pb2 import MessageMetadata
 
 _SURVEY_COLUMNS = (*POSITION_COLUMNS, "__publishTime", "__opaque", "__batchSize", "__schemaVersion")
 _NO_METADATA = "has metadata that no client can read"
@@ -38,6 +42,7 @@ class Original(NamedTuple):
     origin: Position
     metadata: MessageMetadata
     payload: bytes
+    is_continued: bool = False  # more of the same batch follows, as an entry of its own
 
 
 @dataclass
@@ -67,6 +72,7 @@ class History:
         self._range = wanted
         self._skip_gaps = request.skip_gaps
         self._unreadable = Unreadable(source.partition, request.skip_unreadable, takes_keys=False)
+        self._compacted = find_compacted(tiers.catalog, source, wanted)
 
     def measure(self, start: Position) -> Volume:
         """From `start` on. It meets any gap or unreadable entry before anything is sent."""
@@ -77,10 +83,13 @@ class History:
         # The broker first: a ledger that it then drops is in the catalog by the end.
         entry_sizes = self._hot_entry_sizes()
         entries_in: Counter[int] = Counter()
-        for whole in self._whole_entries(start, _SURVEY_COLUMNS):
+        older = self._compacted_entries(start, (*_SURVEY_COLUMNS, "__hidden"))
+        for whole in chain(older, self._whole_entries(start, _SURVEY_COLUMNS)):
             firsts = whole["__ledgerId"].filter(pc.less_equal(whole["__batchIndex"], 0))
             entries_in.update(dict(each.values() for each in firsts.value_counts().to_pylist()))
             rows = between(whole, start, wanted.stop)
+            if "__hidden" in rows.schema.names:
+                rows = rows.filter(pc.invert(rows["__hidden"]))
             chunks = pc.sum(pc.equal(rows["__opaque"], Opaque.CHUNK.value)).as_py() or 0
             volume.chunks += chunks
             volume.messages += rows.num_rows - chunks
@@ -91,6 +100,10 @@ class History:
         if entries_in and (catalog := self.source.find_catalog(self._tiers.catalog)):
             for segment in catalog.segments(min(entries_in)):
                 entry_sizes[segment.ledger] = segment.ledger_size / max(segment.entries, 1)
+        if self._compacted:
+            compacted = self._compacted[1]
+            for ledger in (each for each in entries_in if each <= compacted.ledger):
+                entry_sizes[ledger] = compacted.ledger_size / compacted.entries
         volume.size = round(sum(n * entry_sizes.get(ledger, 0) for ledger, n in entries_in.items()))
         return volume
 
@@ -99,12 +112,19 @@ class History:
         start = max(start, self._range.start)
         if start >= self._range.stop:
             return
+        for rows in self._compacted_entries(start, None):
+            hidden = rows.filter(rows["__hidden"]).select(POSITION_COLUMNS[:2]).to_pydict()
+            thinned = set(zip(*hidden.values(), strict=True))
+            for entry in join(rows):
+                if original := self._within_range(entry):
+                    parts = _survivors(original) if entry[:2] in thinned else [original]
+                    yield from (part for part in parts if part.origin >= start)
         joiner = ChunkJoiner(
             self._tiers.catalog,
             self.source,
             self._rows,
             has_all_columns=True,
-            from_earliest=start == EARLIEST,
+            from_earliest=self._start_in_log(start) == EARLIEST,
             skip_gaps=self._skip_gaps,
         )
         for rows in self._whole_entries(start, None):
@@ -144,16 +164,35 @@ class History:
         self, start: Position, columns: tuple[str, ...] | None
     ) -> Iterator[pa.RecordBatch]:
         """Those that the range has any part of. An entry's messages share a publish time."""
+        start, selection = self._start_in_log(start), self._selection(columns)
+        first = start._replace(batch=-1)
+        first = first.as_message() if start == self._range.start else first
+        for rows in self._rows(first, selection):
+            yield from self._selected(rows, selection)
+
+    def _compacted_entries(
+        self, start: Position, columns: tuple[str, ...] | None
+    ) -> Iterator[pa.RecordBatch]:
+        """Likewise, of those that come before the log."""
+        if self._compacted and start.ledger <= self._compacted[1].ledger:
+            first, selection = start._replace(batch=-1), self._selection(columns)
+            for rows in compacted_rows(*self._compacted, first, selection.stop, columns=columns):
+                yield from self._selected(without_chunks(rows), selection)
+
+    def _start_in_log(self, start: Position) -> Position:
+        return EARLIEST if self._compacted and start.ledger <= self._compacted[1].ledger else start
+
+    def _selection(self, columns: tuple[str, ...] | None) -> Selection:
         wanted = self._range
         stop = wanted.stop.next_entry() if wanted.stop.batch > 0 else wanted.stop._replace(batch=-1)
-        selection = Selection(stop, wanted.since, wanted.until, columns)
-        first = start._replace(batch=-1)
-        for rows in self._rows(first.as_message() if start == wanted.start else first, selection):
-            for timed in self._unreadable.timed(rows) if selection.is_timed else [rows]:
-                kept = timed
-                if selection.is_timed:
-                    kept = timed.filter(published_within(timed, wanted.since, wanted.until))
-                yield from filter(None, self._sendable(kept))
+        return Selection(stop, wanted.since, wanted.until, columns)
+
+    def _selected(self, rows: pa.RecordBatch, selection: Selection) -> Iterator[pa.RecordBatch]:
+        for timed in self._unreadable.timed(rows) if selection.is_timed else [rows]:
+            kept = timed
+            if selection.is_timed:
+                kept = timed.filter(published_within(timed, selection.since, selection.until))
+            yield from filter(None, self._sendable(kept))
 
     def _sendable(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """An entry that is kept whole goes as it is, if it can be stamped and need not be cut."""
@@ -182,19 +221,20 @@ def _schema_uses(rows: pa.RecordBatch) -> Iterator[tuple[int, bytes]]:
         yield from ((ledger, version) for ledger in ledgers.unique().to_pylist())
 
 
+def _survivors(batch: Original) -> Iterator[Original]:
+    """Each run of them is a batch of its own, so that ids map one to one."""
+    runs = surviving_runs(batch.metadata, batch.payload)
+    for run in runs:
+        metadata = copy(batch.metadata)
+        metadata.DiscardUnknownFields()  # among them the broker's list of the surviving indexes
+        payload = _cut_batch(metadata, batch.payload, run.start, run.stop)
+        origin = batch.origin._replace(batch=batch.origin.batch + run.start)
+        yield Original(origin, metadata, payload, is_continued=run is not runs[-1])
+
+
 def _cut_batch(metadata: MessageMetadata, payload: bytes, first: int, end: int) -> bytes:
     """The payload with only the items in [first, end). `metadata` is changed to match."""
-    codec = metadata.compression
-    items = decompress(codec, payload, metadata.uncompressed_size) if codec else payload
-    at = begin = 0
-    for index in range(end):
-        value_at = at + 4 + int.from_bytes(items[at : at + 4])
-        item = SingleMessageMetadata.FromString(bytes(items[at + 4 : value_at]))
-        if index == first:
-            begin = at
-            if item.HasField("sequence_id"):
-                metadata.sequence_id = item.sequence_id
-        at = value_at + item.payload_size
-    metadata.num_messages_in_batch = end - first
-    metadata.uncompressed_size = at - begin
-    return compress(codec, bytes(items[begin:at]))
+    items = items_in(metadata, payload)[first:end]
+    if items[0].metadata.HasField("sequence_id"):
+        metadata.sequence_id = items[0].metadata.sequence_id
+    return payload_of(metadata, items)

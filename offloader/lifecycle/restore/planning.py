@@ -11,6 +11,7 @@ from offloader.catalog import live_partitions
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.lifecycle.findings import Finding, Level, distinct
 from offloader.lifecycle.restore.bookmark import NAME, Bookmark, Identity
+from offloader.lifecycle.restore.compacted import uncopied_state
 from offloader.lifecycle.restore.history import History, Volume
 from offloader.lifecycle.restore.request import Request
 from offloader.lifecycle.restore.safety import Prospect, hazards
@@ -118,6 +119,7 @@ def make_plan(tiers: Tiers, broker: Broker, request: Request, subscription_prefi
     }
     findings += [
         *where_history_ends(tiers.catalog, sources, identity.range, cold_only=request.cold_only),
+        *distinct(uncopied_state(tiers.catalog, sources, identity.range)),
         *(finding for each in schemas.values() for finding in each.findings(record.name)),
         *_judge(parts),
     ]

@@ -15,14 +15,15 @@ class Schemas:
     def __init__(
         self, tiers: Tiers, sources: Sequence[Source], uses: Iterable[tuple[int, bytes]]
     ) -> None:
-        catalogs = filter(None, (source.find_catalog(tiers.catalog) for source in sources))
+        catalogs = list(filter(None, (source.find_catalog(tiers.catalog) for source in sources)))
         segments = [segment for each in catalogs for segment in each.segments()]
         self._cold = {segment.ledger for segment in segments}
-        self._history = history = SchemaHistory(segments)
+        compacted = (each.head.compacted for each in catalogs if each.head)
+        self._history = history = SchemaHistory([*filter(None, compacted), *segments])
         self._copies = {copy: tiers.catalog.schema(*copy) for copy in history.oldest_first()}
         self._lost = set(history.lost)
         self._hot: dict[bytes, Schema] = {}
-        # Only a source that is on the broker has ledgers that are not cold.
+        # Those ledgers are on the broker, or only a compacted ledger had entries of them.
         for version in sorted({v for ledger, v in uses if ledger not in self._cold}):
             found = tiers.broker.schema(sources[0].partition, version) if tiers.broker else None
             if found is None and version in history.newest:

@@ -124,14 +124,14 @@ class Sender:
         for history, start in zip(self._part.histories, starts, strict=True):
             generation = history.source.number
             is_target = history.source.partition == trail.partition
-            for origin, metadata, payload in history.entries(start):
+            for origin, metadata, payload, is_continued in history.entries(start):
                 if (generation, origin) == resumed and metadata.chunk_id < chunks_stored:
                     continue
                 if is_target and restore_of(metadata) in trail.stamps:
                     continue  # a copy that this very restore has appended to its source
                 number += 1
                 self._adapt(metadata, generation, origin.ledger)
-                stamp = Stamp(stamp_ids[generation], number, origin)
+                stamp = Stamp(stamp_ids[generation], number, origin, is_continued)
                 data = stamped_entry(metadata, payload, stamp)
                 yield Stamped(stamp, metadata, len(data)), data
 

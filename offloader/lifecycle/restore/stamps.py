@@ -15,12 +15,14 @@ _BODY = struct.Struct(">8sQQQI")
 # Field 2000, length-delimited.
 _HEAD = b"\x82\x7d" + bytes([_BODY.size])
 _SIZE = len(_HEAD) + _BODY.size
+_CONTINUED = 1 << 31  # a bit of the batch index
 
 
 class Stamp(NamedTuple):
     restore: bytes
     number: int  # counts the entries that this restore has sent to the partition, from 1
     origin: Position  # of its first message; for a chunk, of the message's last chunk
+    is_continued: bool = False  # the rest of that batch follows in another entry
 
 
 class Stamped(NamedTuple):
@@ -45,7 +47,8 @@ def stamped_entry(metadata: MessageMetadata, payload: bytes, stamp: Stamp) -> by
     if encoded[-_SIZE:].startswith(_HEAD):  # It has been restored before.
         encoded = encoded[:-_SIZE]
     ledger, entry, batch = stamp.origin
-    body = _BODY.pack(stamp.restore, stamp.number, ledger, entry, batch + 1)
+    batch += 1 + stamp.is_continued * _CONTINUED
+    body = _BODY.pack(stamp.restore, stamp.number, ledger, entry, batch)
     return wrap_entry(encoded + _HEAD + body, payload)
 
 
@@ -63,4 +66,5 @@ def read_stamp(entry: bytes) -> Stamped | None:
     if end < _SIZE or not entry.startswith(_HEAD, end - _SIZE):
         return None
     restore, number, ledger, index, batch = _BODY.unpack_from(entry, end - _BODY.size)
-    return Stamped(Stamp(restore, number, Position(ledger, index, batch - 1)), metadata, len(entry))
+    origin = Position(ledger, index, batch % _CONTINUED - 1)
+    return Stamped(Stamp(restore, number, origin, batch >= _CONTINUED), metadata, len(entry))

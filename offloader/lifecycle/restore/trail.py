@@ -48,7 +48,10 @@ class Trail:
         self.size += stored.size
         if stamp.number > self.entries:
             self.entries, self.generation = stamp.number, self.stamps[stamp.restore]
-            if stored.messages:
+            if stamp.is_continued:
+                self.resume_at = stamp.origin._replace(batch=stamp.origin.batch + stored.messages)
+                self.chunks_stored = 0
+            elif stored.messages:
                 self.resume_at, self.chunks_stored = stamp.origin.next_entry(), 0
             else:
                 self.resume_at = stamp.origin

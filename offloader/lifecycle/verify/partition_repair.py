@@ -24,14 +24,17 @@ from offloader.catalog.gaps import released_through, stamped_by
 from offloader.catalog.rebuilding import bucket_gap, rebuilt
 from offloader.catalog.records import SchemaHashes
 from offloader.errors import CorruptArchiveError, UnknownTopicError
+from offloader.lifecycle.compacted_copy import copy_compacted, origin_of_compacted
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.copy import CopyTask, Loss, copy_ledger
 from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.proof import LedgerGoneError
+from offloader.policy.patterns import as_argument
 from offloader.reading.boundary import UndeliverableError
 from offloader.segment import SegmentFile
 from offloader.store import ObjectMissingError, repeating_lost_uploads
 from offloader.topics import Topic
+from offloader.units import spell_time
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class PartitionRepair:
         self._linked: set[int] = set()
         self._gaps: list[Gap] = []
         self.copied: list[int] = []
+        self.has_copied_compacted = False
         self.findings: list[Finding] = []
 
     def disagreements(self) -> list[Damage]:
@@ -118,11 +122,13 @@ class PartitionRepair:
         """Stores the segments, pages, schemas and gap records that it refers to."""
         audit, base = self._audit, self._audit.head or self._blank_head()
         self._gather(base)
+        base = self._with_compacted(base)
         wanted = {*audit.listed, *audit.stored, *(seen.id for seen in base.seen if seen.entries)}
         wanted |= {self._released, *(each.id for each in self._hot.values() if each.entries)}
         # Past the frontier, only as far as it takes to deal with a released or damaged ledger.
         faulty = [ledger for ledger in audit.stored if ledger not in self._sound]
         reach = max([base.frontier, self._released, *audit.listed, *faulty])
+        reach = max(reach, base.compacted.ledger if base.compacted else -1)
         if audit.head is None:
             last_gaps = list(self._home.recorded_gaps(max([base.frontier, *self._sound])))
             self._gaps += last_gaps
@@ -144,6 +150,7 @@ class PartitionRepair:
         if audit.head is None:
             times = [segment.offloaded_at for segment in segments] or [base.started_at]
             base = base.changed(start=min([*ledgers, reach + 1]), started_at=min(times))
+            base = base.with_frontier(base.compacted.ledger if base.compacted else -1)
             base = base.changed(checked_at=max([0, *(each.closed_at for each in segments)]))
         gaps = [gap for gap in self._gaps if gap.before <= reach + 1]
         head = rebuilt(self._home, base, segments, self._linked, self._lost, gaps, self._means.now)
@@ -169,6 +176,35 @@ class PartitionRepair:
             hold=self._means.hold if state is None or self._cursor else None,
             compacted_before_start=bool(state and state.compacted_through),
         )
+
+    def _with_compacted(self, base: Head) -> Head:
+        """A copy that is lost for good stays listed, so that compacted reads fail until a purge."""
+        audit, means, home = self._audit, self._means, self._home
+        if base.expired_through >= 0:
+            return base
+        if audit.head is None:
+            means.auditor.check_compacted(home, audit)
+        if audit.compacted or not audit.has_lost_compacted:
+            return base.with_compacted(audit.compacted) if audit.compacted else base
+        if means.broker and self._state:
+            start = base.start if audit.head else min([*audit.stored, self._state.ledgers[0].id])
+            origin = origin_of_compacted(base.changed(start=start), self._generation, self._state)
+            task = CopyTask(origin, means.storage_class(home.partition), overwrite=True)
+            if copied := copy_compacted(task, means.broker, means.catalog, Control()):
+                self.has_copied_compacted = True
+                return base.with_compacted(copied)
+        text = (
+            f"{home.keys.compacted} cannot be copied again without the broker's compacted ledger, "
+            f"so {home.partition} has lost the keys that were last written before its first run."
+        )
+        if base.compacted:
+            after = spell_time((base.compacted.max_publish_time or 0) + 1000)
+            text += (
+                " Compacted reads fail until you give those up with `offloader purge "
+                f"{as_argument(home.partition)} --generation {home.generation} --before '{after}'`."
+            )
+        self.findings.append(Finding(Level.LOSS, text, home.partition))
+        return base.changed(compacted_before_start=True)
 
     def _gather(self, base: Head) -> None:
         """Find the segments that need nothing."""

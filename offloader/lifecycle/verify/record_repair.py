@@ -163,8 +163,11 @@ def _ids_in_heads(store: Store, inventory: Inventory) -> Iterator[int]:
 
 def _witness(home: PartitionCatalog, holdings: Holdings) -> Story | Deletion | None:
     """The newest object that tells when the partition was created."""
-    for ledger, size in sorted(holdings.segments.items(), reverse=True):
-        key = home.keys.segment(ledger)
+    newest_first = sorted(holdings.segments.items(), reverse=True)
+    objects = [(home.keys.segment(ledger), size) for ledger, size in newest_first]
+    if holdings.has_compacted:
+        objects.append((home.keys.compacted, home.store.size(home.keys.compacted) or 0))
+    for key, size in objects:
         with suppress(CorruptArchiveError, ObjectMissingError):
             story = Story.decode(key, SegmentFile(key, partial(home.store.read, key), size).story)
             if (story.topic, story.generation) == (home.partition.url, home.generation):

@@ -219,13 +219,16 @@ class _Verification:
         verdict.read.append(Totals.of(audit.read))
         self._found(audit.damage)
         head = self._mend(home, generation, state, audit) if self._means else audit.head
-        verdict.checked.append(head.totals if head else Totals.of([]))
+        parts = filter(None, [head.compacted, head.totals] if head else [])
+        verdict.checked.append(Totals.of(parts))
         if head is None:
             return
         if self._repair and head.partial_gaps:
             upgrade(self._store, Feature.PARTIAL_GAPS)  # a rebuilt marker has no features
         if self._repair and any(gap.opened_at for gap in head.all_gaps):
             upgrade(self._store, Feature.OPENED_GAPS)
+        if self._repair and head.compacted:
+            upgrade(self._store, Feature.COMPACTED_STATE)
         verdict.findings += notices.open_gaps(head)
         waiting = [ledger for ledger in audit.uncommitted if ledger > head.frontier]
         verdict.uncommitted += map(home.keys.segment, waiting)
@@ -261,6 +264,8 @@ class _Verification:
             verdict.findings += repair.findings
             for ledger in repair.copied:
                 verdict.repaired.append(f"Copied ledger {ledger} of {home.partition} again.")
+            if repair.has_copied_compacted:
+                verdict.repaired.append(f"Copied the compacted ledger of {home.partition} again.")
             if not damage and head == audit.head:
                 return head
             if record_repair.overwrite(self._store, key, audit.stored_head, head):
@@ -271,7 +276,8 @@ class _Verification:
             # A run has committed meanwhile. Look again, and as closely at what was damaged.
             suspects = {each.key for each in damage}
             auditor = Auditor(self._catalog, suspects.__contains__, self._means.pool, self._now)
-            audit = auditor.audit(home, Holdings(dict(home.stored_ledgers()), has_catalog=True))
+            holdings = Holdings(dict(home.stored_ledgers()), has_compacted=True, has_catalog=True)
+            audit = auditor.audit(home, holdings)
         raise StoreUnavailableError(f"{key} kept changing during its repair. Try again.")
 
     def _report_strangers(self) -> None:

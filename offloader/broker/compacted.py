@@ -1,0 +1,55 @@
+"""Reading the ledger that a broker's compactor has written."""
+
+import time
+from collections.abc import Generator
+from contextlib import closing
+
+from offloader.broker.cluster import Broker
+from offloader.broker.facts import PartitionState
+from offloader.errors import BrokerUnavailableError
+from offloader.positions import EARLIEST, LATEST, Position
+from offloader.topics import Topic
+from offloader.wire.entries import Entry
+
+_PREFETCH_BYTES = 2 << 20
+_POLL_SECONDS = 1.0
+_PATIENCE_SECONDS = 60.0
+
+
+def compacted_entries(
+    broker: Broker,
+    partition: Topic,
+    start: Position,
+    stop: Position,
+    prefetch_bytes: int = _PREFETCH_BYTES,
+) -> Generator[list[Entry], None, None]:
+    """What a compacted reader gets in [start, stop), a few entries at a time."""
+    with broker.read(partition, start, prefetch_bytes=prefetch_bytes, compacted=True) as stream:
+        last, deadline = stream.last_position(), time.monotonic() + _PATIENCE_SECONDS
+        while last and start < min(last.next_entry(), stop):
+            if entries := stream.receive(_POLL_SECONDS):
+                if wanted := [entry for entry in entries if entry.position < stop]:
+                    yield wanted
+                start = entries[-1].position.next_entry()
+                deadline = time.monotonic() + _PATIENCE_SECONDS
+            elif time.monotonic() < deadline:
+                last = stream.last_position()  # Another compaction may have removed that one.
+            else:
+                raise BrokerUnavailableError(
+                    f"The broker does not deliver the compacted ledger of {partition}. See its log."
+                )
+
+
+def compaction_horizon(broker: Broker, state: PartitionState) -> Position | None:
+    """How far it has been compacted, or is being. Never less than its compacted readers find."""
+    through = state.compacted_through
+    if through is None or not state.compacted_entries:
+        return through
+    with closing(compacted_entries(broker, state.partition, EARLIEST, LATEST, 1)) as blocks:
+        first = next(blocks, None)
+    if first is None or first[0].position <= through:
+        return through
+    # While it writes the next ledger, the compactor of Pulsar 3.0 has moved its cursor back.
+    with broker.read(state.partition, LATEST) as stream:
+        last = stream.last_position()
+    return last._replace(batch=-1) if last else Position(state.ledgers[-1].id, -1)

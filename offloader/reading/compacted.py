@@ -1,0 +1,25 @@
+"""Rows of the state that only a compacted ledger had when the archive began."""
+
+from collections.abc import Generator, Sequence
+
+import pyarrow as pa
+
+from offloader.catalog import PartitionCatalog, Segment
+from offloader.catalog.partition import reading_listed_objects
+from offloader.positions import LATEST, Position
+from offloader.reading.rows import between
+
+
+def compacted_rows(
+    catalog: PartitionCatalog,
+    compacted: Segment,
+    start: Position,
+    stop: Position = LATEST,
+    *,
+    columns: Sequence[str] | None = None,
+) -> Generator[pa.RecordBatch, None, None]:
+    """Those in [start, stop), a row group at a time."""
+    with reading_listed_objects():
+        for stretch in catalog.open_compacted(compacted).stretches(start, stop, columns=columns):
+            for piece in stretch.fetch():
+                yield from filter(None, (between(rows, start, stop) for rows in piece.decode()))

@@ -1,0 +1,267 @@
+"""Compacted reads get what the twin gives, whatever the broker had deleted when it compacted."""
+
+from dataclasses import replace
+
+import pulsar
+import pytest
+
+from offloader.broker import Broker
+from offloader.broker.compacted import compaction_horizon
+from offloader.config import load_config
+from offloader.topics import Topic
+from tests.gateway.comparing import cold_property, poll, take
+from tests.support import topics
+from tests.support.gateway import create_twins
+from tests.support.rig import drain
+from tests.support.stack import unique_name
+
+
+def put(site, twins, pairs, **options):
+    """Keys and values. None is no key, or a tombstone."""
+    messages = [
+        {"value": value and value.encode()} | ({"key": key} if key else {}) for key, value in pairs
+    ]
+    with site.direct_java.producer(twins.whole, **options) as producer:
+        producer.send(*messages)
+
+
+def compact(site, twins):
+    twins.mirror()
+    for topic in (twins.whole, twins.trimmed):
+        topics.compact(site.rig.admin, topic)
+
+
+def read(side, start="earliest", **options):
+    with side.java.reader(side.topic, start, compacted=True, **options) as reader:
+        return side.drain(reader)
+
+
+def pairs(messages):
+    return [(each["key"], each["value"] and each["value"].decode()) for each in messages]
+
+
+def python_table(side):
+    view = side.client.create_table_view(side.topic)
+    found = {}
+    view.for_each(lambda key, value: found.update({key: value}))
+    view.close()
+    return found
+
+
+def subscribe(side, name, kind="Exclusive"):
+    return side.subscribe(name, kind, is_read_compacted=True, receiver_queue_size=2)
+
+
+def values(messages):
+    return [each.data().decode() for each in messages]
+
+
+def same(keys, value):
+    return [(f"k{key}", value) for key in keys]
+
+
+@pytest.fixture(scope="module")
+def updated(site):
+    """100 keys went cold before the broker first compacted. Read only."""
+    twins = create_twins(site.rig, "updated")
+    put(site, twins, same(range(40), "batched"), batch_size=10, compression="LZ4")
+    put(site, twins, [(None, "no key"), *same(range(40, 100), "alone"), ("k99", None)])
+    twins.seal()
+    put(site, twins, [("k1", "cold again"), (None, "no key"), ("k2", None)], batch_size=3)
+    twins.cool()
+    put(site, twins, [*same([0, 15, 39, 40, 98], "hot"), *same([*range(20, 30), 50], None)])
+    compact(site, twins)
+    put(site, twins, [("k60", "later"), ("k61", None)])
+    twins.mirror()
+    return twins
+
+
+UPDATED = dict(
+    same([*range(3, 20), *range(30, 40)], b"batched")
+    + same([key for key in range(40, 99) if key not in (50, 61)], b"alone")
+    + same([0, 15, 39, 40, 98], b"hot")
+    + [("k1", b"cold again"), ("k60", b"later")]
+)
+
+
+def test_keys_that_were_cold_when_the_broker_compacted_are_all_there(site, updated):
+    found = pairs(site.compare(updated, read))
+
+    assert len(found) == len(UPDATED) + 3  # k60 twice, and k61 with its tombstone
+    assert {key: value.encode() for key, value in dict(found).items() if value} == UPDATED
+    site.compare(updated, lambda side: side.drain(side.reader(is_read_compacted=True)))
+
+
+def test_table_views_start_with_every_key(site, updated):
+    assert site.compare(updated, lambda side: side.java.table(side.topic)) == UPDATED
+    assert site.compare(updated, python_table) == UPDATED
+
+
+def test_a_compacted_reader_starts_at_and_seeks_to_any_message(site, updated):
+    whole, _ = site.sides(updated)
+    with whole.java.reader(whole.topic) as reader:
+        log = whole.drain(reader)
+
+    def scenario(side):
+        found = [read(side, side.java_id(log[at])) for at in (12, 25, 70, 106)]
+        with side.java.reader(side.topic, compacted=True) as reader:
+            for target in (side.java_id(log[45]), log[0]["publish_time"], "earliest"):
+                reader.seek(target)
+                found.append(side.drain(reader))
+        return found
+
+    assert all(site.compare(updated, scenario))
+
+
+@pytest.mark.parametrize("kind", ["Exclusive", "Failover"])
+def test_a_durable_consumer_gets_each_value_once_over_reconnects_and_a_seek(site, kind):
+    twins = create_twins(site.rig, unique_name("durable"))
+    put(site, twins, same(range(6), "a"))
+    twins.cool()
+    put(site, twins, same([0, 1], "b"))
+    put(site, twins, same([6], "c"))
+    compact(site, twins)
+    twins.cool()  # So the broker's compacted ledger has three of the values, and its log none.
+
+    def scenario(side):
+        found = []
+        for count in (3, 4, 0):
+            consumer = subscribe(side, "s", kind)
+            for message in take(consumer, count):
+                consumer.acknowledge_cumulative(message)
+                found.append(message)
+            assert count == 3 or poll(consumer, 0.5) is None
+            consumer.close()
+        consumer = subscribe(side, "s", kind)
+        consumer.seek(found[3].message_id())
+        found += take(consumer, 3)
+        assert poll(consumer, 0.5) is None
+        consumer.close()
+        return [side.seen(each) for each in found]
+
+    assert "".join(each["data"].decode() for each in site.compare(twins, scenario)) == "aaaabbcbbc"
+
+
+def test_a_subscription_that_was_made_at_the_broker_is_not_short_of_keys(site, twins):
+    put(site, twins, same(range(3), "a"))
+    twins.cool()
+    put(site, twins, same([3], "b"))
+    compact(site, twins)
+    twins.cool()
+    whole, trimmed = site.sides(twins)
+    subscribe(replace(trimmed, client=whole.client), "s").close()
+    assert cold_property(site.rig, twins.trimmed, "s") is None
+
+    def scenario(side):
+        consumer = subscribe(side, "s")
+        found = values(take(consumer, 4))
+        assert poll(consumer, 0.5) is None
+        consumer.close()
+        return found
+
+    assert site.compare(twins, scenario) == ["a", "a", "a", "b"]
+
+
+def test_the_last_message_is_the_last_that_survives_wherever_it_is(site, twins):
+    def check(expected):
+        assert pairs(site.compare(twins, read)) == expected
+        table = site.compare(twins, lambda side: side.java.table(side.topic))
+        assert table == {key: value.encode() for key, value in expected}
+
+    put(site, twins, same(range(3), "a"), batch_size=3)
+    twins.cool()
+    put(site, twins, same([2], None))
+    compact(site, twins)
+    check(same([0, 1], "a"))  # The broker's compacted ledger is empty.
+    put(site, twins, [("k3", "b"), ("k4", "b"), ("k4", None)])
+    compact(site, twins)
+    twins.cool()
+    check([*same([0, 1], "a"), ("k3", "b")])
+    put(site, twins, same([0, 1, 3], None))
+    compact(site, twins)
+    check([])
+
+
+def test_an_encrypted_batch_or_a_chunk_counts_as_one_message(site, twins):
+    put(site, twins, same([0, 1], "sealed"), batch_size=2, encrypted=True)
+    put(site, twins, same([2], "in chunks " * 30), chunk_size=100)
+    put(site, twins, same([3, 4], "sealed"), batch_size=2, encrypted=True)
+    twins.cool()
+    put(site, twins, same([0], None))
+    compact(site, twins)
+
+    assert pairs(site.compare(twins, read)) == same([3, 4], "sealed")
+
+
+def test_a_compaction_and_a_trim_during_the_read_lose_no_key(site, twins):
+    put(site, twins, same(range(10), "a"))
+    twins.cool()
+    put(site, twins, same(range(8, 14), "b"))
+    compact(site, twins)
+    readers = [
+        (side, side.reader(is_read_compacted=True, receiver_queue_size=1))
+        for side in site.sides(twins)
+    ]
+    found = [[side.seen(reader.read_next(30_000))] for side, reader in readers]
+    put(site, twins, [("k5", "c"), ("k12", None)])
+    compact(site, twins)
+    twins.cool()
+
+    for messages, (side, reader) in zip(found, readers, strict=True):
+        messages += side.drain(reader)
+        reader.close()
+    expected, table = ({each["key"]: each["data"] for each in messages} for messages in found)
+    assert table == expected
+    assert (len(table), table["k5"]) == (13, b"c")
+
+
+def test_the_horizon_holds_while_a_compactor_has_moved_its_cursor_back(site, updated):
+    with Broker(load_config(site.rig.config_path).pulsar) as broker:
+        state = broker.admin.state(Topic.parse(updated.trimmed))
+        horizon = state.compacted_through
+        moved_back = replace(state, compacted_through=horizon._replace(entry=-1))
+
+        assert compaction_horizon(broker, state) == horizon
+        assert compaction_horizon(broker, moved_back) == horizon._replace(entry=horizon.entry + 2)
+
+
+def test_state_from_before_the_first_run_outlives_the_brokers_compacted_ledger(
+    site, start_gateway, connect
+):
+    rig = site.rig
+    topic = rig.topic(unique_name("early"), held=False)
+    url = f"persistent://{topic}"
+
+    def keys_read(client):
+        reader = client.create_reader(url, pulsar.MessageId.earliest, is_read_compacted=True)
+        return [int(each["properties"]["n"]) for each in drain(reader)]
+
+    rig._published = 0
+    rig.publish(topic, 14)
+    topics.compact(rig.admin, topic)
+    rig.wait_until_trimmed(topic, rig.seal(topic))
+    assert keys_read(site.client) == list(range(7, 14))  # It has no archive yet.
+    rig.run(topic)
+    rig.publish(topic, 3)
+    topics.compact(rig.admin, topic)
+    ledger, _ = rig.ledger(topic, 1)
+    rig.admin.delete(f"{topics.topic_path(topic)}/subscription/__compaction?force=true")
+    rig.run(topic)
+    rig.wait_until_trimmed(topic, ledger)
+
+    assert keys_read(rig.client) == []
+    assert keys_read(site.client) == list(range(7, 18))
+    assert keys_read(connect(start_gateway(rig, "--cold-only").url)) == list(range(7, 18))
+
+
+def test_what_was_purged_comes_from_the_compacted_ledger_if_that_has_it(site, twins):
+    put(site, twins, same(range(3), "a"))
+    compact(site, twins)
+    twins.cool()
+    site.rig.cli("purge", twins.trimmed, "--yes")
+    assert pairs(site.compare(twins, read)) == same(range(3), "a")
+    put(site, twins, same([0], "b"))
+    compact(site, twins)
+    twins.cool()
+
+    assert pairs(site.compare(twins, read)) == [*same([1, 2], "a"), ("k0", "b")]
