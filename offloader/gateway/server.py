@@ -19,6 +19,7 @@ from offloader.gateway.pulsar.cold_only import NoBroker
 from offloader.gateway.pulsar.link import FrozenPeerError
 from offloader.gateway.pulsar.relay import HANDSHAKE_SECONDS, Relay
 from offloader.gateway.pulsar.routes import Brokers, Cluster, UnknownBrokerError
+from offloader.gateway.pulsar.several_brokers import SeveralBrokers
 from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.reading.source import open_tiers
@@ -143,6 +144,10 @@ class Gateway:
 
     async def _accept(self, listener: Listener) -> None:
         is_for_peers, admin = listener is self._for_peers, self._admin_ports.get(listener)
+        cluster = self._cluster
+        # Those who come from an HTTP lookup, be it by way of another gateway.
+        if self.services.has_broker and (is_for_peers or self._admin_ports):
+            cluster = SeveralBrokers(cluster, self.services)
         while True:
             try:
                 accepted, peer = await listener.accept()
@@ -158,7 +163,7 @@ class Gateway:
                 self.services.spawn(admin.take(accepted, tls))
             else:
                 relay = Relay(
-                    self._cluster, self._subscriptions, self.services, is_from_peer=is_for_peers
+                    cluster, self._subscriptions, self.services, is_from_peer=is_for_peers
                 )
                 self._relays.add(relay)
                 tls = self.services.peers.tls if is_for_peers else tls

@@ -588,6 +588,14 @@ class CoordinatorConnect(_message.Message):
     coordinator: int
     def __init__(self, request_id: _Optional[int] = ..., coordinator: _Optional[int] = ...) -> None: ...
 
+class CoordinatorRequest(_message.Message):
+    __slots__ = ("request_id", "coordinator")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    COORDINATOR_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    coordinator: int
+    def __init__(self, request_id: _Optional[int] = ..., coordinator: _Optional[int] = ...) -> None: ...
+
 class TopicMigrated(_message.Message):
     __slots__ = ("producer_or_consumer_id",)
     PRODUCER_OR_CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
@@ -595,7 +603,7 @@ class TopicMigrated(_message.Message):
     def __init__(self, producer_or_consumer_id: _Optional[int] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("type", "connect", "connected", "subscribe", "producer", "send", "send_receipt", "send_error", "message", "ack", "flow", "unsubscribe", "success", "error", "close_producer", "close_consumer", "producer_success", "ping", "pong", "redeliver", "partitioned_metadata", "partitioned_metadata_response", "lookup", "lookup_response", "consumer_stats", "consumer_stats_response", "reached_end_of_topic", "seek", "get_last_message_id", "get_last_message_id_response", "active_consumer_change", "list_topics", "list_topics_response", "get_schema", "get_schema_response", "auth_challenge", "auth_response", "ack_response", "get_or_create_schema", "get_or_create_schema_response", "coordinator_connect", "topic_migrated")
+    __slots__ = ("type", "connect", "connected", "subscribe", "producer", "send", "send_receipt", "send_error", "message", "ack", "flow", "unsubscribe", "success", "error", "close_producer", "close_consumer", "producer_success", "ping", "pong", "redeliver", "partitioned_metadata", "partitioned_metadata_response", "lookup", "lookup_response", "consumer_stats", "consumer_stats_response", "reached_end_of_topic", "seek", "get_last_message_id", "get_last_message_id_response", "active_consumer_change", "list_topics", "list_topics_response", "get_schema", "get_schema_response", "auth_challenge", "auth_response", "ack_response", "get_or_create_schema", "get_or_create_schema_response", "new_transaction", "add_partition_to_transaction", "add_subscription_to_transaction", "end_transaction", "coordinator_connect", "topic_migrated")
     class Type(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         CONNECT: _ClassVar[Command.Type]
@@ -637,6 +645,10 @@ class Command(_message.Message):
         ACK_RESPONSE: _ClassVar[Command.Type]
         GET_OR_CREATE_SCHEMA: _ClassVar[Command.Type]
         GET_OR_CREATE_SCHEMA_RESPONSE: _ClassVar[Command.Type]
+        NEW_TRANSACTION: _ClassVar[Command.Type]
+        ADD_PARTITION_TO_TRANSACTION: _ClassVar[Command.Type]
+        ADD_SUBSCRIPTION_TO_TRANSACTION: _ClassVar[Command.Type]
+        END_TRANSACTION: _ClassVar[Command.Type]
         COORDINATOR_CONNECT: _ClassVar[Command.Type]
         TOPIC_MIGRATED: _ClassVar[Command.Type]
     CONNECT: Command.Type
@@ -678,6 +690,10 @@ class Command(_message.Message):
     ACK_RESPONSE: Command.Type
     GET_OR_CREATE_SCHEMA: Command.Type
     GET_OR_CREATE_SCHEMA_RESPONSE: Command.Type
+    NEW_TRANSACTION: Command.Type
+    ADD_PARTITION_TO_TRANSACTION: Command.Type
+    ADD_SUBSCRIPTION_TO_TRANSACTION: Command.Type
+    END_TRANSACTION: Command.Type
     COORDINATOR_CONNECT: Command.Type
     TOPIC_MIGRATED: Command.Type
     TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -720,6 +736,10 @@ class Command(_message.Message):
     ACK_RESPONSE_FIELD_NUMBER: _ClassVar[int]
     GET_OR_CREATE_SCHEMA_FIELD_NUMBER: _ClassVar[int]
     GET_OR_CREATE_SCHEMA_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    NEW_TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    ADD_PARTITION_TO_TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    ADD_SUBSCRIPTION_TO_TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    END_TRANSACTION_FIELD_NUMBER: _ClassVar[int]
     COORDINATOR_CONNECT_FIELD_NUMBER: _ClassVar[int]
     TOPIC_MIGRATED_FIELD_NUMBER: _ClassVar[int]
     type: int
@@ -762,6 +782,10 @@ class Command(_message.Message):
     ack_response: AckResponse
     get_or_create_schema: GetOrCreateSchema
     get_or_create_schema_response: GetOrCreateSchemaResponse
+    new_transaction: CoordinatorRequest
+    add_partition_to_transaction: CoordinatorRequest
+    add_subscription_to_transaction: CoordinatorRequest
+    end_transaction: CoordinatorRequest
     coordinator_connect: CoordinatorConnect
     topic_migrated: TopicMigrated
-    def __init__(self, type: _Optional[int] = ..., connect: _Optional[_Union[Connect, _Mapping]] = ..., connected: _Optional[_Union[Connected, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., producer: _Optional[_Union[Producer, _Mapping]] = ..., send: _Optional[_Union[Send, _Mapping]] = ..., send_receipt: _Optional[_Union[SendReceipt, _Mapping]] = ..., send_error: _Optional[_Union[SendError, _Mapping]] = ..., message: _Optional[_Union[Delivery, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flow: _Optional[_Union[Flow, _Mapping]] = ..., unsubscribe: _Optional[_Union[ConsumerRequest, _Mapping]] = ..., success: _Optional[_Union[Success, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., close_producer: _Optional[_Union[CloseProducer, _Mapping]] = ..., close_consumer: _Optional[_Union[ConsumerRequest, _Mapping]] = ..., producer_success: _Optional[_Union[ProducerSuccess, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., pong: _Optional[_Union[Empty, _Mapping]] = ..., redeliver: _Optional[_Union[Redeliver, _Mapping]] = ..., partitioned_metadata: _Optional[_Union[PartitionedMetadata, _Mapping]] = ..., partitioned_metadata_response: _Optional[_Union[PartitionedMetadataResponse, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., lookup_response: _Optional[_Union[LookupResponse, _Mapping]] = ..., consumer_stats: _Optional[_Union[ConsumerStats, _Mapping]] = ..., consumer_stats_response: _Optional[_Union[ConsumerStatsResponse, _Mapping]] = ..., reached_end_of_topic: _Optional[_Union[ReachedEndOfTopic, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., get_last_message_id: _Optional[_Union[ConsumerRequest, _Mapping]] = ..., get_last_message_id_response: _Optional[_Union[LastMessageIdResponse, _Mapping]] = ..., active_consumer_change: _Optional[_Union[ActiveConsumerChange, _Mapping]] = ..., list_topics: _Optional[_Union[ListTopics, _Mapping]] = ..., list_topics_response: _Optional[_Union[ListTopicsResponse, _Mapping]] = ..., get_schema: _Optional[_Union[GetSchema, _Mapping]] = ..., get_schema_response: _Optional[_Union[GetSchemaResponse, _Mapping]] = ..., auth_challenge: _Optional[_Union[Auth, _Mapping]] = ..., auth_response: _Optional[_Union[Auth, _Mapping]] = ..., ack_response: _Optional[_Union[AckResponse, _Mapping]] = ..., get_or_create_schema: _Optional[_Union[GetOrCreateSchema, _Mapping]] = ..., get_or_create_schema_response: _Optional[_Union[GetOrCreateSchemaResponse, _Mapping]] = ..., coordinator_connect: _Optional[_Union[CoordinatorConnect, _Mapping]] = ..., topic_migrated: _Optional[_Union[TopicMigrated, _Mapping]] = ...) -> None: ...
+    def __init__(self, type: _Optional[int] = ..., connect: _Optional[_Union[Connect, _Mapping]] = ..., connected: _Optional[_Union[Connected, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., producer: _Optional[_Union[Producer, _Mapping]] = ..., send: _Optional[_Union[Send, _Mapping]] = ..., send_receipt: _Optional[_Union[SendReceipt, _Mapping]] = ..., send_error: _Optional[_Union[SendError, _Mapping]] = ..., message: _Optional[_Union[Delivery, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flow: _Optional[_Union[Flow, _Mapping]] = ..., unsubscribe: _Optional[_Union[ConsumerRequest, _Mapping]] = ..., success: _Optional[_Union[Success, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., close_producer: _Optional[_Union[CloseProducer, _Mapping]] = ..., close_consumer: _Optional[_Union[ConsumerRequest, _Mapping]] = ..., producer_success: _Optional[_Union[ProducerSuccess, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., pong: _Optional[_Union[Empty, _Mapping]] = ..., redeliver: _Optional[_Union[Redeliver, _Mapping]] = ..., partitioned_metadata: _Optional[_Union[PartitionedMetadata, _Mapping]] = ..., partitioned_metadata_response: _Optional[_Union[PartitionedMetadataResponse, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., lookup_response: _Optional[_Union[LookupResponse, _Mapping]] = ..., consumer_stats: _Optional[_Union[ConsumerStats, _Mapping]] = ..., consumer_stats_response: _Optional[_Union[ConsumerStatsResponse, _Mapping]] = ..., reached_end_of_topic: _Optional[_Union[ReachedEndOfTopic, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., get_last_message_id: _Optional[_Union[ConsumerRequest, _Mapping]] = ..., get_last_message_id_response: _Optional[_Union[LastMessageIdResponse, _Mapping]] = ..., active_consumer_change: _Optional[_Union[ActiveConsumerChange, _Mapping]] = ..., list_topics: _Optional[_Union[ListTopics, _Mapping]] = ..., list_topics_response: _Optional[_Union[ListTopicsResponse, _Mapping]] = ..., get_schema: _Optional[_Union[GetSchema, _Mapping]] = ..., get_schema_response: _Optional[_Union[GetSchemaResponse, _Mapping]] = ..., auth_challenge: _Optional[_Union[Auth, _Mapping]] = ..., auth_response: _Optional[_Union[Auth, _Mapping]] = ..., ack_response: _Optional[_Union[AckResponse, _Mapping]] = ..., get_or_create_schema: _Optional[_Union[GetOrCreateSchema, _Mapping]] = ..., get_or_create_schema_response: _Optional[_Union[GetOrCreateSchemaResponse, _Mapping]] = ..., new_transaction: _Optional[_Union[CoordinatorRequest, _Mapping]] = ..., add_partition_to_transaction: _Optional[_Union[CoordinatorRequest, _Mapping]] = ..., add_subscription_to_transaction: _Optional[_Union[CoordinatorRequest, _Mapping]] = ..., end_transaction: _Optional[_Union[CoordinatorRequest, _Mapping]] = ..., coordinator_connect: _Optional[_Union[CoordinatorConnect, _Mapping]] = ..., topic_migrated: _Optional[_Union[TopicMigrated, _Mapping]] = ...) -> None: ...

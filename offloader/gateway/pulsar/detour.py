@@ -59,7 +59,7 @@ async def learn_broker(
         await cluster.dial(addressed_to(connect, ""), service)
         if not await service.comes(first):
             raise ConnectionResetError
-        if topic := _topic_in(first.result()):
+        if topic := topic_in(first.result()):
             found = (await lookups.look_up(pb.Lookup(topic=topic))).lookup_response
             if not cluster.knows(connect):
                 code = found.error if found.HasField("error") else pb.SERVICE_NOT_READY
@@ -70,7 +70,7 @@ async def learn_broker(
     return received
 
 
-def _topic_in(command: Command) -> bytes | None:
+def topic_in(command: Command) -> bytes | None:
     if command.type == Command.COORDINATOR_CONNECT:
         return _COORDINATORS % command.coordinator_connect.coordinator
     topic: bytes | None = getattr(body_of(command), "topic", None)

@@ -55,6 +55,7 @@ class AdminSide:
 
 @dataclass
 class Admins:
+    gateway: Gateway
     url: str
     clients: list  # at the broker and at the gateway: the Java client, and a plain one
 
@@ -74,7 +75,7 @@ def admins(site, jvm, pulsar_urls):
         jvm.admin(url) as through,
         httpx.Client(base_url=url, trust_env=False, timeout=60) as http,
     ):
-        yield Admins(url, [(direct, site.rig.admin), (through, http)])
+        yield Admins(gateway, url, [(direct, site.rig.admin), (through, http)])
     gateway.kill()
     print(log := gateway.log.read_text())
     assert "Traceback" not in log
