@@ -183,7 +183,7 @@ def test_a_forwarded_consumer_is_judged_by_its_own_credentials(
         stranger.subscribe(topic, name, **shared)
         assert stranger.expect(Command.ERROR).error == pb.AUTHORIZATION_ERROR
 
-        for _ in ("its own connection", "the one to the owner"):
+        for _ in ("its own", "the owner's to the service URL", "the owner's to the topic"):
             forwarded.expect(Command.AUTH_CHALLENGE)
             renewed = pb.AuthData(method="token", data=secured_pulsar.token("app").encode())
             forwarded.send(Command.AUTH_RESPONSE, pb.Auth(data=renewed))

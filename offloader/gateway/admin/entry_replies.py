@@ -17,6 +17,7 @@ from offloader.wire.metadata_pb2 import BrokerEntryMetadata
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _UNKNOWN_MARKER = "0"
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NOT_FOR_A_HEADER = re.compile("[^\x20-\x7e\xa0-\xff]")
 
 
@@ -67,12 +68,12 @@ _FIELDS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
 )
 
 
-def entry_reply(position: Position, data: bytes | None) -> httpx.Response:
+def entry_reply(position: Position, data: bytes | None, *, is_pulsar_3: bool) -> httpx.Response:
     """With no data it was a marker, or was aborted. Clients pass over a marker, as over those."""
     fields, payload = [("marker-type", _UNKNOWN_MARKER)], b""
     if data is not None:
         entry = parse_entry(data)
-        payload, fields = _payload(entry), list(_fields(entry, len(data)))
+        payload, fields = _payload(entry), list(_fields(entry, len(data), is_pulsar_3))
     headers = [
         # As the broker's web server does, it writes Latin-1, and a space for what does not fit.
         (f"X-Pulsar-{name}".encode(), _NOT_FOR_A_HEADER.sub(" ", value).strip().encode("latin-1"))
@@ -82,10 +83,13 @@ def entry_reply(position: Position, data: bytes | None) -> httpx.Response:
     return httpx.Response(httpx.codes.OK, headers=headers, content=payload)
 
 
-def _fields(entry: ParsedEntry, size: int) -> Iterator[tuple[str, str]]:
+def _fields(entry: ParsedEntry, size: int, is_pulsar_3: bool) -> Iterator[tuple[str, str]]:
     metadata = entry.metadata
     properties = {_text(each.key): _text(each.value) for each in metadata.properties}
     yield "PROPERTY", json.dumps(properties, separators=(",", ":"))
+    if is_pulsar_3:  # Its earlier releases, and their clients, have a header for each property.
+        named = (each for each in properties.items() if _HEADER_NAME.fullmatch(each[0]))
+        yield from ((f"PROPERTY-{name}", value) for name, value in named)
     stamps = BrokerEntryMetadata.FromString(entry.broker_metadata or b"")
     if stamps.HasField("broker_timestamp"):
         yield "Broker-Entry-METADATA-timestamp", _time(stamps.broker_timestamp)

@@ -4,7 +4,7 @@ import httpx
 
 from offloader.catalog.cursors import PROPERTY, Progress
 from offloader.gateway.admin.bodies import json_of, position_in
-from offloader.gateway.admin.call import Call, RefusedError, edited, require
+from offloader.gateway.admin.call import ROOT, Call, RefusedError, edited, require
 from offloader.gateway.admin.cold_part import ColdPart
 from offloader.gateway.admin.entry_replies import entry_reply
 from offloader.gateway.admin.subscriptions import stored_properties
@@ -30,7 +30,7 @@ async def peek(call: Call, place: int) -> httpx.Response:
         await cold.cursor(call.name).seek(Progress.starting_at(EARLIEST), _is_moved_already)
     spans = (await cold.cursor(call.name).progress()).unacknowledged
     if position := await cold.nth(spans, place - 1):
-        return entry_reply(position, await cold.entry(position))
+        return await _reply(call, position, await cold.entry(position))
     return await call.ask("GET", f"/position/{place - (await cold.count(spans)).entries}")
 
 
@@ -61,7 +61,7 @@ async def _examine(call: Call, cold: ColdPart, place: int) -> httpx.Response:
     index = min(place, count) - 1 if is_from_start else count + hot - place
     if index < 0 or (position := await cold.nth(spans, index)) is None:
         return refusal(httpx.codes.NOT_FOUND, _NO_MESSAGE)
-    return entry_reply(position, await cold.entry(position))
+    return await _reply(call, position, await cold.entry(position))
 
 
 async def get_by_id(call: Call, ledger: int, entry: int) -> httpx.Response:
@@ -72,7 +72,7 @@ async def get_by_id(call: Call, ledger: int, entry: int) -> httpx.Response:
     data = await cold.entry(position)
     if data is None and not (await cold.count([(position, position.next_entry())])).entries:
         return refusal(httpx.codes.NOT_FOUND, "Message id not found")
-    return entry_reply(position, data)
+    return await _reply(call, position, data)
 
 
 async def id_by_time(call: Call, instant: int) -> httpx.Response:
@@ -107,6 +107,11 @@ async def _permitted(call: Call) -> ColdPart:
     cold = call.cold_part()
     await cold.history.look()
     return cold
+
+
+async def _reply(call: Call, position: Position, data: bytes | None) -> httpx.Response:
+    version = await call.send("GET", f"{ROOT}brokers/version")
+    return entry_reply(position, data, is_pulsar_3=version.text.strip('"').startswith("3."))
 
 
 def _is_past_the_end(reply: httpx.Response) -> bool:

@@ -10,6 +10,7 @@ from offloader.gateway.admin.bodies import MessageId, id_in, json_of, position_i
 from offloader.gateway.admin.call import Call, require
 from offloader.gateway.admin.cold_part import ColdPart
 from offloader.gateway.admin.subscriptions import stored_properties
+from offloader.gateway.admin.upstream import refusal
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.wire.entries import message_count
 
@@ -72,6 +73,11 @@ async def _seek(
     progress: Progress,
     reset_on_broker: Callable[[], Awaitable[httpx.Response]],
 ) -> httpx.Response:
+    state = cold.history.state
+    is_reader = state is not None and call.name not in state.cursors
+    if is_reader and progress.first < cold.history.edge and await cold.history.is_archived():
+        reason = "A subscription that is not durable gets into the cold part only by its own seek."
+        return refusal(httpx.codes.PRECONDITION_FAILED, reason)
     replies: list[httpx.Response] = []
 
     async def move_on_broker() -> bool:

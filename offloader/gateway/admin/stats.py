@@ -6,7 +6,7 @@ from typing import Any
 import httpx
 
 from offloader.catalog.cursors import PROPERTY
-from offloader.errors import OffloaderError, StoreUnavailableError
+from offloader.errors import OffloaderError
 from offloader.gateway.admin.bodies import id_in
 from offloader.gateway.admin.call import Call, edited, for_each, require
 from offloader.gateway.admin.skipping import names_with_cold_backlog
@@ -100,8 +100,6 @@ async def _count_in(call: Call, stats: Any, deadline: float) -> None:
     services, cold = call.context.services, call.cold_part()
 
     async def count_in(name: str) -> None:
-        if not await services.archive.answers():
-            raise StoreUnavailableError("The store does not answer.")
         edge = await cold.history.look()
         spans = (await cold.cursor(name).progress()).unacknowledged
         if not (entries := (await cold.count(spans)).entries):
@@ -124,11 +122,13 @@ async def _count_in(call: Call, stats: Any, deadline: float) -> None:
         del properties[PROPERTY]
         try:
             async with asyncio.timeout_at(deadline):
-                await count_in(name)
+                if await services.archive.answers():  # An outage is logged once, and not here.
+                    await count_in(name)
+                    continue
         except (OffloaderError, TimeoutError) as error:
-            properties[WARNING] = _UNCOUNTED
             cause = error if isinstance(error, OffloaderError) else OffloaderError("It is slow.")
             services.report(f"Cannot count the cold backlog of {name} on {call.topic}", cause)
+        properties[WARNING] = _UNCOUNTED
 
 
 def _sum_up(total: Any, parts: list[Any], counts: list[str], time: str) -> None:

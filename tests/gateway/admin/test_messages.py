@@ -5,6 +5,10 @@ from base64 import b64decode
 import pulsar
 import pytest
 
+from offloader.gateway.admin.entry_replies import entry_reply
+from offloader.positions import Position
+from offloader.wire.entries import build_entry
+from offloader.wire.metadata_pb2 import MessageMetadata
 from tests.gateway.admin.administering import EARLIEST
 from tests.gateway.comparing import ALL
 from tests.support.java import JavaError
@@ -86,6 +90,33 @@ def test_an_emptied_topic_gives_the_same_headers_and_last_id(site, compare, twin
 
     last, payloads, *_ = compare(twins, scenario)
     assert (last[1:], payloads[0]) == ([3, -1, 2], b"x" * 9000)
+
+
+def test_clients_of_pulsar_3_get_a_header_for_each_property():
+    metadata = MessageMetadata()
+    metadata.properties.add(key=b"Team", value=b"shop\r\nX: y")
+    metadata.properties.add(key=b"no: header", value=b"")
+
+    reply = entry_reply(Position(1, 2), build_entry(metadata, b""), is_pulsar_3=True)
+
+    own = [each for each in reply.headers.raw if b"PROPERTY-" in each[0]]
+    assert own == [(b"X-Pulsar-PROPERTY-Team", b"shop  X: y")]
+
+
+def test_peek_passes_over_what_the_bucket_leaves_out(site, admins, name):
+    rig = site.rig
+    topic = rig.topic(name)
+    with site.direct_java.producer(topic) as producer:
+        for value, end in [(b"0", "abort"), (b"1", "commit")]:
+            transaction = site.direct_java.begin()
+            producer.send(value, transaction=transaction)
+            getattr(transaction, end)()
+        producer.send(b"2")
+    ledger = rig.seal(topic)
+    rig.run(topic)
+    rig.wait_until_trimmed(topic, ledger)
+
+    assert numbers(admins.clients[1][0].topics("peekMessages", topic, name, 9)) == [1, 2]
 
 
 def test_a_cold_backlog_is_not_analysed_in_part(admins, history, name):

@@ -164,6 +164,8 @@ def test_a_caller_has_only_its_own_rights(secured, secured_pulsar, start_gateway
     trust.load_verify_locations(ca_file)
     anonymous = httpx.get(f"{url}{topic_path(topic)}/stats", verify=trust, trust_env=False)
 
+    with jvm.connect(url, token=secured_pulsar.token("app"), ca_file=ca_file) as java:
+        assert len(java.read(topic)) == 10
     assert anonymous.status_code == 401
     assert secured.objects("gateway/") == objects
     assert app.topics("getStats", topic, True)["subscriptions"]["audit"]["msgBacklog"] == 10

@@ -5,6 +5,7 @@
 
 import time
 
+import pulsar
 import pytest
 
 from offloader.catalog.cursors import PROPERTY
@@ -73,6 +74,17 @@ def test_reset_to_a_time_moves_a_consumer_at_another_gateway(compare, history, n
         return found, admin.backlog(name)
 
     assert compare(history, scenario) == ([ALL[20:], ALL[65:], ALL], 0)
+
+
+def test_a_reader_is_not_reset_to_less_than_was_asked(site, admins, history, name):
+    reader = site.client.create_reader(history.trimmed, pulsar.MessageId.latest, reader_name=name)
+    java = admins.clients[1][0]
+    found = java.topics("getStats", history.trimmed)["subscriptions"]
+    [subscription] = [key for key, each in found.items() if name in str(each["consumers"])]
+
+    with pytest.raises(JavaError, match="only by its own seek"):
+        java.topics("resetCursor", history.trimmed, subscription, 1)
+    reader.close()
 
 
 def test_skip_counts_only_what_is_unacknowledged(compare, history, name):
@@ -161,7 +173,8 @@ def test_deleting_an_oddly_named_subscription_leaves_nothing(site, compare, hist
     before = set(site.rig.objects("gateway/"))
 
     def create(admin):
-        admin("createSubscription", name, EARLIEST)
+        admin("createSubscription", name, LATEST)
+        admin("resetCursor", name, EARLIEST)
         return admin.backlog(name), admin.receive(name, 75)
 
     assert compare(history, create) == (31, ALL)
