@@ -12,6 +12,9 @@ _SIZES = struct.Struct(">II")
 _SIZE_BYTES = 4
 _BODY_NAMES = {field.number: field.name for field in Command.DESCRIPTOR.fields if field.number > 1}
 
+# A frame within a block: its command, and where it starts, its entry starts, and it ends.
+Located = tuple[Command, int, int, int]
+
 
 class MalformedFrameError(OffloaderError):
     """The peer does not speak Pulsar's protocol. Nothing more can be read from it."""
@@ -44,34 +47,49 @@ class FrameDecoder:
     """Cuts a byte stream into frames. Unknown commands and fields survive `Frame.encode`."""
 
     def __init__(self, *, max_frame_bytes: int) -> None:
-        self._max_frame_bytes = max_frame_bytes
+        self.max_frame_bytes = max_frame_bytes
         self._buffer = bytearray()
 
     def feed(self, data: bytes | memoryview) -> None:
-        """Take a copy of `data`. Drain `next_frame` between calls, and the buffer stays capped."""
+        """Take a copy of `data`. Drain the frames between calls, and the buffer stays capped."""
         self._buffer += data
 
     def next_frame(self) -> Frame | None:
         """None while the next frame is incomplete. Bad sizes raise before its body is awaited."""
-        buffer = self._buffer
-        if len(buffer) < _SIZES.size:
+        if (located := self._locate(0)) is None:
             return None
-        size, command_size = _SIZES.unpack_from(buffer)
-        if size > self._max_frame_bytes:
+        command, _, entry_at, end = located
+        return Frame(command, self._take(entry_at, end))
+
+    def next_block(self) -> tuple[bytes, list[Located]]:
+        """All complete frames as they came, for those who pass them on, and where each one is."""
+        frames, end = [], 0
+        while located := self._locate(end):
+            frames.append(located)
+            end = located[3]
+        return self._take(0, end), frames
+
+    def _locate(self, start: int) -> Located | None:
+        buffer, command_at = self._buffer, start + _SIZES.size
+        if len(buffer) < command_at:
+            return None
+        size, command_size = _SIZES.unpack_from(buffer, start)
+        if size > self.max_frame_bytes:
             raise MalformedFrameError(
-                f"a frame of {size:,} bytes is over the limit of {self._max_frame_bytes:,}"
+                f"a frame of {size:,} bytes is over the limit of {self.max_frame_bytes:,}"
             )
-        command_end, end = _SIZES.size + command_size, _SIZE_BYTES + size
-        if command_end > end:
+        entry_at, end = command_at + command_size, start + _SIZE_BYTES + size
+        if entry_at > end:
             raise MalformedFrameError("a command is longer than its frame")
         if len(buffer) < end:
             return None
-        with memoryview(buffer) as view:
-            encoded = view[_SIZES.size : command_end].tobytes()
-            payload = view[command_end:end].tobytes()
         try:
-            command = Command.FromString(encoded)
+            return Command.FromString(bytes(buffer[command_at:entry_at])), start, entry_at, end
         except DecodeError as error:
             raise MalformedFrameError("a command cannot be parsed") from error
-        del buffer[:end]  # A bytearray drops its head without moving the rest.
-        return Frame(command, payload)
+
+    def _take(self, start: int, end: int) -> bytes:
+        """These bytes, dropping all up to `end`."""
+        taken = memoryview(self._buffer)[start:end].tobytes()
+        del self._buffer[:end]  # A bytearray drops its head without moving the rest.
+        return taken

@@ -8,7 +8,7 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["offloader"]):
-    from offloader.wire.frames import FrameDecoder, MalformedFrameError, body_of
+    from offloader.wire.frames import Frame, FrameDecoder, MalformedFrameError, body_of
 
 
 def decode(data, step, limit=1000):
@@ -25,12 +25,24 @@ def decode(data, step, limit=1000):
     return frames, False
 
 
+def decode_as_block(data):
+    """None if it is refused."""
+    decoder = FrameDecoder(max_frame_bytes=1000)
+    decoder.feed(data)
+    try:
+        block, located = decoder.next_block()
+    except MalformedFrameError:
+        return None
+    return [Frame(command, block[entry_at:end]) for command, _, entry_at, end in located]
+
+
 def check(data):
     # The second stream has sound sizes, so that the fuzzer also reaches the command's parser.
     framed = (len(data) + 4).to_bytes(4) + len(data).to_bytes(4) + data
     for stream in (data, framed):
         frames, refused = decode(stream, len(stream) + 1)
         assert decode(stream, 1 + len(stream) % 7) == (frames, refused)
+        assert decode_as_block(stream) == (None if refused else frames)
         for frame in frames:
             body_of(frame.command)
             assert decode(frame.encode(), 1000, limit=10_000) == ([frame], False)

@@ -16,7 +16,6 @@ from offloader.catalog.cursors import (
 )
 from offloader.gateway.cold.pages import Page, key_hash_of, page_of
 from offloader.gateway.pulsar.ids import ack_set_of, bits_in
-from offloader.gateway.pulsar.link import Cutter
 from offloader.gateway.pulsar.names import partition_named
 from offloader.gateway.subscriptions.consumer import Consumer, HotRun
 from offloader.gateway.subscriptions.key_shared import KeyShared
@@ -28,9 +27,7 @@ from offloader.gateway.subscriptions.trims import TrimDetector
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb
-from offloader.wire.commands_pb2 import Command
 from offloader.wire.entries import Entry, build_entry
-from offloader.wire.frames import Frame, command_of
 from offloader.wire.metadata_pb2 import MessageMetadata
 
 TOPIC = Topic.parse("orders")
@@ -211,19 +208,6 @@ def test_spans_are_sets(edits):
 @given(st.integers(0, 2**200))
 def test_an_ack_set_keeps_its_bits(bits):
     assert bits_in(pb.MessageId(ack_set=ack_set_of(bits)).ack_set) == bits
-
-
-@quick
-@given(st.lists(st.binary(max_size=40), max_size=6), st.integers(1, 60))
-def test_frames_may_be_cut_anywhere(payloads, step):
-    stream = b"".join(
-        Frame(command_of(Command.SEND, pb.Send()), each).encode() for each in payloads
-    )
-    cutter, found = Cutter(100), []
-    for at in range(0, len(stream), step):
-        block, frames = cutter.feed(stream[at : at + step])
-        found += [block[entry_at:end] for _, _, entry_at, end in frames]
-    assert found == payloads
 
 
 def test_progress_too_large_to_store_errs_toward_sending_again():

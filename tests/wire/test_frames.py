@@ -32,10 +32,15 @@ SAMPLES = [
 
 def decode(*pieces):
     decoder = FrameDecoder(max_frame_bytes=LIMIT)
+    in_blocks = FrameDecoder(max_frame_bytes=LIMIT)
     frames = []
     for piece in pieces:
         decoder.feed(piece)
-        frames += iter(decoder.next_frame, None)
+        in_blocks.feed(piece)
+        taken, (block, located) = list(iter(decoder.next_frame, None)), in_blocks.next_block()
+        assert [Frame(command, block[at:end]) for command, _, at, end in located] == taken
+        assert b"".join(block[start:end] for _, start, _, end in located) == block
+        frames += taken
     return frames
 
 

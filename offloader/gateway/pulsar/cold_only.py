@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any
 
 from offloader.gateway.pulsar.cold_facts import ColdFacts
-from offloader.gateway.pulsar.link import BrokerLink, Link, Located
+from offloader.gateway.pulsar.link import BrokerLink, Link
 from offloader.gateway.pulsar.requests import ConsumerGoneError, Requests, error_reply
 from offloader.gateway.services import Services
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
-from offloader.wire.frames import MalformedFrameError, body_of
+from offloader.wire.frames import Located, MalformedFrameError, body_of
 
 _NAME = "cold-only:6650"
 _PROTOCOL_VERSION = 21

@@ -8,12 +8,12 @@ import asyncio
 from collections.abc import Callable
 from contextlib import closing
 
-from offloader.gateway.pulsar.link import BrokerLink, Link, Located
+from offloader.gateway.pulsar.link import BrokerLink, Link
 from offloader.gateway.pulsar.requests import Requests
 from offloader.gateway.pulsar.routes import Cluster, Lookups, UnknownBrokerError, addressed_to
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
-from offloader.wire.frames import body_of
+from offloader.wire.frames import Located, body_of
 
 _KEEPING_ALIVE = frozenset({Command.PING, Command.PONG, Command.AUTH_RESPONSE})
 _COORDINATORS = b"persistent://pulsar/system/transaction_coordinator_assign-partition-%d"

@@ -10,14 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 from offloader.catalog.cursors import Peer
-from offloader.gateway.pulsar.link import BrokerLink, Link, Located
+from offloader.gateway.pulsar.link import BrokerLink, Link
 from offloader.gateway.pulsar.requests import Requests
 from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.options import ConsumerOptions
 from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
-from offloader.wire.frames import body_of
+from offloader.wire.frames import Located, body_of
 
 log = logging.getLogger(__name__)
 

@@ -2,18 +2,15 @@
 
 import asyncio
 import secrets
-import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, cast
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
 from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.wire.commands_pb2 import Command
-from offloader.wire.frames import Frame, MalformedFrameError, body_of, command_of
+from offloader.wire.frames import Frame, FrameDecoder, Located, body_of, command_of
 
-_SIZES = struct.Struct(">II")
-_SIZE_BYTES = 4
 _WRITE_BUFFER_BYTES = 512 << 10
 # Not the broker's present message limit: a stored entry may date from a higher one.
 _MAX_BROKER_FRAME_BYTES = 256 << 20
@@ -26,61 +23,16 @@ _REPLIES = frozenset(
     {Command.SUCCESS, Command.ERROR, Command.LOOKUP_RESPONSE, Command.GET_LAST_MESSAGE_ID_RESPONSE}
 )
 
-# A frame within a block: its command, and where it starts, its entry starts, and it ends.
-Located = tuple[Command, int, int, int]
-
 
 class FrozenPeerError(OffloaderError):
     """It has stopped taking what is sent to it."""
-
-
-class Cutter:
-    """Turns a byte stream into blocks of whole frames, without I/O."""
-
-    def __init__(self, max_frame_bytes: int) -> None:
-        self.max_frame_bytes = max_frame_bytes
-        self._partial = bytearray()
-        self._needed = 0
-
-    def feed(self, data: bytes) -> tuple[bytes, list[Located]]:
-        """A block, and the frames in it. Bad sizes raise before their frame is awaited."""
-        if self._partial:
-            if len(self._partial) + len(data) < self._needed:
-                self._partial += data
-                return b"", []
-            data = b"".join((self._partial, data))
-        frames = list(self._frames(data))
-        self._partial = bytearray(memoryview(data)[frames[-1][3] if frames else 0 :])
-        return data, frames
-
-    def _frames(self, data: bytes) -> Iterator[Located]:
-        start, length = 0, len(data)
-        self._needed = _SIZES.size
-        while length - start >= _SIZES.size:
-            size, command_size = _SIZES.unpack_from(data, start)
-            if size > self.max_frame_bytes:
-                raise MalformedFrameError(
-                    f"a frame of {size:,} bytes is over the limit of {self.max_frame_bytes:,}"
-                )
-            command_at, end = start + _SIZES.size, start + _SIZE_BYTES + size
-            entry_at = command_at + command_size
-            if entry_at > end:
-                raise MalformedFrameError("a command is longer than its frame")
-            if end > length:
-                self._needed = end - start
-                return
-            try:
-                yield Command.FromString(data[command_at:entry_at]), start, entry_at, end
-            except DecodeError as error:
-                raise MalformedFrameError("a command cannot be parsed") from error
-            start = end
 
 
 class Link(asyncio.Protocol):
     """Writes of one turn of the loop go out together. Whatever a handler raises ends the link."""
 
     def __init__(self, max_frame_bytes: int) -> None:
-        self.cutter = Cutter(max_frame_bytes)
+        self.decoder = FrameDecoder(max_frame_bytes=max_frame_bytes)
         self.on_frames: Callable[[bytes, list[Located]], None] = lambda _block, _frames: None
         self.on_writability: Callable[[], None] = lambda: None
         self._loop = asyncio.get_running_loop()
@@ -131,7 +83,8 @@ class Link(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         try:
-            block, frames = self.cutter.feed(data)
+            self.decoder.feed(data)
+            block, frames = self.decoder.next_block()
             if frames:
                 self.on_frames(block, frames)
         except Exception as error:

@@ -13,7 +13,7 @@ from offloader.gateway.pulsar.consumer_commands import ConsumerCommands, Handler
 from offloader.gateway.pulsar.detour import Received, learn_broker
 from offloader.gateway.pulsar.forwarding import Forwarding
 from offloader.gateway.pulsar.ids import bits_in
-from offloader.gateway.pulsar.link import BrokerLink, ClientLink, Located
+from offloader.gateway.pulsar.link import BrokerLink, ClientLink
 from offloader.gateway.pulsar.requests import Requests
 from offloader.gateway.pulsar.routes import Cluster, Lookups
 from offloader.gateway.services import Services
@@ -21,7 +21,7 @@ from offloader.gateway.subscriptions.consumer import HotRun
 from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
-from offloader.wire.frames import MalformedFrameError, body_of
+from offloader.wire.frames import Located, MalformedFrameError, body_of
 
 HANDSHAKE_SECONDS = 30.0
 _LINGER_SECONDS = 2.0
@@ -225,7 +225,7 @@ class Relay:
         largest = _DEFAULT_MAX_MESSAGE_BYTES
         if self._takes_messages and connected.max_message_size:
             largest = connected.max_message_size
-        self._client.cutter.max_frame_bytes = largest + _FRAME_PADDING_BYTES
+        self._client.decoder.max_frame_bytes = largest + _FRAME_PADDING_BYTES
         self._client.send(Command.CONNECTED, connected)
 
     def _on_second_connect(self, _: pb.Connect) -> None:

@@ -9,9 +9,10 @@ from offloader.broker.retries import CONNECT_SECONDS
 from offloader.broker.tls import TlsContexts, raise_if_tls_refusal
 from offloader.config import PulsarSettings
 from offloader.errors import BrokerUnavailableError, OffloaderError
-from offloader.gateway.pulsar.link import BrokerLink, Located
+from offloader.gateway.pulsar.link import BrokerLink
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
+from offloader.wire.frames import Located
 
 _MAX_REDIRECTS = 20
 
