@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 _LEAST_SHARE_FOR_PAGES = 1 / 8
+_MOST_SHARE_FOR_PASSED_PAGES = 1 / 8
 _IN_USE_SECONDS = 30.0
 _FORGET_SECONDS = 900.0
 _OVERHEAD_BYTES = 500
@@ -52,11 +53,13 @@ class Cache:
     def __init__(self, budget: int) -> None:
         self._budget = budget
         self._most_stored = int(budget * (1 - _LEAST_SHARE_FOR_PAGES))
-        self._queues = self._passed, self._decoded, self._stored = _Queue(), _Queue(), _Queue()
+        self._decoded, self._stored = _Queue(), _Queue()
+        self._passed_decoded, self._passed_stored = _Queue(), _Queue()
+        self._queues = self._decoded, self._stored, self._passed_decoded, self._passed_stored
 
     @property
     def size(self) -> int:
-        return self._passed.size + self._decoded.size + self._stored.size
+        return sum(queue.size for queue in self._queues)
 
     @property
     def room_for_pages(self) -> int:
@@ -75,12 +78,15 @@ class Cache:
         while self.size > self._budget:
             is_overstocked = self._stored.size > self._most_stored
             in_use = self._stored if is_overstocked else self._decoded
-            (self._passed if self._passed.items else in_use).drop_oldest()
+            in_order = self._passed_decoded, self._passed_stored, in_use
+            next(queue for queue in in_order if queue.items).drop_oldest()
 
     def note_passed(self, key: Hashable) -> None:
-        """It stays for others while there is room."""
+        """It stays for others while there is room. Pages stay only for those close behind."""
         if item := self._take(key):
-            self._passed.add(key, item)
+            (self._passed_decoded if item.is_decoded else self._passed_stored).add(key, item)
+        while self._passed_decoded.size > self._budget * _MOST_SHARE_FOR_PASSED_PAGES:
+            self._passed_decoded.drop_oldest()
 
     def drop(self, key: Hashable) -> None:
         self._take(key)
@@ -91,7 +97,10 @@ class Cache:
                 queue.drop_oldest()
 
     def _take(self, key: Hashable) -> _Item | None:
-        return self._decoded.take(key) or self._stored.take(key) or self._passed.take(key)
+        for queue in self._queues:
+            if item := queue.take(key):
+                return item
+        return None
 
     def _keep(self, key: Hashable, item: _Item) -> None:
         item.used_at = time.monotonic()
@@ -99,5 +108,5 @@ class Cache:
         # Readers take turns. If each pushed out the one whose turn is next, none would ever hit.
         is_full = queue is self._stored and queue.size + item.size > self._most_stored
         if is_full and not queue.has_unused_for(_IN_USE_SECONDS):
-            queue = self._passed
+            queue = self._passed_stored
         queue.add(key, item)
