@@ -4,6 +4,7 @@ from offloader.segment.chunks import Chunk, assemble
 from offloader.segment.file import Piece, SegmentFile, Stretch, describe
 from offloader.segment.footer import SegmentFacts
 from offloader.segment.kernels.buffers import COMPILED
+from offloader.segment.kernels.framer import Framer
 from offloader.segment.packed import PackedEntries
 from offloader.segment.rows import join, join_packed, split, with_crowded_entries_placed
 from offloader.segment.schema import POSITION_COLUMNS, ROW_SCHEMA, Opaque
@@ -25,6 +26,7 @@ __all__ = [
     "VISIBILITY_COLUMNS",
     "Chunk",
     "ExactText",
+    "Framer",
     "Opaque",
     "PackedEntries",
     "Piece",

@@ -85,7 +85,9 @@ def join_packed(rows: pa.RecordBatch) -> PackedEntries:
         return PackedEntries.of([])
     bodies, cuts = Joiner(rows).run()
     firsts, codecs, middles, ends = np.asarray(cuts).T
-    facts = rows.select(_ENTRY_COLUMNS).take(firsts.copy())
+    # Given a numpy array, Arrow imports pandas if it is installed, which takes 40 MB.
+    indexes = pa.Array.from_buffers(pa.int64(), len(firsts), [None, pa.py_buffer(firsts.copy())])
+    facts = rows.select(_ENTRY_COLUMNS).take(indexes)
     offsets = np.append(0, ends)
     metadata_sizes = middles - offsets[:-1]
     if codecs.any():

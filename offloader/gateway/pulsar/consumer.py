@@ -1,7 +1,7 @@
 """A consumer that speaks Pulsar's protocol."""
 
-import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import groupby
 
 from offloader.errors import BrokerUnavailableError
 from offloader.gateway.cold.pages import Page
@@ -16,12 +16,10 @@ from offloader.gateway.subscriptions.options import (
     Target,
 )
 from offloader.positions import EARLIEST, LATEST, Position
+from offloader.segment import Framer
 from offloader.units import now_millis
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
-from offloader.wire.entries import BROKER_METADATA_MAGIC
-
-_SIZES = struct.Struct(">II")
 
 
 def options_in(request: pb.Subscribe) -> ConsumerOptions | None:
@@ -65,6 +63,10 @@ class PulsarConsumer(Consumer):
         self._broker = broker
         self._wants_broker_metadata = wants_broker_metadata
         self._disconnect = disconnect
+        self._in_every_frame = (
+            pb.Delivery(consumer_id=self.id).SerializeToString(),
+            pb.MessageId(partition=options.subscription.partition.index).SerializeToString(),
+        )
 
     @property
     def is_writable(self) -> bool:
@@ -78,30 +80,19 @@ class PulsarConsumer(Consumer):
         redeliveries: Mapping[Position, int],
     ) -> None:
         """As the broker would frame them."""
-        command = Command(type=Command.MESSAGE)
-        delivery, message_id = command.message, command.message.id
-        delivery.consumer_id = self.id
-        message_id.partition = self.options.subscription.partition.index
-        if self.epoch is not None and not self.options.type.is_shared:
-            delivery.epoch = self.epoch
-        ledgers, ids, offsets = page.ledgers, page.ids, page.offsets
-        data, ledger = memoryview(page.entries.data), None
-        is_first_time = not (batches or redeliveries)
-        serialize, strips = command.SerializeToString, not self._wants_broker_metadata
-        parts: list[bytes | memoryview] = []
-        for index in indexes:
-            if ledgers[index] != ledger:
-                message_id.ledger = ledger = ledgers[index]
-            message_id.entry = ids[index]
-            if is_first_time or not ((at := page.position(index)) in batches or at in redeliveries):
-                encoded = serialize()
-            else:
-                encoded = _again(command, batches.get(at, 0), redeliveries.get(at, 0))
-            entry = data[offsets[index] : offsets[index + 1]]
-            if strips and entry[:2] == BROKER_METADATA_MAGIC:
-                entry = entry[6 + int.from_bytes(entry[2:6]) :]
-            parts += _SIZES.pack(4 + len(encoded) + len(entry), len(encoded)), encoded, entry
-        self._client.write(b"".join(parts))
+        runs: Iterable[tuple[tuple[int, int], Iterable[int]]] = [((0, 0), indexes)]
+        if batches or redeliveries:
+            runs = groupby(
+                indexes,
+                lambda index: (batches.get(at := page.position(index), 0), redeliveries.get(at, 0)),
+            )
+        epoch = None if self.options.type.is_shared else self.epoch
+        for (bits, count), run in runs:
+            rest = pb.Delivery(
+                redelivery_count=count or None, ack_set=ack_set_of(bits), epoch=epoch
+            )
+            framer = Framer(page.entries, *self._in_every_frame, rest.SerializeToString())
+            self._client.write(framer.frames(list(run), self._wants_broker_metadata))
 
     def send_hot(self, run: HotRun) -> None:
         self._client.write(run.data)
@@ -125,9 +116,3 @@ class PulsarConsumer(Consumer):
 
     def disconnect(self) -> None:
         self._disconnect(self)
-
-
-def _again(first_time: Command, bits: int, redeliveries: int) -> bytes:
-    command = Command(message=pb.Delivery(ack_set=ack_set_of(bits), redelivery_count=redeliveries))
-    command.MergeFrom(first_time)
-    return command.SerializeToString()
