@@ -28,6 +28,7 @@ SECTIONS = {
     "producer": "benchmarks.live_producer:latency",
     "requests": "benchmarks.long_history:requests",
     "gateway": "benchmarks.gateway:rates",
+    "gateway-fetches": "benchmarks.gateway_fetches:fetches",
     "idle": "benchmarks.idle:sweeps",
     "sql": "benchmarks.tables:aggregates",
 }

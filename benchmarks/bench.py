@@ -91,9 +91,13 @@ class Bench:
         return Path(record.read_text())
 
     def publish(self, topic: str, entries: Iterable[tuple[bytes, int]]) -> Published:
-        """Create the topic, send each (entry, its number of messages), and close the ledger."""
+        """Create the topic, and fill it."""
+        self.broker.provisioning.create(Topic.parse(topic), 0)
+        return self.fill(topic, entries)
+
+    def fill(self, topic: str, entries: Iterable[tuple[bytes, int]]) -> Published:
+        """Send each (entry, its number of messages) to one partition, and close the ledger."""
         partition = Topic.parse(topic)
-        self.broker.provisioning.create(partition, 0)
         sent = messages = 0
         with self.broker.producer(partition, "benchmark") as producer:
             for sent, (entry, count) in enumerate(entries, 1):

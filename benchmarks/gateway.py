@@ -1,18 +1,17 @@
 """Stock clients through `offloader serve`, against the same clients at the broker."""
 
 import json
+import resource
 import subprocess
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-import psutil
 import pulsar
 
 from benchmarks import workloads
@@ -20,6 +19,7 @@ from benchmarks.bench import Bench, Published
 from benchmarks.measuring import REPEATS, Sample, medians
 from benchmarks.reading import java_on_the_broker
 from benchmarks.report import Row, compare, spell_megabytes
+from benchmarks.serving import serving
 from benchmarks.workloads import MB, SMALL, UNBATCHED, Workload
 from localstack import programs
 from localstack.jvm import java_command
@@ -28,7 +28,7 @@ from offloader.topics import Topic
 _NAMESPACE = "public/trimmed"
 _SAMPLE_SECONDS = 3
 _READERS = 8
-_IDLE_CONSUMERS = 200
+_IDLE_READERS = 1000
 _IDLE_MEMORY = 500 * MB
 
 
@@ -44,31 +44,37 @@ class _Trimmed:
 def rates(bench: Bench) -> Iterator[Row]:
     for workload in bench.chosen([SMALL, UNBATCHED]):
         trimmed = _trim(bench, workload)
-        with _serving(trimmed.config) as (url, _):
+        with serving(trimmed.config) as gateway:
             contenders = (
-                partial(_cold, bench, url, trimmed.published),
-                partial(_hot, bench, url, bench.hot(workload)),
+                partial(_cold, bench, trimmed),
+                partial(_hot, bench, gateway.url, bench.hot(workload)),
                 partial(java_on_the_broker, bench, workload),
             )
             for warm_up in contenders[1:]:
                 warm_up()
             cold, hot, direct = medians(*contenders)
-            at_least = 0.7 if workload.batched else 3
+            at_least = 1.2 if workload.batched else 6
             yield compare(f"Cold, {workload.title}", cold, "broker", direct, at_least)
-            yield compare(f"Hot, {workload.title}", hot, "broker", direct, 0.8)
+            yield compare(f"Hot, {workload.title}", hot, "broker", direct, 0.95)
             if workload.batched:
-                yield _spread(url, trimmed)
+                yield _spread(gateway.url, trimmed)
         if workload.batched:
-            yield _idle(trimmed)
+            yield _idle(bench, trimmed)
 
 
-def _cold(bench: Bench, url: str, topic: Published) -> Sample:
+def _read(bench: Bench, url: str, topic: Published) -> Sample:
     return bench.java.read(url, topic.topic, topic.messages, bench.seconds(_SAMPLE_SECONDS))
+
+
+def _cold(bench: Bench, trimmed: _Trimmed) -> Sample:
+    """Through a new gateway, so that nothing is in its cache."""
+    with serving(trimmed.config) as gateway:
+        return _read(bench, gateway.url, trimmed.published)
 
 
 def _hot(bench: Bench, url: str, topic: Published) -> Sample:
     bench.uncache(topic.topic)
-    return _cold(bench, url, topic)
+    return _read(bench, url, topic)
 
 
 def _spread(url: str, trimmed: _Trimmed) -> Row:
@@ -90,36 +96,26 @@ def _spread(url: str, trimmed: _Trimmed) -> Row:
     return Row(*row, "≥ 1", together >= alone)
 
 
-def _idle(trimmed: _Trimmed) -> Row:
+def _idle(bench: Bench, trimmed: _Trimmed) -> Row:
     """Each is at its own place in the cold part, with a full receiver queue."""
-    topic = trimmed.published
-    quiet = pulsar.ConsoleLogger(pulsar.LoggerLevel.Error)
-    with _serving(trimmed.config) as (url, process), ExitStack() as clients:
+    topic, count = trimmed.published, bench.scaled(_IDLE_READERS)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # A client has one connection for lookups, and another for its reader.
+    with serving(trimmed.config, max_connections=3 * count) as gateway, ExitStack() as clients:
         readers, peak = [], 0
-        for number in range(_IDLE_CONSUMERS):
-            client = pulsar.Client(url, logger=quiet)
+        for number in range(count):
+            client = gateway.client()
             clients.callback(client.shutdown)
-            entry = number * (topic.entries - 2) // _IDLE_CONSUMERS
-            start = pulsar.MessageId(-1, trimmed.ledger, entry, -1)
+            start = pulsar.MessageId(-1, trimmed.ledger, number * (topic.entries - 2) // count, -1)
             readers.append(client.create_reader(topic.topic, start))
-            peak = max(peak, process.memory_info().rss)
+            peak = max(peak, gateway.process.memory_info().rss)
         for reader in readers:
             reader.read_next(60_000)
-            peak = max(peak, process.memory_info().rss)
-    what = f"Peak memory with {_IDLE_CONSUMERS} idle cold readers, a connection each"
+            peak = max(peak, gateway.process.memory_info().rss)
+    what = f"Peak memory with {count:,} idle cold readers, a client each"
     target = f"≤ {spell_megabytes(_IDLE_MEMORY)}"
     return Row(what, spell_megabytes(peak), target=target, met=peak <= _IDLE_MEMORY)
-
-
-@contextmanager
-def _serving(config: Path) -> Iterator[tuple[str, psutil.Process]]:
-    command = [sys.executable, "-m", "offloader", "--config", str(config), "serve", "--listen", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout is not None
-            yield process.stdout.readline().split()[-1], psutil.Process(process.pid)
-        finally:
-            process.terminate()
 
 
 def _trim(bench: Bench, workload: Workload) -> _Trimmed:

@@ -16,6 +16,7 @@ from benchmarks.workloads import MB
 MACHINE = "machine"
 
 _HEADER = "| What | Measured | Against | Ratio | Target | Met |\n|---|---|---|--:|---|---|\n"
+_TARGET_COLUMNS = re.compile(r"([^|\n]*\|){2}$", re.MULTILINE)
 _LIBRARIES = ("pyarrow", "botocore", "pulsar-client")
 
 
@@ -85,13 +86,21 @@ class Results:
         self.page.write_text("\n".join(f"## {name}\n\n{text}" for name, text in self._blocks()))
 
     def update(self, page: Path) -> None:
-        """Rewrite what is between `<!-- bench:SECTION -->` and `<!-- /bench -->`."""
+        """Rewrite what is between `<!-- bench:SECTION -->` and `<!-- /bench -->`.
+
+        Targets are for those who change the code, so their two columns are left out.
+        """
         old = new = page.read_text()
         for name, text in self._blocks():
             start = f"<!-- bench:{name} -->\n"
             before, found, rest = new.partition(start)
             if found:
-                new = before + start + text + rest[rest.index("<!-- /bench -->") :]
+                new = (
+                    before
+                    + start
+                    + _TARGET_COLUMNS.sub("", text)
+                    + rest[rest.index("<!-- /bench -->") :]
+                )
         if new != old:
             page.write_text(new)
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.segment.footer import BLOCK_SIZE, BlockChecksums, Footer, SegmentFacts, damaged
-from offloader.segment.schema import ROW_SCHEMA
+from offloader.segment.schema import POSITION_COLUMNS, ROW_SCHEMA
 
 Read = Callable[[int, int], bytes]
 Span = tuple[int, int]  # start and end
@@ -106,6 +106,11 @@ class SegmentFile:
             )
             for indexes, spans in planned
         ]
+
+    def last_position(self) -> Position:
+        """Of its last row. It must have one."""
+        rows = self.stretches(columns=POSITION_COLUMNS)[-1].fetch()[-1].decode()[-1]
+        return Position(*(rows[column][-1].as_py() for column in POSITION_COLUMNS))
 
     def span_of(self, index: int) -> Span:
         """The bytes to fetch for all columns of a row group."""

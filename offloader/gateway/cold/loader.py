@@ -3,8 +3,9 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -94,6 +95,15 @@ class Loader:
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return self._under_way[key]
 
+    @contextmanager
+    def forgetting_on_failure(self, checksum: str) -> Iterator[None]:
+        """An open segment may hold damaged bytes, and a repair can bring back its checksum."""
+        try:
+            yield
+        except Exception:
+            self.cache.drop(checksum)
+            raise
+
     def close(self) -> None:
         self._decoders.shutdown(wait=False, cancel_futures=True)
 
@@ -101,17 +111,13 @@ class Loader:
         self, segment: OpenSegment, group: RowGroup, entry: int, pace: Pace
     ) -> list[Page]:
         async with self._slots:
-            try:
+            with self.forgetting_on_failure(group.checksum):
                 fetched = await self._fetched(segment, group)
                 size = max(self.share_of(pace), _LEAST_DECODED_BYTES)
                 starts = group.pages_from(entry)
                 starts = starts[: math.ceil(len(group.page_starts) * size / group.size)]
                 decoding = self._decoders.submit(segment.decode, fetched, group, starts)
                 pages = await asyncio.wrap_future(decoding)
-            except Exception:
-                # It may hold the damaged bytes, and a repair can bring back the same checksum.
-                self.cache.drop(group.checksum)
-                raise
         for page in reversed(pages):  # so that the farthest is the first to go
             self.cache.put(group.page_key(page.start.entry), page, page.size, is_decoded=True)
         return pages

@@ -51,7 +51,7 @@ class RowGroup(NamedTuple):
 
 
 class OpenSegment:
-    """Making one, `fetch` and `decode` block, and may run on any thread."""
+    """Making one, `last_position`, `fetch` and `decode` block, and may run on any thread."""
 
     def __init__(self, catalog: PartitionCatalog, segment: Segment) -> None:
         self._file = file = catalog.open(segment)
@@ -72,6 +72,10 @@ class OpenSegment:
         """Those that have an entry at or after it."""
         following = position.next_entry()
         return self.groups[bisect_left(self.groups, following, key=lambda group: group.stop) :]
+
+    def last_position(self) -> Position:
+        with reading_listed_objects():
+            return self._file.last_position()
 
     def fetch(self, group: RowGroup) -> pa.Buffer:
         with reading_listed_objects():

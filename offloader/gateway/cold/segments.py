@@ -189,8 +189,13 @@ class Segments:
         self._loader.pace.add(size)
 
     async def _find_last(self) -> Position | None:
-        last = await self._bucket.call(self._last_row)
-        if last is None or last.batch >= 0:
+        catalog, segment = await self._bucket.call(self._last_segment)
+        if segment is None:
+            return None
+        opened = await self._loader.open(catalog, segment)
+        with self._loader.forgetting_on_failure(segment.checksum):
+            last = await self._bucket.call(opened.last_position)
+        if last.batch >= 0:
             return last
         # A batch that is kept whole, as an encrypted one is, has only one row.
         page = await self.page(last)
@@ -199,9 +204,11 @@ class Segments:
         is_batch = metadata_of(page.entries[indexes.start].data).HasField("num_messages_in_batch")
         return last._replace(batch=page.messages(indexes) - 1) if is_batch else last
 
-    def _last_row(self) -> Position | None:
+    def _last_segment(self) -> tuple[PartitionCatalog, Segment | None]:
         with self._shared.checked(max_age_seconds=_TRUST_SECONDS) as catalog:
-            return catalog.last_message()
+            return catalog, next(
+                (each for each in catalog.newest_segments() if each.messages), None
+            )
 
 
 def _route_from(catalog: PartitionCatalog, start: Position) -> _Route:

@@ -21,6 +21,8 @@ def start_in(message_id: pb.MessageId) -> Position:
 
 def bits_in(ack_set: Iterable[int]) -> int:
     """An ack set as one number. A set bit is a message of the batch that is not acknowledged."""
+    if not ack_set:
+        return 0
     words = (word.to_bytes(_WORD_BYTES, "little", signed=True) for word in ack_set)
     return int.from_bytes(b"".join(words), "little")
 
