@@ -25,12 +25,12 @@ def fetches(bench: Bench) -> Iterator[Row]:
     """Nothing here is timed, so the slow consumer need not have the machine to itself."""
     with ThreadPoolExecutor(1) as background:
         slow = background.submit(_slow_consumer, bench, *_archive(bench, UNBATCHED, 0))
-        for partitions in 16, 128:
+        for partitions, cache in (16, "192MiB"), (128, "512MiB"):
             config, topic, messages = _archive(bench, LARGE, partitions)
-            with serving(config, "--cold-only") as gateway:
+            with serving(config, "--cold-only", cache=cache) as gateway:
                 bench.java.read(gateway.url, topic, messages)
                 size = spell_megabytes(bench.scaled(_PARTITION_BYTES))
-                what = f"One Reader on {partitions} partitions of {size}"
+                what = f"One Reader on {partitions} partitions of {size}, with a cache of {cache}"
                 yield _row(bench, what, gateway, config)
         yield slow.result()
 

@@ -20,7 +20,7 @@ from offloader.catalog.records import (
 )
 from offloader.errors import CorruptArchiveError, OffloaderError
 from offloader.positions import LATEST, Position
-from offloader.segment import POSITION_COLUMNS, SegmentFile, describe
+from offloader.segment import SegmentFile, describe
 from offloader.store import ObjectMissingError, Store
 from offloader.topics import Topic
 
@@ -210,9 +210,7 @@ class PartitionCatalog:
         for segment in self.newest_segments(last_ledger):
             if segment.messages:
                 with reading_listed_objects():
-                    stretch = self.open(segment).stretches(columns=POSITION_COLUMNS)[-1]
-                    rows = stretch.fetch()[-1].decode()[-1]
-                return Position(*(rows[column][-1].as_py() for column in POSITION_COLUMNS))
+                    return self.open(segment).last_position()
         return None
 
     def stored_ledgers(self, after: int = -1) -> Iterator[tuple[int, int]]:

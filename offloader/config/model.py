@@ -250,7 +250,7 @@ class GatewaySettings(Settings):
     """The most client connections at once, for each worker."""
     workers: int = Field(default=1, ge=1, le=256)
     """How many processes share the ports. Each uses one core, and has its own memory and limits."""
-    cache: Size = 256 * 2**20
+    cache: Size = 192 * 2**20
     """The memory that each process keeps for what it has read of the bucket. Allow 10 MiB for each
     partition that is read quickly at one time, and 2 MiB for each that is read slowly."""
 

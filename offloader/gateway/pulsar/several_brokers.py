@@ -14,13 +14,13 @@ from typing import Any
 from offloader.broker.retries import CONNECT_SECONDS
 from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.gateway.pulsar.detour import topic_in
-from offloader.gateway.pulsar.link import BrokerLink, Located
+from offloader.gateway.pulsar.link import BrokerLink
 from offloader.gateway.pulsar.requests import Requests, error_reply
 from offloader.gateway.pulsar.routes import Cluster, Lookups, addressed_to
 from offloader.gateway.services import Services
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
-from offloader.wire.frames import body_of
+from offloader.wire.frames import Located, body_of
 
 _NEED_THE_OWNER = frozenset(
     {Command.PRODUCER, Command.SUBSCRIBE, Command.COORDINATOR_CONNECT, Command.GET_OR_CREATE_SCHEMA}
