@@ -16,6 +16,7 @@ from offloader.broker.facts import (
     PartitionState,
     PartitionStats,
 )
+from offloader.broker.filters import FilterFinder
 from offloader.broker.limits import LimitFinder
 from offloader.broker.migration import is_flagged
 from offloader.broker.refusals import is_lost_in_bookkeeper
@@ -41,6 +42,7 @@ class Admin:
         self._rest = rest
         self._cluster = cluster
         self._limits = LimitFinder(rest, self.stats)
+        self._filters = FilterFinder(rest)
 
     def version(self) -> str:
         return self._rest.request("GET", "brokers/version", "ask for its version").text.strip()
@@ -127,6 +129,10 @@ class Admin:
     def inherited_limits(self, topic: Topic) -> Limits:
         """Those that the topic would have if it were made now."""
         return self._limits.inherited(topic)
+
+    def has_entry_filters(self, partition: Topic) -> bool:
+        """As far as these credentials can tell. The answer may be up to ten seconds old."""
+        return self._filters.has_filters(partition)
 
     def explain(
         self, partition: Topic, ledger: int, entries: Iterable[int]

@@ -248,6 +248,8 @@ class GatewaySettings(Settings):
     """File that holds that token. It may be renewed while serving."""
     max_connections: int = Field(default=2000, ge=1)
     """The most client connections at once, for each worker."""
+    serve_unfiltered: bool = False
+    """Serve the cold messages of topics that have entry filters, though no filter sees them."""
     workers: int = Field(default=1, ge=1, le=256)
     """How many processes share the ports. Each uses one core, and has its own memory and limits."""
     cache: Size = 192 * 2**20

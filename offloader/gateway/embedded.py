@@ -69,7 +69,10 @@ class EmbeddedGateway:
             can_forward=self.token is None,
         )
         opening = open_tiers(self._config, cold_only=self._pulsar is None, is_checked=False)
-        services = Services(resources.enter_context(opening), peers, settings.cache)
+        tiers = resources.enter_context(opening)
+        services = Services(
+            tiers, peers, settings.cache, serves_unfiltered=settings.serve_unfiltered
+        )
         resources.callback(services.close)
         cluster: Cluster
         if self._pulsar:

@@ -51,7 +51,10 @@ def open_gateway(config: Config, *, cold_only: bool) -> Iterator["Gateway"]:
         for_peers = resources.enter_context(closing(Listener(peer_listen, "gateway.peer_listen")))
         peers = Peers(settings.peer_host or own_address(for_peers), for_peers.port)
         tiers = resources.enter_context(open_tiers(config, cold_only=cold_only, is_checked=False))
-        services = resources.enter_context(closing(Services(tiers, peers, settings.cache)))
+        services = Services(
+            tiers, peers, settings.cache, serves_unfiltered=settings.serve_unfiltered
+        )
+        resources.callback(services.close)
         cluster = NoBroker(token, services) if cold_only else Brokers(config.require_pulsar())
         gateway = Gateway(settings, listener, for_peers, cluster, services)
         if settings.admin_listen:

@@ -24,7 +24,10 @@ T = TypeVar("T")
 
 
 class Services:
-    def __init__(self, tiers: Tiers, peers: Peers, cache_bytes: int) -> None:
+    def __init__(
+        self, tiers: Tiers, peers: Peers, cache_bytes: int, *, serves_unfiltered: bool = False
+    ) -> None:
+        self.serves_unfiltered = serves_unfiltered
         self.tiers = tiers
         self.peers = peers
         self.metrics = Metrics()

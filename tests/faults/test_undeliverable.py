@@ -3,6 +3,8 @@
 import json
 import random
 import zipfile
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pulsar
@@ -10,17 +12,21 @@ import pytest
 
 from localstack import programs
 from localstack.pulsar import Pulsar
+from offloader.broker.policies import PolicyFinder
 from offloader.broker.rest import Rest
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.proof import LedgerProof, OpenTransactionError
 from offloader.reading.boundary import UnsentEntries
 from offloader.store import S3Store
 from offloader.topics import Topic
+from tests.gateway.comparing import Side, numbers, take
+from tests.gateway.test_faults import cool
 from tests.support import topics
 from tests.support.entry_shapes import plain
 from tests.support.java import compile_java
 from tests.support.mishaps import set_namespace
 from tests.support.raw_producer import send_raw
+from tests.support.rig import drain
 from tests.support.stack import unique_name
 
 pytestmark = pytest.mark.xdist_group("faulty")
@@ -355,3 +361,59 @@ def test_aborted_messages_are_told_without_a_header(rig, java, before_3_0_6, has
     rig.run()
 
     assert rig.values(topic, "--cold-only") == [b"committed"]
+
+
+def test_a_gateway_serves_no_cold_message_that_a_filter_has_not_seen(
+    faulty, start_gateway, connect
+):
+    rig, topic, young = faulty, faulty.topic(), faulty.topic("young")
+    cool(rig, topic)
+    rig.publish(young, 1)
+    gateway = start_gateway(rig)
+    side = Side(None, topic, connect(gateway.url), None)
+
+    for start in (side.reader, lambda: side.subscribe("all")):
+        with pytest.raises(pulsar.NotAllowedError):
+            start()
+    gateway.wait_for_log("has entry filters")
+    assert numbers(drain(replace(side, topic=young).reader())) == [5]
+    live = side.subscribe("live", initial_position=pulsar.InitialPosition.Latest)
+    with pytest.raises(pulsar.NotAllowedError):
+        live.seek(pulsar.MessageId.earliest)
+    rig.publish(topic, 1)
+    assert numbers(take(live, 1)) == [6]
+
+    live.unsubscribe()
+    rig.admin.delete(f"{topics.topic_path(topic)}/subscription/all").raise_for_status()
+    slow = side.reader(pulsar.MessageId.latest, receiver_queue_size=1)
+    rig.publish(topic, 20)
+    cool(rig, topic)
+    rig.publish(topic, 1)
+    received = []
+    with suppress(pulsar.Timeout):
+        while True:
+            received.append(slow.read_next(1000))
+    topics.wait_until(lambda: gateway.metric("stalled_subscriptions") == 1)
+    assert numbers(received) == list(range(7, 7 + len(received)))
+    assert gateway.metric("cold_entries_total") == 0
+
+    rig.configure(gateway={"serve_unfiltered": True})
+    with rig.connect() as client:
+        consumer = replace(side, client=client).subscribe("all")
+        assert numbers(take(consumer, 6)) == [*range(5), 6]
+
+
+def test_a_role_that_may_not_read_policies_sees_a_filter_once_it_has_been_run(faulty, monkeypatch):
+    def has_filters():
+        with faulty.deployment() as deployment:
+            return deployment.broker.admin.has_entry_filters(Topic.parse(topic))
+
+    monkeypatch.setattr(PolicyFinder, "applied", lambda *_, **__: None)
+    topic = faulty.topic(held=False)
+    consumer = faulty.client.subscribe(topic, "live")
+    assert not has_filters()
+
+    faulty.publish(topic, 1)
+    take(consumer, 1)
+    assert has_filters()
+    consumer.close()

@@ -64,6 +64,9 @@ class Admin:
     def ledgers(self, _):
         return self._answer(self.in_metadata_store)
 
+    def has_entry_filters(self, _partition):
+        return False
+
     def state(self, _):
         return self._answer(self.in_memory)
 

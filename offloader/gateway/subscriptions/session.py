@@ -12,6 +12,7 @@ from functools import partial
 from offloader.catalog.cursors import Peer, Progress
 from offloader.errors import OffloaderError
 from offloader.gateway.cold.compacted_history import CompactedHistory
+from offloader.gateway.cold.filters import refuse_if_filtered
 from offloader.gateway.cold.history import History
 from offloader.gateway.cold.pages import Page
 from offloader.gateway.services import Services
@@ -204,6 +205,7 @@ class Session:
         elif self.reads_compacted:
             name, lease = self._id.name, self._cursor.lease
             progress, cold_before = await resume_compacted(self.history, name, lease, progress)
+        await refuse_if_filtered(self._services, self.history, progress.first)
         kind = _DISPATCHERS[self._options.type]
         self.dispatcher = dispatcher = kind(self._consumers, progress, self.history, trims)
         dispatcher.drop_hot_before(cold_before)
@@ -263,6 +265,8 @@ class Session:
             edge = await self.history.look(
                 max_age_millis=0 if is_urgent else _ROUTINE_MAX_AGE_MILLIS
             )
+            if edge > dispatcher.edge and (unsent := dispatcher.backlog.unsent):
+                await refuse_if_filtered(self._services, self.history, unsent.first[0])
             dispatcher.trims.note_look(edge, held_ledger if is_urgent else -1, time.monotonic())
             self._pass_end_of_ledger(dispatcher)
             self.pump()

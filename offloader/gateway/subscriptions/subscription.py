@@ -7,6 +7,7 @@ from functools import partial
 
 from offloader.catalog.cursors import Progress
 from offloader.errors import AccessDeniedError, UnavailableError
+from offloader.gateway.cold.filters import refuse_if_filtered
 from offloader.gateway.cold.history import History
 from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.consumer import MAX_HELD_BYTES, Consumer, HotRun
@@ -155,6 +156,7 @@ class Subscription:
         await history.look()
         position = await resolve(target, history)
         progress = Progress.starting_at(position, target.bits) if position else Progress()
+        await refuse_if_filtered(self._services, history, progress.first)
 
         async def move() -> bool:
             earlier = self._consumers[:]

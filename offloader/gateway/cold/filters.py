@@ -1,0 +1,33 @@
+"""A broker's entry filters are its plugins, so nothing can apply them to cold messages."""
+
+from offloader.errors import OffloaderError
+from offloader.gateway.cold.history import History
+from offloader.gateway.services import Services
+from offloader.positions import Position
+
+
+class EntryFilterError(OffloaderError):
+    """The message is fit for clients."""
+
+
+async def refuse_if_filtered(services: Services, history: History, start: Position) -> None:
+    """Raises if a subscription at `start` would get cold messages that no filter has judged."""
+    broker, partition, edge = services.tiers.broker, history.partition, history.edge
+    if broker is None or services.serves_unfiltered or start >= edge:
+        return
+    if not await services.admin.call(broker.admin.has_entry_filters, partition):
+        return
+    if not await history.is_archived(start) or (generation := history.generation) is None:
+        return
+
+    def has_cold_messages() -> bool:
+        segments = services.tiers.catalog.partition(partition, generation).segments(start.ledger)
+        ahead = (s for s in segments if s.messages and start < Position(s.ledger, s.entries))
+        return (first := next(ahead, None)) is not None and first.ledger < edge.ledger
+
+    if await services.archive.threads.call(has_cold_messages):
+        raise EntryFilterError(
+            f"{partition} has entry filters, which cannot be applied to the messages that only the "
+            "archive has. Start at a message that the broker has, or have the operator set "
+            "gateway.serve_unfiltered."
+        )
