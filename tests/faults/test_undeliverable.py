@@ -403,6 +403,21 @@ def test_a_gateway_serves_no_cold_message_that_a_filter_has_not_seen(
         assert numbers(take(consumer, 6)) == [*range(5), 6]
 
 
+def test_a_gateway_serves_no_compacted_state_that_a_filter_has_not_seen(faulty):
+    rig, topic = faulty, faulty.topic(held=False)
+    rig.admin.put(f"{topics.topic_path(topic)}/subscription/__compaction").raise_for_status()
+    rig.publish(topic, 3)
+    topics.compact(rig.admin, topic)
+    rig.wait_until_trimmed(topic, rig.seal(topic))
+    rig.run(topic)
+
+    with rig.connect() as client:
+        side = Side(None, topic, client, None)
+        side.subscribe("plain").close()
+        with pytest.raises(pulsar.NotAllowedError):
+            side.reader(is_read_compacted=True)
+
+
 def test_a_role_that_may_not_read_policies_sees_a_filter_once_it_has_been_run(faulty, monkeypatch):
     def has_filters():
         with faulty.deployment() as deployment:

@@ -1,6 +1,7 @@
 """A broker's entry filters are its plugins, so nothing can apply them to cold messages."""
 
 from offloader.errors import OffloaderError
+from offloader.gateway.cold.compacted_history import CompactedHistory
 from offloader.gateway.cold.history import History
 from offloader.gateway.services import Services
 from offloader.positions import Position
@@ -21,7 +22,14 @@ async def refuse_if_filtered(services: Services, history: History, start: Positi
         return
 
     def has_cold_messages() -> bool:
-        segments = services.tiers.catalog.partition(partition, generation).segments(start.ledger)
+        catalog = services.tiers.catalog.partition(partition, generation)
+        head = catalog.head
+        if isinstance(history, CompactedHistory) and head and start.ledger < head.first_ledger:
+            # The gateway itself sends the compacted state that is older than the archive.
+            has_outlived_expiry = head.compacted_through is not None and head.expired_through >= 0
+            if head.compacted_before_start or has_outlived_expiry:
+                return True
+        segments = catalog.segments(start.ledger)
         ahead = (s for s in segments if s.messages and start < Position(s.ledger, s.entries))
         return (first := next(ahead, None)) is not None and first.ledger < edge.ledger
 
