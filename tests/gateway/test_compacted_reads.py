@@ -7,6 +7,7 @@ import pytest
 
 from offloader.broker import Broker
 from offloader.broker.compacted import compaction_horizon
+from offloader.catalog import keys
 from offloader.config import load_config
 from offloader.topics import Topic
 from tests.gateway.comparing import cold_property, poll, take
@@ -56,8 +57,8 @@ def values(messages):
     return [each.data().decode() for each in messages]
 
 
-def same(keys, value):
-    return [(f"k{key}", value) for key in keys]
+def same(numbers, value):
+    return [(f"k{number}", value) for number in numbers]
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +86,8 @@ UPDATED = dict(
 
 
 def test_keys_that_were_cold_when_the_broker_compacted_are_all_there(site, updated):
-    found = pairs(site.compare(updated, read))
+    # Those with no key are compared too. Whether there are any depends on the broker's version.
+    found = [(key, value) for key, value in pairs(site.compare(updated, read)) if key]
 
     assert len(found) == len(UPDATED) + 3  # k60 twice, and k61 with its tombstone
     assert {key: value.encode() for key, value in dict(found).items() if value} == UPDATED
@@ -265,3 +267,16 @@ def test_what_was_purged_comes_from_the_compacted_ledger_if_that_has_it(site, tw
     twins.cool()
 
     assert pairs(site.compare(twins, read)) == [*same([1, 2], "a"), ("k0", "b")]
+
+
+def test_an_opened_gap_brings_back_no_key_whose_tombstone_it_took(site, twins):
+    for messages in (same(range(3), "a"), [("k0", None), ("k3", "b")], same([1], "c")):
+        put(site, twins, messages)
+        compact(site, twins)
+        twins.cool()
+    segments = site.rig.objects(keys.topic_data(Topic.parse(twins.trimmed)))
+    site.rig.delete(sorted(segments)[1])
+    site.rig.cli("verify", twins.trimmed, "--repair", expect=4)
+    site.rig.cli("gaps", "ack", "--pass", twins.trimmed)
+
+    assert pairs(site.compare(twins, read)) == [("k2", "a"), ("k3", "b"), ("k1", "c")]
