@@ -23,21 +23,27 @@ def compacted_entries(
     stop: Position,
     prefetch_bytes: int = _PREFETCH_BYTES,
 ) -> Generator[list[Entry], None, None]:
-    """What a compacted reader gets in [start, stop), a few entries at a time."""
+    """What the compacted ledger has in [start, stop), a few entries at a time."""
+    before, count = broker.admin.state(partition), 0
+    # Pulsar 3.0 cannot give the last id if that is an encrypted batch, so it is better to count.
+    total = before.compacted_entries if start == EARLIEST else 0
     with broker.read(partition, start, prefetch_bytes=prefetch_bytes, compacted=True) as stream:
-        last, deadline = stream.last_position(), time.monotonic() + _PATIENCE_SECONDS
+        last = stop if total else stream.last_position()
+        deadline = time.monotonic() + _PATIENCE_SECONDS
         while last and start < min(last.next_entry(), stop):
             if entries := stream.receive(_POLL_SECONDS):
                 if wanted := [entry for entry in entries if entry.position < stop]:
                     yield wanted
-                start = entries[-1].position.next_entry()
+                start, count = entries[-1].position.next_entry(), count + len(entries)
+                if 0 < total <= count and _is_same_ledger(before, broker.admin.state(partition)):
+                    return
                 deadline = time.monotonic() + _PATIENCE_SECONDS
-            elif time.monotonic() < deadline:
-                last = stream.last_position()  # Another compaction may have removed that one.
-            else:
+            elif time.monotonic() > deadline:
                 raise BrokerUnavailableError(
                     f"The broker does not deliver the compacted ledger of {partition}. See its log."
                 )
+            elif not _is_same_ledger(before, broker.admin.state(partition)):
+                last = stream.last_position()  # Another compaction may have removed the last.
 
 
 def compaction_horizon(broker: Broker, state: PartitionState) -> Position | None:
@@ -53,3 +59,8 @@ def compaction_horizon(broker: Broker, state: PartitionState) -> Position | None
     with broker.read(state.partition, LATEST) as stream:
         last = stream.last_position()
     return last._replace(batch=-1) if last else Position(state.ledgers[-1].id, -1)
+
+
+def _is_same_ledger(earlier: PartitionState, later: PartitionState) -> bool:
+    ledgers = ((each.compacted_through, each.compacted_entries) for each in (earlier, later))
+    return len(set(ledgers)) == 1

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pulsar
 import pytest
 
+from localstack.programs import pulsar_version
 from offloader.broker import Broker
 from offloader.broker.compacted import compaction_horizon
 from offloader.catalog import keys
@@ -65,7 +66,8 @@ def same(numbers, value):
 def updated(site):
     """100 keys went cold before the broker first compacted. Read only."""
     twins = create_twins(site.rig, "updated")
-    put(site, twins, same(range(40), "batched"), batch_size=10, compression="LZ4")
+    codec = "NONE" if pulsar_version().startswith("3.0.") else "LZ4"  # Its compactor fails on that.
+    put(site, twins, same(range(40), "batched"), batch_size=10, compression=codec)
     put(site, twins, [(None, "no key"), *same(range(40, 100), "alone"), ("k99", None)])
     twins.seal()
     put(site, twins, [("k1", "cold again"), (None, "no key"), ("k2", None)], batch_size=3)
@@ -189,10 +191,10 @@ def test_an_encrypted_batch_or_a_chunk_counts_as_one_message(site, twins):
     put(site, twins, same([2], "in chunks " * 30), chunk_size=100)
     put(site, twins, same([3, 4], "sealed"), batch_size=2, encrypted=True)
     twins.cool()
-    put(site, twins, same([0], None))
+    put(site, twins, [("k0", None), ("k5", "clear")])
     compact(site, twins)
 
-    assert pairs(site.compare(twins, read)) == same([3, 4], "sealed")
+    assert pairs(site.compare(twins, read)) == [*same([3, 4], "sealed"), ("k5", "clear")]
 
 
 def test_a_compaction_and_a_trim_during_the_read_lose_no_key(site, twins):
@@ -243,7 +245,8 @@ def test_state_from_before_the_first_run_outlives_the_brokers_compacted_ledger(
     topics.compact(rig.admin, topic)
     rig.wait_until_trimmed(topic, rig.seal(topic))
     assert keys_read(site.client) == list(range(7, 14))  # It has no archive yet.
-    rig.run(topic)
+    if rig.run(topic, expect=None)["exit_code"]:  # Pulsar 3.0 shows that it has lost its start.
+        rig.cli("gaps", "ack", "--pass", topic)
     rig.publish(topic, 3)
     topics.compact(rig.admin, topic)
     ledger, _ = rig.ledger(topic, 1)

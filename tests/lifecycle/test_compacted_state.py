@@ -69,6 +69,21 @@ def test_the_first_run_copies_it_outside_the_log_and_raises_the_format(rig, earl
     assert rig.cli("verify", "--deep", "--quiet").text == ""
 
 
+def test_it_is_copied_whole_if_it_ends_in_an_encrypted_batch(rig, jvm, pulsar_urls):
+    topic = rig.topic(held=False)
+    with (
+        jvm.connect(pulsar_urls.service_url) as java,
+        java.producer(topic, batch_size=2, encrypted=True) as producer,
+    ):
+        producer.send(*({"key": f"k{number}", "value": b"secret"} for number in range(6)))
+    topics.compact(rig.admin, topic)
+    rig.wait_until_trimmed(topic, rig.seal(topic))
+
+    rig.run()
+
+    assert head_of(rig, topic)["compacted"]["entries"] == 3
+
+
 def test_a_topic_whose_log_still_has_everything_needs_no_copy(rig):
     rig.retain()
     topic = rig.topic(held=False)
