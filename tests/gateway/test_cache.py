@@ -12,6 +12,7 @@ import pytest
 from offloader.catalog import Gap, Story
 from offloader.errors import CorruptArchiveError, GapError
 from offloader.gateway.cold import segments
+from offloader.gateway.cold.cache import Cache
 from offloader.gateway.cold.history import History
 from offloader.gateway.peers import Peers
 from offloader.gateway.services import Services
@@ -142,6 +143,16 @@ def test_one_reader_of_many_partitions_fetches_each_byte_once(count):
         assert total == count * len(bulk(10))
 
     assert stored <= run(archive, scenario, budget) <= 1.2 * stored
+
+
+def test_a_cache_that_is_a_little_too_small_still_serves_most_who_take_turns():
+    kept, misses = Cache(100 * MIB), 0
+    for reader in [*range(100)] * 10:
+        if kept.get(reader) is None:
+            kept.put(reader, "stored bytes", MIB, is_decoded=False)
+            misses += 1
+    assert kept.size <= 100 * MIB
+    assert misses < 100 + 9 * 15
 
 
 def test_a_slow_consumer_fetches_each_byte_once_and_the_head_only_when_it_changes(distrust):
