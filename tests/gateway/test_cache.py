@@ -5,6 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache
+from itertools import combinations
 from unittest.mock import patch
 
 import pytest
@@ -14,6 +15,7 @@ from offloader.errors import CorruptArchiveError, GapError
 from offloader.gateway.cold import segments
 from offloader.gateway.cold.cache import Cache
 from offloader.gateway.cold.history import History
+from offloader.gateway.cold.pages import Page
 from offloader.gateway.peers import Peers
 from offloader.gateway.services import Services
 from offloader.lifecycle.purge import carry_out, plan_purge
@@ -153,6 +155,15 @@ def test_a_cache_that_is_a_little_too_small_still_serves_most_who_take_turns():
             misses += 1
     assert kept.size <= 100 * MIB
     assert misses < 100 + 9 * 15
+
+
+@pytest.mark.parametrize("ids", [[], [3], [2, 3, 4], [0, 1, 4, 5, 7]])
+def test_a_pages_holes_are_where_it_has_no_entry(ids):
+    page = Page(Position(5, 0), Position(5, 9), [plain(ledger=5, entry=at) for at in ids])
+    for first, stop in combinations(range(10), 2):
+        holes = page.holes((Position(5, first), Position(5, stop)))
+        found = [at for start, end in holes for at in range(start.entry, end.entry)]
+        assert found == [at for at in range(first, stop) if at not in ids]
 
 
 def test_a_slow_consumer_fetches_each_byte_once_and_the_head_only_when_it_changes(distrust):

@@ -53,8 +53,6 @@ class Page:
         self.ledgers, self.ids = packed.ledgers.data, packed.ids.data
         self.offsets = packed.offsets.data
         self._messages_before = offsets_of(packed.messages).data
-        jumps = (np.diff(packed.ids) != 1) | (np.diff(packed.ledgers) != 0)
-        self._after_jumps = (np.flatnonzero(jumps) + 1).data
 
     def __contains__(self, position: Position) -> bool:
         return self.start <= position < self.stop
@@ -109,6 +107,15 @@ class Page:
     @cached_property
     def has_chunks(self) -> bool:
         return any(routing.chunk for routing in self.routings)
+
+    @cached_property
+    def _after_jumps(self) -> Sequence[int]:
+        """The indexes of the entries that do not directly follow the one before."""
+        ledgers, ids = self.ledgers, self.ids
+        if not ids or (ledgers[0], ids[0] + len(ids) - 1) == (ledgers[-1], ids[-1]):
+            return ()
+        jumps = (np.diff(self.entries.ids) != 1) | (np.diff(self.entries.ledgers) != 0)
+        return (np.flatnonzero(jumps) + 1).data
 
     def _index_of(self, position: Position) -> int:
         """Of the first entry at or after it."""
