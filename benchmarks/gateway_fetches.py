@@ -25,7 +25,7 @@ def fetches(bench: Bench) -> Iterator[Row]:
     """Nothing here is timed, so the slow consumer need not have the machine to itself."""
     with ThreadPoolExecutor(1) as background:
         slow = background.submit(_slow_consumer, bench, *_archive(bench, UNBATCHED, 0))
-        for partitions, cache in (16, "192MiB"), (128, "512MiB"):
+        for partitions, cache in (16, "128MiB"), (128, "512MiB"):
             config, topic, messages = _archive(bench, LARGE, partitions)
             with serving(config, "--cold-only", cache=cache) as gateway:
                 bench.java.read(gateway.url, topic, messages)

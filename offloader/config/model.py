@@ -252,7 +252,7 @@ class GatewaySettings(Settings):
     """Serve the cold messages of topics that have entry filters, though no filter sees them."""
     workers: int = Field(default=1, ge=1, le=256)
     """How many processes share the ports. Each uses one core, and has its own memory and limits."""
-    cache: Size = 192 * 2**20
+    cache: Size = 128 * 2**20
     """The memory that each process keeps for what it has read of the bucket. Allow 10 MiB for each
     partition that is read quickly at one time, and 2 MiB for each that is read slowly."""
 
