@@ -54,7 +54,7 @@ async def partitioned_stats(call: Call) -> httpx.Response:
         counts = ["msgBacklog", "msgBacklogNoDelayed", "backlogSize"]
         _sum_up(total, subscriptions, counts, _EARLIEST_TIME)
         total[_PROPERTIES] = {
-            key: value for each in subscriptions for key, value in each[_PROPERTIES].items()
+            key: value for each in subscriptions for key, value in (each[_PROPERTIES] or {}).items()
         }
     if not call.request.flag("perPartition", default=True):
         parts.clear()
