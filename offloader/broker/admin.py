@@ -25,6 +25,7 @@ from offloader.broker.rest import (
     NotOfferedError,
     Rest,
     segment,
+    subscription_path,
     topic_path,
 )
 from offloader.broker.retries import TransientError
@@ -160,7 +161,7 @@ class Admin:
 
     def delete_subscription(self, partition: Topic, name: str) -> bool:
         """False if there was none. The broker refuses while a consumer is connected to it."""
-        path = _subscription_path(partition, name)
+        path = subscription_path(partition, name)
         try:
             self._rest.request("DELETE", path, f"delete the subscription {name} of {partition}")
         except NotFoundError:
@@ -169,7 +170,7 @@ class Admin:
 
     def subscription_properties(self, partition: Topic, name: str) -> dict[str, str]:
         """Empty if there is no such subscription."""
-        path = f"{_subscription_path(partition, name)}/properties"
+        path = f"{subscription_path(partition, name)}/properties"
         try:
             return dict(self._rest.get(path, f"read the subscription {name} of {partition}") or {})
         except NotFoundError:
@@ -179,7 +180,7 @@ class Admin:
         self, partition: Topic, name: str, properties: dict[str, str]
     ) -> None:
         """Replaces them all."""
-        path = f"{_subscription_path(partition, name)}/properties"
+        path = f"{subscription_path(partition, name)}/properties"
         purpose = f"update the subscription {name} of {partition}"
 
         def attempt(timeout: float) -> None:
@@ -211,11 +212,6 @@ class Admin:
         if "creationDate" not in info:
             raise UnknownTopicError(f"Cannot {purpose}: name one of its partitions.")
         return info
-
-
-def _subscription_path(partition: Topic, name: str) -> str:
-    # The broker decodes a subscription's name twice.
-    return f"{topic_path(partition)}/subscription/{segment(segment(name))}"
 
 
 def _listed_topic(url: str) -> Topic:
