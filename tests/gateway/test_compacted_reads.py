@@ -283,3 +283,17 @@ def test_an_opened_gap_brings_back_no_key_whose_tombstone_it_took(site, twins):
     site.rig.cli("gaps", "ack", "--pass", twins.trimmed)
 
     assert pairs(site.compare(twins, read)) == [("k2", "a"), ("k3", "b"), ("k1", "c")]
+
+
+def test_a_failover_consumer_that_does_not_read_compacted_takes_over_the_plain_log(site, twins):
+    put(site, twins, [*same(range(1, 7), "a"), ("k0", "b"), ("k0", "c")])
+    compact(site, twins)
+    twins.cool()
+    _, side = site.sides(twins)
+    first = side.subscribe("s", "Failover", is_read_compacted=True, receiver_queue_size=1)
+    assert values(take(first, 1)) == ["a"]
+    standby = side.subscribe("s", "Failover")
+    first.close()
+
+    assert "".join(values(take(standby, 8))) == "aaaaaabc"
+    standby.close()

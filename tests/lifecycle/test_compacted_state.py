@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 
+import pulsar
 import pyarrow.parquet as pq
 import pytest
 
@@ -185,3 +186,20 @@ def test_a_restore_sends_it_first_even_if_it_is_killed_inside_a_batch(
 
     assert restored(rig, into) == [*SURVIVORS, 10, 11]
     assert [int(old.split(":")[3]) for old, _ in read_map(ids)] == [*SURVIVORS, -1, -1]
+
+
+def test_a_deleted_topic_is_restored_with_the_schema_that_only_that_state_used(rig):
+    topic, schema = rig.topic(held=False), pulsar.schema.StringSchema()
+    producer = rig.client.create_producer(f"persistent://{topic}", schema=schema)
+    producer.send("tea", partition_key="drink")
+    producer.close()
+    topics.compact(rig.admin, topic)
+    rig.wait_until_trimmed(topic, rig.seal(topic))
+    rig.run()
+    rig.admin.delete(topics.topic_path(topic), params={"force": True}).raise_for_status()
+    rig.retain()
+
+    assert restore(rig, topic, f"{topic}-again", "--json").json["schemas"] == 1
+
+    assert [line["value"] for line in rig.cli("read", f"{topic}-again").lines] == ["tea"]
+    assert rig.admin.get(f"/admin/v2/schemas/{topic}-again/schema").json()["type"] == "STRING"
