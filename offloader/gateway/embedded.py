@@ -64,7 +64,7 @@ class EmbeddedGateway:
             for host in (_LOOPBACK, peer_host)
         )
         peers = Peers(
-            settings.peer_host or own_address(for_peers),
+            (settings.peer_listen and settings.peer_host) or own_address(for_peers),
             for_peers.port,
             can_forward=self.token is None,
         )

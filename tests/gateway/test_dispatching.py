@@ -2,12 +2,14 @@
 
 import random
 from collections import deque
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from offloader.catalog.cursors import (
+    MAX_BATCH_MESSAGES,
     PROPERTY,
     ColdProperty,
     ForeignPropertyError,
@@ -19,10 +21,15 @@ from offloader.gateway.pulsar.ids import ack_set_of, bits_in
 from offloader.gateway.pulsar.names import partition_named
 from offloader.gateway.subscriptions.consumer import Consumer, HotRun
 from offloader.gateway.subscriptions.key_shared import KeyShared
-from offloader.gateway.subscriptions.options import ConsumerOptions, SubscriptionId
+from offloader.gateway.subscriptions.options import (
+    ConsumerOptions,
+    SubscriptionId,
+    SubscriptionType,
+)
 from offloader.gateway.subscriptions.shared import Shared
 from offloader.gateway.subscriptions.single_active import SingleActive
 from offloader.gateway.subscriptions.spans import Spans
+from offloader.gateway.subscriptions.subscription import Subscription
 from offloader.gateway.subscriptions.trims import TrimDetector
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.topics import Topic
@@ -190,6 +197,85 @@ def test_a_key_shared_consumer_that_stops_receiving_holds_up_only_its_own_keys()
 
     assert len(stuck.received) == 3
     assert len(working.received) == sum(each.key_hash % 2 for each in page.routings) > 2000
+
+
+def cold_page(count):
+    data = build_entry(MessageMetadata(), b"")
+    return page_of(EARLIEST, [Entry(1, number, data) for number in range(count)])
+
+
+def failover(count):
+    """Two standbys on a subscription with that many cold entries."""
+    page = cold_page(count)
+    subscription = Subscription(SubscriptionId(TOPIC, "app"), None)
+    consumers = [End(type=SubscriptionType.FAILOVER) for _ in range(2)]
+    subscription._consumers += consumers
+    pages = SimpleNamespace(cached=lambda *_, **__: page)
+    backlog = Progress([(EARLIEST, page.stop)])
+    dispatcher = SingleActive(subscription._consumers, backlog, pages, None)
+    subscription.session = SimpleNamespace(
+        dispatcher=dispatcher,
+        pump=dispatcher.pump,
+        has_lease=True,
+        reads_compacted=False,
+        doubt_lease=lambda: None,
+    )
+    return subscription, consumers
+
+
+def entries_of(end):
+    return [position.entry for position in end.received]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_new_active_consumer_starts_over_though_the_old_one_hears_of_it_later(order):
+    subscription, consumers = failover(5)
+    old, new = consumers[::order]
+    subscription.set_active(old, True)
+    new.permits = 10
+
+    subscription.set_active(new, True)
+    assert entries_of(new) == [0, 1, 2, 3, 4]
+    subscription.set_active(old, False)
+    assert entries_of(new) == [0, 1, 2, 3, 4]
+
+
+def test_a_standby_gets_none_of_the_hot_entries_that_were_held_while_it_was_active():
+    """It could acknowledge them cumulatively, and with them cold ones that it never had."""
+    subscription, (old, new) = failover(5)
+    subscription.set_active(old, True)
+    subscription.take_hot(old, HotRun(2, 7, 8, 1, None, b"."))
+    new.permits = 10
+
+    subscription.set_active(old, False)
+    subscription.set_active(new, True)
+
+    assert (entries_of(old), entries_of(new)) == ([0, 1, 2], [0, 1, 2, 3, 4])
+
+
+def test_hot_entries_that_were_held_come_once_after_a_redelivery():
+    subscription, (active, _) = failover(5)
+    subscription.set_active(active, True)
+    subscription.take_hot(active, HotRun(2, 7, 8, 1, None, b"."))
+    active.permits = 10
+
+    subscription.redeliver(active, [])
+    subscription.take_hot(active, HotRun(2, 7, 8, 1, None, b"."))
+
+    assert entries_of(active) == [0, 1, 2, 0, 1, 2, 3, 4, 7]
+
+
+def test_a_batch_whose_acknowledged_part_cannot_be_kept_still_goes_to_the_next_consumer():
+    page, consumers = cold_page(1), [End()]
+    dispatcher = Shared(consumers, Progress([(EARLIEST, page.stop)]), None, None)
+    dispatcher.pump(page)
+    dispatcher.acknowledge(Position(1, 0), bits=1 << MAX_BATCH_MESSAGES)
+
+    dispatcher.take_back(consumers.pop())
+    consumers.append(End())
+    dispatcher.pump(page)
+
+    assert entries_of(consumers[0]) == [0]
 
 
 @quick

@@ -1,8 +1,8 @@
 """The consumers of one connection: their commands, from the client and from the broker."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -49,6 +49,8 @@ class _Subscriber:
     is_answered: bool = False
     early: list[tuple[int, Any]] = field(default_factory=list)  # commands sent before that
     closing: asyncio.Future[Command] | None = None
+    seeks: int = 0  # under way
+    closed_while_seeking: pb.ConsumerRequest | None = None
 
 
 class ConsumerCommands:
@@ -100,7 +102,10 @@ class ConsumerCommands:
         consumer, dispatcher = joined[0], joined[1].dispatcher
         if dispatcher is None or dispatcher.drops_hot:
             return False
-        return not (dispatcher.backlog.unacknowledged or consumer.held_bytes)
+        if dispatcher.backlog.unacknowledged or consumer.held_bytes:
+            return False
+        consumer.knows_permits = False
+        return True
 
     def is_keyed(self, consumer_id: int) -> bool:
         subscriber = self._subscribers.get(consumer_id)
@@ -290,8 +295,26 @@ class ConsumerCommands:
             replies.append(await self._broker.ask(Command.SEEK, exact))
             return replies[-1].type == Command.SUCCESS
 
-        await subscription.seek(consumer, _target_in(request), move_on_broker)
+        with self._staying_away(consumer.id):
+            await subscription.seek(consumer, _target_in(request), move_on_broker)
         return replies[-1]
+
+    @contextmanager
+    def _staying_away(self, consumer_id: int) -> Iterator[None]:
+        """The client learns only afterwards that its consumer was closed.
+
+        It empties its queue when a seek is answered. If it were back by then, at whichever gateway,
+        it would lose what it had been sent.
+        """
+        if (subscriber := self._subscribers.get(consumer_id)) is None:
+            raise ConsumerGoneError
+        subscriber.seeks += 1
+        try:
+            yield
+        finally:
+            subscriber.seeks -= 1
+            if subscriber.closed_while_seeking and self._subscribers.get(consumer_id) is subscriber:
+                self._on_closed(subscriber.closed_while_seeking)
 
     def _on_get_last_id(self, request: pb.ConsumerRequest) -> None:
         if joined := self._joined(request.consumer_id):
@@ -367,10 +390,13 @@ class ConsumerCommands:
         subscriber = self._subscribers.get(notice.consumer_id)
         if subscriber and not subscriber.is_answered:
             self._leave(subscriber)  # `_subscribe` tries again, and the client never knows.
-            return
-        self._forget(notice.consumer_id)
-        notice.DiscardUnknownFields()  # They can send the client straight to another broker.
-        self._client.send(Command.CLOSE_CONSUMER, notice)
+        elif subscriber and subscriber.seeks:
+            self._leave(subscriber)
+            subscriber.closed_while_seeking = notice
+        else:
+            self._forget(notice.consumer_id)
+            notice.DiscardUnknownFields()  # They can send the client straight to another broker.
+            self._client.send(Command.CLOSE_CONSUMER, notice)
 
     def _on_active_change(self, change: pb.ActiveConsumerChange) -> None:
         self._client.send(Command.ACTIVE_CONSUMER_CHANGE, change)

@@ -209,7 +209,8 @@ class Relay:
         for link in onward:
             link.set_reading(self._client.is_writable)
         if self._client.is_writable:
-            self._consumers.pump()
+            # A turn later, or cold entries would fill it again before either side had been read.
+            asyncio.get_running_loop().call_soon(self._consumers.pump)
 
     def _on_connected(self, connected: pb.Connected) -> None:
         early, self._early = self._early, None

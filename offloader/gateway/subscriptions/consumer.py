@@ -37,6 +37,8 @@ class Consumer(ABC):
         self.is_active = options.type is not SubscriptionType.FAILOVER
         self.permits = 0
         """How many more messages the client has room for."""
+        self.knows_permits = True
+        """False once the broker's messages have passed to the client without being counted."""
         self.held: deque[HotRun] = deque()
         """What the broker has sent, and the client must not see yet."""
         self.held_bytes = 0
@@ -68,6 +70,10 @@ class Consumer(ABC):
         if not discard:
             self.permits -= run.messages
             self.send_hot(run)
+
+    def discard_held(self) -> None:
+        while self.held:
+            self.release(discard=True)
 
     @property
     @abstractmethod

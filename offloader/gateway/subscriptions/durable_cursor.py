@@ -53,6 +53,11 @@ class DurableCursor(Cursor):
             return stored.progress.within(stop=await self._history.look())
         return stored.progress if stored else Progress()
 
+    async def has_backlog(self) -> bool:
+        """Or may be about to, by a seek that is under way."""
+        stored = await self._read()
+        return bool(stored and (stored.owed or stored.lock))
+
     async def exact_progress(self) -> Progress:
         """With every acknowledgement that its owner had when this was called."""
         if not await self._open():

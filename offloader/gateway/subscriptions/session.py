@@ -40,6 +40,8 @@ log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 15.0
+# A broker waits a second before it names the active consumer.
+_SECONDS_WITHOUT_AN_ACTIVE_CONSUMER = 3.0
 _MAX_EARLY_ACKS = 1000
 _ROUTINE_MAX_AGE_MILLIS = int(SECONDS_BETWEEN_ROUTINE_LOOKS * 1000) // 2
 _DISPATCHERS: dict[SubscriptionType, type[Dispatcher]] = {
@@ -56,6 +58,7 @@ class State(Enum):
     OPENING = auto()  # Its start is not known yet, or another gateway may still own it.
     OWNING = auto()  # It holds the lease, and sends cold entries while that is valid.
     ALONE = auto()  # It needs no lease: it is a reader, or has nothing cold.
+    STANDING_BY = auto()  # It has given up the lease, since the active consumer is elsewhere.
     STOPPED = auto()
 
 
@@ -108,7 +111,8 @@ class Session:
         self._faults: dict[object, Exception] = {}
         self._early_acks: deque[tuple[Acks, bool]] = deque(maxlen=_MAX_EARLY_ACKS)
         self._has_work = asyncio.Event()
-        self._renewal_is_due = asyncio.Event()
+        self._cursor_is_due = asyncio.Event()
+        self._was_active_at = time.monotonic()
         self._tasks = [services.spawn(self._run())]
 
     @property
@@ -134,15 +138,15 @@ class Session:
     def note_joined(self) -> None:
         if self.dispatcher:
             self.dispatcher.note_joined()
-        if self.has_lease:
-            self.doubt_lease()  # It may be back from a seek at another gateway.
+        self.doubt_lease()  # It may be back from a seek at another gateway.
 
     def doubt_lease(self) -> None:
-        self._cursor.lease.doubt()
-        self.renew_lease()
+        if self.state is not State.OPENING:
+            self._cursor.lease.doubt()
+            self.renew_lease()
 
     def renew_lease(self) -> None:
-        self._renewal_is_due.set()
+        self._cursor_is_due.set()
 
     def acknowledge(self, acks: Acks, *, cumulative: bool) -> None:
         if self.dispatcher is None:
@@ -192,8 +196,8 @@ class Session:
 
     async def _run(self) -> None:
         await self._until_it_works(self._open)
-        if self.has_lease:
-            self._tasks.append(self._services.spawn(self._keep_lease()))
+        if not self._options.is_reader:
+            self._tasks.append(self._services.spawn(self._follow_cursor()))
         while True:
             await self._until_it_works(self._supply)
 
@@ -217,6 +221,9 @@ class Session:
             self.acknowledge(acks, cumulative=cumulative)
         if self.has_lease and not dispatcher.backlog.unacknowledged:
             self.renew_lease()
+        if dispatcher.backlog.unacknowledged:
+            for consumer in [each for each in self._consumers if not each.knows_permits]:
+                consumer.disconnect()
         self.opened.set()
         self.pump()
 
@@ -283,11 +290,17 @@ class Session:
         if unsent and (hole := self.history.hole_after(unsent.first[0].ledger)):
             dispatcher.backlog.remove(*hole)
 
-    async def _keep_lease(self) -> None:
-        while self.has_lease:
-            await self._renewal_is_due.wait()
-            self._renewal_is_due.clear()
-            await self._until_it_works(self._renew)
+    async def _follow_cursor(self) -> None:
+        while self.state in (State.OWNING, State.ALONE):
+            await self._cursor_is_due.wait()
+            self._cursor_is_due.clear()
+            await self._until_it_works(self._renew if self.has_lease else self._confirm_alone)
+
+    async def _confirm_alone(self) -> None:
+        """A consumer that has yet to hear of a seek keeps this session alive past it."""
+        cursor = self._cursor
+        if isinstance(cursor, DurableCursor) and await self._turns.take(cursor.has_backlog):
+            self._disconnect_all()
 
     async def _renew(self) -> None:
         dispatcher = self.dispatcher
@@ -295,6 +308,13 @@ class Session:
         if not dispatcher.backlog.unacknowledged:
             await self._turns.take(self._release)
             self.state = State.ALONE
+            return
+        if any(consumer.is_active for consumer in self._consumers) or not self._id.is_durable:
+            self._was_active_at = time.monotonic()
+        elif time.monotonic() - self._was_active_at > _SECONDS_WITHOUT_AN_ACTIVE_CONSUMER:
+            # Its gateway may be unable to send it here, and would then wait for ever.
+            self.state = State.STANDING_BY
+            self._turns.queue(self._release)
             return
         try:
             renew = partial(self._cursor.renew, dispatcher.backlog.progress)
@@ -313,7 +333,7 @@ class Session:
             with suppress(LeaseLostError):
                 await self._cursor.release(progress)
         except Exception as error:
-            if self.state is not State.STOPPED:
+            if self.has_lease:
                 raise
             self._services.report(f"{self._id} cannot save its progress", error)
 

@@ -48,7 +48,7 @@ class Shared(Dispatcher):
 
     def acknowledge(self, position: Position, bits: int = 0, *, cumulative: bool = False) -> None:
         super().acknowledge(position, bits, cumulative=cumulative)
-        if position not in self.backlog.batches:
+        if position not in self.backlog.unacknowledged:
             self._forget(position)
 
     def skip_to(self, position: Position) -> None:

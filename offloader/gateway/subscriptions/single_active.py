@@ -9,6 +9,10 @@ from offloader.positions import EARLIEST, Position
 
 
 class SingleActive(Dispatcher):
+    """While two consumers take themselves to be the active one, it is the first of them."""
+
+    _receiver: Consumer | None = None
+
     @property
     def is_routed(self) -> bool:
         """As on a broker, only an Exclusive consumer can choose its keys."""
@@ -17,11 +21,14 @@ class SingleActive(Dispatcher):
 
     def take_back(self, consumer: Consumer) -> None:
         super().take_back(consumer)
-        if consumer.is_active:
+        if consumer is self._receiver:
             self.backlog.rewind()
 
     def _send_cold(self) -> None:
         consumer = next((each for each in self._consumers if each.is_active), None)
+        if consumer and consumer is not self._receiver:
+            self._receiver = consumer
+            self.backlog.rewind()
         while consumer and consumer.has_room and (found := self._next_entries(consumer.permits)):
             page, indexes = found
             chosen: Sequence[int] = indexes

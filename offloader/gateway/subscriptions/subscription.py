@@ -71,6 +71,11 @@ class Subscription:
         if self.dispatcher:
             self.dispatcher.take_back(consumer)
         consumer.is_active = is_active
+        if is_active:
+            # The one that was active hears of it on its own connection, which may be backed up.
+            self._consumers.sort(key=lambda each: each is not consumer)
+        else:
+            consumer.discard_held()  # The broker sends it to the next one.
         # The one that was active may have left for a seek at another gateway.
         session = self.session
         reads_otherwise = session and session.reads_compacted != consumer.options.read_compacted
@@ -116,6 +121,8 @@ class Subscription:
         return dispatcher.backlog.unacknowledged.overlaps(start, min(stop, dispatcher.edge))
 
     def redeliver(self, consumer: Consumer, positions: Sequence[Position]) -> None:
+        if consumer.is_active and not consumer.options.type.is_shared:
+            consumer.discard_held()  # The broker starts over.
         if self.dispatcher:
             self.dispatcher.redeliver(consumer, positions)
         self.pump()
