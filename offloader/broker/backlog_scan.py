@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable
 
 from offloader.broker.facts import LedgerList
-from offloader.broker.rest import Rest, segment, topic_path
+from offloader.broker.rest import Rest, subscription_path
 from offloader.broker.retries import TransientError
 from offloader.positions import EARLIEST, Position
 from offloader.topics import Topic
@@ -31,8 +31,7 @@ def scan_backlog(
 
     The subscription must have acknowledged nothing from `start` on.
     """
-    # The broker decodes a subscription's name twice.
-    path = f"{topic_path(partition)}/subscription/{segment(segment(subscription))}/analyzeBacklog"
+    path = f"{subscription_path(partition, subscription)}/analyzeBacklog"
     purpose, body = f"scan {partition}", {"ledgerId": start.ledger, "entryId": start.entry}
     try:
         response = rest.check(rest.exchange("POST", path, _SCAN_SECONDS, body), purpose)

@@ -45,6 +45,8 @@ class PartitionState:
     ledgers: tuple[Ledger, ...]
     """Oldest first, never empty. The last is open, with live counts, unless `terminated`."""
     terminated: bool = False
+    migrated: bool = False
+    """Whether a blue-green migration terminated it."""
     cursors: Mapping[str, Cursor] = field(default_factory=dict)
     """The durable cursors, by subscription name."""
     compacted_through: Position | None = None

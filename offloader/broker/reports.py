@@ -60,6 +60,7 @@ def partition_state(partition: Topic, live: Json, info: Json, now: int) -> Parti
         created_at=stored.created_at,
         ledgers=(*closed, Ledger(last_id, entries, size, now if terminated else None)),
         terminated=terminated,
+        migrated=stored.migrated,
         cursors=cursors,
         compacted_through=compactor.mark_delete if compactor else None,
         compacted_entries=live["compactedLedger"]["entries"] if compactor else 0,

@@ -104,7 +104,7 @@ def observed(
     before = head
     if gap := find_gap(head, state, limits, now):
         head = head.with_gap(gap)
-    head = head.changed(uncovered_since=None)
+    head = head.changed(uncovered_since=None, migrated=head.migrated or state.migrated)
     listed = {ledger.id: ledger.entries for ledger in state.ledgers if ledger.id > head.frontier}
     for known in head.seen:
         # Another run may have looked later than we did.

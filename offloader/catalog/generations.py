@@ -17,6 +17,8 @@ class Generation(Document):
     partition_count: int  # 0: not partitioned
     created_at: dict[int, int]
     ended_at: int | None = None  # when a run found it gone from the broker
+    # By partition, the newest ledger that was then cold: the witness that the hold no longer is.
+    last_ledgers: dict[int, int] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     def shares_a_time_with(self, live: CreationTimes) -> bool:
         """One survivor is enough: a partition can be deleted and come back on its own."""

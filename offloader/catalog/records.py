@@ -229,6 +229,7 @@ class Head(Document):
     compacted_before_start: bool = False  # older state lived on only in the compacted ledger
     compacted: Segment | None = None  # the copy of that, as if it were the ledger before `start`
     compacted_through: Position | None = None  # how far a run has seen the topic compacted
+    migrated: bool = False  # a run has seen it ended by a migration to another cluster
     uncovered_since: int | None = None  # when it was found to have neither a policy nor a hold
     schemas: SchemaHashes = {}  # noqa: RUF012 (pydantic copies defaults)
     pages: tuple[PagePointer, ...] = ()

@@ -90,12 +90,16 @@ def end_dead_lives(
         # Our listing is a moment old, and another run may have met a newer topic since.
         live = live_partitions(deployment.broker, record.name)
         is_alive = is_live(catalog, deployment.broker, record, generation, live)
+        last_ledgers = {}
         for partition in record.partitions(generation):
             if not (is_alive and partition.index in live):
-                _end_history(catalog.partition(partition, generation.number), now)
+                home = catalog.partition(partition, generation.number)
+                _end_history(home, now)
+                if home.head and home.head.last_ledger is not None:
+                    last_ledgers[partition.index] = home.head.last_ledger
         if is_alive:
             continue
-        ended = generation.changed(ended_at=now)
+        ended = generation.changed(ended_at=now, last_ledgers=last_ledgers)
         catalog.edit_topic(record.name, partial(TopicRecord.with_generation, replacement=ended))
         yield Finding(
             Level.WARNING,

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from offloader.catalog import Catalog, Generation, PartitionCatalog, Segment, Totals, keys
 from offloader.catalog.deletions import Warrant, delete_oldest, sweep
-from offloader.catalog.records import overlaps
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
 from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.operator import operator
@@ -97,7 +96,8 @@ def _plan(home: PartitionCatalog, generation: Generation, before: int | None) ->
 
     segments = list(takewhile(is_wholly_before, home.compacted_and_segments()))
     rest = home.segments(segments[-1].ledger + 1 if segments else -1, until=before - 1)
-    spared = sum(1 for _ in rest)
     if not segments and home.head and home.head.compacted:
-        spared += overlaps(home.head.compacted, None, before - 1)
+        rest = chain([home.head.compacted], rest)
+    # A time range also yields every segment that 0.1.0 listed, whatever its times.
+    spared = sum(1 for each in rest if each.messages and (each.min_publish_time or 0) < before)
     return Purge(home, generation, segments, spared)

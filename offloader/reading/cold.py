@@ -98,14 +98,21 @@ def may_hide(catalog: PartitionCatalog, gap: Gap, selection: Selection) -> bool:
 
     Lost messages are taken to be no older than the newest in the segment before them, nor newer
     than the newest in the one after. Its oldest proves nothing: one message can come hours late.
+    But if that one is in the range, lost ones may have come as late.
     """
     since, until = selection.since, selection.until
-    if since is not None:
-        after = next(catalog.segments(gap.before), None)
-        if since > gap.found_at or (after and (after.max_publish_time or since) < since):
-            return False
+    if since is None and until is None:
+        return True
+    before = next(catalog.newest_segments(gap.after), None)
+    after = next(catalog.segments(gap.before), None)
+    oldest_after = after.min_publish_time if after else None
+    if until is not None and oldest_after is not None and (since or 0) <= oldest_after <= until:
+        return True
+    if since is not None and (
+        since > gap.found_at or (after and (after.max_publish_time or since) < since)
+    ):
+        return False
     if until is not None:
-        before = next(catalog.newest_segments(gap.after), None)
         # The broker's clock must agree, since one producer's can be far ahead.
         return before is None or min(before.max_publish_time or 0, before.closed_at) <= until
     return True

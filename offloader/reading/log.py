@@ -12,8 +12,9 @@ from functools import cached_property
 import pyarrow as pa
 
 from offloader.broker import Broker, EntryStream, PartitionState
-from offloader.catalog import Gap, Head, PartitionCatalog
-from offloader.catalog.gaps import gap_at_end
+from offloader.catalog import Gap, Head, PartitionCatalog, require_marker
+from offloader.catalog.documents import REPAIR
+from offloader.catalog.gaps import gap_at_end, released_through, stamped_by
 from offloader.errors import CorruptArchiveError, GapError, UnknownTopicError
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.boundary import (
@@ -121,8 +122,22 @@ class PartitionLog:
     def _load_head(self) -> Head | None:
         if self._catalog is not None:
             return self._catalog.load()
-        self._catalog = self._source.find_catalog(self._tiers.catalog)
-        return self._catalog.head if self._catalog else None
+        catalog = self._source.find_catalog(self._tiers.catalog)
+        if catalog and catalog.head is None and self._broker is None:
+            ended = self._tiers.catalog.require_topic(self._partition).generation(
+                catalog.generation
+            )
+            # Loaded again, since a first run and the topic's end may have come in between.
+            if self._partition.index in ended.last_ledgers and catalog.load() is None:
+                raise self._lost_archive()
+        self._catalog = catalog
+        return catalog.head if catalog else None
+
+    def _lost_archive(self) -> CorruptArchiveError:
+        return CorruptArchiveError(
+            f"{self._partition} was offloaded, but {self._tiers.catalog.store.url} has neither its "
+            f"catalog nor its segments. {REPAIR}"
+        )
 
     def _read_cold(self) -> Iterator[pa.RecordBatch]:
         while self._catalog is not None and (head := self._catalog.head) is not None:
@@ -272,11 +287,20 @@ class PartitionLog:
             assert self._catalog is not None
             if gap := unrecorded_gap(broker, head, state, self.position, self._last_hot_ledger):
                 self._pass_gap(self._catalog, gap, Position(gap.before, 0))
+        elif self._has_released(state):
+            raise self._lost_archive()
         elif self._delivered is not None or self.position.is_inside_ledger:
             if self._selection.as_stock_client:
                 log.warning("%s: %s.", self._partition, self._never_offloaded)
             else:
                 self._lose(self._never_offloaded)
+
+    def _has_released(self, state: PartitionState) -> bool:
+        """Whether this archive's hold has let go of a ledger, which was therefore cold."""
+        stamps = {
+            stamped_by(each) for each in state.cursors.values() if released_through(each) >= 0
+        }
+        return bool(stamps) and require_marker(self._tiers.catalog.store).hold("").archive in stamps
 
     @property
     def _never_offloaded(self) -> str:

@@ -44,6 +44,7 @@ class Reach:
         self._look_at = 0.0
         self._warned: set[str] = set()
         self._problem = ""
+        self._was_seen_migrated = cache(partial(_was_seen_migrated, tiers))
 
     @property
     def is_due(self) -> bool:
@@ -121,16 +122,25 @@ class Reach:
             if self._end.time is not None and self._end.time <= self._last_known_time(own, live):
                 continue
             namespace = topic.tenant, topic.namespace
-            has_left = is_migrating(*namespace) if is_gone else any(each.migrated for each in live)
+            has_left: bool | None = any(each.migrated for each in live)
+            if is_gone:
+                newest = max(each.number for each in own)
+                last_life = (each for each in own if each.number == newest)
+                was_seen = any(self._tiers.pool.map(self._was_seen_migrated, last_life))
+                has_left = was_seen or is_migrating(*namespace)
             if has_left:
                 yield f"{topic} was migrated to another cluster, {_NOT_READ}"
             elif topic in (scalable_in(*namespace) or ()):
                 yield f"{topic} was migrated to a scalable topic, {_NOT_READ}"
-            elif has_left is None or scalable_in(*namespace) is None:
-                needed = "a superuser" if has_left is None else "`consume` on its namespace"
+            elif scalable_in(*namespace) is None:
                 yield (
-                    f"{topic} has ended on this broker, and it takes {needed} to tell whether it "
-                    "was migrated and goes on elsewhere"
+                    f"{topic} has ended on this broker, and it takes `consume` on its namespace to "
+                    "tell whether it was migrated and goes on elsewhere"
+                )
+            elif has_left is None:
+                self._warn(
+                    f"{topic} was deleted from this cluster. If a migration did that, which only "
+                    "a superuser can see, its later messages are on the other cluster."
                 )
 
     def _last_known_time(self, sources: Sequence[Source], live: Sequence[LedgerList]) -> int:
@@ -146,6 +156,11 @@ class Reach:
         if text not in self._warned:
             self._warned.add(text)
             log.warning("%s", text)
+
+
+def _was_seen_migrated(tiers: Tiers, source: Source) -> bool:
+    catalog = source.find_catalog(tiers.catalog)
+    return bool(catalog and catalog.head and catalog.head.migrated)
 
 
 def _is_migrating(broker: Broker, tenant: str, namespace: str) -> bool | None:

@@ -187,6 +187,15 @@ def test_purge_spares_every_message_from_the_time_on():
     assert archive.read() == archive.stored() == [30, 40]
 
 
+def test_purge_does_not_take_later_segments_for_spared_under_an_old_catalog(monkeypatch):
+    monkeypatch.setattr("offloader.segment.footer.Footer.is_timed", False)
+    archive = Archive([10, 20, 30])
+
+    [plan] = plan_purge(archive.catalog, ORDERS, None, closing_time(15))
+
+    assert (len(plan.segments), plan.spared) == (1, 0)
+
+
 def test_purge_deletes_only_what_it_showed():
     archive = Archive([10, 20])
     shown = plan_purge(archive.catalog, ORDERS, None, None)

@@ -194,6 +194,8 @@ def test_a_message_that_came_late_does_not_hide_a_gap(rig):
     rig.run(expect=4)
 
     rig.cli("read", topic, "--from", just_before, expect=4)
+    rig.cli("read", topic, "--to", "2020-01-01", expect=4)  # which has a message past the gap
+    assert rig.values(topic, "--from", "2019-01-01", "--to", "2020-01-01") == []
 
 
 def test_a_gap_at_the_very_end_lies_before_latest(rig):

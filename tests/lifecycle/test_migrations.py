@@ -99,6 +99,22 @@ def test_a_read_tells_of_a_topic_that_its_migration_has_deleted(
     assert (len(read.lines), f"{topic} was migrated to another cluster" in read.text) == (3, True)
 
 
+def test_the_archive_remembers_a_migration_that_the_broker_no_longer_shows(blue, start_migration):
+    topic = blue.topic()
+    ledger, _ = blue.ledger(topic, 3)
+    blue.run()
+    blue.wait_until_trimmed(topic, ledger)
+    blue.publish(topic, 1)
+    start_migration(topic)
+    blue.run()
+    start_migration.undo()
+    blue.admin.delete(f"{topic_path(topic)}?force=true").raise_for_status()
+
+    read = blue.cli("read", topic, expect=2)
+
+    assert (len(read.lines), f"{topic} was migrated to another cluster" in read.text) == (4, True)
+
+
 def assert_reads_stop(rig, topic, sent, why):
     for arguments in [topic], [f"{rig.namespace}/*"], [topic, "-f"], [topic, "--to", "now"]:
         read = rig.cli("read", *arguments, expect=2)

@@ -130,6 +130,23 @@ def test_losing_the_newest_segment_with_the_head_is_a_gap_until_acknowledged(rig
     assert rig.values(topic, "--skip-gaps") == ledgers[first] + later
 
 
+@pytest.mark.parametrize(("count", "is_deleted"), [(2, True), (1, True), (1, False)])
+def test_a_history_that_lost_its_end_and_its_head_is_never_read_as_whole(rig, count, is_deleted):
+    topic, ledgers = offloaded(rig, count)
+    *kept, last = ledgers
+    rig.wait_until_trimmed(topic, last)
+    if is_deleted:
+        rig.admin.delete(f"{topic_path(topic)}?force=true").raise_for_status()
+        rig.run(expect=None)
+    rig.delete(segment_key(rig, last), *rig.objects("catalog/heads/"))
+
+    assert "verify --repair" in rig.cli("read", topic, expect=4).text
+    assert f"no sound segment for ledger {last}" in rig.cli("verify", "--repair", expect=4).text
+
+    assert "has a gap" in rig.cli("read", topic, expect=4).text
+    assert rig.values(topic, "--skip-gaps") == [value for each in kept for value in ledgers[each]]
+
+
 def test_a_repair_keeps_what_a_run_commits_meanwhile(rig):
     rig.retain()
     topic, ledgers = offloaded(rig, 1)

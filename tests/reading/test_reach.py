@@ -35,17 +35,18 @@ def deleted_topic(rig):
     return topic, sent
 
 
-def test_a_deleted_topic_is_read_quietly_only_if_it_is_known_not_to_have_moved(rig, deny):
+def test_any_role_reads_a_deleted_topic_and_is_told_if_it_may_have_moved(rig, deny):
     topic, sent = deleted_topic(rig)
     assert rig.values(topic) == sent
     deny("clusters/")
 
-    unsure = rig.cli("read", topic, expect=2)
-    assert (len(unsure.lines), "it takes a superuser to tell" in unsure.text) == (3, True)
+    unsure = rig.cli("read", topic)
+    assert (len(unsure.lines), "only a superuser can see" in unsure.err) == (3, True)
     assert rig.values(topic, "--cold-only") == rig.values(topic, "--to", "latest") == sent
 
     rig.topic("neighbour", held=False)
-    assert rig.values(topic) == sent
+    sure = rig.cli("read", topic)
+    assert (len(sure.lines), "superuser" in sure.err) == (3, False)
 
 
 def test_a_terminated_topic_may_have_become_one_that_the_role_cannot_list(rig, deny):

@@ -70,7 +70,10 @@ class PartitionRepair:
         self._hot = {each.id: each for each in ledgers if each.closed_at is not None}
         self._cursor = state.cursors.get(means.hold.name) if state else None
         self.is_held = stamped_by(self._cursor) == means.hold.archive
-        self._released = released_through(self._cursor) if self.is_held else -1
+        self._released = max(
+            released_through(self._cursor) if self.is_held else -1,
+            generation.last_ledgers.get(home.partition.index, -1),
+        )
         self._sound: dict[int, Segment] = {}
         self._lost: set[int] = set()
         self._linked: set[int] = set()
