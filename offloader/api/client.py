@@ -76,6 +76,10 @@ class Client:
         """As in pulsar-client. Buffering and the reader's name are ours to choose."""
         schema = schema or pulsar.schema.BytesSchema()
         if is_read_compacted:
+            if generation is not None:
+                raise UsageError(
+                    "A compacted Reader reads the topic's newest generation. Leave out generation."
+                )
             return self._through_gateway.create_reader(
                 Topic.parse(topic).url,
                 start_message_id,

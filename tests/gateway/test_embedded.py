@@ -7,6 +7,7 @@ import sys
 import pulsar
 import pytest
 
+from offloader.errors import UsageError
 from tests.gateway.comparing import ALL, COLD, Side, numbers, poll, share, take
 from tests.support.stack import unique_name
 
@@ -55,6 +56,11 @@ def test_table_views_and_compacted_readers_have_the_cold_keys(site, twins, embed
     table, messages = scenario(Side(twins, twins.trimmed, embedded.client, None))
     assert (table, messages) == scenario(site.sides(twins)[0])
     assert list(table.values()) == [b"message %d" % number for number in (7, 8, 2, 3, 4, 5, 6)]
+
+
+def test_a_compacted_reader_does_not_pass_off_one_generation_as_another(embedded):
+    with pytest.raises(UsageError, match="Leave out generation"):
+        embedded.reader(is_read_compacted=True, generation=1)
 
 
 def test_it_shares_a_subscription_with_a_gateway(site, history, embedded):

@@ -324,3 +324,16 @@ def test_only_hot_messages_can_be_acknowledged_in_a_transaction(site, history, n
         with pytest.raises(JavaError, match="cannot be acknowledged in a transaction"):
             consumer.acknowledge(COLD - 1, transaction=transaction)
         transaction.abort()
+
+
+def test_a_live_consumer_is_told_the_last_message_though_nothing_is_hot(site, twins, name):
+    twins.publish(3)
+    twins.cool()
+
+    def scenario(side):
+        consumer = side.subscribe(name, initial_position=pulsar.InitialPosition.Latest)
+        last = consumer.get_last_message_id()
+        consumer.close()
+        return last.entry_id()
+
+    assert site.compare(twins, scenario) == 2

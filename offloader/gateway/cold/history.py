@@ -139,7 +139,11 @@ class History:
 
     async def last_instead_of(self, on_broker: Position) -> Position | None:
         """The last message, given the broker's. None if that one stands."""
-        return None if on_broker.entry >= 0 else await self.last()
+        if on_broker.entry >= 0:
+            return None
+        if self.state is None:  # A subscription with no cold backlog has had no need to.
+            await self.look()
+        return await self.last()
 
     def _seems_unarchived(self, start: Position) -> bool:
         """Whether there is evidence enough to go on while the store is down."""
