@@ -50,8 +50,8 @@ def unhold(
         holds = find_holds(deployment, policies or [], patterns, fanout)
         if not dry_run:
             holds = remove_holds(deployment, holds, fanout)
-            if policies is not None:
-                record_uncovered(deployment, policies, holds, fanout)
+            if policies is not None and all(each.is_exact for each in holds):
+                record_uncovered(deployment, policies, patterns, fanout)
     if as_json:
         print_json({"dry_run": dry_run, "holds": holds, "findings": findings_json(fanout.findings)})
     elif holds:

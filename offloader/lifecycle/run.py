@@ -29,7 +29,7 @@ from offloader.lifecycle.releasing import check_nothing_to_rescue
 from offloader.lifecycle.scope import Scope, find_scope
 from offloader.lifecycle.views import TopicView, view_topics
 from offloader.lifecycle.workers import OpenWorkers, local_workers
-from offloader.policy.matching import is_covered
+from offloader.policy.matching import is_covered, is_paused
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
 from offloader.policy.plan import Action
@@ -228,7 +228,8 @@ class _Run:
                     with fanout.guard(partition):
                         key = (partition, generation.number)
                         home = loaded.get(key) or catalog.partition(*key)
-                        if key in uncovered:
+                        # Where there was no hold to remove, this run may just lack the policy.
+                        if key in uncovered and home.head and home.head.hold:
                             note_uncovered(home, uncovered[key], now_millis())
                         if home.head:
                             self._standing += notices.open_gaps(home.head)
@@ -247,7 +248,8 @@ class _Run:
 
     def _uncovered(self, view: TopicView, scope: Scope) -> dict[tuple[Topic, int], PartitionState]:
         """Its partitions that have neither a policy nor a hold, with their generation."""
-        if view.generation is None or is_covered(scope.policies, _name(view)):
+        policies, topic = scope.policies, _name(view)
+        if view.generation is None or is_covered(policies, topic) or is_paused(policies, topic):
             return {}
         unheld = (state for state in view.states if not self._hold_names.present(state))
         return {(state.partition, view.generation.number): state for state in unheld}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -14,7 +15,7 @@ from offloader.lifecycle.deployment import Deployment
 from offloader.lifecycle.fanout import Fanout
 from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.holds import HoldNames, head_of
-from offloader.lifecycle.scope import find_scope
+from offloader.lifecycle.scope import find_scope, includes
 from offloader.policy.matching import is_covered
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
@@ -89,23 +90,40 @@ def remove_holds(deployment: Deployment, holds: Sequence[Held], fanout: Fanout) 
 
 
 def record_uncovered(
-    deployment: Deployment, policies: Sequence[Policy], removed: Sequence[Held], fanout: Fanout
+    deployment: Deployment, policies: Sequence[Policy], patterns: Sequence[Pattern], fanout: Fanout
 ) -> None:
-    """So that subscriptions go on past the end of these archives, even if no run comes again."""
+    """So that subscriptions go on past the end of these archives, even if no run comes again.
+
+    For a topic that had no hold, nothing else shows that it was given up on purpose.
+    """
     broker, catalog, names = deployment.broker, deployment.catalog, HoldNames.of(deployment.config)
 
     def record(partition: Topic) -> None:
-        try:
+        with suppress(UnknownTopicError):
             state = broker.admin.state(partition)
             if not names.present(state) and (found := generation_of(catalog, broker, state)):
                 note_uncovered(catalog.partition(partition, found.number), state, now_millis())
-        except OffloaderError as error:
-            text = f"the next run must record that it is no longer offloaded. {error}"
-            fanout.findings.append(Finding(Level.WARNING, text, partition))
 
-    answered = {held.partition for held in removed if held.is_exact}
-    uncovered = sorted(each for each in answered if not is_covered(policies, each.base))
-    fanout.map(record, uncovered, lambda partition: partition)
+    def record_all(topic: Topic) -> None:
+        try:
+            found = catalog.require_topic(topic)
+            for partition in found.partitions(found.newest):
+                if includes(patterns, partition):
+                    record(partition)
+        except OffloaderError as error:
+            text = f"repeat this to record that it is no longer offloaded. {error}"
+            fanout.findings.append(Finding(Level.WARNING, text, topic))
+
+    [archived] = _ask_store([lambda: list(catalog.topics())])
+    if archived is None:
+        text = (
+            "The store did not answer. If a topic is no longer to be offloaded, repeat this later, "
+            "or the gateway's subscriptions can stall at the end of its archive."
+        )
+        fanout.findings.append(Finding(Level.NOTE, text))
+    asked = (topic for topic in archived or () if includes(patterns, topic))
+    uncovered = [topic for topic in asked if not is_covered(policies, topic)]
+    fanout.map(record_all, uncovered, lambda topic: topic)
 
 
 def _ask_store(questions: Sequence[Callable[[], T]]) -> list[T | None]:

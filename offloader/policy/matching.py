@@ -59,6 +59,11 @@ def is_covered(policies: Iterable[Policy], topic: Topic) -> bool:
     return bool(_claims(policies, topic))
 
 
+def is_paused(policies: Iterable[Policy], topic: Topic) -> bool:
+    """Whether a disabled policy would cover it."""
+    return any(_verdict(each, topic, []).outcome is Outcome.DISABLED for each in policies)
+
+
 def explain(policies: Iterable[Policy], topic: Topic) -> list[Verdict]:
     """A verdict for each policy, the winner or those that tie first."""
     policies = list(policies)

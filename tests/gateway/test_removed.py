@@ -142,6 +142,22 @@ def test_a_subscription_passes_the_end_of_an_archive_that_was_given_up(site, rig
     rig.cli("read", topic, expect=4)
 
 
+@pytest.mark.parametrize("hold", [True, False])
+def test_a_run_that_lacks_a_policy_gives_up_no_archive_without_an_operators_word(rig, hold):
+    rig.policy(hold=hold)
+    topic = rig.topic(unique_name("paused"))
+    if hold:
+        rig.cli("unhold", topic)
+        rig.policy(enabled=False)
+    else:
+        rig.policy(exclude=[topic])
+
+    rig.run(topic)
+    assert head_of(rig, topic).uncovered_since is None
+    rig.cli("unhold", topic)
+    assert head_of(rig, topic).uncovered_since is not None
+
+
 def test_once_it_is_offloaded_again_only_a_new_loss_stalls_a_subscription(site, rig):
     topic = rig.topic(unique_name("resumed"))
     cool(rig, topic)

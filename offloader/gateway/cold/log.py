@@ -23,8 +23,9 @@ def require_passable(partition: Topic, span: Span) -> None:
 def unrecorded_gap_error(partition: Topic, gap: Gap) -> GapError:
     return GapError(
         f"{partition} has a gap that no run has recorded yet: {gap}. If the topic is no longer to "
-        "be offloaded, remove its policy and its hold, and subscriptions go on after the next "
-        f"`offloader run`. Otherwise that run records the gap. {_way_past(partition)}"
+        "be offloaded, remove its policy and its hold: subscriptions go on after "
+        f"`offloader unhold {as_argument(partition)}`. Otherwise the next run records the gap. "
+        f"{_way_past(partition)}"
     )
 
 
