@@ -20,6 +20,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 ROOT = "/admin/v2/"
+WARNING = "offloader.warning"  # a property, which says what an answer lacks
 
 _AT_ONCE = 8
 _JSON = b"application/json"

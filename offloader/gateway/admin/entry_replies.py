@@ -9,11 +9,14 @@ from typing import Any
 
 import httpx
 
+from offloader.gateway.admin.call import WARNING
 from offloader.positions import Position
 from offloader.segment.limits import MAX_INFLATED_SIZE, MAX_TIME
 from offloader.wire.compression import Codec, decompress
 from offloader.wire.entries import MalformedEntryError, ParsedEntry, parse_entry
 from offloader.wire.metadata_pb2 import BrokerEntryMetadata
+
+NOT_KEPT = "The archive does not keep this entry: it was a marker, was aborted, or is in a gap."
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _UNKNOWN_MARKER = "0"
@@ -70,7 +73,8 @@ _FIELDS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
 
 def entry_reply(position: Position, data: bytes | None, *, is_pulsar_3: bool) -> httpx.Response:
     """With no data it was a marker, or was aborted. Clients pass over a marker, as over those."""
-    fields, payload = [("marker-type", _UNKNOWN_MARKER)], b""
+    fields = [("marker-type", _UNKNOWN_MARKER), ("PROPERTY", json.dumps({WARNING: NOT_KEPT}))]
+    payload = b""
     if data is not None:
         entry = parse_entry(data)
         payload, fields = _payload(entry), list(_fields(entry, len(data), is_pulsar_3))

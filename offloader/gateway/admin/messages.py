@@ -6,7 +6,7 @@ from offloader.catalog.cursors import PROPERTY, Progress
 from offloader.gateway.admin.bodies import json_of, position_in
 from offloader.gateway.admin.call import ROOT, Call, RefusedError, edited, require
 from offloader.gateway.admin.cold_part import ColdPart
-from offloader.gateway.admin.entry_replies import entry_reply
+from offloader.gateway.admin.entry_replies import NOT_KEPT, entry_reply
 from offloader.gateway.admin.subscriptions import stored_properties
 from offloader.gateway.admin.upstream import refusal
 from offloader.positions import EARLIEST, Position
@@ -61,7 +61,7 @@ async def _examine(call: Call, cold: ColdPart, place: int) -> httpx.Response:
     index = min(place, count) - 1 if is_from_start else count + hot - place
     if index < 0 or (position := await cold.nth(spans, index)) is None:
         return refusal(httpx.codes.NOT_FOUND, _NO_MESSAGE)
-    return await _reply(call, position, await cold.entry(position))
+    return await _message(call, position, await cold.entry(position))
 
 
 async def get_by_id(call: Call, ledger: int, entry: int) -> httpx.Response:
@@ -72,7 +72,7 @@ async def get_by_id(call: Call, ledger: int, entry: int) -> httpx.Response:
     data = await cold.entry(position)
     if data is None and not (await cold.count([(position, position.next_entry())])).entries:
         return refusal(httpx.codes.NOT_FOUND, "Message id not found")
-    return await _reply(call, position, data)
+    return await _message(call, position, data)
 
 
 async def id_by_time(call: Call, instant: int) -> httpx.Response:
@@ -107,6 +107,13 @@ async def _permitted(call: Call) -> ColdPart:
     cold = call.cold_part()
     await cold.history.look()
     return cold
+
+
+async def _message(call: Call, position: Position, data: bytes | None) -> httpx.Response:
+    """Only a peek goes on past an entry that has no content."""
+    if data is None:
+        return refusal(httpx.codes.NOT_FOUND, f"{position}: {NOT_KEPT}")
+    return await _reply(call, position, data)
 
 
 async def _reply(call: Call, position: Position, data: bytes | None) -> httpx.Response:

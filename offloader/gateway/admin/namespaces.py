@@ -1,7 +1,5 @@
 """`clear-backlog` and `unsubscribe` for a whole namespace, or for one of its bundles."""
 
-from typing import Any
-
 import httpx
 
 from offloader.broker.rest import segment, topic_path
@@ -14,13 +12,15 @@ from offloader.gateway.admin.call import (
     on_all,
     require,
 )
+from offloader.gateway.admin.readers import refuse_cold_readers
 from offloader.gateway.admin.skipping import (
+    OTHERS_MOVED,
     clear,
     clear_cold,
     has_hold,
     names_but_the_hold,
     names_with_cold_backlog,
-    stats_of,
+    with_stats,
 )
 from offloader.gateway.admin.subscriptions import forget
 from offloader.gateway.admin.upstream import Request
@@ -28,7 +28,6 @@ from offloader.gateway.pulsar.names import partition_named
 from offloader.topics import Topic
 
 _REPLICATOR_PREFIX = "pulsar.repl."
-_NO_STATS: dict[str, Any] = {"subscriptions": {}, "replication": {}}
 
 
 class NamespaceCall:
@@ -43,9 +42,7 @@ class NamespaceCall:
 
     async def clear_all(self) -> httpx.Response:
         """One subscription at a time, so that the hold keeps what is not yet copied."""
-        found = await self._with_stats()
-        if not any(has_hold(*each) or names_with_cold_backlog(each[1]) for each in found):
-            return await self._forward()
+        found = await with_stats(await self._partitions())
         calls = [
             call.about(call.topic, name)
             for call, stats in found
@@ -54,19 +51,20 @@ class NamespaceCall:
                 *(_REPLICATOR_PREFIX + cluster for cluster in stats["replication"]),
             )
         ]
-        return await on_all(_clear_if_there, calls)
+        is_ours = any(has_hold(*each) or names_with_cold_backlog(each[1]) for each in found)
+        reply = require(await (on_all(_clear_if_there, calls) if is_ours else self._forward()))
+        await refuse_cold_readers(found, OTHERS_MOVED)
+        return reply
 
     async def clear(self, name: str) -> httpx.Response:
         reply = await self._forward()
         # Where one topic lacks the subscription, the broker fails, and yet clears the others.
         is_partial = reply.is_server_error or reply.status_code == httpx.codes.NOT_FOUND
         if reply.is_success or is_partial:
-            cold = [
-                call.about(call.topic, name)
-                for call, stats in await self._with_stats()
-                if name in names_with_cold_backlog(stats)
-            ]
+            found = await with_stats([c.about(c.topic, name) for c in await self._partitions()])
+            cold = [call for call, stats in found if name in names_with_cold_backlog(stats)]
             await (on_all(_clear_if_there, cold) if is_partial else for_each(clear_cold, cold))
+            await refuse_cold_readers(found, OTHERS_MOVED)
         return reply
 
     async def unsubscribe(self, name: str) -> httpx.Response:
@@ -86,23 +84,10 @@ class NamespaceCall:
         bundles = await for_each(_bundle_of, calls)
         return [call for call, bundle in zip(calls, bundles, strict=True) if bundle == self._bundle]
 
-    async def _with_stats(self) -> list[tuple[Call, Any]]:
-        calls = await self._partitions()
-        return list(zip(calls, await for_each(_stats_if_there, calls), strict=True))
-
 
 async def _bundle_of(call: Call) -> str:
     reply = await call.send("GET", f"/lookup/v2/topic/{topic_path(call.topic)}/bundle")
     return require(reply).text.strip('"')
-
-
-async def _stats_if_there(call: Call) -> Any:
-    try:
-        return await stats_of(call)
-    except RefusedError as error:
-        if error.reply.status_code != httpx.codes.NOT_FOUND:
-            raise
-        return _NO_STATS
 
 
 async def _clear_if_there(call: Call) -> httpx.Response:

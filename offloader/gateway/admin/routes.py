@@ -5,7 +5,7 @@ follows a semicolon in a segment, and decodes a name only after it has found the
 """
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from urllib.parse import unquote, unquote_plus
 
 import httpx
@@ -13,12 +13,10 @@ import httpx
 from offloader.gateway.admin import messages, resetting, skipping, stats, subscriptions
 from offloader.gateway.admin.call import ROOT, Call, Context, RefusedError
 from offloader.gateway.admin.namespaces import NamespaceCall
-from offloader.gateway.admin.upstream import Request
+from offloader.gateway.admin.skipping import Handler, unless_a_cold_reader
+from offloader.gateway.admin.upstream import Request, redirecting
 from offloader.gateway.pulsar.names import partition_named
 from offloader.topics import SCHEME
-
-# It takes the call, and the numbers in its path.
-Handler = Callable[..., Awaitable[httpx.Response]]
 
 _OF_A_TOPIC: dict[str, Handler] = {
     "GET /stats": stats.stats,
@@ -40,10 +38,10 @@ _OF_A_SUBSCRIPTION: dict[str, Handler] = {
     "PUT /properties": subscriptions.set_properties,
     "POST /resetcursor": resetting.reset_to_id,
     "POST /resetcursor/{long}": resetting.reset_to_time,
-    "POST /skip/{int}": skipping.skip,
-    "POST /skip_all": skipping.clear,
-    "POST /expireMessages": skipping.expire_by_id,
-    "POST /expireMessages/{int}": skipping.expire_by_age,
+    "POST /skip/{int}": unless_a_cold_reader(skipping.skip),
+    "POST /skip_all": unless_a_cold_reader(skipping.clear),
+    "POST /expireMessages": unless_a_cold_reader(skipping.expire_by_id),
+    "POST /expireMessages/{int}": unless_a_cold_reader(skipping.expire_by_age),
     "POST /analyzeBacklog": stats.analyze_backlog,
     "GET /position/{int}": messages.peek,
 }
@@ -52,10 +50,15 @@ _BAD_ESCAPE = re.compile("%(?![0-9a-fA-F]{2})")
 
 
 async def answer(context: Context, request: Request) -> httpx.Response:
+    if (own := _own_answer(context, request)) is None:
+        return await context.upstream.send(request)
     try:
-        return await (_own_answer(context, request) or context.upstream.send(request))
+        reply = await own
     except RefusedError as error:
-        return error.reply
+        reply = error.reply
+    # What was redirected may be one of our further calls, which the caller must not repeat.
+    is_redirect = reply.status_code == httpx.codes.TEMPORARY_REDIRECT
+    return redirecting(request, reply) if is_redirect else reply
 
 
 def _own_answer(context: Context, request: Request) -> Awaitable[httpx.Response] | None:

@@ -1,6 +1,6 @@
 """`skip`, `clear-backlog` and `expire-messages`: all that moves a subscription forward."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,13 +8,32 @@ import httpx
 
 from offloader.catalog.cursors import PROPERTY
 from offloader.gateway.admin.bodies import id_in
-from offloader.gateway.admin.call import Call, for_each, on_all, require
+from offloader.gateway.admin.call import Call, RefusedError, for_each, on_all, require
+from offloader.gateway.admin.readers import refuse_cold_readers
 from offloader.gateway.admin.resetting import start_at
 from offloader.gateway.admin.subscriptions import has_cold_backlog
-from offloader.positions import LATEST, Position
+from offloader.gateway.admin.upstream import refusal
+from offloader.positions import LATEST
 from offloader.units import now_millis
 
+NOTHING_MOVED = "Nothing was moved:"
+OTHERS_MOVED = "The other backlogs were moved, but"
+
 _COMPACTION = "__compaction"
+_NO_STATS: dict[str, Any] = {"subscriptions": {}, "replication": {}}
+
+# It takes the call, and the numbers in its path.
+Handler = Callable[..., Awaitable[httpx.Response]]
+
+
+def unless_a_cold_reader(move: Handler) -> Handler:
+    """The broker would move such a subscription over hot messages, and leave it the cold ones."""
+
+    async def checked(call: Call, *numbers: int) -> httpx.Response:
+        await refuse_cold_readers(await with_stats(await _parts(call)), NOTHING_MOVED)
+        return await move(call, *numbers)
+
+    return checked
 
 
 async def skip(call: Call, count: int) -> httpx.Response:
@@ -44,15 +63,19 @@ async def clear_cold(call: Call) -> None:
 
 
 async def truncate(call: Call) -> httpx.Response:
-    """It clears every backlog. The archive stays, as only `purge` deletes from that."""
-    reply = require(await call.forward())
-
-    async def clear_all(each: Call) -> None:
-        names = names_with_cold_backlog(await stats_of(each))
-        await for_each(clear_cold, [each.about(each.topic, name) for name in names])
-
-    await for_each(clear_all, map(call.about, await call.partitions()))
-    return reply
+    """It would move the hold over what is not yet copied, and leave what is copied readable."""
+    for each, stats in await with_stats(await _parts(call)):
+        history = each.cold_part().history
+        if stats is not _NO_STATS and not has_hold(each, stats):
+            await history.look()
+        if has_hold(each, stats) or (history.state and await history.head()):
+            reason = (
+                f"{each.topic} is offloaded, and a truncate deletes nothing from the bucket. To "
+                "empty its subscriptions, use clear-backlog. To delete its messages, truncate it "
+                "at a broker and run `offloader purge`."
+            )
+            return refusal(httpx.codes.PRECONDITION_FAILED, reason)
+    return await call.forward()
 
 
 async def expire_by_age(call: Call, seconds: int) -> httpx.Response:
@@ -75,34 +98,60 @@ async def expire_by_age(call: Call, seconds: int) -> httpx.Response:
 async def expire_all_by_age(call: Call, seconds: int) -> httpx.Response:
     """One subscription at a time, so that the hold keeps what is not yet copied."""
 
-    async def expire(each: Call) -> httpx.Response:
-        stats = await stats_of(each)
+    async def expire(pair: tuple[Call, Any]) -> httpx.Response:
+        each, stats = pair
         if not (names_with_cold_backlog(stats) or has_hold(each, stats)):
             return await each.forward()
         one = replace(each, action=f"/expireMessages/{seconds}")
         names = [name for name in names_but_the_hold(each, stats) if name != _COMPACTION]
         return await on_all(lambda name: expire_by_age(one.about(one.topic, name), seconds), names)
 
-    return await call.on_partitions(expire)
+    found = await with_stats(await _parts(call))
+    reply = require(await on_all(expire, found))
+    await refuse_cold_readers(found, OTHERS_MOVED)
+    return reply
 
 
 async def expire_by_id(call: Call) -> httpx.Response:
     target = id_in(call)
+    if not await has_cold_backlog(call) or await call.partitions() != [call.topic]:
+        return await call.forward()
+    cold, first_kept = call.cold_part(), LATEST
+    cursor = cold.cursor(call.name)
+    if target.position < await cold.history.look():
+        position, bits = await start_at(cold, target)
+        if bits and (await cursor.progress()).first <= position:
+            reason = (
+                "An expiry cannot end inside a cold batch. Leave out the batch index to expire "
+                "the whole batch, or use reset-cursor."
+            )
+            return refusal(httpx.codes.PRECONDITION_FAILED, reason)
+        # The broker expires the entry that a reset would go to.
+        first_kept = position if bits or target.entry < 0 else position.next_entry()
     reply = require(await call.forward())
-    if await has_cold_backlog(call):
-        cold, first_kept = call.cold_part(), LATEST
-        if target.position < await cold.history.look():
-            first_kept = _after_expiry_at(*await start_at(cold, target), target.entry)
-        await cold.cursor(call.name).skip_to(first_kept)
+    await cursor.skip_to(first_kept)
     return reply
 
 
-def _after_expiry_at(position: Position, bits: int, entry: int) -> Position:
-    """The broker expires the entry that a reset would go to, unless that is part of a batch."""
-    return position if bits or entry < 0 else position.next_entry()
+async def _parts(call: Call) -> list[Call]:
+    return [call.about(partition) for partition in await call.partitions()]
 
 
-async def stats_of(call: Call) -> Any:
+async def with_stats(calls: list[Call]) -> list[tuple[Call, Any]]:
+    """A partition that does not exist has no subscriptions."""
+
+    async def stats_if_there(call: Call) -> Any:
+        try:
+            return await _stats_of(call)
+        except RefusedError as error:
+            if error.reply.status_code != httpx.codes.NOT_FOUND:
+                raise
+            return _NO_STATS
+
+    return list(zip(calls, await for_each(stats_if_there, calls), strict=True))
+
+
+async def _stats_of(call: Call) -> Any:
     query = "subscriptionBacklogSize=false&excludePublishers=true&excludeConsumers=true"
     return require(await call.ask_topic("/stats", query)).json()
 

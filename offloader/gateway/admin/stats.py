@@ -8,16 +8,16 @@ import httpx
 from offloader.catalog.cursors import PROPERTY
 from offloader.errors import OffloaderError
 from offloader.gateway.admin.bodies import id_in
-from offloader.gateway.admin.call import Call, edited, for_each, require
+from offloader.gateway.admin.call import WARNING, Call, RefusedError, edited, for_each, require
+from offloader.gateway.admin.readers import readers_maybe_cold
 from offloader.gateway.admin.skipping import names_with_cold_backlog
 from offloader.gateway.admin.subscriptions import has_cold_backlog
 from offloader.gateway.admin.upstream import refusal
 from offloader.gateway.cold.pages import metadata_of
 from offloader.gateway.pulsar.names import partition_named
 
-WARNING = "offloader.warning"
-
 _UNCOUNTED = "The backlog is larger: its cold part could not be counted. See the gateway's log."
+_OF_A_READER = "The backlog may be larger: its cold part is not counted, as it is not durable."
 _PATIENCE_SECONDS = 10.0
 _PROPERTIES = "subscriptionProperties"
 _EARLIEST_TIME = "earliestMsgPublishTimeInBacklog"
@@ -27,7 +27,7 @@ _EARLIEST_TIME_OF_ALL = "earliestMsgPublishTimeInBacklogs"
 async def stats(call: Call) -> httpx.Response:
     reply = require(await call.forward())
     found = reply.json()
-    if not names_with_cold_backlog(found):
+    if not _names_in_question(found):
         return reply
     await _count_in(call, found, _deadline())
     return edited(reply, found)
@@ -40,10 +40,10 @@ async def partitioned_stats(call: Call) -> httpx.Response:
     parts = found["partitions"]
 
     async def count_in(url: str) -> None:
-        if (partition := partition_named(url.encode())) and names_with_cold_backlog(parts[url]):
+        if (partition := partition_named(url.encode())) and _names_in_question(parts[url]):
             await _count_in(call.about(partition), parts[url], deadline)
 
-    if names := names_with_cold_backlog(found):
+    if names := _names_in_question(found):
         await for_each(count_in, parts)
         _sum_up(found, list(parts.values()), ["backlogSize"], _EARLIEST_TIME_OF_ALL)
     for name in names:
@@ -91,6 +91,11 @@ async def analyze_backlog(call: Call) -> httpx.Response:
     return await call.forward()
 
 
+def _names_in_question(stats: Any) -> list[str]:
+    readers = (name for name, each in stats["subscriptions"].items() if not each["durable"])
+    return list({*names_with_cold_backlog(stats), *readers})
+
+
 def _deadline() -> float:
     return asyncio.get_running_loop().time() + _PATIENCE_SECONDS
 
@@ -129,6 +134,18 @@ async def _count_in(call: Call, stats: Any, deadline: float) -> None:
             cause = error if isinstance(error, OffloaderError) else OffloaderError("It is slow.")
             services.report(f"Cannot count the cold backlog of {name} on {call.topic}", cause)
         properties[WARNING] = _UNCOUNTED
+    await _mark_readers(call, stats, deadline)
+
+
+async def _mark_readers(call: Call, stats: Any, deadline: float) -> None:
+    subscriptions = stats["subscriptions"]
+    try:
+        async with asyncio.timeout_at(deadline):
+            names = await readers_maybe_cold(call, stats)
+    except (OffloaderError, RefusedError, TimeoutError):
+        names = [name for name, each in subscriptions.items() if not each["durable"]]
+    for each in map(subscriptions.get, names):
+        each[_PROPERTIES] = (each.get(_PROPERTIES) or {}) | {WARNING: _OF_A_READER}
 
 
 def _sum_up(total: Any, parts: list[Any], counts: list[str], time: str) -> None:

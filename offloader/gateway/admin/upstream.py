@@ -35,6 +35,10 @@ class Request(NamedTuple):
     headers: Headers = ()
     body: bytes = b""
 
+    @property
+    def target(self) -> str:
+        return f"{self.path}?{self.query}" if self.query else self.path
+
     def parameter(self, name: str, default: str = "") -> str:
         pairs = (pair.partition("=") for pair in self.query.split("&"))
         return next((unquote_plus(v) for k, _, v in pairs if unquote_plus(k) == name), default)
@@ -58,6 +62,13 @@ def refusal(status: int, reason: str) -> httpx.Response:
     return httpx.Response(status, json={"reason": reason})
 
 
+def redirecting(request: Request, redirect: httpx.Response) -> httpx.Response:
+    """Sends that request to the server that the redirect names."""
+    server = httpx.URL(redirect.headers["location"])
+    location = f"{server.scheme}://{server.netloc.decode()}{request.target}"
+    return httpx.Response(redirect.status_code, headers={"Location": location})
+
+
 class Upstream:
     """Calls `pulsar.admin_url`, and the brokers of the same cluster that it redirects to."""
 
@@ -73,15 +84,19 @@ class Upstream:
     async def send(self, request: Request) -> httpx.Response:
         """A redirect to another cluster is the caller's to follow, so it is the answer."""
         request = request.with_parameter(_AUTHORITATIVE, None)
-        url, target = self._root, f"{self._prefix}{request.path}?{request.query}".rstrip("?")
+        url, target = first = self._root, self._prefix + request.target
         for _ in range(_MAX_REDIRECTS):
             reply = await self._exchange(url, target, request)
             if reply.status_code != httpx.codes.TEMPORARY_REDIRECT:
                 return reply
             location = reply.headers.get("location", "")
             onward = url.join(location)
-            if not await self._is_of_this_cluster(onward, request.headers):
-                return reply
+            if not await self._is_of_this_cluster(url, onward, request.headers):
+                if _AUTHORITATIVE not in onward.params:
+                    return reply
+                # Another cluster, or a topic that has just moved. The first broker knows which.
+                url, target = first
+                continue
             if url.scheme == "https" and onward.scheme != "https":
                 raise UsageError(
                     f"{url.host} redirects to {onward.netloc.decode()}, which would get a caller's "
@@ -96,9 +111,11 @@ class Upstream:
         for transport in self._transports.values():
             await transport.aclose()
 
-    async def _is_of_this_cluster(self, url: httpx.URL, headers: Headers) -> bool:
-        # A broker adds that parameter only when it names the owner of a topic, or the leader.
-        if _AUTHORITATIVE in url.params or url.netloc == self._root.netloc:
+    async def _is_of_this_cluster(self, asked: httpx.URL, url: httpx.URL, headers: Headers) -> bool:
+        # A broker sets that parameter only when it names the owner of a topic, or the leader. Any
+        # other redirect repeats what it was sent.
+        is_set = url.params.get(_AUTHORITATIVE) not in (None, asked.params.get(_AUTHORITATIVE))
+        if is_set or url.netloc == self._root.netloc:
             return True
         listing = Request("GET", "/admin/v2/brokers", headers=headers)
         reply = await self._exchange(self._root, self._prefix + listing.path, listing)

@@ -116,7 +116,13 @@ def test_peek_passes_over_what_the_bucket_leaves_out(site, admins, name):
     rig.run(topic)
     rig.wait_until_trimmed(topic, ledger)
 
-    assert numbers(admins.clients[1][0].topics("peekMessages", topic, name, 9)) == [1, 2]
+    java, http = admins.clients[1]
+    assert numbers(java.topics("peekMessages", topic, name, 9)) == [1, 2]
+    aborted = http.get(f"{topic_path(topic)}/subscription/{name}/position/1")
+    assert "does not keep" in aborted.headers["X-Pulsar-PROPERTY"]
+    for method, *rest in [("getMessagesById", ledger, 0), ("examineMessage", "earliest", 1)]:
+        with pytest.raises(JavaError, match="does not keep"):
+            java.topics(method, topic, *rest)
 
 
 def test_a_cold_backlog_is_not_analysed_in_part(admins, history, name):

@@ -3,12 +3,17 @@
 import asyncio
 import http.client
 import json
+import socket
 import ssl
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from offloader.config import PulsarSettings
+from offloader.errors import BrokerUnavailableError
+from offloader.gateway.admin import routes, server
+from offloader.gateway.admin.call import Context
 from offloader.gateway.admin.upstream import Request, Upstream
 from tests.gateway.admin.administering import EARLIEST, LATEST, admin_port
 from tests.gateway.test_security import secured  # noqa: F401 (a fixture)
@@ -78,7 +83,7 @@ def test_credentials_follow_a_redirect_only_within_the_cluster():
         return 307, None, {"Location": f"{other.url}{request.path}{query}"}
 
     async def ask(*requests):
-        upstream = Upstream(PulsarSettings(service_url="pulsar://127.0.0.1", admin_url=first.url))
+        upstream = upstream_of(first)
         replies = [await upstream.send(each) for each in requests]
         await upstream.close()
         return [reply.status_code for reply in replies]
@@ -91,6 +96,94 @@ def test_credentials_follow_a_redirect_only_within_the_cluster():
     [seen] = other.requests
     assert (seen.path, seen.body) == ("/owned/..?authoritative=false", b"body")
     assert seen.headers["Authorization"] == "Bearer caller"
+
+
+def upstream_of(broker):
+    return Upstream(PulsarSettings(service_url="pulsar://127.0.0.1", admin_url=broker.url))
+
+
+def test_a_redirect_that_only_repeats_the_owners_parameter_is_not_followed():
+    def to(server, query=""):
+        def answer(request):
+            is_listing = request.path == "/admin/v2/brokers"
+            location = {"Location": server.url + request.path + query}
+            return (401, None) if is_listing else (307, None, location)
+
+        return answer
+
+    async def ask():
+        upstream = upstream_of(first)
+        with pytest.raises(BrokerUnavailableError):
+            await upstream.send(Request("GET", "/topic"))
+        await upstream.close()
+
+    with (
+        HttpStub(lambda _: (200, {})) as other_cluster,
+        HttpStub(to(other_cluster)) as owner,
+        HttpStub(to(owner, "?authoritative=false")) as first,
+    ):
+        asyncio.run(ask())
+    assert other_cluster.requests == []
+
+
+def test_a_caller_is_sent_to_another_cluster_with_its_own_call():
+    def redirect(request):
+        is_listing = request.path == "/admin/v2/brokers"
+        return (200, []) if is_listing else (307, None, {"Location": other.url + request.path})
+
+    async def ask():
+        upstream = upstream_of(first)
+        reply = await routes.answer(Context(upstream, None, None, None), Request("POST", path))
+        await upstream.close()
+        return reply
+
+    path = "/admin/v2/persistent/acme/shop/orders/subscription/app/resetcursor/1"
+    with HttpStub(lambda _: (200, {})) as other, HttpStub(redirect) as first:
+        assert asyncio.run(ask()).headers["Location"] == other.url + path
+    assert other.requests == []
+
+
+def test_slow_and_large_requests_end_at_their_limits(monkeypatch):
+    for limit in ("_IDLE_SECONDS", "_BODY_SECONDS", "_CALL_SECONDS"):
+        monkeypatch.setattr(server, limit, 0.3)
+    monkeypatch.setattr(server, "_MAX_BYTES_OF_ALL_BODIES", 10)
+    monkeypatch.setattr(routes, "answer", lambda *_: asyncio.Event().wait())
+    settings = PulsarSettings(service_url="pulsar://127.0.0.1", admin_url="http://127.0.0.1")
+    config = SimpleNamespace(
+        require_pulsar=lambda: settings, gateway=SimpleNamespace(advertised_address=None)
+    )
+
+    async def status_of(sent):
+        admin = server.AdminServer(config, 0, None, SimpleNamespace(spawn=asyncio.create_task))
+        near, far = socket.socketpair()
+        await admin.take(far, None)
+        reader, writer = await asyncio.open_connection(sock=near)
+        writer.write(sent)
+        answer = await asyncio.wait_for(reader.read(), 30)  # until the gateway closes it
+        writer.close()
+        await admin.drain()
+        return answer[9:12]
+
+    async def statuses():
+        put = b"PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 20\r\n\r\n"
+        get = b"GET / HTTP/1.1\r\nHost: a\r\n"
+        requests = b"", get, get + b"A: " + b"a" * 70_000, put, put + bytes(20), get + b"\r\n"
+        return await asyncio.gather(*map(status_of, requests))
+
+    assert asyncio.run(statuses()) == [b"", b"", b"400", b"408", b"503", b"504"]
+
+
+def test_the_admin_port_has_its_own_connection_limit(rig, start_gateway):
+    rig.run()
+    rig.configure(gateway={"max_connections": 1})
+    arguments, url = admin_port()
+    gateway = start_gateway(rig, *arguments)
+
+    with httpx.Client(base_url=url, trust_env=False) as first:
+        assert first.get("/admin/v2/clusters").is_success
+        with pytest.raises(httpx.TransportError):
+            httpx.get(f"{url}/admin/v2/clusters", trust_env=False)
+    gateway.wait_for_log("max_connections is reached")
 
 
 def test_with_the_store_down_nothing_is_short_in_silence(rig, s3, start_gateway, jvm):

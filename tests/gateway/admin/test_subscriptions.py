@@ -87,6 +87,59 @@ def test_a_reader_is_not_reset_to_less_than_was_asked(site, admins, history, nam
     reader.close()
 
 
+def test_a_reader_that_may_be_cold_is_not_counted_or_moved_in_silence(site, admins, history, name):
+    java, topic = admins.clients[1][0], history.trimmed
+
+    def reader_at(start, label):
+        options = {"reader_name": label, "receiver_queue_size": 1}
+        reader = site.client.create_reader(topic, start, **options)
+        found = java.topics("getStats", topic)["subscriptions"]
+        [(key, stats)] = [each for each in found.items() if label in str(each[1]["consumers"])]
+        return reader, key, stats["subscriptionProperties"]
+
+    early, cold, cold_properties = reader_at(pulsar.MessageId.earliest, f"{name}-early")
+    late, hot, hot_properties = reader_at(pulsar.MessageId.latest, f"{name}-late")
+
+    assert "may be larger" in cold_properties["offloader.warning"]
+    assert not hot_properties
+    java.topics("skipAllMessages", topic, hot)
+    for method, *rest in [("skipMessages", 1), ("skipAllMessages",), ("expireMessages", 0)]:
+        with pytest.raises(JavaError, match="Nothing was moved"):
+            java.topics(method, topic, cold, *rest)
+    assert numbers([early.read_next(30_000) for _ in ALL]) == ALL
+    early.close()
+    late.close()
+
+
+def test_only_a_topic_that_is_not_offloaded_is_truncated(site, admins, twins):
+    java = admins.clients[1][0]
+    twins.publish(3)
+    twins.mirror()
+    plain = site.rig.topic(unique_name("plain"), held=False)
+    java.topics("createSubscription", plain, "app", EARLIEST)
+    site.rig.publish(plain, 2)
+    site.rig.run(twins.trimmed)
+    hold = site.rig.cursors(twins.trimmed)
+
+    with pytest.raises(JavaError, match="offloader purge"):
+        java.topics("truncate", twins.trimmed)
+    java.topics("truncate", plain)
+
+    assert site.rig.cursors(twins.trimmed) == hold
+    assert java.topics("getStats", plain, True)["subscriptions"]["app"]["msgBacklog"] == 0
+
+
+def test_an_expiry_inside_a_cold_batch_is_refused(site, admins, history, name):
+    java, topic = admins.clients[1][0], history.trimmed
+    java.topics("createSubscription", topic, name, EARLIEST)
+    inside = java.topics("peekMessages", topic, name, 20)[13]["id"]
+
+    with pytest.raises(JavaError, match="inside a cold batch"):
+        java.topics("expireMessages", topic, name, inside, False)
+
+    assert java.topics("getStats", topic, True)["subscriptions"][name]["msgBacklog"] == 31
+
+
 def test_skip_counts_only_what_is_unacknowledged(compare, history, name):
     def scenario(admin):
         consumer = admin.side.subscribe(name, "Shared")
