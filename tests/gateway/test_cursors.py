@@ -150,6 +150,21 @@ def test_pauses_and_crashes_lose_nothing():
         assert {*world.play(*actors, world.seek(3, 2))} >= {*range(2, COUNT)}, seed
 
 
+def test_a_seek_is_kept_while_an_admin_replaces_the_properties():
+    async def replace_properties(world):
+        await asyncio.sleep(world.chance.uniform(0, 5))
+        async with world.cursor(0).keeping_property():
+            present = await world.call(world.subscription_properties)
+            await asyncio.sleep(2)
+            await world.call(world.set_subscription_properties, 0, 0, present | {"team": "shop"})
+
+    for seed in range(100):
+        world = World(seed)
+        del world.properties[PROPERTY]
+        assert world.play(replace_properties(world), world.seek(1, 2)) == [*range(2, COUNT)], seed
+        assert world.properties == {"team": "shop"}, seed
+
+
 def test_what_an_admin_skips_is_not_sent_afterwards():
     async def skip(world):
         await asyncio.sleep(world.chance.uniform(0, 3))

@@ -1,11 +1,12 @@
 """Making and deleting subscriptions, and their properties."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
 import httpx
 
 from offloader.catalog.cursors import PROPERTY
-from offloader.errors import UnknownTopicError
+from offloader.errors import AccessDeniedError, UnknownTopicError
 from offloader.gateway.admin.bodies import id_in, properties_in
 from offloader.gateway.admin.call import Call, edited, for_each, require
 from offloader.gateway.subscriptions.durable_cursor import new_property
@@ -90,8 +91,18 @@ async def set_properties(call: Call) -> httpx.Response:
     wanted = properties_in(call)
 
     async def set_on(each: Call) -> httpx.Response:
-        present = require(await stored_properties(each)).json()
-        ours = {name: value for name, value in present.items() if name == PROPERTY}
-        return await each.ask("PUT", "/properties", wanted | ours)
+        is_cold = PROPERTY in require(await stored_properties(each)).json()
+        async with AsyncExitStack() as held:
+            # Without the bucket no seek can give it a cold backlog, and a live one need not wait.
+            if is_cold or await each.context.services.archive.answers():
+                cursor = each.cold_part().cursor(each.name)
+                try:
+                    await held.enter_async_context(cursor.keeping_property())
+                except AccessDeniedError:
+                    if is_cold:
+                        raise
+            present = require(await stored_properties(each)).json()
+            ours = {name: value for name, value in present.items() if name == PROPERTY}
+            return await each.ask("PUT", "/properties", wanted | ours)
 
     return await call.on_partitions(set_on)

@@ -2,8 +2,8 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from offloader.catalog import keys
@@ -61,11 +61,16 @@ class Cursor(ABC):
 
         So the cursor is locked first, and they wait until it has been moved too.
         """
+        async with self._locked():
+            return await self._move(progress, move_on_broker)
+
+    @asynccontextmanager
+    async def _locked(self) -> AsyncIterator[None]:
         while not await self.lease.try_lock():
             await asyncio.sleep(POLL_SECONDS)
             await self.lease.load()
         try:
-            return await self._move(progress, move_on_broker)
+            yield
         finally:
             await self.lease.unlock()
 

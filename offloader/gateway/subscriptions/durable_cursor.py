@@ -1,6 +1,8 @@
 """The cold backlog of a durable subscription, beside the hot one that the broker keeps."""
 
 import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 
 from offloader.broker import Broker
@@ -90,6 +92,18 @@ class DurableCursor(Cursor):
                 return True
         try:
             return await self._seek_under_lock(progress, move_on_broker)
+        finally:
+            await self._finish_if_empty()
+
+    @asynccontextmanager
+    async def keeping_property(self) -> AsyncIterator[None]:
+        """No seek sets it meanwhile, so it can be read and written back among other properties."""
+        if not await self._open_for_seek(Progress.starting_at(EARLIEST)):
+            yield
+            return
+        try:
+            async with self._locked():
+                yield
         finally:
             await self._finish_if_empty()
 

@@ -198,6 +198,7 @@ def test_with_the_store_down_nothing_is_short_in_silence(rig, s3, start_gateway,
         proxy.inject(INTERNAL_ERROR, times=10**6)
 
         admin.topics("createSubscription", topic, "live", LATEST)
+        admin.topics("updateSubscriptionProperties", topic, "live", {})
         last = admin.topics("examineMessage", topic, "latest", 1)
         admin.topics("resetCursor", topic, "live", last["id"])
         found = admin.topics("getStats", topic, True)["subscriptions"]

@@ -54,6 +54,7 @@ def test_a_subscription_made_at_an_id(compare, history, name, number):
 def test_reset_to_an_id(compare, history, name, number, excluded, first):
     def scenario(admin):
         admin("createSubscription", name, LATEST)
+        admin("updateSubscriptionProperties", name, {"team": "shop"})
         admin("resetCursor", name, admin.id(number), excluded)
         return admin.backlog(name), admin.receive(name, 75 - first)
 
