@@ -9,6 +9,7 @@ import httpx
 from offloader.broker import reports
 from offloader.broker.explaining import LedgerExplainer
 from offloader.broker.facts import (
+    Compactor,
     EntryKind,
     Ledger,
     LedgerList,
@@ -123,9 +124,8 @@ class Admin:
         """The answer may be up to ten seconds old."""
         return self._limits.limits(partition)
 
-    def compaction_keeps_keyless(self) -> bool:
-        """Whether messages without a key survive compaction."""
-        return self._limits.policies.compaction_keeps_keyless()
+    def compactor(self) -> Compactor:
+        return self._limits.policies.compactor()
 
     def inherited_limits(self, topic: Topic) -> Limits:
         """Those that the topic would have if it were made now."""

@@ -46,14 +46,19 @@ def compacted_entries(
                 last = stream.last_position()  # Another compaction may have removed the last.
 
 
+def first_compacted(broker: Broker, partition: Topic, start: Position) -> Entry | None:
+    """The first entry that a compacted reader gets from `start`."""
+    with closing(compacted_entries(broker, partition, start, LATEST, 1)) as blocks:
+        return next((block[0] for block in blocks), None)
+
+
 def compaction_horizon(broker: Broker, state: PartitionState) -> Position | None:
     """How far it has been compacted, or is being. Never less than its compacted readers find."""
     through = state.compacted_through
     if through is None or not state.compacted_entries:
         return through
-    with closing(compacted_entries(broker, state.partition, EARLIEST, LATEST, 1)) as blocks:
-        first = next(blocks, None)
-    if first is None or first[0].position <= through:
+    first = first_compacted(broker, state.partition, EARLIEST)
+    if first is None or first.position <= through:
         return through
     # While it writes the next ledger, the compactor of Pulsar 3.0 has moved its cursor back.
     with broker.read(state.partition, LATEST) as stream:

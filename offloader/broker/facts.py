@@ -133,3 +133,14 @@ class Schema:
     type: int
     data: bytes
     properties: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Compactor:
+    """How a broker compacts."""
+
+    custom: str | None
+    """The class that it uses in place of the one that keeps each key's last message."""
+    keeps_keyless: bool
+    is_assumed: bool
+    """Only a superuser may read these settings. Others get the defaults of its version."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, TypeVar
 
+from offloader.broker.facts import Compactor
 from offloader.broker.rest import NotOfferedError, Rest, namespace_path, topic_path
 from offloader.errors import AccessDeniedError
 from offloader.topics import Topic
@@ -19,6 +20,7 @@ T = TypeVar("T")
 _REMEMBER_SECONDS = 10.0
 _MERGES_GLOBAL_POLICIES_SINCE = (4, 2)
 _COMPACTS_KEYLESS_AWAY_SINCE = (3, 2)
+_DEFAULT_COMPACTOR = "org.apache.pulsar.compaction.PulsarCompactionServiceFactory"
 _DENIED: Any = object()
 _NOT_OFFERED: Any = object()
 
@@ -198,12 +200,14 @@ class PolicyFinder:
         except KeyError:
             return Setting(Source.UNKNOWN)
 
-    def compaction_keeps_keyless(self) -> bool:
-        """Only a superuser may read the setting. Others go by this version's default."""
+    def compactor(self) -> Compactor:
         conf = _readable(self._ask("brokers/configuration/runtime", "the broker")) or {}
+        factory = conf.get("compactionServiceFactoryClassName")
+        custom = None if factory == _DEFAULT_COMPACTOR else factory
         if setting := conf.get("topicCompactionRetainNullKey"):
-            return bool(setting == "true")
-        return self.memo.get("version", self._version) < _COMPACTS_KEYLESS_AWAY_SINCE
+            return Compactor(custom, keeps_keyless=setting == "true", is_assumed=False)
+        is_old = self.memo.get("version", self._version) < _COMPACTS_KEYLESS_AWAY_SINCE
+        return Compactor(custom, keeps_keyless=is_old, is_assumed=True)
 
     def of_namespace(self, topic: Topic) -> Any:
         """All its policies; None if they cannot be read."""

@@ -22,7 +22,7 @@ from offloader.lifecycle.control import Control
 from offloader.lifecycle.copy import CopyTask, copy_tasks
 from offloader.lifecycle.coverage import was_always_covered
 from offloader.lifecycle.deployment import Deployment
-from offloader.lifecycle.findings import Finding
+from offloader.lifecycle.findings import Finding, Level
 from offloader.lifecycle.holds import burst_warning, decide_hold
 from offloader.lifecycle.partition_hold import PartitionHold
 from offloader.lifecycle.releasing import check_cold, release_steps
@@ -33,6 +33,10 @@ from offloader.reading.source import Source
 from offloader.units import now_millis
 
 _STAMP_ATTEMPTS = 3
+_NOW_FORMAT_2 = (
+    "to hold the keys that only its compacted ledger has, the archive has moved to format 2. "
+    "offloader 0.1.0 now refuses it, so upgrade any reader or gateway that still has that version."
+)
 
 
 @dataclass
@@ -155,7 +159,13 @@ class PartitionRun:
         """What the broker had deleted before the first run, and has in its compacted ledger."""
         origin = origin_of_compacted(self.head, self._generation, self._state)
         task = CopyTask(origin, self._policy.storage_class)
-        copied = copy_compacted(task, self._broker, self._deployment.catalog, control)
+        store = self.catalog.store
+        is_readable_by_all = not require_marker(store).features
+        try:
+            copied = copy_compacted(task, self._broker, self._deployment.catalog, control)
+        finally:
+            if is_readable_by_all and require_marker(store).features:
+                self.work.notices.append(Finding(Level.WARNING, _NOW_FORMAT_2, self.partition))
 
         def record(head: Head) -> Head:
             if not head.awaits_compacted:
@@ -166,7 +176,7 @@ class PartitionRun:
 
         head = self.catalog.edit(record)
         if copied and head.compacted is None:
-            self.catalog.store.delete([self.catalog.keys.compacted])  # A purge has overtaken it.
+            store.delete([self.catalog.keys.compacted])  # A purge has overtaken it.
 
     def release(self, control: Control | None = None) -> None:
         """Move the hold past the ledgers that the plan lets go and the catalog has."""

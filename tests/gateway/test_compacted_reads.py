@@ -7,11 +7,13 @@ import pytest
 
 from localstack.programs import pulsar_version
 from offloader.broker import Broker
+from offloader.broker.admin import Admin
 from offloader.broker.compacted import compaction_horizon
+from offloader.broker.facts import Compactor
 from offloader.catalog import keys
 from offloader.config import load_config
 from offloader.topics import Topic
-from tests.gateway.comparing import cold_property, poll, take
+from tests.gateway.comparing import Side, cold_property, poll, take
 from tests.support import topics
 from tests.support.gateway import create_twins
 from tests.support.rig import drain
@@ -29,8 +31,9 @@ def put(site, twins, pairs, **options):
 
 def compact(site, twins):
     twins.mirror()
-    for topic in (twins.whole, twins.trimmed):
-        topics.compact(site.rig.admin, topic)
+    for pair in twins.pairs():
+        for partition in pair:
+            topics.compact(site.rig.admin, partition)
 
 
 def read(side, start="earliest", **options):
@@ -297,3 +300,109 @@ def test_a_failover_consumer_that_does_not_read_compacted_takes_over_the_plain_l
 
     assert "".join(values(take(standby, 8))) == "aaaaaabc"
     standby.close()
+
+
+def test_replaced_messages_stay_in_the_backlog_until_a_later_one_is_acknowledged(site, twins):
+    put(site, twins, [("k0", "a"), ("k1", "b"), ("k2", "c")])
+    twins.cool()
+    put(site, twins, [("k0", "d"), ("k2", "e")])
+    compact(site, twins)
+
+    def scenario(side):
+        found = []
+        for is_compacted, count in (True, 3), (False, 5):
+            consumer = side.subscribe("s", is_read_compacted=is_compacted)
+            found.append("".join(values(take(consumer, count))))
+            consumer.close()
+        return found
+
+    assert site.compare(twins, scenario) == ["bde", "abcde"]
+    consumer = subscribe(site.sides(twins)[1], "s")
+    for message in take(consumer, 3):
+        consumer.acknowledge(message)
+    topics.wait_until(lambda: cold_property(site.rig, twins.trimmed, "s") is None)
+    consumer.close()
+
+
+def test_a_table_view_has_the_keys_of_every_partition(site):
+    twins = create_twins(site.rig, unique_name("parts"), partitions=2)
+    put(site, twins, same(range(20), "a"))
+    twins.cool()
+    put(site, twins, [*same(range(4), "b"), *same(range(4, 10), None)])
+    compact(site, twins)
+    expected = dict(same(range(10, 20), b"a") + same(range(4), b"b"))
+
+    for _ in "hot", "cold":
+        assert site.compare(twins, lambda side: side.java.table(side.topic)) == expected
+        assert site.compare(twins, python_table) == expected
+        twins.cool()
+
+
+def test_a_topic_that_was_trimmed_after_it_lost_its_policy_has_its_compacted_keys(site, twins):
+    rig, topic = site.rig, twins.trimmed.removeprefix("persistent://")
+    put(site, twins, same(range(3), "a"))
+    compact(site, twins)
+    twins.cool()
+    rig.policy(exclude=[topic])
+    try:
+        rig.cli("unhold", topic)
+    finally:
+        rig.policy()
+    put(site, twins, [("k0", None), ("k3", "b")])
+    compact(site, twins)
+    twins.seal()
+    topics.wait_until(lambda: len(rig.hot_ledgers(topic)) == 1)
+    assert pairs(site.compare(twins, read)) == [*same([1, 2], "a"), ("k3", "b")]
+    put(site, twins, same([1], "c"))
+    compact(site, twins)
+
+    assert pairs(site.compare(twins, read)) == [("k2", "a"), ("k3", "b"), ("k1", "c")]
+
+
+def test_the_keys_of_a_lost_segment_are_back_as_soon_as_it_is(site, twins):
+    for messages in (same([0], "a"), same([1], "b"), same([2], "c")):
+        put(site, twins, messages)
+        twins.cool()
+    put(site, twins, same([3], "d"))
+    compact(site, twins)
+    rig = site.rig
+    key = sorted(rig.objects(keys.topic_data(Topic.parse(twins.trimmed))))[1]
+    backup = rig.get(key)
+    rig.delete(key)
+    rig.cli("verify", twins.trimmed, "--repair", expect=4)
+    rig.cli("gaps", "ack", "--pass", twins.trimmed)
+    assert pairs(read(site.sides(twins)[1])) == [("k2", "c"), ("k3", "d")]
+    rig.put(key, backup)
+    rig.cli("verify", twins.trimmed, "--repair")
+
+    assert "".join(value for _, value in pairs(site.compare(twins, read))) == "abcd"
+
+
+def read_in_process(site, twins):
+    with site.rig.connect() as client:
+        side = Side(twins, twins.trimmed, client, None)
+        return [each["data"] for each in side.drain(side.reader(is_read_compacted=True))]
+
+
+def test_another_compactor_is_refused_by_name(site, updated, monkeypatch):
+    with Broker(load_config(site.rig.config_path).pulsar) as broker:
+        default = broker.admin.compactor()
+    assert (default.custom, default.is_assumed) == (None, False)
+    monkeypatch.setattr(Admin, "compactor", lambda _: replace(default, custom="com.acme.Mine"))
+
+    with pytest.raises(pulsar.NotAllowedError):
+        read_in_process(site, updated)
+
+
+def test_the_compacted_ledger_tells_a_plain_role_whether_keyless_messages_stay(
+    site, twins, monkeypatch
+):
+    put(site, twins, [(None, "cold"), ("k0", "a")])
+    twins.cool()
+    put(site, twins, [(None, "hot"), ("k1", "b")])
+    compact(site, twins)
+    expected = [each["value"] for each in read(site.sides(twins)[0])]
+    wrong = Compactor(None, keeps_keyless=b"cold" not in expected, is_assumed=True)
+    monkeypatch.setattr(Admin, "compactor", lambda _: wrong)
+
+    assert read_in_process(site, twins) == expected

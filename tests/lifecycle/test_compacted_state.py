@@ -56,10 +56,10 @@ def lose_compacted_ledger(rig, topic):
 
 
 def test_the_first_run_copies_it_outside_the_log_and_raises_the_format(rig, early):
-    assert rig.cli("run", "--quiet").text == ""
+    assert "moved to format 2" in rig.cli("run", "--quiet").text
     _, later = rig.ledger(early, 3)
     before = rig.objects("compacted/")
-    rig.run()
+    assert rig.cli("run", "--quiet").text == ""
 
     assert archived(rig, early) == SURVIVORS
     assert rig.objects("compacted/") == before

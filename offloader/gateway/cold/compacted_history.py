@@ -13,7 +13,7 @@ from typing import NamedTuple
 from offloader.broker.compacted import compacted_entries, compaction_horizon
 from offloader.catalog import Head, Segment
 from offloader.gateway.cold.compaction import Survivors
-from offloader.gateway.cold.history import History
+from offloader.gateway.cold.history import History, NotAllowedError
 from offloader.gateway.cold.pages import Page, page_of
 from offloader.gateway.services import Services
 from offloader.positions import EARLIEST, LATEST, Position
@@ -58,12 +58,16 @@ class CompactedHistory(History):
         return None
 
     async def page(self, start: Position, stop: Position, *, routed: bool) -> Page:
-        if not await self.is_archived(start) or start >= (layout := await self._lay_out()).stop:
+        if (
+            not await self.is_archived(start)
+            or start >= (layout := await self._lay_out(start)).stop
+        ):
             return await super().page(start, stop, routed=routed)
         if start < layout.first and not layout.compacted:
             page = await self._bucket.call(self._page_on_broker, start, min(layout.first, stop))
         else:
             page = await self._page_of_survivors(layout, start, stop)
+        page = Page(page.start, page.stop, page.entries, is_compacted=True)
         self._keep(page)
         return page
 
@@ -77,7 +81,7 @@ class CompactedHistory(History):
         """A broker whose log is empty gives the last of its compacted ledger, however old."""
         if on_broker >= await self.look() or not await self.is_archived():
             return None
-        layout, last = await self._lay_out(is_urgent=True), await self.last()
+        layout, last = await self._lay_out(LATEST, is_urgent=True), await self.last()
         if layout.stop == EARLIEST or (last and last >= layout.stop):
             return last
         if last or layout.compacted:
@@ -89,6 +93,20 @@ class CompactedHistory(History):
                 return last
         return None if on_broker < layout.first and not layout.compacted else EARLIEST
 
+    async def require_default_compactor(self, start: Position) -> None:
+        """Another may let a cold message outlive a hot one, so even the hot part would be wrong."""
+        through = self.state.compacted_through if self.state else None
+        if self._broker is None or through is None or start > through:
+            return
+        custom = (await self._services.admin.call(self._broker.admin.compactor)).custom
+        head = await self.head() if custom else None
+        if head and (head.compacted or head.first_ledger < self.edge.ledger):
+            raise NotAllowedError(
+                f"{self.partition} is compacted by {custom}, whose rules cannot be applied to the "
+                "messages that only the archive has. Read it without compaction, or read the "
+                "broker's own compacted ledger at the broker."
+            )
+
     def close(self) -> None:
         super().close()
         self._forget_page()
@@ -99,10 +117,11 @@ class CompactedHistory(History):
             self.partition, self.generation, self.state.created_at if self.state else None
         )
 
-    async def _lay_out(self, *, is_urgent: bool = False) -> _Layout:
+    async def _lay_out(self, start: Position, *, is_urgent: bool = False) -> _Layout:
         now = time.monotonic()
         if self._layout is None or is_urgent or now - self._laid_out_at > _MAX_AGE_MILLIS / 1000:
             await self.look(max_age_millis=_MAX_AGE_MILLIS)
+            await self.require_default_compactor(start)
             head = await self.head()
             self._layout = _layout_of(head, await self._find_horizon(head), self.edge)
             self._laid_out_at = now

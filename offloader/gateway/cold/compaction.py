@@ -78,7 +78,7 @@ class LatestByKey:
     def __init__(self) -> None:
         # In the order of their positions. What cannot be decoded is kept, and is its own key.
         self._positions: dict[str | Position, int] = {}
-        self._last_keyless: Position | None = None
+        self.last_keyless: Position | None = None
 
     def add(self, rows: pa.RecordBatch) -> None:
         if pc.any(rows["__hidden"]).as_py():
@@ -94,7 +94,7 @@ class LatestByKey:
                 self._note(key, Position(*place), has_value=bool(size))
 
     def survivors(self, stop: Position, *, keeps_keyless: bool) -> Survivors:
-        last_keyless = self._last_keyless if keeps_keyless else None
+        last_keyless = self.last_keyless if keeps_keyless else None
         return Survivors(stop, list(self._positions.values()), last_keyless)
 
     def _add_whole(self, entry: Entry) -> None:
@@ -108,11 +108,17 @@ class LatestByKey:
 
     def _note(self, key: str | Position | None, position: Position, *, has_value: bool) -> None:
         if key is None:
-            self._last_keyless = position
+            self.last_keyless = position
             return
         self._positions.pop(key, None)
         if has_value:
             self._positions[key] = _packed(position)
+
+
+def has_keyless(entry: Entry) -> bool:
+    with suppress(MalformedEntryError):
+        return not all(own.HasField("partition_key") for _, own, _ in _messages(entry))
+    return False
 
 
 def _messages(entry: Entry) -> Iterator[tuple[int, MessageMetadata | SingleMessageMetadata, int]]:

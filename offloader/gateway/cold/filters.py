@@ -1,14 +1,9 @@
 """A broker's entry filters are its plugins, so nothing can apply them to cold messages."""
 
-from offloader.errors import OffloaderError
 from offloader.gateway.cold.compacted_history import CompactedHistory
-from offloader.gateway.cold.history import History
+from offloader.gateway.cold.history import History, NotAllowedError
 from offloader.gateway.services import Services
 from offloader.positions import Position
-
-
-class EntryFilterError(OffloaderError):
-    """The message is fit for clients."""
 
 
 async def refuse_if_filtered(services: Services, history: History, start: Position) -> None:
@@ -34,7 +29,7 @@ async def refuse_if_filtered(services: Services, history: History, start: Positi
         return (first := next(ahead, None)) is not None and first.ledger < edge.ledger
 
     if await services.archive.threads.call(has_cold_messages):
-        raise EntryFilterError(
+        raise NotAllowedError(
             f"{partition} has entry filters, which cannot be applied to the messages that only the "
             "archive has. Start at a message that the broker has, or have the operator set "
             "gateway.serve_unfiltered."

@@ -5,7 +5,7 @@ from functools import partial
 from offloader.broker import PartitionState
 from offloader.catalog import Head, generation_of
 from offloader.catalog.identity import is_same_partition
-from offloader.errors import AccessDeniedError, UnknownTopicError
+from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
 from offloader.gateway.cold.hot_ledgers import HotLedgers
 from offloader.gateway.cold.log import unrecorded_gap_error
 from offloader.gateway.cold.pages import Chunk, Page
@@ -17,6 +17,10 @@ from offloader.positions import EARLIEST, Position, Span
 from offloader.reading.boundary import unrecorded_gap
 from offloader.reading.source import Source
 from offloader.topics import Topic
+
+
+class NotAllowedError(OffloaderError):
+    """The history cannot be served as a broker would serve it. The message is fit for clients."""
 
 
 class History:

@@ -8,14 +8,17 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from offloader.broker import Broker
+from offloader.broker.compacted import first_compacted
 from offloader.catalog import Segment
-from offloader.gateway.cold.compaction import KEY_COLUMNS, LatestByKey, Survivors
+from offloader.gateway.cold.compaction import KEY_COLUMNS, LatestByKey, Survivors, has_keyless
 from offloader.gateway.cold.log import ColdLog
 from offloader.gateway.threads import Threads
 from offloader.positions import EARLIEST, Position
 from offloader.reading.compacted import compacted_rows
 from offloader.reading.rows import Selection, position_at
 from offloader.reading.source import Source, Tiers
+from offloader.topics import Topic
 
 _IDLE_SECONDS = 600.0
 _READ_AHEAD_BYTES = 12 << 20
@@ -31,6 +34,7 @@ class _Scan:
     def __init__(self) -> None:
         self.latest = LatestByKey()
         self.position = EARLIEST
+        self.first = EARLIEST  # It has every row of the log from here to `position`.
         self.survivors: Survivors | None = None
         self.task: asyncio.Task[None] | None = None
         self.expiry: asyncio.TimerHandle | None = None
@@ -56,9 +60,13 @@ class KeyScans:
     ) -> Survivors:
         """Of `compacted`, and then of the log from `first` to `stop` or further."""
         subject = _Subject(source, compacted.checksum if compacted else None)
-        scan = self._scans.setdefault(subject, _Scan())
+        scan = self._scans.get(subject)
+        if scan is None or first < scan.first:  # A repair can close a gap.
+            self._scans[subject] = scan = _Scan()
         while scan.survivors is None or scan.survivors.stop < stop:
             if scan.task is None or scan.task.done():
+                if scan.position < first:
+                    scan.first = first
                 scan.task = self._spawn(self._extend(subject, scan, compacted, first, stop))
                 # Whoever waited for it may have left.
                 scan.task.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -70,7 +78,11 @@ class KeyScans:
         if scan.expiry:
             scan.expiry.cancel()
         loop = asyncio.get_running_loop()
-        scan.expiry = loop.call_later(_IDLE_SECONDS, self._scans.pop, subject, None)
+        scan.expiry = loop.call_later(_IDLE_SECONDS, self._forget, subject, scan)
+
+    def _forget(self, subject: _Subject, scan: _Scan) -> None:
+        if self._scans.get(subject) is scan:
+            del self._scans[subject]
 
     async def _extend(
         self,
@@ -91,8 +103,10 @@ class KeyScans:
             return rows is not None
 
         def finish() -> Survivors:
-            broker = self._tiers.broker
-            keeps_keyless = broker is None or broker.admin.compaction_keeps_keyless()
+            broker, keyless = self._tiers.broker, scan.latest.last_keyless
+            keeps_keyless = True
+            if broker and keyless:
+                keeps_keyless = _is_kept(broker, subject.source.partition, keyless)
             return scan.latest.survivors(max(stop, scan.position), keeps_keyless=keeps_keyless)
 
         try:
@@ -117,3 +131,18 @@ class KeyScans:
         selection = Selection(stop=stop, columns=KEY_COLUMNS)
         with closing(ColdLog(self._tiers, source, max(start, first), selection)) as log:
             yield from log.read()
+
+
+def _is_kept(broker: Broker, partition: Topic, keyless: Position) -> bool:
+    """Where the setting cannot be read, what the compactor did with this message tells."""
+    compactor = broker.admin.compactor()
+    if not compactor.is_assumed:
+        return compactor.keeps_keyless
+    state, keyless = broker.admin.state(partition), keyless._replace(batch=-1)
+    if state.compacted_through is None or state.compacted_through < keyless:
+        return compactor.keeps_keyless
+    if (found := first_compacted(broker, partition, keyless)) and found.position == keyless:
+        return has_keyless(found)
+    oldest = first_compacted(broker, partition, EARLIEST)
+    was_seen = keyless.ledger >= state.ledgers[0].id or (oldest and oldest.position < keyless)
+    return compactor.keeps_keyless and not was_seen

@@ -42,11 +42,16 @@ class Page:
         entries: Sequence[Entry] | PackedEntries = (),
         *,
         is_archived: bool = True,
+        is_compacted: bool = False,
     ) -> None:
-        """Without `is_archived`, it is empty because the bucket has no history of this topic."""
+        """Without `is_archived`, it is empty because the bucket has no history of this topic.
+
+        With `is_compacted`, it leaves out the entries that compaction has replaced.
+        """
         self.start = start
         self.stop = stop
         self.is_archived = is_archived
+        self.is_compacted = is_compacted
         packed = entries if isinstance(entries, PackedEntries) else PackedEntries.of(entries)
         self.entries = packed
         # A memoryview gives one number far faster than numpy does.

@@ -10,7 +10,7 @@ from typing import Any
 from offloader.broker.refusals import is_behind_cursor
 from offloader.catalog.cursors import PROPERTY
 from offloader.errors import AccessDeniedError
-from offloader.gateway.cold.filters import EntryFilterError
+from offloader.gateway.cold.history import NotAllowedError
 from offloader.gateway.pulsar.consumer import PulsarConsumer, options_in
 from offloader.gateway.pulsar.forwarding import Forwarding
 from offloader.gateway.pulsar.ids import bits_in, position_in, start_in
@@ -214,9 +214,9 @@ class ConsumerCommands:
             with suppress(TimeoutError):
                 await asyncio.wait_for(session.opened.wait(), _PATIENCE_SECONDS)
             fault = session.fault if session.dispatcher is None else None
-            if isinstance(fault, AccessDeniedError | EntryFilterError):
+            if isinstance(fault, AccessDeniedError | NotAllowedError):
                 consumer.disconnect()
-                reason = str(fault) if isinstance(fault, EntryFilterError) else _NO_RIGHTS
+                reason = str(fault) if isinstance(fault, NotAllowedError) else _NO_RIGHTS
                 reply = error_reply(pb.NOT_ALLOWED, reason)
         if subscriber.closing:
             await subscriber.closing  # The broker refuses an id that it is still closing.

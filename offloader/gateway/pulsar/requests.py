@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from offloader.errors import OffloaderError
-from offloader.gateway.cold.filters import EntryFilterError
+from offloader.gateway.cold.history import NotAllowedError
 from offloader.gateway.pulsar.link import Link
 from offloader.gateway.services import Services
 from offloader.wire import commands_pb2 as pb
@@ -63,7 +63,7 @@ class Requests:
                 self.answer(request, reply)
         except ConsumerGoneError as error:
             self.refuse(request, str(error), pb.CONSUMER_NOT_FOUND)
-        except EntryFilterError as error:
+        except NotAllowedError as error:
             self.refuse(request, str(error), pb.NOT_ALLOWED)
         except Exception as error:
             if self._client.closed.done():

@@ -19,6 +19,8 @@ class Backlog:
         self.unacknowledged = Spans(progress.unacknowledged)
         self.unsent = Spans(progress.unacknowledged)
         self.batches = dict(progress.batches)
+        self._replaced = Spans()
+        self._newest_acknowledged = EARLIEST
 
     @property
     def progress(self) -> Progress:
@@ -57,14 +59,27 @@ class Backlog:
         elif self.batches:
             self.batches = {at: bits for at, bits in self.batches.items() if not start <= at < stop}
 
+    def pass_replaced(self, start: Position, stop: Position) -> None:
+        """Compaction left these out. Until a later message is acknowledged, others can get them."""
+        self._replaced.add(start, stop)
+        self._remove_replaced()
+
     def acknowledge(self, position: Position, bits: int, *, cumulative: bool) -> None:
         """`bits` marks the messages of a batch that this leaves unacknowledged."""
+        self._newest_acknowledged = max(self._newest_acknowledged, position)
+        self._remove_replaced()
         if cumulative:
             self.remove(EARLIEST, position)
         if not (bits := bits & self.batches.get(position, bits)):
             self.remove(position, position.next_entry())
         elif position in self.unacknowledged and self._has_room_for(position, bits):
             self.batches[position] = bits
+
+    def _remove_replaced(self) -> None:
+        while self._replaced.has_before(self._newest_acknowledged):
+            start, stop = self._replaced.first
+            self._replaced.remove(start, stop)
+            self.remove(start, stop)
 
     def _has_room_for(self, position: Position, bits: int) -> bool:
         is_known = position in self.batches

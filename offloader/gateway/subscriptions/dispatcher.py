@@ -153,8 +153,9 @@ class Dispatcher(ABC):
             return None
         indexes = page.leading(page.indexes(span), messages=messages, size=_STEP_BYTES)
         start, stop = span[0], min(page.position(indexes.stop), span[1])
+        may_outlive = page.is_compacted and self._consumers[0].options.subscription.is_durable
         for hole in page.holes((start, stop)):
-            self.backlog.remove(*hole)
+            (self.backlog.pass_replaced if may_outlive else self.backlog.remove)(*hole)
         self.backlog.unsent.remove(start, stop)
         if page.is_archived:
             self._cold_before = max(self._cold_before, stop)

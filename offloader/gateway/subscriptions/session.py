@@ -210,6 +210,8 @@ class Session:
             name, lease = self._id.name, self._cursor.lease
             progress, cold_before = await resume_compacted(self.history, name, lease, progress)
         await refuse_if_filtered(self._services, self.history, progress.first)
+        if isinstance(self.history, CompactedHistory):
+            await self.history.require_default_compactor(progress.first)
         kind = _DISPATCHERS[self._options.type]
         self.dispatcher = dispatcher = kind(self._consumers, progress, self.history, trims)
         dispatcher.drop_hot_before(cold_before)
