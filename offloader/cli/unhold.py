@@ -38,7 +38,7 @@ def unhold(
 
     if everywhere == bool(patterns):
         raise click.UsageError("Give either patterns or --all.")
-    fanout = Fanout()
+    fanout, given_up = Fanout(), []
     try:
         policies = load_policies(config.policies)
     except UsageError as error:
@@ -51,13 +51,18 @@ def unhold(
         if not dry_run:
             holds = remove_holds(deployment, holds, fanout)
             if policies is not None and all(each.is_exact for each in holds):
-                record_uncovered(deployment, policies, patterns, fanout)
+                given_up = record_uncovered(deployment, policies, patterns, fanout)
     if as_json:
         print_json({"dry_run": dry_run, "holds": holds, "findings": findings_json(fanout.findings)})
     elif holds:
         _show(holds, dry_run=dry_run)
     elif not fanout.findings:
         say("This archive has no hold there." if patterns else "This archive has no holds.")
+    if given_up and not as_json:
+        say(
+            f"Recorded {count(len(given_up), 'topic')} as no longer offloaded. The gateway's "
+            "subscriptions pass over what the broker deletes there."
+        )
     show_findings(fanout.findings)
     raise click.exceptions.Exit(exit_code(fanout.findings, anything_worked=bool(holds)))
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from offloader.broker import PartitionState
@@ -91,28 +92,31 @@ def remove_holds(deployment: Deployment, holds: Sequence[Held], fanout: Fanout) 
 
 def record_uncovered(
     deployment: Deployment, policies: Sequence[Policy], patterns: Sequence[Pattern], fanout: Fanout
-) -> None:
+) -> list[Topic]:
     """So that subscriptions go on past the end of these archives, even if no run comes again.
 
-    For a topic that had no hold, nothing else shows that it was given up on purpose.
+    For a topic that had no hold, nothing else shows that it was given up on purpose. Returns
+    the topics of which that is now on record.
     """
     broker, catalog, names = deployment.broker, deployment.catalog, HoldNames.of(deployment.config)
 
-    def record(partition: Topic) -> None:
+    def record(partition: Topic) -> bool:
         with suppress(UnknownTopicError):
             state = broker.admin.state(partition)
             if not names.present(state) and (found := generation_of(catalog, broker, state)):
                 note_uncovered(catalog.partition(partition, found.number), state, now_millis())
+                return True
+        return False
 
-    def record_all(topic: Topic) -> None:
+    def record_all(topic: Topic) -> list[Topic]:
         try:
             found = catalog.require_topic(topic)
-            for partition in found.partitions(found.newest):
-                if includes(patterns, partition):
-                    record(partition)
+            asked = (each for each in found.partitions(found.newest) if includes(patterns, each))
+            return [topic] if sum(map(record, asked)) else []
         except OffloaderError as error:
             text = f"repeat this to record that it is no longer offloaded. {error}"
             fanout.findings.append(Finding(Level.WARNING, text, topic))
+            return []
 
     [archived] = _ask_store([lambda: list(catalog.topics())])
     if archived is None:
@@ -123,7 +127,7 @@ def record_uncovered(
         fanout.findings.append(Finding(Level.NOTE, text))
     asked = (topic for topic in archived or () if includes(patterns, topic))
     uncovered = [topic for topic in asked if not is_covered(policies, topic)]
-    fanout.map(record_all, uncovered, lambda topic: topic)
+    return list(chain.from_iterable(fanout.map(record_all, uncovered, lambda topic: topic)))
 
 
 def _ask_store(questions: Sequence[Callable[[], T]]) -> list[T | None]:

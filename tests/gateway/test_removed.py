@@ -154,7 +154,7 @@ def test_a_run_that_lacks_a_policy_gives_up_no_archive_without_an_operators_word
 
     rig.run(topic)
     assert head_of(rig, topic).uncovered_since is None
-    rig.cli("unhold", topic)
+    assert "Recorded 1 topic as no longer offloaded" in rig.cli("unhold", topic).text
     assert head_of(rig, topic).uncovered_since is not None
 
 
