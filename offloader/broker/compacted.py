@@ -6,7 +6,8 @@ from contextlib import closing
 
 from offloader.broker.cluster import Broker
 from offloader.broker.facts import PartitionState
-from offloader.errors import BrokerUnavailableError
+from offloader.broker.stream import EntryStream
+from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.topics import Topic
 from offloader.wire.entries import Entry
@@ -22,28 +23,57 @@ def compacted_entries(
     start: Position,
     stop: Position,
     prefetch_bytes: int = _PREFETCH_BYTES,
+    *,
+    whole: bool = False,
 ) -> Generator[list[Entry], None, None]:
-    """What the compacted ledger has in [start, stop), a few entries at a time."""
-    before, count = broker.admin.state(partition), 0
+    """What the compacted ledger has in [start, stop), a few entries at a time.
+
+    With `whole`, it is an error if an entry filter leaves any out.
+    """
+    resume_at: Position | None = start
+    while resume_at:
+        resume_at = yield from _read(broker, partition, resume_at, stop, prefetch_bytes, whole)
+
+
+def _read(
+    broker: Broker, partition: Topic, start: Position, stop: Position, prefetch: int, whole: bool
+) -> Generator[list[Entry], None, Position | None]:
+    """Returns where to go on, if a TTL has moved its reader out of the compacted ledger."""
+    before, count, reached = broker.admin.state(partition), 0, start
     # Pulsar 3.0 cannot give the last id if that is an encrypted batch, so it is better to count.
     total = before.compacted_entries if start == EARLIEST else 0
-    with broker.read(partition, start, prefetch_bytes=prefetch_bytes, compacted=True) as stream:
+    with broker.read(partition, start, prefetch_bytes=prefetch, compacted=True) as stream:
         last = stop if total else stream.last_position()
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while last and start < min(last.next_entry(), stop):
             if entries := stream.receive(_POLL_SECONDS):
                 if wanted := [entry for entry in entries if entry.position < stop]:
                     yield wanted
+                    reached = wanted[-1].position.next_entry()
                 start, count = entries[-1].position.next_entry(), count + len(entries)
                 if 0 < total <= count and _is_same_ledger(before, broker.admin.state(partition)):
-                    return
+                    break
                 deadline = time.monotonic() + _PATIENCE_SECONDS
+            elif _was_moved(stream, partition, whole):
+                return reached
             elif time.monotonic() > deadline:
                 raise BrokerUnavailableError(
                     f"The broker does not deliver the compacted ledger of {partition}. See its log."
                 )
             elif not _is_same_ledger(before, broker.admin.state(partition)):
                 last = stream.last_position()  # Another compaction may have removed the last.
+        return reached if _was_moved(stream, partition, whole) else None
+
+
+def _was_moved(stream: EntryStream, partition: Topic, whole: bool) -> bool:
+    """What a filter has left out is an error, since another try would not bring it."""
+    stats = stream.stats()
+    if whole and stats and stats.filtered:
+        raise OffloaderError(
+            f"An entry filter keeps part of the compacted ledger of {partition} from being copied. "
+            "Make it accept every entry for offloader's readers."
+        )
+    return stats is not None and stats.expired
 
 
 def first_compacted(broker: Broker, partition: Topic, start: Position) -> Entry | None:

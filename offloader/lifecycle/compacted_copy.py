@@ -55,7 +55,8 @@ def copy_compacted(
     if task.overwrite or store.size(key) is None:
         control.check()
         stop = Position(origin.ledger + 1, 0)
-        with closing(compacted_entries(broker, home.partition, EARLIEST, stop)) as blocks:
+        blocks = compacted_entries(broker, home.partition, EARLIEST, stop, whole=True)
+        with closing(blocks):
             if (first := next(blocks, None)) is None:
                 return None
             version = upgrade(store, Feature.COMPACTED_STATE).format

@@ -9,7 +9,11 @@ import pulsar
 import pyarrow.parquet as pq
 import pytest
 
+from offloader.broker.compacted import compacted_entries
+from offloader.broker.facts import Subscription
+from offloader.broker.stream import EntryStream
 from offloader.catalog import keys
+from offloader.positions import EARLIEST, Position
 from offloader.topics import Topic
 from tests.restore.restoring import read_map, restore
 from tests.restore.test_resuming import kill_at_receipt
@@ -83,6 +87,43 @@ def test_it_is_copied_whole_if_it_ends_in_an_encrypted_batch(rig, jvm, pulsar_ur
     rig.run()
 
     assert head_of(rig, topic)["compacted"]["entries"] == 3
+
+
+def test_a_ttl_that_strikes_during_the_copy_takes_no_key(rig):
+    topic = rig.topic(held=False)
+    producer = rig.client.create_producer(f"persistent://{topic}", batching_enabled=False)
+    for number in range(40):
+        producer.send(b"old" * 1000, partition_key=f"k{number}")
+    topics.compact(rig.admin, topic)
+    rig.wait_until_trimmed(topic, rig.seal(topic))
+    expired, _ = (producer.send(b"new") for _ in range(2))
+    producer.close()
+    stop = Position(expired.ledger_id(), 0)
+
+    with rig.deployment() as deployment:
+        partition = Topic.parse(topic)
+        blocks = compacted_entries(deployment.broker, partition, EARLIEST, stop, 1)
+        found = next(blocks)
+        (reader,) = set(rig.cursors(topic)) - {"__compaction"}
+        path = f"{topics.topic_path(topic)}/subscription/{reader}/expireMessages"
+        rig.admin.post(path, json={"ledgerId": stop.ledger, "entryId": 0}).raise_for_status()
+        topics.wait_until(
+            lambda: deployment.broker.admin.stats(partition).subscriptions[reader].expired
+        )
+        found += [entry for block in blocks for entry in block]
+
+    assert [entry.entry for entry in found] == list(range(40))
+
+
+def test_what_a_filter_has_thinned_is_not_taken_for_the_whole(rig, early, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(EntryStream, "stats", lambda _: Subscription("reader", filtered=1))
+        assert "An entry filter keeps" in rig.cli("run", expect=1).text
+    assert not rig.objects("compacted/")
+
+    rig.run()
+
+    assert archived(rig, early) == SURVIVORS
 
 
 def test_a_topic_whose_log_still_has_everything_needs_no_copy(rig):
