@@ -73,7 +73,7 @@ class LedgerExplainer:
         try:
             response = self._get(query, timeout)
         except (AnswerOverdueError, GarbledAnswerError):
-            return EntryKind.UNREADABLE
+            return EntryKind.UNANSWERED
         if self.state(self.partition).ledgers[0].id != listed[0].id:
             raise TransientError("its ledgers keep changing")
         return self._kind_in(response, purpose)

@@ -122,6 +122,8 @@ class EntryKind(Enum):
     """The broker can read it, and does not say whether it is aborted."""
     LOST = "lost"
     """Its ledger is listed, and BookKeeper says that there is no such ledger or entry."""
+    UNANSWERED = "unanswered"
+    """No answer came: the bookies are slow, or Pulsar 5 cannot fit its properties in a header."""
     UNREADABLE = "unreadable"
     """Reading it failed in another way, as when the bookies that have it are down."""
 

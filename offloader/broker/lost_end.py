@@ -37,5 +37,5 @@ def _has_lost_end(admin: Admin, state: PartitionState) -> bool:
         if ledger.entries:
             [(_, kind)] = admin.explain(state.partition, ledger.id, [ledger.entries - 1])
             if kind not in (EntryKind.MARKER, EntryKind.ABORTED):
-                return kind in (EntryKind.LOST, EntryKind.UNREADABLE)
+                return kind in (EntryKind.LOST, EntryKind.UNREADABLE, EntryKind.UNANSWERED)
     return False

@@ -31,7 +31,7 @@ _PROBE_POLL_SECONDS = 0.1
 # A scan reads up to 10,000 entries, however few are in question.
 _FEWEST_WORTH_A_SCAN = 200
 _NO_MESSAGE_IF_PASSED = (EntryKind.MARKER, EntryKind.ABORTED, EntryKind.UNDESCRIBED)
-_UNREADABLE = (EntryKind.LOST, EntryKind.UNREADABLE)
+_UNREADABLE = (EntryKind.LOST, EntryKind.UNREADABLE, EntryKind.UNANSWERED)
 _FILTERED = "an entry filter rejects it"
 _CAUSES = {
     EntryKind.LOST: "BookKeeper has lost it",
@@ -161,6 +161,7 @@ class UnsentEntries:
         self._owed = EARLIEST
         self._attempts = 0
         self._aborted_through = EARLIEST
+        self._readable = EARLIEST, EARLIEST  # the first and last entry of the latest scan
         self.markers = 0
         self.aborted = 0
         self.lost: list[Position] = []
@@ -197,6 +198,9 @@ class UnsentEntries:
             blames_filter = all(kind not in _UNREADABLE for _, kind in kinds)
         for entry, kind in kinds:
             position = Position(ledger, entry)
+            if kind is EntryKind.UNANSWERED:
+                close_reader()
+                kind = EntryKind.UNDESCRIBED if self._can_read(position) else EntryKind.UNREADABLE
             if kind is EntryKind.UNDESCRIBED:
                 kind = self._describe(position, probe)
             is_filtered = kind is EntryKind.DATA and blames_filter
@@ -222,11 +226,9 @@ class UnsentEntries:
         If the broker can read such an entry, it is a marker or aborted. If not, it was skipped.
         """
         while len(entries) >= _FEWEST_WORTH_A_SCAN:
-            start, last = Position(ledger, entries[0]), EARLIEST
-            with suppress(OffloaderError):  # as where the topic has no room for a second reader
-                last = self._broker.readable_through(self._partition, start)
-            if last < start:
+            if not self._can_read(Position(ledger, entries[0])):
                 break
+            last = self._readable[1]
             entries = entries[bisect_right(entries, last.entry) :] if last.ledger == ledger else ()
         kinds = self._broker.admin.explain(self._partition, ledger, entries)
         return next((entry for entry, kind in kinds if kind not in _NO_MESSAGE_IF_PASSED), None)
@@ -236,6 +238,13 @@ class UnsentEntries:
             raise UndeliverableError(self._partition, position, cause)
         self.lost.append(position)
         self.causes.add(cause)
+
+    def _can_read(self, position: Position) -> bool:
+        """Whether a scan proves that the broker can."""
+        if not self._readable[0] <= position <= self._readable[1]:
+            with suppress(OffloaderError):  # as where the topic has no room for a second reader
+                self._readable = position, self._broker.readable_through(self._partition, position)
+        return self._readable[0] <= position <= self._readable[1]
 
     def _why_never(self, position: Position, kind: EntryKind) -> str | None:
         """None while another attempt is worth making. A known cause is not doubted again."""

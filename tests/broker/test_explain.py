@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from localstack.programs import pulsar_version
+from localstack.programs import pulsar_major, pulsar_version
 from offloader.broker import EntryKind
 from offloader.broker.http import AnswerOverdueError
 from offloader.broker.rest import Rest
@@ -13,6 +13,7 @@ from tests.support.topics import seal, set_retention, wait_until, wait_until_tri
 
 DATA, MARKER, ABORTED = EntryKind.DATA, EntryKind.MARKER, EntryKind.ABORTED
 UNDESCRIBED = EntryKind.UNDESCRIBED
+TOO_LARGE = EntryKind.UNANSWERED if pulsar_major() >= 5 else UNDESCRIBED
 
 
 def test_entries_that_a_reader_never_gets_are_explained(broker, admin, java, namespace, partition):
@@ -90,13 +91,13 @@ def test_an_entry_that_is_only_slow_to_describe_is_not_taken_for_an_aborted_one(
 
     monkeypatch.setattr(Rest, "exchange", overdue_by_id)
 
-    assert dict(broker.admin.explain(partition, ledger, [0, 1])) == {0: UNDESCRIBED, 1: DATA}
+    assert dict(broker.admin.explain(partition, ledger, [0, 1])) == {0: TOO_LARGE, 1: DATA}
 
 
 def test_an_entry_too_large_to_describe_is_undescribed(broker, pulsar_client, partition):
     pulsar_client.create_producer(partition.url).send(b"", properties={"large": "x" * 20_000})
     [entry] = receive(broker.read(partition, EARLIEST), 1)
-    assert list(broker.admin.explain(partition, entry.ledger, [0])) == [(0, UNDESCRIBED)]
+    assert list(broker.admin.explain(partition, entry.ledger, [0])) == [(0, TOO_LARGE)]
 
 
 @pytest.mark.parametrize(

@@ -316,6 +316,19 @@ def test_an_aborted_compressed_chunk_needs_no_operator(rig, java):
     assert rig.values(topic) == [b"before", b"after"]
 
 
+def test_an_aborted_message_with_large_properties_needs_no_operator(rig, java):
+    topic = rig.topic()
+    producer, transaction = java.producer(f"persistent://{topic}"), java.begin()
+    producer.send({"value": b"", "properties": {"large": "x" * 20_000}}, transaction=transaction)
+    transaction.abort()
+    producer.send(b"after")
+    rig.seal(topic)
+
+    rig.run()
+
+    assert rig.values(topic, "--cold-only") == [b"after"]
+
+
 @pytest.fixture
 def before_3_0_6(monkeypatch):
     def without_headers(*arguments):

@@ -71,13 +71,13 @@ _FIELDS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
 )
 
 
-def entry_reply(position: Position, data: bytes | None, *, is_pulsar_3: bool) -> httpx.Response:
+def entry_reply(position: Position, data: bytes | None, *, pulsar_major: int) -> httpx.Response:
     """With no data it was a marker, or was aborted. Clients pass over a marker, as over those."""
     fields = [("marker-type", _UNKNOWN_MARKER), ("PROPERTY", json.dumps({WARNING: NOT_KEPT}))]
     payload = b""
     if data is not None:
         entry = parse_entry(data)
-        payload, fields = _payload(entry), list(_fields(entry, len(data), is_pulsar_3))
+        payload, fields = _payload(entry), list(_fields(entry, len(data), pulsar_major))
     headers = [
         # As the broker's web server does, it writes Latin-1, and a space for what does not fit.
         (f"X-Pulsar-{name}".encode(), _NOT_FOR_A_HEADER.sub(" ", value).strip().encode("latin-1"))
@@ -87,11 +87,11 @@ def entry_reply(position: Position, data: bytes | None, *, is_pulsar_3: bool) ->
     return httpx.Response(httpx.codes.OK, headers=headers, content=payload)
 
 
-def _fields(entry: ParsedEntry, size: int, is_pulsar_3: bool) -> Iterator[tuple[str, str]]:
+def _fields(entry: ParsedEntry, size: int, pulsar_major: int) -> Iterator[tuple[str, str]]:
     metadata = entry.metadata
     properties = {_text(each.key): _text(each.value) for each in metadata.properties}
     yield "PROPERTY", json.dumps(properties, separators=(",", ":"))
-    if is_pulsar_3:  # Its earlier releases, and their clients, have a header for each property.
+    if pulsar_major == 3:  # Its early releases, and their clients, have a header a property.
         named = (each for each in properties.items() if _HEADER_NAME.fullmatch(each[0]))
         yield from ((f"PROPERTY-{name}", value) for name, value in named)
     stamps = BrokerEntryMetadata.FromString(entry.broker_metadata or b"")
@@ -109,9 +109,12 @@ def _fields(entry: ParsedEntry, size: int, is_pulsar_3: bool) -> Iterator[tuple[
     yield "Is-Encrypted", json.dumps(bool(metadata.encryption_keys))
     yield from (("replicated-to", _text(cluster)) for cluster in metadata.replicate_to)
     yield from (("Base64-encryption-keys", _base64(key)) for key in metadata.encryption_keys)
-    if "txnid_most_bits" in present and "txnid_least_bits" in present:
+    if is_transactional := "txnid_most_bits" in present and "txnid_least_bits" in present:
         yield "txn-aborted", "false"
-    yield "txn-uncommitted", "false"
+    if is_transactional or pulsar_major < 5:
+        yield "txn-uncommitted", "false"
+    if pulsar_major >= 5:
+        yield "txn-consumable", "true"
 
 
 def _payload(entry: ParsedEntry) -> bytes:

@@ -1,5 +1,7 @@
 """Looking at messages: `peek-messages`, `examine-messages`, and the calls by id and by time."""
 
+import re
+
 import httpx
 
 from offloader.catalog.cursors import PROPERTY, Progress
@@ -118,7 +120,8 @@ async def _message(call: Call, position: Position, data: bytes | None) -> httpx.
 
 async def _reply(call: Call, position: Position, data: bytes | None) -> httpx.Response:
     version = await call.send("GET", f"{ROOT}brokers/version")
-    return entry_reply(position, data, is_pulsar_3=version.text.strip('"').startswith("3."))
+    major = re.search(r"\d+", version.text) if version.is_success else None
+    return entry_reply(position, data, pulsar_major=int(major[0]) if major else 4)
 
 
 def _is_past_the_end(reply: httpx.Response) -> bool:

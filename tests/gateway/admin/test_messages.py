@@ -97,7 +97,7 @@ def test_clients_of_pulsar_3_get_a_header_for_each_property():
     metadata.properties.add(key=b"Team", value=b"shop\r\nX: y")
     metadata.properties.add(key=b"no: header", value=b"")
 
-    reply = entry_reply(Position(1, 2), build_entry(metadata, b""), is_pulsar_3=True)
+    reply = entry_reply(Position(1, 2), build_entry(metadata, b""), pulsar_major=3)
 
     own = [each for each in reply.headers.raw if b"PROPERTY-" in each[0]]
     assert own == [(b"X-Pulsar-PROPERTY-Team", b"shop  X: y")]

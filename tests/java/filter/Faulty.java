@@ -55,8 +55,13 @@ public final class Faulty implements EntryFilter {
               put.invoke(cache, ledger, CompletableFuture.completedFuture(proxy));
               return CompletableFuture.completedFuture(null);
             }
-            boolean isRead = method.getName().matches("read(Unconfirmed)?Async");
-            return isRead && (long) given[0] <= entry && entry <= (long) given[1]
+            long last = -1;
+            if (method.getName().matches("read(Unconfirmed)?Async")) {
+              last = (long) given[1];
+            } else if (method.getName().startsWith("batchRead")) {
+              last = (long) given[0] + (int) given[1] - 1;
+            }
+            return entry <= last && (long) given[0] <= entry
                 ? CompletableFuture.failedFuture(new BKException.BKNoSuchEntryException())
                 : method.invoke(sound.join(), given);
           };
