@@ -1,5 +1,6 @@
 """Builds stored entries of any shape, down to the bytes of their metadata."""
 
+from google.protobuf.message import DecodeError
 from hypothesis import strategies as st
 
 from offloader.wire.compression import Codec, compress
@@ -43,7 +44,19 @@ def varint(number, padding=0):
 def field(number, value, padding=0):
     if isinstance(value, int):
         return varint(number << 3) + varint(value, padding)
-    return varint(number << 3 | 2) + varint(len(value), padding) + value
+    return varint(number << 3 | 2) + varint(len(value), min(padding, _MOST_PADDING)) + value
+
+
+def _most_padding_of_a_length():
+    """Protobuf is the reference, and its older versions take a length of more than 32 bits."""
+    try:
+        MessageMetadata.FromString(b"\n" + varint(0, padding=9))
+    except DecodeError:
+        return 9
+    return 2
+
+
+_MOST_PADDING = _most_padding_of_a_length()
 
 
 _texts = st.sampled_from([b"", b"a", b"b", b"\xff", b"\xfe", "é€😀".encode(), b"x" * 200])

@@ -54,7 +54,7 @@ class Replicas:
         self.url = f"pulsar://{LOOPBACK}:{self.port}"
 
     def start(self):
-        for server in *self.gateways, self._balancer:
+        for server in self._balancer, *self.gateways:
             server.start()
         return self
 
