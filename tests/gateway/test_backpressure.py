@@ -29,7 +29,7 @@ def test_the_broker_is_still_heard_while_a_slow_client_is_sent_an_endless_histor
             while relay._client.is_writable:
                 relay._client.write(bytes(300 << 10))
 
-        relay._consumers.pump = send_cold
+        relay._subscribers.pump = send_cold
         send_cold()
         received = await loop.sock_recv(client, 1)
         broker.sendall(PING)

@@ -9,13 +9,14 @@ from typing import Any
 
 from offloader.errors import OffloaderError
 from offloader.gateway.cold.pages import key_hash_of, metadata_of
-from offloader.gateway.pulsar.consumer_commands import ConsumerCommands, Handler
+from offloader.gateway.pulsar.consumer_commands import ConsumerCommands
 from offloader.gateway.pulsar.detour import Received, learn_broker
 from offloader.gateway.pulsar.forwarding import Forwarding
 from offloader.gateway.pulsar.ids import bits_in
 from offloader.gateway.pulsar.link import BrokerLink, ClientLink
 from offloader.gateway.pulsar.requests import Requests
 from offloader.gateway.pulsar.routes import Cluster, Lookups
+from offloader.gateway.pulsar.subscribers import Handler, Subscribers
 from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.consumer import HotRun
 from offloader.gateway.subscriptions.registry import Subscriptions
@@ -52,8 +53,11 @@ class Relay:
         self._broker = BrokerLink()
         self._requests = Requests(self._client, services)
         self._forwarding = Forwarding(self._client, self._requests, subscriptions, services)
-        self._consumers = ConsumerCommands(
+        self._subscribers = Subscribers(
             self._client, self._broker, self._requests, self._forwarding, subscriptions, services
+        )
+        self._consumers = ConsumerCommands(
+            self._client, self._broker, self._requests, self._subscribers
         )
         self._lookups: Lookups | None = None
         self._is_challenged = False
@@ -104,7 +108,7 @@ class Relay:
         self._client.on_frames = lambda _block, _frames: None
 
     def close(self) -> None:
-        self._consumers.close()
+        self._subscribers.close()
         self._forwarding.close()
         if self._lookups:
             self._lookups.close()
@@ -125,7 +129,7 @@ class Relay:
         return not any(end.done() for end in ends)
 
     async def _dial(self, connect: pb.Connect) -> None:
-        self._consumers.wants_broker_metadata = (
+        self._subscribers.wants_broker_metadata = (
             connect.features.broker_entry_metadata
             and connect.protocol_version >= _FIRST_VERSION_WITH_BROKER_METADATA
         )
@@ -210,7 +214,7 @@ class Relay:
             link.set_reading(self._client.is_writable)
         if self._client.is_writable:
             # A turn later, or cold entries would fill it again before either side had been read.
-            asyncio.get_running_loop().call_soon(self._consumers.pump)
+            asyncio.get_running_loop().call_soon(self._subscribers.pump)
 
     def _on_connected(self, connected: pb.Connected) -> None:
         early, self._early = self._early, None
