@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .DEFAULT_GOAL := help
-.PHONY: help setup lock servers up down demo lint test test-unit test-lowest
+.PHONY: help setup lock servers up down demo lint test test-heavy test-unit test-lowest
 .PHONY: test-pulsar-3 test-pulsar-5 test-production test-spark test-clients test-stack
 .PHONY: bench check-deploy
 
@@ -62,7 +62,10 @@ servers: setup
 
 test: setup ## Lint, then run the tests. ARGS='-k name' goes to pytest
 	@$(MAKE) --no-print-directory --jobs 2 lint servers
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -m 'not heavy' $(ARGS)
+
+test-heavy: servers ## Run the tests that need two brokers, an entry filter, Dask or a built wheel
+	$(PYTEST) -m heavy $(ARGS)
 
 test-unit: setup ## Run every test that needs no server
 	$(BIN)/pytest -n auto --dist loadgroup --no-servers $(ARGS)

@@ -25,6 +25,7 @@ _EXTRAS = PYPROJECT["project"]["optional-dependencies"].values()
 REQUIREMENTS = list(map(Requirement, chain(PYPROJECT["project"]["dependencies"], *_EXTRAS)))
 
 
+@pytest.mark.heavy
 def test_a_wheel_from_the_source_distribution_runs_the_main_job(rig, tmp_path):
     source, target = tmp_path / "source", tmp_path / "installed"
     ignored = shutil.ignore_patterns(".*", "*.so", "*.egg-info", "build", "dist", "__pycache__")

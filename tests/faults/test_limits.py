@@ -228,6 +228,7 @@ def test_a_reader_with_consume_permission_alone_finds_no_gap_where_retention_rep
     assert rig.values(topic) == sent
 
 
+@pytest.mark.heavy
 def test_the_brokers_own_timers(make_rig):
     """Pulsar applies TTL and subscription expiry once a minute at most, so this takes up to two."""
     tended, neglected, expiring = make_rig(), make_rig(), make_rig()

@@ -21,7 +21,7 @@ from offloader.lifecycle.proof import LedgerGoneError
 from tests.support.fault_proxy import Fault
 from tests.support.topics import topic_path, wait_until
 
-pytestmark = pytest.mark.xdist_group("dask")
+pytestmark = [pytest.mark.xdist_group("dask"), pytest.mark.heavy]
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from tests.support.stack import unique_name
 from tests.support.topics import topic_path, wait_until
 
 _SESSION_BROKERS = ("two_brokers", "secured_pulsar", "spare_pulsar")
+_HEAVY_BROKERS = frozenset({"two_brokers", "faulty_pulsar"})
 
 
 class Cluster(TwoBrokers):
@@ -51,6 +52,8 @@ class Cluster(TwoBrokers):
 def pytest_collection_modifyitems(items):
     """Send the tests that share a broker to one worker, so that it starts once."""
     for item in items:
+        if not _HEAVY_BROKERS.isdisjoint(item.fixturenames):
+            item.add_marker(pytest.mark.heavy)
         wanted = [name for name in _SESSION_BROKERS if name in item.fixturenames]
         if wanted and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(wanted[0]))

@@ -26,10 +26,14 @@ def topic_path(topic):
 
 def create_topic(admin, topic, *, partitions=0):
     """Create it and return its full name."""
-    if partitions:
-        admin.put(f"{topic_path(topic)}/partitions", json=partitions).raise_for_status()
+    path = topic_path(topic) + ("/partitions" if partitions else "")
+    reply = admin.put(path, json=partitions or None)
+    if reply.is_server_error:  # Seen, rarely, for the first topic of a new namespace.
+        print(f"Creating {topic} again after: {reply.text}")
+        reply = admin.put(path, json=partitions or None)
+        assert reply.is_success or reply.status_code == 409, reply.text
     else:
-        admin.put(topic_path(topic)).raise_for_status()
+        reply.raise_for_status()
     for name in [f"{topic}-partition-{index}" for index in range(partitions)] or [topic]:
         _wait_until_recovered(admin, name)
     return "persistent://" + str(topic).removeprefix("persistent://")
