@@ -131,7 +131,7 @@ class Admin:
         """Those that the topic would have if it were made now."""
         return self._limits.inherited(topic)
 
-    def has_entry_filters(self, partition: Topic) -> bool:
+    def has_entry_filters(self, partition: Topic) -> bool | None:
         """As far as these credentials can tell. The answer may be up to ten seconds old."""
         return self._filters.has_filters(partition)
 

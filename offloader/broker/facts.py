@@ -73,6 +73,8 @@ class Subscription:
     last_consumed_at: int = 0
     filtered: int = 0
     """The messages that an entry filter has rejected or put off."""
+    has_filters: bool = False
+    """Whether an entry filter has judged any of its messages."""
     expired: bool = False
     """Whether a TTL or an admin has expired any of its messages."""
 

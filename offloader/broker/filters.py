@@ -15,10 +15,11 @@ class FilterFinder:
         self._rest = rest
         self._policies = PolicyFinder(rest)
 
-    def has_filters(self, partition: Topic) -> bool:
+    def has_filters(self, partition: Topic) -> bool | None:
+        """None if there is no sign of one, and this role is not told for sure."""
         return self._policies.memo.get(partition, lambda: self._find(partition))
 
-    def _find(self, partition: Topic) -> bool:
+    def _find(self, partition: Topic) -> bool | None:
         with suppress(UnknownTopicError):  # as for a lone topic that is named like a partition
             if (local := self._policies.applied(partition, "entryFilters")) is not None:
                 everywhere = self._policies.applied(partition, "entryFilters", is_global=True)
@@ -27,5 +28,6 @@ class FilterFinder:
             stats = self._rest.get(
                 f"{topic_path(partition)}/stats", f"read the stats of {partition}"
             )
-            return any(each["filterProcessedMsgCount"] for each in stats["subscriptions"].values())
-        return False
+            if any(each["filterProcessedMsgCount"] for each in stats["subscriptions"].values()):
+                return True
+        return None

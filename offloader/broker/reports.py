@@ -87,6 +87,7 @@ def partition_stats(stats: Json) -> PartitionStats:
                 properties=item.get("subscriptionProperties") or {},
                 last_consumed_at=item.get("lastConsumedTimestamp", 0),
                 filtered=item["filterRejectedMsgCount"] + item["filterRescheduledMsgCount"],
+                has_filters=item["filterProcessedMsgCount"] > 0,
                 expired=item["totalMsgExpired"] > 0,
             )
             for name, item in stats["subscriptions"].items()

@@ -115,6 +115,9 @@ class PartitionCatalog:
                 f"{self.partition}: ledger {segment.ledger} cannot be committed before "
                 f"ledger {segment.previous}. The next run will try again."
             )
+        if segment.has_entry_filters is not None:
+            head = head.changed(has_entry_filters=segment.has_entry_filters)
+            segment = segment.changed(has_entry_filters=None)
         pages, recent = head.pages, (*head.recent, segment)
         if len(recent) > PAGE_SEGMENTS:
             pages = (*pages, self.write_page(recent[:PAGE_SEGMENTS]))

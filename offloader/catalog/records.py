@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import NamedTuple, Self
 
+from pydantic import Field
+
 from offloader.catalog.documents import Document
 from offloader.positions import Position
 from offloader.segment import SegmentFacts
@@ -111,6 +113,8 @@ class Segment(Document):
     max_publish_time: int | None
     is_timed: bool = False  # every row is known to have a publish time; 0.1.0 did not say
     partial_gap: Gap | None = None
+    # Only on its way from the copy to the head, which keeps it.
+    has_entry_filters: bool | None = Field(default=None, exclude=True)
 
     @property
     def closed_by(self) -> int:
@@ -225,6 +229,7 @@ class Head(Document):
     safe_window: int | None = None  # how long the broker then kept each message; None: for ever
     retention: SeenRetention | None = None  # None if that run could not read it
     hold: HoldIdentity | None = None
+    has_entry_filters: bool = False  # the broker ran some when a ledger was last copied
     trimmed_through: int = -1  # the newest cold ledger that a run with no hold has found deleted
     compacted_before_start: bool = False  # older state lived on only in the compacted ledger
     compacted: Segment | None = None  # the copy of that, as if it were the ledger before `start`

@@ -61,6 +61,7 @@ class CopyTask:
     overwrite: bool = False  # for repair alone
     loss: Loss | None = None
     through: str | None = None  # the hold to read by, where the topic has no room for a reader
+    looks_for_filters: bool = False  # for the gateway, which must not serve what they would reject
 
 
 def copy_tasks(
@@ -71,7 +72,8 @@ def copy_tasks(
     storage_class: str,
 ) -> list[CopyTask]:
     """For the closed ledgers that come next after the frontier."""
-    tasks, previous = [], head.last_ledger
+    tasks: list[CopyTask] = []
+    previous = head.last_ledger
     # Every gap lies behind the frontier, and so before the first of these.
     gaps = tuple(gap for gap in head.gaps if previous is None or gap.after >= previous)
     for ledger in ledgers:
@@ -88,7 +90,7 @@ def copy_tasks(
             previous=previous,
             gaps=gaps,
         )
-        tasks.append(CopyTask(origin, storage_class))
+        tasks.append(CopyTask(origin, storage_class, looks_for_filters=not tasks))
         previous, gaps = ledger.id, ()
     return tasks
 
@@ -116,6 +118,16 @@ def copy_ledger(
 
     unsent: UnsentEntries = UnsentEntries(broker, partition, may_lose)
     proof = LedgerProof(broker, partition, origin.ledger, range(origin.entries), control, unsent)
+    has_filters = None
+
+    def blocks() -> Iterator[list[Entry]]:
+        nonlocal has_filters
+        is_asked = not task.looks_for_filters
+        for block in proof.read(origin.ledger_size, task.through):
+            if block and not is_asked:
+                is_asked, has_filters = True, proof.has_entry_filters()
+            yield block
+
     with store.upload(
         key,
         storage_class=task.storage_class,
@@ -123,7 +135,7 @@ def copy_ledger(
         overwrite=task.overwrite,
     ) as upload:
         writer = SegmentWriter(upload.write)
-        for entries, size in in_groups(proof.read(origin.ledger_size, task.through), control):
+        for entries, size in in_groups(blocks(), control):
             for rows in split(entries, origin.topic):
                 writer.write(rows)
             on_progress(size)
@@ -147,7 +159,7 @@ def copy_ledger(
                 f"{origin.entries} entries, so it was not stored. Please report this."
             )
         if upload.complete():
-            return Segment.of(story, facts, now_millis())
+            return Segment.of(story, facts, now_millis()).changed(has_entry_filters=has_filters)
     return _adopt(home, origin, store.size(key) or 0)
 
 

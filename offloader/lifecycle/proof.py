@@ -1,6 +1,7 @@
 """Reading a ledger so that every one of its entries is accounted for."""
 
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 
 from offloader.broker import Broker, DamagedEntryError, EntryKind, EntryStream
 from offloader.errors import OffloaderError
@@ -59,6 +60,13 @@ class LedgerProof:
                     yield from self._read_until_owed(stream, until)
                 except DamagedEntryError as damage:
                     self._pass_damaged(damage.position)
+
+    def has_entry_filters(self) -> bool | None:
+        """Ask while reading, once entries have come. Any role can see that filters ran for it."""
+        with suppress(OffloaderError):  # The copy does not depend on it.
+            if stats := self._stream.stats() if self._stream else None:
+                return stats.has_filters
+        return None
 
     @property
     def _failed_attempts(self) -> int:

@@ -445,3 +445,13 @@ def test_a_role_that_may_not_read_policies_sees_a_filter_once_it_has_been_run(fa
     take(consumer, 1)
     assert has_filters()
     consumer.close()
+
+
+def test_a_gateway_that_the_broker_does_not_tell_goes_by_what_the_copy_saw(faulty, monkeypatch):
+    monkeypatch.setattr(PolicyFinder, "applied", lambda *_, **__: None)
+    topic = faulty.topic()
+    cool(faulty, topic)
+
+    for cold_only in False, True:
+        with faulty.connect(cold_only=cold_only) as client, pytest.raises(pulsar.NotAllowedError):
+            Side(None, topic, client, None).subscribe("all")

@@ -184,6 +184,19 @@ def test_a_key_is_worked_on_in_order_while_consumers_join():
             assert [at for at in world.done if world.keys[at] == key][: len(cold)] == cold, seed
 
 
+def test_large_batches_are_sent_one_for_each_permit_as_a_broker_does():
+    batch = build_entry(MessageMetadata(num_messages_in_batch=800), b"")
+    page = page_of(EARLIEST, [Entry(1, number, batch) for number in range(10)])
+    dispatcher = SingleActive([end := End()], Progress([(EARLIEST, page.stop)]), None, None)
+
+    dispatcher.pump(page)
+    assert (len(end.received), end.permits) == (3, 3 - 2400)
+
+    end.permits += 2000
+    dispatcher.pump(page)
+    assert len(end.received) == 3
+
+
 def test_a_key_shared_consumer_that_stops_receiving_holds_up_only_its_own_keys():
     entries = [
         Entry(1, number, build_entry(MessageMetadata(partition_key=b"%d" % number), bytes(2000)))

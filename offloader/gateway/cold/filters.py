@@ -9,16 +9,21 @@ from offloader.positions import Position
 async def refuse_if_filtered(services: Services, history: History, start: Position) -> None:
     """Raises if a subscription at `start` would get cold messages that no filter has judged."""
     broker, partition, edge = services.tiers.broker, history.partition, history.edge
-    if broker is None or services.serves_unfiltered or start >= edge:
+    if services.serves_unfiltered or start >= edge:
         return
-    if not await services.admin.call(broker.admin.has_entry_filters, partition):
+    has_filters = None
+    if broker is not None:
+        has_filters = await services.admin.call(broker.admin.has_entry_filters, partition)
+    if has_filters is False:
         return
     if not await history.is_archived(start) or (generation := history.generation) is None:
         return
 
-    def has_cold_messages() -> bool:
+    def has_unjudged_messages() -> bool:
         catalog = services.tiers.catalog.partition(partition, generation)
         head = catalog.head
+        if not (has_filters or (head and head.has_entry_filters)):
+            return False
         if isinstance(history, CompactedHistory) and head and start.ledger < head.first_ledger:
             # The gateway itself sends the compacted state that is older than the archive.
             has_outlived_expiry = head.compacted_through is not None and head.expired_through >= 0
@@ -28,7 +33,7 @@ async def refuse_if_filtered(services: Services, history: History, start: Positi
         ahead = (s for s in segments if s.messages and start < Position(s.ledger, s.entries))
         return (first := next(ahead, None)) is not None and first.ledger < edge.ledger
 
-    if await services.archive.threads.call(has_cold_messages):
+    if await services.archive.threads.call(has_unjudged_messages):
         raise NotAllowedError(
             f"{partition} has entry filters, which cannot be applied to the messages that only the "
             "archive has. Start at a message that the broker has, or have the operator set "

@@ -7,6 +7,8 @@ from offloader.gateway.subscriptions.dispatcher import Dispatcher
 from offloader.gateway.subscriptions.options import SubscriptionType
 from offloader.positions import EARLIEST, Position
 
+_ENTRIES_PER_READ = 100  # the broker's default
+
 
 class SingleActive(Dispatcher):
     """While two consumers take themselves to be the active one, it is the first of them."""
@@ -29,8 +31,20 @@ class SingleActive(Dispatcher):
         if consumer and consumer is not self._receiver:
             self._receiver = consumer
             self.backlog.rewind()
-        while consumer and consumer.has_room and (found := self._next_entries(consumer.permits)):
+        if consumer and consumer.has_room:
+            self._fill(consumer)
+
+    def _fill(self, consumer: Consumer) -> None:
+        """A broker reads an entry for each permit, however many messages it has.
+
+        So large batches go out several at a time, and the client does not wait after each.
+        """
+        entries_left = min(consumer.permits, _ENTRIES_PER_READ)
+        while consumer.is_writable and max(consumer.permits, entries_left) > 0:
+            if (found := self._next_entries(max(consumer.permits, 1))) is None:
+                return
             page, indexes = found
+            entries_left -= len(indexes)
             chosen: Sequence[int] = indexes
             if self.is_routed:
                 takes, routings = consumer.options.takes, page.routings
