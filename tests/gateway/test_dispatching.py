@@ -197,6 +197,17 @@ def test_large_batches_are_sent_one_for_each_permit_as_a_broker_does():
     assert len(end.received) == 3
 
 
+def test_no_more_bytes_are_sent_ahead_of_permits_than_a_broker_reads_at_once():
+    batch = build_entry(MessageMetadata(num_messages_in_batch=1000), bytes(1 << 20))
+    page = page_of(EARLIEST, [Entry(1, number, batch) for number in range(12)])
+    dispatcher = SingleActive([end := End()], Progress([(EARLIEST, page.stop)]), None, None)
+    end.permits = 1000
+
+    dispatcher.pump(page)
+
+    assert len(end.received) == 5
+
+
 def test_a_key_shared_consumer_that_stops_receiving_holds_up_only_its_own_keys():
     entries = [
         Entry(1, number, build_entry(MessageMetadata(partition_key=b"%d" % number), bytes(2000)))

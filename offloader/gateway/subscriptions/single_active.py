@@ -7,7 +7,9 @@ from offloader.gateway.subscriptions.dispatcher import Dispatcher
 from offloader.gateway.subscriptions.options import SubscriptionType
 from offloader.positions import EARLIEST, Position
 
-_ENTRIES_PER_READ = 100  # the broker's default
+# The broker's defaults.
+_ENTRIES_PER_READ = 100
+_BYTES_PER_READ = 5 << 20
 
 
 class SingleActive(Dispatcher):
@@ -39,12 +41,13 @@ class SingleActive(Dispatcher):
 
         So large batches go out several at a time, and the client does not wait after each.
         """
-        entries_left = min(consumer.permits, _ENTRIES_PER_READ)
-        while consumer.is_writable and max(consumer.permits, entries_left) > 0:
+        entries_left, bytes_left = min(consumer.permits, _ENTRIES_PER_READ), _BYTES_PER_READ
+        while consumer.is_writable and (consumer.permits > 0 or min(entries_left, bytes_left) > 0):
             if (found := self._next_entries(max(consumer.permits, 1))) is None:
                 return
             page, indexes = found
             entries_left -= len(indexes)
+            bytes_left -= page.offsets[indexes.stop] - page.offsets[indexes.start]
             chosen: Sequence[int] = indexes
             if self.is_routed:
                 takes, routings = consumer.options.takes, page.routings
