@@ -251,6 +251,22 @@ def entries_of(end):
     return [position.entry for position in end.received]
 
 
+def test_a_consumer_that_is_active_before_it_joins_ends_a_session_that_stands_by(monkeypatch):
+    """A broker with no Failover delay names the active consumer before it answers SUBSCRIBE."""
+    subscription, _ = failover(5)
+    stopped, fresh = [], SimpleNamespace(pump=lambda: None)
+    session = subscription.session
+    session.has_lease, session.note_joined = False, lambda: None
+    session.stop = lambda: stopped.append(session)
+    monkeypatch.setattr(f"{Subscription.__module__}.Session", lambda *_: fresh)
+    consumer = End(type=SubscriptionType.FAILOVER)
+    consumer.is_active = True
+
+    subscription.join(consumer)
+
+    assert (stopped, subscription.session, consumer.is_active) == ([session], fresh, True)
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_the_new_active_consumer_starts_over_though_the_old_one_hears_of_it_later(order):
     subscription, consumers = failover(5)

@@ -55,6 +55,10 @@ class Subscription:
         self._consumers.append(consumer)
         if self.session:
             self.session.note_joined()
+            if kind is SubscriptionType.FAILOVER and consumer.is_active:
+                # The broker said so before it answered SUBSCRIBE, so the session has yet to hear.
+                consumer.is_active = False
+                self.set_active(consumer, True)
         self._begin()
 
     def leave(self, consumer: Consumer) -> None:
