@@ -30,6 +30,7 @@ _PROBE_SECONDS = 3.0
 _PROBE_POLL_SECONDS = 0.1
 # A scan reads up to 10,000 entries, however few are in question.
 _FEWEST_WORTH_A_SCAN = 200
+_NO_SCAN = EARLIEST, EARLIEST
 _NO_MESSAGE_IF_PASSED = (EntryKind.MARKER, EntryKind.ABORTED, EntryKind.UNDESCRIBED)
 _UNREADABLE = (EntryKind.LOST, EntryKind.UNREADABLE, EntryKind.UNANSWERED)
 _FILTERED = "an entry filter rejects it"
@@ -161,7 +162,8 @@ class UnsentEntries:
         self._owed = EARLIEST
         self._attempts = 0
         self._aborted_through = EARLIEST
-        self._readable = EARLIEST, EARLIEST  # the first and last entry of the latest scan
+        # The first and last entry of the latest scan. It says nothing of what is passed over later.
+        self._readable = _NO_SCAN
         self.markers = 0
         self.aborted = 0
         self.lost: list[Position] = []
@@ -189,6 +191,7 @@ class UnsentEntries:
             close_reader()
             return self._probe(position)
 
+        self._readable = _NO_SCAN
         kinds: Iterable[tuple[int, EntryKind]]
         kinds = self._broker.admin.explain(self._partition, ledger, entries)
         # Once a filter is known, a probe for each entry would be slow. But a broker that skips a
@@ -225,6 +228,7 @@ class UnsentEntries:
 
         If the broker can read such an entry, it is a marker or aborted. If not, it was skipped.
         """
+        self._readable = _NO_SCAN
         while len(entries) >= _FEWEST_WORTH_A_SCAN:
             if not self._can_read(Position(ledger, entries[0])):
                 break

@@ -7,6 +7,7 @@ import pytest
 from offloader.broker import EntryKind, Limits
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.proof import LedgerProof
+from offloader.positions import EARLIEST, Position
 from offloader.reading.boundary import UnsentEntries
 from offloader.units import now_millis
 from tests.support.model_broker import ModelBroker
@@ -30,3 +31,20 @@ def test_sound_entries_that_are_skipped_with_a_lost_one_do_not_pass_for_filtered
 
     assert [each.entry for each in unsent.lost] == sorted(filtered + lost)
     assert kept == sorted(set(range(60)).difference(filtered, lost))
+
+
+def test_an_earlier_scan_does_not_vouch_for_entries_that_were_lost_since():
+    broker = ModelBroker(TOPIC, Limits(), random.Random(0), now_millis)
+    for _ in range(300):
+        broker.publish()
+    ledger = broker.log[0]
+    for entry in ledger.entries:
+        entry.kind = EntryKind.ABORTED
+    unsent = UnsentEntries(broker, TOPIC)
+    broker.readable_through = lambda *_: Position(ledger.id, 9999)
+    assert unsent.first_in_doubt(ledger.id, range(200)) is None
+
+    ledger.entries[250].kind = EntryKind.LOST
+    broker.readable_through = lambda *_: EARLIEST
+
+    assert unsent.first_in_doubt(ledger.id, range(100, 300)) == 250
