@@ -120,7 +120,7 @@ class EntryStream:
     def subscription(self) -> str | None:
         """The name of its present consumer's. None if that one is gone."""
         reader = self._live_reader()
-        return reader.name if reader else None
+        return (self._through or reader.name) if reader else None
 
     def receive(self, timeout: float) -> list[Entry]:
         """What has arrived, waiting up to `timeout` seconds for it. Reconnecting may take more."""
