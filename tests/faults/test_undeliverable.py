@@ -400,13 +400,16 @@ def test_a_gateway_serves_no_cold_message_that_a_filter_has_not_seen(
     rig.admin.delete(f"{topics.topic_path(topic)}/subscription/all").raise_for_status()
     slow = side.reader(pulsar.MessageId.latest, receiver_queue_size=1)
     rig.publish(topic, 20)
+    received = [slow.read_next(30_000)]  # or it would start at latest again after the seal
     cool(rig, topic)
     rig.publish(topic, 1)
-    received = []
     with suppress(pulsar.Timeout):
         while True:
             received.append(slow.read_next(1000))
-    topics.wait_until(lambda: gateway.metric("stalled_subscriptions") == 1)
+    topics.wait_until(
+        lambda: gateway.metric("stalled_subscriptions") == 1,
+        what=f"a stall after {numbers(received)}",
+    )
     assert numbers(received) == list(range(7, 7 + len(received)))
     assert gateway.metric("cold_entries_total") == 0
 

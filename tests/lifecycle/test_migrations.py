@@ -99,6 +99,7 @@ def test_a_read_tells_of_a_topic_that_its_migration_has_deleted(
     assert (len(read.lines), f"{topic} was migrated to another cluster" in read.text) == (3, True)
 
 
+@pytest.mark.skipif(pulsar_major() == 3, reason="that broker never answers the deletion")
 def test_the_archive_remembers_a_migration_that_the_broker_no_longer_shows(blue, start_migration):
     topic = blue.topic()
     ledger, _ = blue.ledger(topic, 3)

@@ -105,14 +105,18 @@ async def _count_in(call: Call, stats: Any, deadline: float) -> None:
     services, cold = call.context.services, call.cold_part()
 
     async def count_in(name: str) -> None:
-        edge = await cold.history.look()
+        edge, subscription = await cold.history.look(), stats["subscriptions"][name]
+        if state := cold.history.state:
+            # On a topic that it has emptied, Pulsar 3.0 still counts the last ledger.
+            hot_entries = sum(ledger.entries for ledger in state.ledgers)
+            for count in "msgBacklog", "msgBacklogNoDelayed":
+                subscription[count] = min(subscription[count], hot_entries)
         spans = (await cold.cursor(name).progress()).unacknowledged
         if not (entries := (await cold.count(spans)).entries):
             return
         # A broker counts the bytes of all that follows the first unacknowledged entry.
         size = (await cold.count([(spans[0][0], edge)])).size + stats["storageSize"]
         wants_time = call.request.flag("getEarliestTimeInBacklog", default=False)
-        subscription = stats["subscriptions"][name]
         if wants_time and (first := await cold.first_entry(spans)):
             subscription[_EARLIEST_TIME] = time = metadata_of(first).publish_time
             stats[_EARLIEST_TIME_OF_ALL] = _earliest([time, stats.get(_EARLIEST_TIME_OF_ALL, 0)])

@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from localstack.process import free_port
+from localstack.programs import pulsar_major
 from tests.gateway.comparing import Side, numbers, poll, take
 from tests.support.gateway import Gateway
 from tests.support.java import JavaAdmin
@@ -13,6 +14,9 @@ from tests.support.stack import unique_name
 from tests.support.topics import topic_path
 
 EARLIEST, LATEST = ["earliest"], ["latest"]
+
+# Only the later clients give all messages of a batch.
+BY_ID = "getMessagesById" if pulsar_major() > 3 else "getMessageById"
 
 
 @dataclass

@@ -5,11 +5,12 @@ from base64 import b64decode
 import pulsar
 import pytest
 
+from localstack.programs import pulsar_major
 from offloader.gateway.admin.entry_replies import entry_reply
 from offloader.positions import Position
 from offloader.wire.entries import build_entry
 from offloader.wire.metadata_pb2 import MessageMetadata
-from tests.gateway.admin.administering import EARLIEST
+from tests.gateway.admin.administering import BY_ID, EARLIEST
 from tests.gateway.comparing import ALL
 from tests.support.java import JavaError
 from tests.support.topics import topic_path
@@ -40,15 +41,17 @@ def test_by_id_and_by_time(compare, history):
     def scenario(admin):
         with admin.side.java.reader(admin.side.topic) as reader:
             messages = reader.drain()[10::10]
-        found = [admin("getMessagesById", *each.id[:2]) for each in messages]
+        found = [admin(BY_ID, *each.id[:2]) for each in messages]
+        found = [each if isinstance(each, list) else [each] for each in found]
         times = [0, *(each.publish_time for each in messages), 2**62]
         ids = [admin.as_whole(admin("getMessageIdByTimestamp", time)) for time in times]
         with pytest.raises(JavaError, match="NotFoundException"):
-            admin("getMessagesById", 0, 0)
+            admin(BY_ID, 0, 0)
         return [[admin.seen(each) for each in batch] for batch in found], ids
 
     found, ids = compare(history, scenario)
-    assert [len(batch) for batch in found] == [10, 10, 10, 1, 1, 1, 5]
+    sizes = [10, 10, 10, 1, 1, 1, 5] if pulsar_major() > 3 else [1] * 7
+    assert [len(batch) for batch in found] == sizes
     assert ids[1] == [*found[0][0]["id"][:3], -1]
 
 
@@ -63,7 +66,7 @@ def test_backlog_size_from_an_id(compare, history):
 
 def test_an_emptied_topic_gives_the_same_headers_and_last_id(site, compare, twins):
     with site.direct_java.producer(twins.whole, compression="zstd") as producer:
-        properties = {"a": "b", "é": 'q"'}
+        properties = {"a": "b", "é" if pulsar_major() > 3 else "e": 'q"'}  # 3.0 garbles the header
         producer.send({"value": b"x" * 9000, "key": "clé\n中", "properties": properties}, None)
     with site.direct_java.producer(twins.whole, encrypted=True) as producer:
         producer.send({"value": b"secret", "ordering_key": b"\xff", "event_time": 1000})
@@ -120,7 +123,7 @@ def test_peek_passes_over_what_the_bucket_leaves_out(site, admins, name):
     assert numbers(java.topics("peekMessages", topic, name, 9)) == [1, 2]
     aborted = http.get(f"{topic_path(topic)}/subscription/{name}/position/1")
     assert "does not keep" in aborted.headers["X-Pulsar-PROPERTY"]
-    for method, *rest in [("getMessagesById", ledger, 0), ("examineMessage", "earliest", 1)]:
+    for method, *rest in [(BY_ID, ledger, 0), ("examineMessage", "earliest", 1)]:
         with pytest.raises(JavaError, match="does not keep"):
             java.topics(method, topic, *rest)
 

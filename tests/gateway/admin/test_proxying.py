@@ -15,7 +15,7 @@ from offloader.errors import BrokerUnavailableError
 from offloader.gateway.admin import routes, server
 from offloader.gateway.admin.call import Context
 from offloader.gateway.admin.upstream import Request, Upstream
-from tests.gateway.admin.administering import EARLIEST, LATEST, admin_port
+from tests.gateway.admin.administering import BY_ID, EARLIEST, LATEST, admin_port
 from tests.gateway.test_security import secured  # noqa: F401 (a fixture)
 from tests.support.fault_proxy import INTERNAL_ERROR, FaultProxy
 from tests.support.http_stub import HttpStub
@@ -242,7 +242,7 @@ def test_a_caller_has_only_its_own_rights(secured, secured_pulsar, start_gateway
         ("deleteSubscription", "audit"),
         ("peekMessages", "audit", 1),
         ("examineMessage", "earliest", 1),
-        ("getMessagesById", *first["id"][:2]),
+        (BY_ID, *first["id"][:2]),
         ("getMessageIdByTimestamp", 0),
         ("getLastMessageId",),
     ]:

@@ -8,6 +8,7 @@ import time
 import pulsar
 import pytest
 
+from localstack.programs import pulsar_major
 from offloader.catalog.cursors import PROPERTY
 from tests.gateway.admin.administering import EARLIEST, LATEST
 from tests.gateway.comparing import ALL, cold_property, numbers, poll, take
@@ -52,6 +53,9 @@ def test_a_subscription_made_at_an_id(compare, history, name, number):
     [(45, False, 45), (45, True, 46), (13, False, 13), (13, True, 14), (39, True, 40)],
 )
 def test_reset_to_an_id(compare, history, name, number, excluded, first):
+    if first in (13, 14) and pulsar_major() == 3:
+        pytest.skip("that broker keeps no batch index by default")
+
     def scenario(admin):
         admin("createSubscription", name, LATEST)
         admin("updateSubscriptionProperties", name, {"team": "shop"})
@@ -193,7 +197,7 @@ def test_expire_by_age_spares_the_hold(site, compare, twins, name):
     def scenario(admin):
         admin("createSubscription", name, EARLIEST)
         admin("expireMessages", name, round(time.time() - between))
-        wait_until(lambda: admin.backlog(name) < 7)
+        wait_until(lambda: admin.backlog(name) < 7, what=f"{admin.side.topic} to expire")
         return admin.backlog(name)
 
     def expire_all(admin):
@@ -201,6 +205,8 @@ def test_expire_by_age_spares_the_hold(site, compare, twins, name):
         return wait_until(lambda: admin.backlog(name) == 0)
 
     assert compare(twins, scenario) == 4
+    if pulsar_major() == 3:
+        pytest.skip("there, a subscription that was made on an emptied topic expires nothing hot")
     twins.publish(2)
     twins.mirror()
     compare(twins, expire_all)
