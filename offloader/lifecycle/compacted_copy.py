@@ -12,7 +12,7 @@ from offloader.broker.compacted import compacted_entries
 from offloader.catalog import Catalog, Generation, Head, Origin, PartitionCatalog, Segment, Story
 from offloader.catalog.documents import REPAIR
 from offloader.catalog.marker import Feature, upgrade
-from offloader.errors import BrokerUnavailableError, CorruptArchiveError
+from offloader.errors import BrokerUnavailableError, CorruptArchiveError, OffloaderError
 from offloader.lifecycle.control import Control
 from offloader.lifecycle.copy import CopyTask, in_groups, store_schemas
 from offloader.positions import EARLIEST, Position
@@ -79,7 +79,9 @@ def copy_compacted(
                 )
                 facts = writer.finish(story.model_dump_json())
                 written = facts.checksum if upload.complete() else None
-    _, found = home.examine_compacted(store.size(key) or 0, now_millis())
+    if (stored_size := store.size(key)) is None:
+        raise OffloaderError(f"{key} was deleted before it was recorded. Run again.")
+    _, found = home.examine_compacted(stored_size, now_millis())
     if written not in (None, found.checksum):
         raise CorruptArchiveError(f"{key} does not read back as it was written. {REPAIR}")
     return found

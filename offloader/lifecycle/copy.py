@@ -160,7 +160,7 @@ def copy_ledger(
             )
         if upload.complete():
             return Segment.of(story, facts, now_millis()).changed(has_entry_filters=has_filters)
-    return _adopt(home, origin, store.size(key) or 0)
+    return _adopt(home, origin, store.size(key))
 
 
 def in_groups(blocks: Iterable[list[Entry]], control: Control) -> Iterator[tuple[list[Entry], int]]:
@@ -203,8 +203,9 @@ def store_schemas(
     return hashes
 
 
-def _adopt(home: PartitionCatalog, origin: Origin, size: int) -> Segment:
-    found = home.examine_uncommitted(origin.ledger, size, now_millis())
+def _adopt(home: PartitionCatalog, origin: Origin, size: int | None) -> Segment:
+    """With no `size`, the rival's object has gone again."""
+    found = None if size is None else home.examine_uncommitted(origin.ledger, size, now_millis())
     if found is None:
         raise LedgerGoneError(f"{home.partition}: ledger {origin.ledger} expired during its copy.")
     story, segment = found

@@ -39,6 +39,25 @@ def play(monkeypatch):
     return play
 
 
+def test_a_copy_that_a_rival_has_made_and_purged_is_not_taken_for_damage(play, monkeypatch):
+    world = play(0)
+    partition, upload = world.partitions[0], world.store.upload
+
+    def beaten_once(*arguments, **options):
+        monkeypatch.setattr(world.store, "upload", upload)
+        beaten = upload(*arguments, **options)
+        beaten.complete = lambda: False
+        return beaten
+
+    partition.publish()
+    partition.unload()
+    world.now += 31 * 60_000
+    monkeypatch.setattr(world.store, "upload", beaten_once)
+
+    assert world.run(undisturbed=True).exit_code == 0
+    assert world.store.upload is upload
+
+
 def test_nothing_is_lost_in_silence_or_repeated_in_any_world(play):
     happened = sum((play(seed).happened for seed in SEEDS), Counter())
 

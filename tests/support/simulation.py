@@ -278,6 +278,8 @@ class Simulation:
             for each in findings
             if (each.level in alarms or "--repair" in each.text)
             and not (self.is_faulty and "does not deliver" in each.text)
+            # A run gives up, and says so, if the broker deletes one ledger after another under it.
+            and (self.is_calm or not each.text.endswith("during its copy."))
         ]
 
     def _check_release(self, partition, passed, properties):
