@@ -162,7 +162,9 @@ def _doubt(head: Head, cursor: Cursor | None, window: timedelta | None, now: int
         return None
     if cursor is None:
         return "the hold was deleted, or expired"
-    if stamped_by(cursor) != head.hold.archive:
+    # A run stamps a moved hold anew once it has noted the ledgers, which a rebuilt head forgets.
+    is_restamped = not head.seen and released_through(cursor) < (head.last_ledger or -1)
+    if stamped_by(cursor) != head.hold.archive or is_restamped:
         return "the hold was moved by force (truncate, clear-backlog, skip or quota eviction)"
     if window is not None and outlived(head.checked_at):
         return f"no run came within the {spell_duration(window)} that TTL or quota leave a message"

@@ -20,7 +20,7 @@ from offloader.catalog import (
 )
 from offloader.catalog.audit import Audit, Auditor, Damage, Examined
 from offloader.catalog.deletions import applied_deletions
-from offloader.catalog.gaps import released_through, stamped_by
+from offloader.catalog.gaps import observed, released_through, stamped_by
 from offloader.catalog.rebuilding import bucket_gap, rebuilt
 from offloader.catalog.records import SchemaHashes
 from offloader.errors import CorruptArchiveError, UnknownTopicError
@@ -157,9 +157,24 @@ class PartitionRepair:
             base = base.changed(checked_at=max([0, *(each.closed_at for each in segments)]))
         gaps = [gap for gap in self._gaps if gap.before <= reach + 1]
         head = rebuilt(self._home, base, segments, self._linked, self._lost, gaps, self._means.now)
+        if audit.head is None:
+            head = self._with_what_runs_had_seen(head)
         # A lost segment can have left a gap among those that were recorded.
         head = self._home.record_gaps(head.changed(gaps_recorded_through=-1))
         return head.changed(schemas=self.restore_schemas(base, segments))
+
+    def _with_what_runs_had_seen(self, head: Head) -> Head:
+        """Of the ledgers and the limits, by which the next run tells a gap."""
+        broker, state = self._means.broker, self._state
+        if broker is None or state is None:
+            return head
+        looked = observed(
+            head, state, broker.admin.limits(state.partition), head.hold, self._means.now
+        )
+        if state.ledgers[0].id <= head.frontier + 1:
+            return looked
+        # With no hold, only the lost head knew whether retention had been short since the last run.
+        return head.changed(safe_window=looked.safe_window if head.hold else 0)
 
     def _blank_head(self) -> Head:
         deletion = next(applied_deletions(self._home), None)
