@@ -92,35 +92,30 @@ class Joiner:
         end = at + _length(rest, row)
         if not fields.read(rest.source, at, end):
             raise ValueError("A row's metadata is not valid protobuf.")
-        in_rest = fields.seen | fields.kept
+        to_put = (_shared_fields(fields) | own * _own_fields(fields)) & ~(fields.seen | fields.kept)
         number = 1
         while True:
             after, following = end, _LAST_COLUMN_FIELD + 1
             if at < end:
                 after = fields.step(rest.source, at, end)
                 following = min(following, fields.number)
-            while number < following:
-                if not in_rest >> number & 1:
-                    self.put_shared(fields, number, row)
-                    if own:
-                        self.put_own(fields, number, row)
+            while number < following and to_put >> number:
+                if to_put >> number & 1:
+                    self.put_column(fields, number, row)
                 number += 1
             if at == end:
                 return 0
             self.sink.put(rest.source, at, after)
             at = after
 
-    def put_shared(self, fields: Fields, number: int, row: int) -> int:
+    def put_column(self, fields: Fields, number: int, row: int) -> int:
         if number == fields.producer_name:
             self.put_bytes(number, self.producer_name, row)
         elif number == fields.publish_time:
             self.put_number(number, self.publish_time, row)
         elif number == fields.schema_version:
             self.put_bytes(number, self.schema_version, row)
-        return 0
-
-    def put_own(self, fields: Fields, number: int, row: int) -> int:
-        if number == fields.properties:
+        elif number == fields.properties:
             self.put_properties(number, row)
         elif number == fields.key:
             self.put_bytes(number, self.key, row)
@@ -160,6 +155,18 @@ class Joiner:
     def put_cell(self, cells: Cells, row: int) -> int:
         start = cells.slots[row]
         return self.sink.put(cells.source, start, start + _length(cells, row))
+
+
+def _shared_fields(fields: Fields) -> int:
+    """The bits of those in columns that all messages of a batch have alike."""
+    bits = fields.bit(fields.producer_name) | fields.bit(fields.publish_time)
+    return bits | fields.bit(fields.schema_version)
+
+
+def _own_fields(fields: Fields) -> int:
+    bits = fields.bit(fields.properties) | fields.bit(fields.key) | fields.bit(fields.payload_size)
+    bits |= fields.bit(fields.event_time) | fields.bit(fields.ordering_key)
+    return bits | fields.bit(fields.sequence_id)
 
 
 def _length(cells: Cells, row: int) -> int:
