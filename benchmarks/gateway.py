@@ -27,6 +27,8 @@ from offloader.topics import Topic
 
 _NAMESPACE = "public/trimmed"
 _SAMPLE_SECONDS = 3
+# The broker's own rate varies by a tenth between rounds, which is more than is being compared.
+_REPEATS_NEAR_PARITY = 9
 _READERS = 8
 _IDLE_READERS = 1000
 _IDLE_MEMORY = 500 * MB
@@ -52,7 +54,7 @@ def rates(bench: Bench) -> Iterator[Row]:
             )
             for warm_up in contenders[1:]:
                 warm_up()
-            cold, hot, direct = medians(*contenders)
+            cold, hot, direct = medians(*contenders, repeats=_REPEATS_NEAR_PARITY)
             at_least = 1.2 if workload.batched else 6
             yield compare(f"Cold, {workload.title}", cold, "broker", direct, at_least)
             yield compare(f"Hot, {workload.title}", hot, "broker", direct, 0.95)

@@ -40,9 +40,9 @@ def measure(subject: str, *arguments: object, seconds: float = math.inf) -> Samp
     return Sample(*json.loads(output.splitlines()[-1]))
 
 
-def medians(*contenders: Callable[[], Sample]) -> list[Sample]:
+def medians(*contenders: Callable[[], Sample], repeats: int = REPEATS) -> list[Sample]:
     """Of each figure of each contender. They take turns, so that drift affects all alike."""
-    rounds = [[astuple(contender()) for contender in contenders] for _ in range(REPEATS)]
+    rounds = [[astuple(contender()) for contender in contenders] for _ in range(repeats)]
     return [Sample(*map(median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)]
 
 
