@@ -101,7 +101,7 @@ test-stack: servers ## Test the local stack itself, and the tests' Java witness
 	$(BIN)/pytest tests/localstack -n 2 --dist loadgroup $(ARGS)
 
 check-deploy: servers ## Check deploy/ with promtool, a Pushgateway and more, which it installs
-	$(BIN)/pytest tests/operations/check_deploy.py $(ARGS)
+	$(BIN)/pytest tests/deploy/check_deploy.py $(ARGS)
 
 bench: setup ## Measure speed, size and memory. ARGS='--help' lists the sections
 	@$(BIN)/python -m benchmarks $(ARGS)

@@ -13,10 +13,18 @@ import offloader
 from benchmarks.bench import Bench
 from benchmarks.report import Row
 from benchmarks.workloads import FIRST_PUBLISH_TIME
-from offloader.catalog import FORMAT, Catalog, Head, PartitionCatalog, Segment, Story, claim
+from offloader.catalog import (
+    FORMAT,
+    Catalog,
+    Head,
+    PartitionCatalog,
+    Segment,
+    SegmentMetadata,
+    claim,
+)
 from offloader.catalog.partition import PAGE_SEGMENTS
 from offloader.config import load_config
-from offloader.segment import SegmentFacts, SegmentWriter, split
+from offloader.segment import SegmentStats, SegmentWriter, split
 from offloader.store import S3Store, Store
 from offloader.topics import Topic
 from offloader.wire.entries import Entry, build_entry
@@ -71,7 +79,7 @@ class LongHistory:
 
     def segment(self, ledger: int) -> Segment:
         times = self.publish_times(ledger)
-        story = Story(
+        story = SegmentMetadata(
             topic=TOPIC.url,
             generation=1,
             partition_count=0,
@@ -89,12 +97,12 @@ class LongHistory:
         if ledger in self._stored:
             return Segment.of(story, self._store_object(story, times), story.closed_at)
         digest = f"{ledger:064}"
-        facts = SegmentFacts(
+        facts = SegmentStats(
             1 << 20, digest, 4096, digest, ENTRIES, ENTRIES, min(times), max(times), is_timed=True
         )
         return Segment.model_construct(**vars(story), **vars(facts), offloaded_at=story.closed_at)
 
-    def _store_object(self, story: Story, times: list[int]) -> SegmentFacts:
+    def _store_object(self, story: SegmentMetadata, times: list[int]) -> SegmentStats:
         value, parts = random.Random(story.ledger).randbytes, list[bytes]()
         entries = [
             Entry(

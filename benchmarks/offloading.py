@@ -9,7 +9,7 @@ from benchmarks.report import Row, compare, spell_megabytes
 from benchmarks.servers import BUCKET
 from benchmarks.workloads import RANDOM, SMALL, STANDARD
 from offloader.config import load_config
-from offloader.lifecycle.deployment import open_deployment
+from offloader.jobs.context import open_context
 from offloader.topics import Topic
 
 _SAMPLE_SECONDS = 2
@@ -34,7 +34,7 @@ def rates(bench: Bench) -> Iterator[Row]:
 def stored_bytes(bench: Bench) -> Iterator[Row]:
     for workload in bench.chosen([*STANDARD, RANDOM]):
         topic = Topic.parse(bench.hot(workload).topic)
-        with open_deployment(load_config(bench.cold(workload))) as deployment:
+        with open_context(load_config(bench.cold(workload))) as deployment:
             [segment] = deployment.catalog.partition(topic, generation=1).segments()
         ratio = segment.size / segment.ledger_size
         ledger = f"ledger: {spell_megabytes(segment.ledger_size)}"

@@ -59,7 +59,7 @@ def connect(
 
 def checkpoint_of(batch: "pa.RecordBatch") -> str:
     """The text with which `client.scan(..., checkpoint=)` goes on after this batch of a scan."""
-    from offloader.reading.tables.checkpoint import METADATA_KEY
+    from offloader.tables.checkpoint import METADATA_KEY
 
     text: bytes | None = (batch.schema.metadata or {}).get(METADATA_KEY)
     if text is None:
@@ -69,6 +69,6 @@ def checkpoint_of(batch: "pa.RecordBatch") -> str:
 
 def register_spark(session: "SparkSession") -> None:
     """Make `format("offloader")` known to the session. It needs the extra `spark`."""
-    from offloader.reading.tables.spark import OffloaderDataSource
+    from offloader.tables.spark import OffloaderDataSource
 
     session.dataSource.register(OffloaderDataSource)

@@ -76,9 +76,12 @@ def test_every_library_that_the_package_imports_is_a_declared_dependency():
 @pytest.mark.parametrize(
     ("library", "use"),
     [
-        ("duckdb", "import offloader.reading.tables.sql"),
-        ("pyspark", "import offloader.reading.tables.spark"),
-        ("distributed", "from offloader.lifecycle.workers import workers_at; workers_at('a:1')"),
+        ("duckdb", "import offloader.tables.sql"),
+        ("pyspark", "import offloader.tables.spark"),
+        (
+            "distributed",
+            "from offloader.offload.workers.local import workers_at; workers_at('a:1')",
+        ),
     ],
 )
 def test_a_missing_extra_gives_a_command_that_installs_its_library(library, use):

@@ -4,11 +4,11 @@ import queue
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from offloader.catalog import Origin
+from offloader.catalog import LedgerInfo
 from offloader.config import load_config
-from offloader.lifecycle import run as lifecycle
-from offloader.lifecycle.deployment import open_deployment
-from offloader.lifecycle.progress import Progress
+from offloader.jobs.context import open_context
+from offloader.offload import run as lifecycle
+from offloader.offload.progress import Progress
 from offloader.policy.files import load_policies
 from offloader.topics import Topic
 
@@ -17,7 +17,7 @@ class _Start(Progress):
     def __init__(self) -> None:
         self.signals: queue.SimpleQueue[object] = queue.SimpleQueue()
 
-    def planned(self, partition: Topic, ledgers: Sequence[Origin]) -> None:
+    def planned(self, partition: Topic, ledgers: Sequence[LedgerInfo]) -> None:
         self.signals.put(partition)
 
 
@@ -25,7 +25,7 @@ def run(config_path: str) -> Iterator[int]:
     """The steady state includes finishing the upload, the commit and the release."""
     config, start = load_config(config_path), _Start()
     policies = load_policies(config.policies)
-    with open_deployment(config) as deployment, ThreadPoolExecutor(1) as pool:
+    with open_context(config) as deployment, ThreadPoolExecutor(1) as pool:
         running = pool.submit(lifecycle.run, deployment, policies, progress=start)
         running.add_done_callback(start.signals.put)
         start.signals.get()

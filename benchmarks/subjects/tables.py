@@ -12,7 +12,7 @@ from pulsar import schema as stock
 
 import offloader
 import offloader.api.client
-import offloader.reading.tables.sql
+import offloader.tables.sql
 from benchmarks.subjects.stock import connect
 
 _STEP = 1000

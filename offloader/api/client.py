@@ -11,23 +11,23 @@ from weakref import WeakSet
 import pulsar
 import pyarrow as pa
 
+from offloader.api.message import Message
+from offloader.api.reader import Reader
 from offloader.api.stock import client_of_broker, client_of_gateway
 from offloader.config import Config
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.reading.bounds import GenerationChoice, parse_generation
-from offloader.reading.message import Message
+from offloader.reading.discovery import Discovery
 from offloader.reading.reach import Reach
-from offloader.reading.reader import Reader
 from offloader.reading.source import find_sources, open_tiers
-from offloader.reading.tables.access import Access
-from offloader.reading.tables.batch_reader import as_reader
-from offloader.reading.tables.checkpoint import METADATA_KEY, Checkpoint
-from offloader.reading.tables.discovery import Discovery
-from offloader.reading.tables.keys import Key
-from offloader.reading.tables.request import Request
-from offloader.reading.tables.scan import Scan
-from offloader.reading.tables.splits import Split, plan_splits, present_ranges
-from offloader.reading.tables.table import Decoding, Shaper, Table
+from offloader.tables.access import Access
+from offloader.tables.batch_reader import as_reader
+from offloader.tables.checkpoint import METADATA_KEY, Checkpoint
+from offloader.tables.keys import Key
+from offloader.tables.request import Request
+from offloader.tables.scan import Scan
+from offloader.tables.splits import Split, plan_splits, present_ranges
+from offloader.tables.table import Decoding, Projector, Table
 from offloader.topics import Topic
 
 
@@ -154,7 +154,7 @@ class Client:
         resumed = None if checkpoint is None else Checkpoint.parse(checkpoint)
         scan = Scan(self._tiers, request, checkpoint=resumed, follow=follow)
         table = Table.of(self._tiers, scan.sources, Decoding(raw, on_error)).select(columns)
-        shaper = Shaper(self._tiers, table)
+        shaper = Projector(self._tiers, table)
 
         def batches() -> Iterator[pa.RecordBatch]:
             with closing(scan.parts(shaper.row_columns, limit)) as parts:
@@ -209,7 +209,7 @@ class Client:
 
         So are the caller's DataFrames and Arrow tables, by the names of their variables.
         """
-        from offloader.reading.tables.sql import run_query
+        from offloader.tables.sql import run_query
 
         caller = sys._getframe(1)
         return run_query(

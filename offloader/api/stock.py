@@ -6,7 +6,7 @@ from typing import Any
 
 import pulsar
 
-from offloader.broker.secret_files import SecretFile
+from offloader.broker.auth.secret_files import SecretFile
 from offloader.config import PulsarSettings
 
 _TIMEOUT_SECONDS = 30

@@ -1,8 +1,11 @@
 """The Pulsar cluster: its admin API, the hold, and streams of stored entries."""
 
-from offloader.broker.admin import Admin
+from offloader.broker.admin.client import Admin
+from offloader.broker.binary.refusals import NoRoomError
+from offloader.broker.binary.stream import DamagedEntryError, EntryStream
 from offloader.broker.cluster import Broker
-from offloader.broker.facts import (
+from offloader.broker.hold import Hold, HoldBusyError
+from offloader.broker.model import (
     UNKNOWN_TIME,
     Cursor,
     EntryKind,
@@ -14,10 +17,7 @@ from offloader.broker.facts import (
     Schema,
     Subscription,
 )
-from offloader.broker.hold import Hold, HoldBusyError
-from offloader.broker.refusals import NoRoomError
 from offloader.broker.retries import ClosedError
-from offloader.broker.stream import DamagedEntryError, EntryStream
 
 __all__ = [
     "UNKNOWN_TIME",

@@ -8,8 +8,8 @@ of a backlog skips in the same way, but counts all that it does read, markers to
 import logging
 from collections.abc import Callable
 
-from offloader.broker.facts import LedgerList
-from offloader.broker.rest import Rest, subscription_path
+from offloader.broker.admin.rest import Rest, subscription_path
+from offloader.broker.model import LedgerList
 from offloader.broker.retries import TransientError
 from offloader.positions import EARLIEST, Position
 from offloader.topics import Topic

@@ -4,17 +4,17 @@ import threading
 from collections.abc import Mapping
 from typing import Self
 
-from offloader.broker.admin import Admin
+from offloader.broker.admin.client import Admin
+from offloader.broker.admin.provisioning import Provisioning
+from offloader.broker.admin.rest import Rest
+from offloader.broker.auth.credentials import Credentials
 from offloader.broker.backlog_scan import scan_backlog
-from offloader.broker.connections import Connections
-from offloader.broker.credentials import Credentials
-from offloader.broker.facts import Schema
+from offloader.broker.binary.pool import Connections
+from offloader.broker.binary.producer import Producer, register_schema
+from offloader.broker.binary.refusals import RefusedError, is_lost_in_bookkeeper
+from offloader.broker.binary.stream import EntryStream
 from offloader.broker.hold import Hold
-from offloader.broker.producer import Producer, register_schema
-from offloader.broker.provisioning import Provisioning
-from offloader.broker.refusals import RefusedError, is_lost_in_bookkeeper
-from offloader.broker.rest import Rest
-from offloader.broker.stream import EntryStream
+from offloader.broker.model import Schema
 from offloader.config import PulsarSettings
 from offloader.positions import EARLIEST, Position
 from offloader.topics import Topic

@@ -4,9 +4,9 @@ import time
 from collections.abc import Generator
 from contextlib import closing
 
+from offloader.broker.binary.stream import EntryStream
 from offloader.broker.cluster import Broker
-from offloader.broker.facts import PartitionState
-from offloader.broker.stream import EntryStream
+from offloader.broker.model import PartitionState
 from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.topics import Topic

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Self
 
-from offloader.broker.admin import Admin
-from offloader.broker.connections import Connections
-from offloader.broker.consumer import Bounds, Consumer
+from offloader.broker.admin.client import Admin
+from offloader.broker.binary.consumer import Bounds, Consumer
+from offloader.broker.binary.pool import Connections
+from offloader.broker.binary.refusals import MigratedError, RefusedError
 from offloader.broker.lost_end import bounds_or_state
-from offloader.broker.refusals import MigratedError, RefusedError
 from offloader.broker.retries import CONNECT_SECONDS, ClosedError, TransientError
 from offloader.errors import OffloaderError, UsageError
 from offloader.positions import LATEST, Position

@@ -10,8 +10,8 @@ from typing import Any
 
 import httpx
 
+from offloader.broker.auth.tls import raise_if_tls_refusal
 from offloader.broker.retries import CONNECT_SECONDS, ClosedError, SilenceError, UnreachableError
-from offloader.broker.tls import raise_if_tls_refusal
 
 _POOL = httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=15)
 

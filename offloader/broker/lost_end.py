@@ -6,10 +6,10 @@ has nothing to do with it, or no answer at all, until the next message is publis
 
 from contextlib import suppress
 
-from offloader.broker.admin import Admin
-from offloader.broker.consumer import Bounds, Consumer
-from offloader.broker.facts import EntryKind, PartitionState
-from offloader.broker.refusals import RefusedError
+from offloader.broker.admin.client import Admin
+from offloader.broker.binary.consumer import Bounds, Consumer
+from offloader.broker.binary.refusals import RefusedError
+from offloader.broker.model import EntryKind, PartitionState
 from offloader.broker.retries import CONNECT_SECONDS, SilenceError
 from offloader.errors import OffloaderError
 from offloader.topics import Topic

@@ -30,7 +30,7 @@ class ClosedError(OffloaderError):
 
 
 class TransientError(Exception):
-    """One attempt failed in a way that may pass. `Patience.call` never lets it out."""
+    """One attempt failed in a way that may pass. `RetryPolicy.call` never lets it out."""
 
 
 class UnreachableError(TransientError):
@@ -45,7 +45,7 @@ class OwnerDownError(UnreachableError):
     """The cluster answers, but sends us to a broker that does not."""
 
 
-class Patience:
+class RetryPolicy:
     """The retries of all calls to one endpoint, which learn from each other.
 
     An endpoint that never answered is probably misspelt, and is tried briefly. One that did gets

@@ -3,9 +3,24 @@
 from offloader.catalog.archive import Catalog
 from offloader.catalog.generations import Generation, TopicRecord
 from offloader.catalog.identity import generation_of, is_live, live_generation, live_partitions
-from offloader.catalog.marker import FORMAT, Marker, claim, find_marker, hold_name, require_marker
+from offloader.catalog.manifest import (
+    FORMAT,
+    Manifest,
+    claim,
+    find_manifest,
+    hold_name,
+    require_manifest,
+)
 from offloader.catalog.partition import PartitionCatalog
-from offloader.catalog.records import Gap, Head, HoldIdentity, Origin, Segment, Story, Totals
+from offloader.catalog.records import (
+    Gap,
+    Head,
+    HoldIdentity,
+    LedgerInfo,
+    Segment,
+    SegmentMetadata,
+    Totals,
+)
 
 __all__ = [
     "FORMAT",
@@ -14,19 +29,19 @@ __all__ = [
     "Generation",
     "Head",
     "HoldIdentity",
-    "Marker",
-    "Origin",
+    "LedgerInfo",
+    "Manifest",
     "PartitionCatalog",
     "Segment",
-    "Story",
+    "SegmentMetadata",
     "TopicRecord",
     "Totals",
     "claim",
-    "find_marker",
+    "find_manifest",
     "generation_of",
     "hold_name",
     "is_live",
     "live_generation",
     "live_partitions",
-    "require_marker",
+    "require_manifest",
 ]

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from offloader.catalog.archive import Catalog
-from offloader.catalog.inventory import Holdings
+from offloader.catalog.inventory import StoredObjects
 from offloader.catalog.keys import schema
 from offloader.catalog.partition import PartitionCatalog
-from offloader.catalog.records import Head, PagePointer, Segment, Story
+from offloader.catalog.records import Head, PagePointer, Segment, SegmentMetadata
 from offloader.errors import CorruptArchiveError
 from offloader.store import ObjectMissingError, Stored
 
@@ -27,7 +27,7 @@ class Damage(NamedTuple):
 
 
 class Examined(NamedTuple):
-    story: Story
+    story: SegmentMetadata
     segment: Segment
 
 
@@ -60,7 +60,7 @@ class Auditor:
         self._now = now
         self._sound_schemas: set[str] = set()
 
-    def audit(self, home: PartitionCatalog, holdings: Holdings) -> Audit:
+    def audit(self, home: PartitionCatalog, holdings: StoredObjects) -> Audit:
         audit = self._audit(home, holdings, self._store.get(home.keys.head))
         for _ in range(_ATTEMPTS):
             # What a run expires or commits while we look is no damage.
@@ -106,7 +106,9 @@ class Auditor:
             audit.has_lost_compacted = True
             audit.damage.append(Damage(key, problem))
 
-    def _audit(self, home: PartitionCatalog, holdings: Holdings, stored: Stored | None) -> Audit:
+    def _audit(
+        self, home: PartitionCatalog, holdings: StoredObjects, stored: Stored | None
+    ) -> Audit:
         audit, key = Audit(stored, stored=dict(holdings.segments)), home.keys.head
         if stored is None:
             if holdings.segments or holdings.has_catalog or holdings.has_compacted:

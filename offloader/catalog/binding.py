@@ -20,7 +20,7 @@ from offloader.catalog.identity import (
     live_partitions,
     namespace_created_at,
 )
-from offloader.catalog.marker import Binding, Marker
+from offloader.catalog.manifest import Binding, Manifest
 from offloader.errors import (
     AccessDeniedError,
     CorruptArchiveError,
@@ -33,18 +33,18 @@ from offloader.topics import Topic
 _MOST_NAMESPACES = 4
 
 
-def check_cluster(catalog: Catalog, broker: Broker, marker: Marker) -> None:
+def check_cluster(catalog: Catalog, broker: Broker, marker: Manifest) -> None:
     """Raises UsageError unless this broker's cluster may write to the archive."""
     marker.check_writer(catalog.store.url, broker.admin.cluster_name())
     _Recognition(catalog, broker).check(marker.binding)
 
 
-def bind(catalog: Catalog, broker: Broker, marker: Marker, topics: Iterable[Topic]) -> Marker:
+def bind(catalog: Catalog, broker: Broker, marker: Manifest, topics: Iterable[Topic]) -> Manifest:
     """`check_cluster`, and then note what will tell this cluster, by the topics' namespaces."""
     recognition, name = _Recognition(catalog, broker), broker.admin.cluster_name()
     namespaces = sorted({f"{topic.tenant}/{topic.namespace}" for topic in topics})
 
-    def bound(latest: Marker | None) -> Marker:
+    def bound(latest: Manifest | None) -> Manifest:
         latest = latest or marker
         latest.check_writer(catalog.store.url, name)
         recognition.check(latest.binding)
@@ -53,7 +53,7 @@ def bind(catalog: Catalog, broker: Broker, marker: Marker, topics: Iterable[Topi
 
     if bound(marker) == marker:
         return marker
-    editable = Editable(catalog.store, keys.MARKER, Marker)
+    editable = Editable(catalog.store, keys.MARKER, Manifest)
     editable.load()
     return editable.edit(bound)
 

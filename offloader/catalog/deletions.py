@@ -19,7 +19,7 @@ from offloader.errors import CorruptArchiveError
 from offloader.positions import Position
 
 
-class Warrant(Document):
+class DeletionReason(Document):
     """Who deletes, and on what grounds."""
 
     reason: Literal["expiry", "purge"]
@@ -30,7 +30,7 @@ class Warrant(Document):
     before: int | None = None
 
 
-class Deletion(Warrant):
+class Deletion(DeletionReason):
     topic: str
     generation: int
     partition_count: int
@@ -44,7 +44,10 @@ class Deletion(Warrant):
 
 
 def delete_oldest(
-    home: PartitionCatalog, generation: Generation, segments: Sequence[Segment], warrant: Warrant
+    home: PartitionCatalog,
+    generation: Generation,
+    segments: Sequence[Segment],
+    warrant: DeletionReason,
 ) -> None:
     """`segments` are the partition's oldest, as its catalog listed them."""
     sweep(home)

@@ -27,7 +27,7 @@ _SHARED = re.compile(r"catalog/(schemas|samples)/[0-9a-f]+\.json|.*/")  # or a c
 
 
 @dataclass
-class Holdings:
+class StoredObjects:
     """One partition of one generation."""
 
     segments: dict[int, int] = field(default_factory=dict)  # ledger id -> object size
@@ -36,7 +36,7 @@ class Holdings:
 
 
 # By generation and partition index.
-TopicHoldings = defaultdict[tuple[int, int], Holdings]
+TopicHoldings = defaultdict[tuple[int, int], StoredObjects]
 
 
 @dataclass
@@ -50,7 +50,7 @@ class _Named(Document):
 
 
 def take_inventory(store: Store) -> Inventory:
-    by_path: dict[str, TopicHoldings] = defaultdict(lambda: defaultdict(Holdings))
+    by_path: dict[str, TopicHoldings] = defaultdict(lambda: defaultdict(StoredObjects))
     strangers = []
     for listed in _listed(store, "catalog/", keys.DATA, keys.GAPS, keys.COMPACTED):
         kinds = (_SEGMENT, _COMPACTED, _PAGE, _HEAD, _DELETION, _GAP, _RECORD)

@@ -15,7 +15,7 @@ from offloader.catalog.records import (
     Page,
     PagePointer,
     Segment,
-    Story,
+    SegmentMetadata,
     overlaps,
 )
 from offloader.errors import CorruptArchiveError, OffloaderError
@@ -131,7 +131,7 @@ class PartitionCatalog:
             schemas=segment.schemas | head.schemas | stored_schemas,
         )
 
-    def adopted(self, head: Head, story: Story, segment: Segment) -> Head:
+    def adopted(self, head: Head, story: SegmentMetadata, segment: Segment) -> Head:
         """Append a segment that was found in the bucket. A break in the chain is a gap."""
         if segment.ledger <= head.frontier:
             return head
@@ -159,7 +159,9 @@ class PartitionCatalog:
             if found := self.examine_uncommitted(ledger, size, now):
                 self.edit(partial(self.adopted, story=found[0], segment=found[1]))
 
-    def examine_uncommitted(self, ledger: int, size: int, now: int) -> tuple[Story, Segment] | None:
+    def examine_uncommitted(
+        self, ledger: int, size: int, now: int
+    ) -> tuple[SegmentMetadata, Segment] | None:
         """None if another run has meanwhile committed it, and it has expired or been purged."""
         try:
             return self.examine(ledger, size, now)
@@ -207,7 +209,7 @@ class PartitionCatalog:
         """Of a ledger that has a partial gap."""
         with reading_listed_objects():
             file = self.open(next(self.segments(ledger)))
-            return Story.decode(self.keys.segment(ledger), file.story).lost
+            return SegmentMetadata.decode(self.keys.segment(ledger), file.story).lost
 
     def last_message(self, last_ledger: int = LATEST.ledger) -> Position | None:
         for segment in self.newest_segments(last_ledger):
@@ -224,11 +226,11 @@ class PartitionCatalog:
             if ledger is not None and listed.key == self.keys.segment(ledger):
                 yield ledger, listed.size
 
-    def examine(self, ledger: int, size: int, now: int) -> tuple[Story, Segment]:
+    def examine(self, ledger: int, size: int, now: int) -> tuple[SegmentMetadata, Segment]:
         """Read a stored segment whole, and check that it is sound and belongs under its key."""
         return self._examine(self.keys.segment(ledger), ledger, size, now)
 
-    def examine_compacted(self, size: int, now: int) -> tuple[Story, Segment]:
+    def examine_compacted(self, size: int, now: int) -> tuple[SegmentMetadata, Segment]:
         return self._examine(self.keys.compacted, None, size, now)
 
     def write_page(self, segments: Sequence[Segment]) -> PagePointer:
@@ -240,10 +242,12 @@ class PartitionCatalog:
         read = partial(self.store.read, key)
         return SegmentFile(key, read, segment.size, segment.footer_size, segment.footer_checksum)
 
-    def _examine(self, key: str, ledger: int | None, size: int, now: int) -> tuple[Story, Segment]:
+    def _examine(
+        self, key: str, ledger: int | None, size: int, now: int
+    ) -> tuple[SegmentMetadata, Segment]:
         read = partial(self.store.read, key)
         facts = describe(key, self.store.stream(key), read, size)
-        story = Story.decode(key, SegmentFile(key, read, size, facts.footer_size).story)
+        story = SegmentMetadata.decode(key, SegmentFile(key, read, size, facts.footer_size).story)
         is_ours = (story.topic, story.generation) == (self.partition.url, self.generation)
         if not is_ours or ledger not in (None, story.ledger):
             raise CorruptArchiveError(

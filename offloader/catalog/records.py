@@ -9,7 +9,7 @@ from pydantic import Field
 
 from offloader.catalog.documents import Document
 from offloader.positions import Position
-from offloader.segment import SegmentFacts
+from offloader.segment import SegmentStats
 
 # A schema version in hex -> the hash of its stored copy; None if the broker no longer had it.
 SchemaHashes = dict[str, str | None]
@@ -65,7 +65,7 @@ class GapRecord(Gap):
     generation: int
 
 
-class Origin(Document):
+class LedgerInfo(Document):
     """Which ledger a segment is made from, and what comes before it."""
 
     topic: str
@@ -80,7 +80,7 @@ class Origin(Document):
     gaps: tuple[Gap, ...] = ()  # between `previous` and this ledger
 
 
-class Story(Origin):
+class SegmentMetadata(LedgerInfo):
     """A segment's footer: all that is needed to rebuild its place in the catalog."""
 
     format: int
@@ -122,7 +122,7 @@ class Segment(Document):
         return self.closed_at or self.offloaded_at
 
     @classmethod
-    def of(cls, story: Story, facts: SegmentFacts, offloaded_at: int) -> Self:
+    def of(cls, story: SegmentMetadata, facts: SegmentStats, offloaded_at: int) -> Self:
         return cls.model_validate(
             story.model_dump() | asdict(facts) | {"offloaded_at": offloaded_at}
         )

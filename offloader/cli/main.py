@@ -6,29 +6,29 @@ from typing import Any, NoReturn
 
 import click
 
-from offloader.cli import logs
-from offloader.cli.ending import passing_by_click, run_to_exit
+from offloader.cli.exits import passing_by_click, run_to_exit
 from offloader.cli.options import add_common_options, examples, refuse_repeats
+from offloader.cli.output import logs
 
 # In the order of --help. A module is imported only when its command is needed.
 COMMANDS = {
-    "init": "offloader.cli.init:init",
-    "doctor": "offloader.cli.doctor:doctor",
-    "plan": "offloader.cli.plan:plan",
-    "run": "offloader.cli.run:run",
-    "status": "offloader.cli.status:status",
-    "ls": "offloader.cli.ls:ls",
-    "read": "offloader.cli.read:read",
-    "sql": "offloader.cli.sql:sql",
-    "serve": "offloader.cli.serve:serve",
-    "schema": "offloader.cli.schema:schema",
-    "restore": "offloader.cli.restore:restore",
-    "verify": "offloader.cli.verify:verify",
-    "gaps": "offloader.cli.gaps:gaps",
-    "purge": "offloader.cli.purge:purge",
-    "unhold": "offloader.cli.unhold:unhold",
-    "policy": "offloader.cli.policy:policy",
-    "completion": "offloader.cli.completion:completion",
+    "init": "offloader.cli.commands.init:init",
+    "doctor": "offloader.cli.commands.doctor:doctor",
+    "plan": "offloader.cli.commands.plan:plan",
+    "run": "offloader.cli.commands.run:run",
+    "status": "offloader.cli.commands.status:status",
+    "ls": "offloader.cli.commands.ls:ls",
+    "read": "offloader.cli.commands.read:read",
+    "sql": "offloader.cli.commands.sql:sql",
+    "serve": "offloader.cli.commands.serve:serve",
+    "schema": "offloader.cli.commands.schema:schema",
+    "restore": "offloader.cli.commands.restore:restore",
+    "verify": "offloader.cli.commands.verify:verify",
+    "gaps": "offloader.cli.commands.gaps:gaps",
+    "purge": "offloader.cli.commands.purge:purge",
+    "unhold": "offloader.cli.commands.unhold:unhold",
+    "policy": "offloader.cli.commands.policy:policy",
+    "completion": "offloader.cli.commands.completion:completion",
 }
 
 

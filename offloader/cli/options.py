@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from offloader.cli import logs
+from offloader.cli.output import logs
 from offloader.errors import UsageError
 from offloader.policy.patterns import Pattern
 from offloader.reading.bounds import parse_bound, parse_generation

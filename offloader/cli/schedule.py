@@ -9,15 +9,15 @@ from datetime import timedelta
 from functools import partial
 from typing import NoReturn
 
-from offloader.cli.ending import Stopped
+from offloader.cli.exits import Stopped
 from offloader.cli.options import current_config
-from offloader.cli.output import flush
+from offloader.cli.output.terminal import flush
 from offloader.config import Config
 from offloader.errors import ExitCode, OffloaderError
-from offloader.lifecycle.metrics import HELPS, Outcome, RunMetrics
-from offloader.lifecycle.run import RunReport
 from offloader.monitoring.server import serving_metrics
 from offloader.monitoring.sinks import Memory
+from offloader.offload.metrics import HELPS, Outcome, RunMetrics
+from offloader.offload.run import RunReport
 from offloader.policy.patterns import Pattern
 
 log = logging.getLogger(__name__)

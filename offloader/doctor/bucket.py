@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from offloader.broker import Broker
-from offloader.catalog import Catalog, find_marker
+from offloader.catalog import Catalog, find_manifest
 from offloader.catalog.binding import check_cluster
 from offloader.config import StoreSettings
 from offloader.doctor.results import Result, compare_clocks, guarded
-from offloader.lifecycle.findings import Level
+from offloader.jobs.findings import Level
 from offloader.store import Inspection, S3Store
 
 
@@ -77,7 +77,7 @@ def _writes(store: S3Store, settings: StoreSettings) -> Iterator[Result]:
 
 
 def _archive(store: S3Store, broker: Broker | None) -> Iterator[Result]:
-    if marker := find_marker(store):
+    if marker := find_manifest(store):
         if broker:
             check_cluster(Catalog(store), broker, marker)
         else:

@@ -7,16 +7,16 @@ from contextlib import closing, nullcontext
 
 from offloader import segment
 from offloader.broker import Broker, PartitionState
-from offloader.broker.inspection import Inspector
-from offloader.catalog import Catalog, Head, find_marker
+from offloader.broker.admin.inspection import Inspector
+from offloader.catalog import Catalog, Head, find_manifest
 from offloader.config import Config
 from offloader.doctor.bucket import check_bucket
 from offloader.doctor.results import Result, compare_clocks, guarded
 from offloader.doctor.topics import TopicChecks
 from offloader.errors import ExitCode
-from offloader.lifecycle.deployment import open_deployment
-from offloader.lifecycle.findings import Level
-from offloader.lifecycle.holds import HoldNames, head_of
+from offloader.jobs.context import open_context
+from offloader.jobs.findings import Level
+from offloader.offload.hold.choice import HoldNames, head_of
 from offloader.policy.files import load_policies
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
@@ -106,13 +106,13 @@ class _Checkup:
         with S3Store(self._config.store) as store, reached as broker:
             yield from check_bucket(store, self._config.store, broker)
             self._archived = set(Catalog(store).topics())
-            if marker := find_marker(store):
+            if marker := find_manifest(store):
                 self._archive = marker.hold("").archive
 
     def _topics(self, policies: list[Policy]) -> Iterator[Result]:
         names = HoldNames.of(self._config, self._archive)
         with (
-            open_deployment(self._config) as deployment,
+            open_context(self._config) as deployment,
             closing(Inspector(self._pulsar)) as inspector,
         ):
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from offloader.broker import Limits, policies
-from offloader.broker.inspection import Inspector
-from offloader.broker.policies import PolicyNames, Source
+from offloader.broker import Limits
+from offloader.broker.admin import policies
+from offloader.broker.admin.inspection import Inspector
+from offloader.broker.admin.policies import PolicyNames, Source
 from offloader.doctor.places import Place
 from offloader.doctor.results import Command, Result
-from offloader.lifecycle.findings import Level
-from offloader.lifecycle.holds import lack_of_room
+from offloader.jobs.findings import Level
+from offloader.offload.hold.choice import lack_of_room
 from offloader.policy.holding import Holding, spell_burst
 from offloader.policy.limits import EVICTION, TOO_SHORT, retains_between_runs
 from offloader.policy.model import Policy

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from offloader.broker.policies import Source
+from offloader.broker.admin.policies import Source
 from offloader.doctor.results import Command
 from offloader.topics import Topic
 

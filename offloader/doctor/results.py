@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from offloader.errors import OffloaderError
-from offloader.lifecycle.findings import Level
+from offloader.jobs.findings import Level
 from offloader.units import now_millis, spell_duration
 
 Command = tuple[str, ...]
@@ -58,6 +58,6 @@ def compare_clocks(server: str, its_time: int | None) -> Result:
 def _quote(word: str) -> str:
     if word.isprintable():
         return shlex.quote(word)
-    # Control characters must reach the shell without reaching the terminal.
+    # Cancellation characters must reach the shell without reaching the terminal.
     escaped = (chr(b) if chr(b).isalnum() and b < 128 else f"\\x{b:02x}" for b in word.encode())
     return f"$'{''.join(escaped)}'"

@@ -7,7 +7,7 @@ from datetime import timedelta
 from offloader.broker import Limits, PartitionState
 from offloader.doctor.places import Place
 from offloader.doctor.results import Command, Result
-from offloader.lifecycle.findings import Level
+from offloader.jobs.findings import Level
 from offloader.policy.holding import DAY, Holding, Retention, retention_for
 from offloader.policy.limits import retains_between_runs, spell_retention
 from offloader.policy.model import Policy

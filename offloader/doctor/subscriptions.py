@@ -6,7 +6,7 @@ from datetime import timedelta
 from offloader.broker import Ledger, PartitionState, PartitionStats, Subscription
 from offloader.doctor.results import Command, Result
 from offloader.errors import UsageError
-from offloader.lifecycle.findings import Level
+from offloader.jobs.findings import Level
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern, is_literal
 from offloader.positions import Position

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from offloader.broker import Broker, Limits, NoRoomError, PartitionState
-from offloader.broker.inspection import Inspector
-from offloader.broker.policies import RETENTION
+from offloader.broker.admin.inspection import Inspector
+from offloader.broker.admin.policies import RETENTION
 from offloader.catalog import Head
 from offloader.doctor.limits import LimitChecks
 from offloader.doctor.places import Place
@@ -16,9 +16,9 @@ from offloader.doctor.results import Result, guarded
 from offloader.doctor.retention import Need, Obstacle, judge_new_topics, judge_retention, need_of
 from offloader.doctor.subscriptions import check_subscriptions
 from offloader.errors import AccessDeniedError, UnknownTopicError
-from offloader.lifecycle.findings import Level
-from offloader.lifecycle.holds import HoldNames, decide_hold
-from offloader.lifecycle.scope import LiveTopic, Namespace, Scope, find_scope
+from offloader.jobs.discovery import LiveTopic, Namespace, Scope, find_scope
+from offloader.jobs.findings import Level
+from offloader.offload.hold.choice import HoldNames, decide_hold
 from offloader.policy.holding import Holding, choose_hold
 from offloader.policy.limits import spell_unknown
 from offloader.policy.model import Policy

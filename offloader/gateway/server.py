@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from offloader.broker.secret_files import SecretFile
+from offloader.broker.auth.secret_files import SecretFile
 from offloader.config import Config, GatewaySettings
 from offloader.errors import OffloaderError, UsageError
 from offloader.gateway.health import STUCK_SECONDS, Health

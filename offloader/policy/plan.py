@@ -37,7 +37,7 @@ class Decision:
 
 
 @dataclass(frozen=True)
-class Situation:
+class PlanInput:
     ledgers: tuple[Ledger, ...]
     began_at: Mapping[int, int]  # no later than the first message of each ledger that has one
     limits: Limits = field(default_factory=Limits)
@@ -77,7 +77,7 @@ class Situation:
         return sum(map(self.held_size, self.ledgers))
 
 
-def plan(situation: Situation, policy: Policy, now: int) -> list[Decision]:
+def plan(situation: PlanInput, policy: Policy, now: int) -> list[Decision]:
     """One decision for each ledger. Offloads, and releases, are always a prefix of what is left."""
     decisions = list(_decide_each(situation, policy, now))
     # The log is copied and released in order, so a ledger that is due takes older ones with it.
@@ -106,7 +106,7 @@ def plan(situation: Situation, policy: Policy, now: int) -> list[Decision]:
     return result
 
 
-def _decide_each(situation: Situation, policy: Policy, now: int) -> Iterator[Decision]:
+def _decide_each(situation: PlanInput, policy: Policy, now: int) -> Iterator[Decision]:
     uncopied_size = sum(ledger.size for ledger in situation.uncopied)
     backlog_size = situation.backlog_size
     for ledger in situation.ledgers:
@@ -137,7 +137,7 @@ def _decide_each(situation: Situation, policy: Policy, now: int) -> Iterator[Dec
 
 
 def _decide_cold(
-    ledger: Ledger, situation: Situation, policy: Policy, pressure: Pressure | None, now: int
+    ledger: Ledger, situation: PlanInput, policy: Policy, pressure: Pressure | None, now: int
 ) -> Decision:
     if not policy.hold:
         return Decision(ledger, Action.COLD, "copied")
@@ -155,7 +155,7 @@ def _decide_cold(
 
 def _decide_closed(
     ledger: Ledger,
-    situation: Situation,
+    situation: PlanInput,
     policy: Policy,
     pressure: Pressure | None,
     uncopied_size: int,
@@ -195,7 +195,7 @@ def _decide_closed(
 
 
 def _decide_open(
-    ledger: Ledger, situation: Situation, policy: Policy, pressure: Pressure | None, now: int
+    ledger: Ledger, situation: PlanInput, policy: Policy, pressure: Pressure | None, now: int
 ) -> Decision:
     if policy.seal_after == "never":
         return Decision(ledger, Action.KEEP, "still open; seal_after is never")

@@ -15,7 +15,7 @@ from offloader.positions import Position
 from offloader.reading.read_ahead import read_ahead
 from offloader.reading.rows import Selection, between
 from offloader.reading.source import Tiers
-from offloader.segment import ROW_SCHEMA, Stretch, with_crowded_entries_placed
+from offloader.segment import ROW_SCHEMA, RangeRequest, with_crowded_entries_placed
 
 # Enough to hide a store's latency.
 _FOOTERS_AHEAD = 8
@@ -42,7 +42,7 @@ def segment_rows(
     # Fetched bytes hide the store's latency, and take far less room than the rows that they hold.
     stored_budget, decoded_budget = tiers.read_ahead_bytes * 2 // 3, tiers.read_ahead_bytes // 3
 
-    def stretches_of(segment: Segment) -> list[Stretch]:
+    def stretches_of(segment: Segment) -> list[RangeRequest]:
         file = catalog.open(segment)
         return file.stretches(
             start,

@@ -12,7 +12,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from offloader.broker import Broker, EntryStream, PartitionState
-from offloader.catalog import Gap, Head, PartitionCatalog, require_marker
+from offloader.catalog import Gap, Head, PartitionCatalog, require_manifest
 from offloader.catalog.documents import REPAIR
 from offloader.catalog.gaps import gap_at_end, released_through, stamped_by
 from offloader.errors import CorruptArchiveError, GapError, UnknownTopicError
@@ -300,7 +300,9 @@ class PartitionLog:
         stamps = {
             stamped_by(each) for each in state.cursors.values() if released_through(each) >= 0
         }
-        return bool(stamps) and require_marker(self._tiers.catalog.store).hold("").archive in stamps
+        return (
+            bool(stamps) and require_manifest(self._tiers.catalog.store).hold("").archive in stamps
+        )
 
     @property
     def _never_offloaded(self) -> str:

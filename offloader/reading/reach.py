@@ -11,8 +11,8 @@ from contextlib import suppress
 from functools import cache, partial
 
 from offloader.broker import Broker
-from offloader.broker.facts import LedgerList
-from offloader.broker.rest import WillNotLoadError
+from offloader.broker.admin.rest import WillNotLoadError
+from offloader.broker.model import LedgerList
 from offloader.errors import AccessDeniedError, UnknownTopicError, UsageError
 from offloader.policy.patterns import Pattern
 from offloader.positions import LATEST

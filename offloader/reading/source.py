@@ -18,7 +18,7 @@ from offloader.catalog import (
     is_live,
     live_generation,
     live_partitions,
-    require_marker,
+    require_manifest,
 )
 from offloader.config import Config
 from offloader.errors import AccessDeniedError, CorruptArchiveError, UnknownTopicError, UsageError
@@ -109,7 +109,7 @@ def open_tiers(
         broker = None if cold_only else resources.enter_context(Broker(config.require_pulsar()))
         store = resources.enter_context(S3Store(config.store))
         if is_checked:
-            require_marker(store)
+            require_manifest(store)
         yield Tiers(Catalog(store), broker, pool, decrypter, little_endian=little_endian)
 
 

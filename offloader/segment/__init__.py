@@ -1,8 +1,8 @@
 """Entries to Arrow rows to Parquet, and back. Nothing here does I/O of its own."""
 
 from offloader.segment.chunks import Chunk, assemble
-from offloader.segment.file import Piece, SegmentFile, Stretch, describe
-from offloader.segment.footer import SegmentFacts
+from offloader.segment.file import FetchedRowGroup, RangeRequest, SegmentFile, describe
+from offloader.segment.footer import SegmentStats
 from offloader.segment.kernels.buffers import COMPILED
 from offloader.segment.kernels.framer import Framer
 from offloader.segment.packed import PackedEntries
@@ -26,14 +26,14 @@ __all__ = [
     "VISIBILITY_COLUMNS",
     "Chunk",
     "ExactText",
+    "FetchedRowGroup",
     "Framer",
     "Opaque",
     "PackedEntries",
-    "Piece",
-    "SegmentFacts",
+    "RangeRequest",
     "SegmentFile",
+    "SegmentStats",
     "SegmentWriter",
-    "Stretch",
     "assemble",
     "describe",
     "exact_event_times",

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from offloader.positions import EARLIEST, LATEST, Position
-from offloader.segment.footer import BLOCK_SIZE, BlockChecksums, Footer, SegmentFacts, damaged
+from offloader.segment.footer import BLOCK_SIZE, BlockChecksums, Footer, SegmentStats, damaged
 from offloader.segment.schema import POSITION_COLUMNS, ROW_SCHEMA
 
 Read = Callable[[int, int], bytes]
@@ -22,7 +22,7 @@ _LIKELY_FOOTER_SIZE = 64 << 10
 
 
 @dataclass(frozen=True)
-class Piece:
+class FetchedRowGroup:
     """A row group that has been fetched. `size` is decoded; `decode` runs on any thread."""
 
     size: int
@@ -30,11 +30,11 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class RangeRequest:
     """Row groups that are fetched together. `size` is as stored; `fetch` runs on any thread."""
 
     size: int
-    fetch: Callable[[], list[Piece]]
+    fetch: Callable[[], list[FetchedRowGroup]]
 
 
 class SegmentFile:
@@ -82,7 +82,7 @@ class SegmentFile:
         until: int | None = None,
         columns: Sequence[str] | None = None,
         request_size: int = 0,
-    ) -> list[Stretch]:
+    ) -> list[RangeRequest]:
         """The row groups that may hold rows in [start, stop) published from `since` to `until`.
 
         Their rows are not filtered, and their columns come in the order asked for. Neighbours
@@ -100,7 +100,7 @@ class SegmentFile:
                 indexes, spans = [*planned.pop()[0], index], [both]
             planned.append((indexes, spans))
         return [
-            Stretch(
+            RangeRequest(
                 sum(end - begin for begin, end in spans),
                 partial(self._fetch_pieces, indexes, spans, names),
             )
@@ -144,12 +144,14 @@ class SegmentFile:
             raise damaged(self.key, f"it ends before its {self._size} bytes")
         return data
 
-    def _fetch_pieces(self, indexes: list[int], spans: list[Span], names: list[str]) -> list[Piece]:
+    def _fetch_pieces(
+        self, indexes: list[int], spans: list[Span], names: list[str]
+    ) -> list[FetchedRowGroup]:
         fetched = _in_place([self._fetch_blocks(*span) for span in spans])
         fields = [ROW_SCHEMA.names.index(name) for name in names]
         sizes = self.footer.contents.decoded_sizes
         return [
-            Piece(
+            FetchedRowGroup(
                 sum(sizes[index][field] for field in fields),
                 partial(self.decode, fetched, index, names),
             )
@@ -223,7 +225,7 @@ def _in_place(parts: list[tuple[int, bytes]]) -> pa.Buffer:
     return pa.foreign_buffer((held.address - start) % 2**64, end, base=held)
 
 
-def describe(key: str, chunks: Iterable[bytes], read: Read, size: int) -> SegmentFacts:
+def describe(key: str, chunks: Iterable[bytes], read: Read, size: int) -> SegmentStats:
     """Checks every byte of an object, which `chunks` streams, against the object's own footer."""
     footer = SegmentFile(key, read, size).footer
     body_size = footer.contents.body_size

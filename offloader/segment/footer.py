@@ -31,7 +31,7 @@ _BEFORE_SEAL = SEAL_KEY + b"\x18\x40"
 
 
 @dataclass(frozen=True)
-class SegmentFacts:
+class SegmentStats:
     """Checksums are SHA-256 in hex. The footer runs from the last row group to the object's end."""
 
     size: int
@@ -150,9 +150,9 @@ class Footer:
     def is_timed(self) -> bool:
         return not any(extent.untimed for extent in self.extents)
 
-    def facts(self, checksum: str) -> SegmentFacts:
+    def facts(self, checksum: str) -> SegmentStats:
         times = [time for extent in self.extents for time in extent.times or ()]
-        return SegmentFacts(
+        return SegmentStats(
             size=self.size,
             checksum=checksum,
             footer_size=len(self.data),

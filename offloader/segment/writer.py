@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from offloader.segment import footer
-from offloader.segment.footer import BlockChecksums, Contents, SegmentFacts
+from offloader.segment.footer import BlockChecksums, Contents, SegmentStats
 from offloader.segment.schema import ROW_SCHEMA
 
 ROW_GROUP_SIZE = 6 << 20  # Decoded. A group ends with the batch that brings it this far.
@@ -111,7 +111,7 @@ class SegmentWriter:
             self._write_row_group()
             self._pass_on(leaving=_GROUPS_AHEAD)
 
-    def finish(self, story: str) -> SegmentFacts:
+    def finish(self, story: str) -> SegmentStats:
         self._write_row_group()
         self._pass_on(leaving=0)
         self._encoder.shutdown()

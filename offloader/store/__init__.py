@@ -1,6 +1,5 @@
 """The bucket: a small interface over S3, with every retry inside it."""
 
-from offloader.store.inspection import Inspection, LifecycleRule
 from offloader.store.interface import (
     Listed,
     ObjectChangedError,
@@ -10,8 +9,9 @@ from offloader.store.interface import (
     Stored,
     Upload,
 )
-from offloader.store.s3 import S3Store
-from offloader.store.uploads import repeating_lost_uploads
+from offloader.store.s3.inspection import Inspection, LifecycleRule
+from offloader.store.s3.store import S3Store
+from offloader.store.s3.uploads import repeating_lost_uploads
 
 __all__ = [
     "Inspection",

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from offloader import catalog
 from offloader.catalog import deletions, records
-from offloader.lifecycle.purge import carry_out, plan_purge
+from offloader.maintenance.purge import carry_out, plan_purge
 from offloader.topics import Topic
 from tests.support.archives import Archive, closing_time
 
@@ -63,7 +63,13 @@ def test_the_documented_rules_are_enough_to_read_an_archive(small_pages):
 
 def test_every_stored_field_is_documented():
     text = (Path(__file__).parents[2] / "docs" / "format.md").read_text()
-    kinds = [catalog.Marker, catalog.TopicRecord, catalog.Generation, deletions.Deletion]
-    kinds += [records.Head, records.Gap, records.Segment, records.Story, records.PagePointer]
+    kinds = [catalog.Manifest, catalog.TopicRecord, catalog.Generation, deletions.Deletion]
+    kinds += [
+        records.Head,
+        records.Gap,
+        records.Segment,
+        records.SegmentMetadata,
+        records.PagePointer,
+    ]
     kinds += [records.ExpiryNotice, records.HoldIdentity]
     assert [name for kind in kinds for name in kind.model_fields if f"`{name}`" not in text] == []

@@ -5,7 +5,7 @@ import json
 import pyarrow as pa
 import pytest
 
-from offloader.cli.formats import writing
+from offloader.cli.output.formats import writing
 
 
 def written(form, cells):

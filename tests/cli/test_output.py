@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from offloader.cli.output import console, plain, print_json, print_table, say, styled
+from offloader.cli.output.terminal import console, plain, print_json, print_table, say, styled
 from offloader.topics import Topic
 
 HOSTILE = "[red]:smile:\x1b[2J\u202e\x9b\r\n订单"

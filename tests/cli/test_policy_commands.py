@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from offloader.cli.commands.policy import set_
 from offloader.cli.main import main
-from offloader.cli.policy import set_
 from offloader.policy.model import Rules
 
 

@@ -23,8 +23,8 @@ _UNSHARE = ["unshare", "--map-root-user", "--net"]
 _TESTS = [
     Path(__file__).parent,
     *(
-        Path(__file__).parent.parent / f"gateway/test_{each}.py"
-        for each in ("readers", "subscriptions")
+        Path(__file__).parent.parent / f"gateway/subscriptions/test_{each}.py"
+        for each in ("readers", "durable")
     ),
 ]
 _INSIDE = "--inside-namespace"

@@ -10,10 +10,10 @@ import httpx
 import pytest
 
 from offloader.broker.addresses import addresses_in
-from offloader.broker.channel import TlsChannel
+from offloader.broker.auth.oauth import OAuth2Tokens
+from offloader.broker.auth.tls import TlsContexts
+from offloader.broker.binary.channel import TlsChannel
 from offloader.broker.http import HttpPool
-from offloader.broker.oauth import OAuth2Tokens
-from offloader.broker.tls import TlsContexts
 from offloader.config import OAuth2Settings, PulsarSettings, StoreSettings, TlsSettings
 from offloader.errors import OffloaderError
 from offloader.gateway.pulsar.routes import Brokers

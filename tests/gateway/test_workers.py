@@ -13,8 +13,8 @@ import pytest
 
 from localstack.process import free_port
 from tests.gateway.comparing import ALL, Side, numbers, share, stored_cursor, take
-from tests.operations.support import DEPLOY
 from tests.support.gateway import Gateway
+from tests.support.operating import DEPLOY
 from tests.support.stack import unique_name
 from tests.support.topics import wait_until
 

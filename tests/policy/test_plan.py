@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from offloader.broker import Ledger, Limits
 from offloader.policy.limits import history_fits_quota, margins
 from offloader.policy.model import Policy
-from offloader.policy.plan import Action, Situation, plan
+from offloader.policy.plan import Action, PlanInput, plan
 from offloader.positions import EARLIEST, Position
 
 MINUTE = 60_000
@@ -30,7 +30,7 @@ def situation(*closed_minutes_ago, **facts):
     ledgers = tuple(Ledger(n, 10, 100, at) for n, at in enumerate([*closings, None], start=1))
     beginnings = [(closings or [NOW])[0] - 10 * MINUTE, *closings]
     began_at = dict(enumerate(beginnings, start=1))
-    return Situation(ledgers, began_at, **{"hold": EARLIEST, "limits": NO_RETENTION} | facts)
+    return PlanInput(ledgers, began_at, **{"hold": EARLIEST, "limits": NO_RETENTION} | facts)
 
 
 def outline(facts, **rules):

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from offloader.broker import EntryKind, Limits
-from offloader.lifecycle.control import Control
-from offloader.lifecycle.proof import LedgerProof
+from offloader.copying.proof import LedgerProof
+from offloader.jobs.cancellation import Cancellation
 from offloader.positions import EARLIEST, Position
 from offloader.reading.boundary import UnsentEntries
 from offloader.units import now_millis
@@ -26,7 +26,7 @@ def test_sound_entries_that_are_skipped_with_a_lost_one_do_not_pass_for_filtered
         ledger.entries[entry].kind = EntryKind.LOST
     unsent = UnsentEntries(broker, TOPIC, may_lose=lambda _position: True)
 
-    proof = LedgerProof(broker, TOPIC, ledger.id, range(60), Control(), unsent)
+    proof = LedgerProof(broker, TOPIC, ledger.id, range(60), Cancellation(), unsent)
     kept = [each.entry for entries in proof.read(1000) for each in entries]
 
     assert [each.entry for each in unsent.lost] == sorted(filtered + lost)

@@ -7,7 +7,7 @@ import pulsar
 import pytest
 
 import offloader
-from offloader.broker.rest import Rest
+from offloader.broker.admin.rest import Rest
 from offloader.config import load_config
 from offloader.positions import EARLIEST
 from offloader.reading import chunks

@@ -3,7 +3,7 @@
 import pytest
 
 from localstack.programs import pulsar_major
-from offloader.broker.rest import Rest
+from offloader.broker.admin.rest import Rest
 from offloader.errors import AccessDeniedError
 from tests.support import topics
 from tests.support.entry_shapes import plain

@@ -10,9 +10,9 @@ from offloader.broker import Limits
 from offloader.catalog import Catalog, claim
 from offloader.config import Config
 from offloader.errors import GapError
-from offloader.lifecycle.deployment import Deployment
-from offloader.lifecycle.purge import carry_out, plan_purge
-from offloader.lifecycle.run import run
+from offloader.jobs.context import JobContext
+from offloader.maintenance.purge import carry_out, plan_purge
+from offloader.offload.run import run
 from offloader.policy.model import Policy
 from offloader.positions import EARLIEST
 from offloader.reading.rows import Selection, position_at
@@ -45,7 +45,7 @@ class World:
         pulsar = {"service_url": "pulsar://127.0.0.1:1", "admin_url": "http://127.0.0.1:1"}
         config = Config(pulsar=pulsar, store={"url": self.catalog.store.url})
         policy = Policy(name="all", topics=["acme/shop/*"], older_than="0s", hold=hold)
-        assert run(Deployment(config, self.broker, self.catalog), [policy]).exit_code == 0
+        assert run(JobContext(config, self.broker, self.catalog), [policy]).exit_code == 0
         self.broker.trim()
 
     def read(self, start, selection=Selection(), **options):  # noqa: B008

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from offloader.broker import Limits
-from offloader.lifecycle.findings import Level
-from offloader.lifecycle.restore.safety import Prospect, hazards
+from offloader.jobs.findings import Level
+from offloader.restore.preflight import TargetState, hazards
 from offloader.topics import Topic
 from tests.restore.restoring import archive, exists, restore, set_policy
 from tests.support.topics import topic_path, wait_until
@@ -37,7 +37,7 @@ EVICT = "consumer_backlog_eviction"
     ],
 )
 def test_limits_are_judged_against_a_kilobyte_that_is_two_days_old(limits, backlog, levels):
-    prospect = Prospect(Topic.parse("t"), True, limits, backlog, 1000, NOW - 2 * 86_400_000)
+    prospect = TargetState(Topic.parse("t"), True, limits, backlog, 1000, NOW - 2 * 86_400_000)
     assert [finding.level for finding in hazards(prospect, NOW)] == levels
 
 

@@ -46,7 +46,7 @@ def test_neighbours_after_the_first_share_a_request_unless_bytes_lie_between(lar
 
 def test_the_facts_are_true_and_can_be_found_again_from_the_object(large):
     footer = large.data[-8 - int.from_bytes(large.data[-8:-4], "little") :]
-    assert large.facts == segment.SegmentFacts(
+    assert large.facts == segment.SegmentStats(
         size=len(large.data),
         checksum=hashlib.sha256(large.data).hexdigest(),
         footer_size=len(footer),

@@ -10,7 +10,7 @@ from pyspark.sql.types import StructType
 import offloader
 from localstack import programs
 from offloader.errors import UsageError
-from offloader.reading.tables import spark as data_source
+from offloader.tables import spark as data_source
 from tests.support.tables import go_cold, ids
 from tests.support.topics import topic_path
 from tests.support.typed_topics import CASES

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from offloader.errors import OffloaderError
-from offloader.store import ObjectMissingError, s3
+from offloader.store import ObjectMissingError
 from tests.support.fault_proxy import FaultProxy
 from tests.support.memory_store import MemoryStore
 from tests.support.stores import keys_in, upload_bytes
@@ -96,7 +96,7 @@ def test_keys_stay_text(store):
 
 
 def test_listing_and_deleting_go_on_past_one_page(store, monkeypatch):
-    monkeypatch.setattr(s3, "KEYS_PER_REQUEST", 3)
+    monkeypatch.setattr("offloader.store.s3.store.KEYS_PER_REQUEST", 3)
     keys = [f"in/{n}" for n in range(7)]
     for key in [*reversed(keys), "inn", "a"]:
         store.put(key, b"12")

@@ -3,9 +3,11 @@
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
+import pytest
+
 from offloader.broker import Schema
-from offloader.catalog import FORMAT, Catalog, Head, Segment, Story, claim
-from offloader.lifecycle.verify.verification import Repair, verify
+from offloader.catalog import FORMAT, Catalog, Head, Segment, SegmentMetadata, claim
+from offloader.maintenance.verify.verification import Repair, verify
 from offloader.positions import EARLIEST
 from offloader.reading.log import PartitionLog
 from offloader.reading.rows import Selection
@@ -86,7 +88,7 @@ class Archive:
         writer = SegmentWriter(body.extend)
         for rows in split(entries, self.partition.url):
             writer.write(rows)
-        story = Story(
+        story = SegmentMetadata(
             topic=self.partition.url,
             generation=1,
             partition_count=0,
@@ -127,3 +129,10 @@ class Archive:
 
 def flipped(body, at=10):
     return body[:at] + bytes([body[at] ^ 1]) + body[at + 1 :]
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    """Three segments to a page, so that a short history has some."""
+    monkeypatch.setattr("offloader.catalog.partition.PAGE_SEGMENTS", 3)
+    monkeypatch.setattr("offloader.catalog.rebuilding.PAGE_SEGMENTS", 3)

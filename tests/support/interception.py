@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from offloader.catalog import Catalog
-from offloader.lifecycle import run as lifecycle
+from offloader.offload import run as lifecycle
 from offloader.policy.files import load_policies
 
 _RETURN_HANDLES = ("hold", "upload", "read")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from offloader.broker import Cursor, EntryKind, HoldBusyError, Ledger, PartitionState
-from offloader.broker.facts import LedgerList, Subscription
+from offloader.broker.model import LedgerList, Subscription
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.units import to_millis
 from offloader.wire.entries import Entry

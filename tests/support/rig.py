@@ -14,7 +14,7 @@ from click.testing import CliRunner
 import offloader
 from offloader.cli.main import main
 from offloader.config import load_config
-from offloader.lifecycle.deployment import open_deployment
+from offloader.jobs.context import open_context
 from tests.support import topics
 from tests.support.stack import create_namespace, delete_namespace, stock_client, unique_name
 
@@ -191,14 +191,22 @@ class Rig:
         return offloader.connect(self.config_path, **options)
 
     def deployment(self):
-        return open_deployment(load_config(self.config_path))
+        return open_context(load_config(self.config_path))
 
     def read(self, topic, start=pulsar.MessageId.earliest, *, cold_only=False, **options):
         with self.connect(cold_only=cold_only) as client:
             return drain(client.create_reader(topic, start, **options))
 
     def read_stock(self, topic, start=pulsar.MessageId.earliest, **options):
-        return drain(self.client.create_reader(f"persistent://{topic}", start, **options))
+        def read():
+            return drain(self.client.create_reader(f"persistent://{topic}", start, **options))
+
+        try:
+            return read()
+        except pulsar.Timeout:
+            # Rarely, a broker leaves a request for a new topic's last message id unanswered.
+            self.admin.put(f"{topics.topic_path(topic)}/unload").raise_for_status()
+            return read()
 
     def objects(self, under=""):
         """Key (within the archive) -> ETag."""

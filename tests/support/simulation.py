@@ -13,15 +13,15 @@ from offloader.broker import EntryKind, Limits
 from offloader.catalog import Catalog, claim
 from offloader.config import Config
 from offloader.errors import ExitCode, GapError
-from offloader.lifecycle import accepting
-from offloader.lifecycle import run as lifecycle
-from offloader.lifecycle.coverage import note_coverage
-from offloader.lifecycle.deployment import Deployment
-from offloader.lifecycle.fanout import Fanout
-from offloader.lifecycle.findings import Level
-from offloader.lifecycle.purge import carry_out, plan_purge
-from offloader.lifecycle.scope import Scope
-from offloader.lifecycle.verify.verification import Repair, verify
+from offloader.jobs.context import JobContext
+from offloader.jobs.discovery import Scope
+from offloader.jobs.findings import Level
+from offloader.jobs.parallel import ParallelMap
+from offloader.maintenance import accept_loss
+from offloader.maintenance.purge import carry_out, plan_purge
+from offloader.maintenance.verify.verification import Repair, verify
+from offloader.offload import run as lifecycle
+from offloader.offload.coverage import note_coverage
 from offloader.policy.model import Policy
 from offloader.positions import EARLIEST, Position
 from offloader.reading.boundary import UndeliverableError
@@ -88,7 +88,7 @@ class Simulation:
             pulsar={"service_url": "pulsar://127.0.0.1:1", "admin_url": "http://127.0.0.1:1"},
             store={"url": self.store.url},
         )
-        self.deployment = Deployment(config, self.broker, Catalog(self.store))
+        self.deployment = JobContext(config, self.broker, Catalog(self.store))
         marker = claim(self.store, self.broker.cluster_name(), self.now)
         if not self.is_calm:
             # A topic that is younger than its policy can lose its start, which no calm world may.
@@ -166,9 +166,9 @@ class Simulation:
 
     def accept(self, *, undisturbed=False):
         """As `gaps accept` does. What it gives up is checked at the end."""
-        deployment, findings = self.deployment if undisturbed else self._disturbed(), Fanout()
-        stalled = accepting.find_stalled(deployment, [self.policy], [], findings)
-        accepting.accept(deployment, stalled, findings)
+        deployment, findings = self.deployment if undisturbed else self._disturbed(), ParallelMap()
+        stalled = accept_loss.find_stalled(deployment, [self.policy], [], findings)
+        accept_loss.accept(deployment, stalled, findings)
 
     def purge(self):
         if all(map(self.head, self.partitions)):

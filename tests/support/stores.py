@@ -6,7 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from offloader.config import StoreSettings
-from offloader.store import S3Store, uploads
+from offloader.store import S3Store
+from offloader.store.s3 import uploads
 from tests.support.fault_proxy import FaultProxy
 from tests.support.stack import unique_name
 

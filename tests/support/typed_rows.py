@@ -7,7 +7,7 @@ import fastavro
 import pyarrow as pa
 
 from offloader.broker import Schema
-from offloader.reading.typed import RowDecoder
+from offloader.decoding import RowDecoder
 
 STRING, JSON, PROTOBUF, AVRO, INT32, KEY_VALUE, PROTOBUF_NATIVE = 1, 2, 3, 4, 8, 15, 20
 

@@ -2,7 +2,7 @@
 
 import httpx
 
-from offloader.broker.rest import segment, topic_path
+from offloader.broker.admin.rest import segment, topic_path
 from offloader.gateway.admin.call import (
     ROOT,
     Call,

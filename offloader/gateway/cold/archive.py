@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from offloader.catalog import Catalog, hold_name, keys, require_marker
+from offloader.catalog import Catalog, hold_name, keys, require_manifest
 from offloader.errors import OffloaderError, StoreUnavailableError, UsageError
 from offloader.gateway.threads import Threads
 from offloader.topics import Topic
@@ -44,7 +44,7 @@ class Archive:
     def require(self) -> None:
         """Blocks until the archive is known to be in a format that this version reads."""
         if not self._is_understood:
-            require_marker(self.catalog.store)
+            require_manifest(self.catalog.store)
             self._is_understood = True
 
     async def open(self) -> None:
@@ -90,7 +90,7 @@ class Archive:
         loop = asyncio.get_running_loop()
         overdue = loop.call_later(_PATIENCE_SECONDS, self._note_outage, TimeoutError())
         try:
-            await threads.call(require_marker, self.catalog.store)
+            await threads.call(require_manifest, self.catalog.store)
         except UsageError as error:
             if self._is_understood or self.is_down:
                 log.error("%s", error)

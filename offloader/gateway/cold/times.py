@@ -21,7 +21,7 @@ from offloader.gateway.cold.log import ColdLog
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.rows import Selection, position_at, published_within
 from offloader.reading.source import Source, Tiers
-from offloader.segment import POSITION_COLUMNS, SegmentFile, Stretch
+from offloader.segment import POSITION_COLUMNS, RangeRequest, SegmentFile
 from offloader.wire.entries import broker_metadata_of
 from offloader.wire.metadata_pb2 import BrokerEntryMetadata
 
@@ -97,7 +97,7 @@ def _stamps_around(file: SegmentFile, instant: int) -> _Stamps:
     return (stamps_in(group - 1) if group else []) + stamps_in(group)
 
 
-def _rows(stretch: Stretch) -> pa.Table:
+def _rows(stretch: RangeRequest) -> pa.Table:
     return pa.Table.from_batches(stretch.fetch()[0].decode())
 
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from offloader.broker.refusals import is_behind_cursor
+from offloader.broker.binary.refusals import is_behind_cursor
 from offloader.gateway.pulsar.consumer import PulsarConsumer
 from offloader.gateway.pulsar.ids import bits_in, position_in, start_in
 from offloader.gateway.pulsar.link import BrokerLink, Link

@@ -15,7 +15,7 @@ from offloader.wire.frames import body_of
 _MAX_UNDER_WAY = 10_000
 
 # Gives the reply, or None if somebody else will send one.
-Work = Callable[[], Awaitable[Command | None]]
+PartitionResult = Callable[[], Awaitable[Command | None]]
 
 
 def error_reply(code: int, reason: str) -> Command:
@@ -33,7 +33,7 @@ class Requests:
         self._client = client
         self._services = services
 
-    def start(self, request: Any, purpose: str, work: Work) -> None:
+    def start(self, request: Any, purpose: str, work: PartitionResult) -> None:
         if not self.refuses_for_load(request):
             self.under_way += 1
             self._services.spawn(self._finish(request, purpose, work))
@@ -57,7 +57,7 @@ class Requests:
         else:
             self.answer(request, error_reply(code, reason))
 
-    async def _finish(self, request: Any, purpose: str, work: Work) -> None:
+    async def _finish(self, request: Any, purpose: str, work: PartitionResult) -> None:
         try:
             if reply := await work():
                 self.answer(request, reply)

@@ -1,0 +1,62 @@
+"""Lets pulsar-client's own schema objects find a writer's version in the bucket."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import _pulsar
+import pulsar
+import pyarrow as pa
+
+from offloader.broker import Schema
+from offloader.decoding.registry import SchemaRegistry, Superseded
+from offloader.decoding.versions import VERSION_BYTES
+from offloader.reading.source import Source, Tiers
+
+_NO_VERSION = b""
+
+
+class WriterSchemas:
+    def __init__(self, tiers: Tiers, sources: Sequence[Source], schema: Any) -> None:
+        self._book = SchemaRegistry(tiers, sources)
+        self._schema = self._attached = schema
+        self._known: dict[bytes, Schema | None] = {}
+        self._late: dict[bytes, Schema | None] = {}
+
+    def schema_for(self, rows: pa.RecordBatch) -> Any:
+        """The caller's schema, ready to decode these rows.
+
+        Versions are fetched now, because AvroSchema answers a failure to fetch by guessing.
+        """
+        if type(self._schema).decode_message is pulsar.schema.Schema.decode_message:
+            return self._schema
+        ledger = rows["__ledgerId"][0].as_py()  # A cold batch is of one ledger.
+        schemas = self._book.schemas
+        known: dict[bytes, Schema | None] = {each.version: each for each in schemas}
+        known |= {
+            s.version: s for s in schemas if isinstance(s, Superseded) and ledger in s.ledgers
+        }
+        known[_NO_VERSION] = schemas[-1] if schemas else None
+        for version in rows["__schemaVersion"].drop_null().unique().to_pylist():
+            if version not in known and version not in self._late:
+                self._late[version] = self._book.find(version)
+        known |= self._late
+        if known != self._known:
+            # A copy: the caller may share theirs, and it remembers versions by topic name alone.
+            self._known, self._attached = known, copy.copy(self._schema)
+            self._attached._writer_schemas = {}
+            self._attached.attach_client(_Registry(known))
+        return self._attached
+
+
+class _Registry:
+    """Stands in for the client that a schema is attached to."""
+
+    def __init__(self, schemas: dict[bytes, Schema | None]) -> None:
+        self._schemas = schemas
+
+    def get_schema_info(self, topic: str, version: int) -> Any:
+        schema = self._schemas.get(version.to_bytes(VERSION_BYTES) if version >= 0 else _NO_VERSION)
+        if schema is None:
+            raise pulsar.TopicNotFound(f"{topic} has no schema version {version}.")
+        return _pulsar.SchemaInfo(_pulsar.SchemaType(schema.type), schema.name, schema.data)

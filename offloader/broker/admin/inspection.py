@@ -1,0 +1,118 @@
+"""What a check-up asks of a cluster beyond what a run does. It changes nothing."""
+
+import base64
+import json
+import threading
+from dataclasses import dataclass
+from datetime import timedelta
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from offloader.broker.admin.policies import (
+    INACTIVE_DELETION,
+    RETENTION,
+    PolicyFinder,
+    PolicyNames,
+    Source,
+)
+from offloader.broker.admin.rest import Rest
+from offloader.broker.auth.credentials import Credentials
+from offloader.broker.binary.pool import Connections
+from offloader.config import PulsarSettings
+from offloader.topics import Topic
+from offloader.units import to_millis
+
+_OFFLOAD_THRESHOLDS = (
+    "managedLedgerOffloadThresholdInBytes",
+    "managedLedgerOffloadThresholdInSeconds",
+)
+
+
+@dataclass(frozen=True)
+class InactiveDeletion:
+    after: timedelta
+    despite_subscriptions: bool  # as long as they have no backlog
+
+
+class Inspector:
+    """Thread-safe. Where the broker will not tell, it answers as if nothing were set."""
+
+    def __init__(self, settings: PulsarSettings) -> None:
+        self._closed = threading.Event()
+        self._credentials = Credentials(settings)
+        self._rest = Rest(settings, self._credentials, self._closed)
+        self._policies = PolicyFinder(self._rest)
+        self._connections = Connections(settings, self._credentials, self._closed)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._connections.close()
+        self._rest.close()
+        self._credentials.close()
+
+    def connect(self) -> None:
+        """Raises unless the binary port accepts these credentials."""
+        self._connections.call("connect", self._connections.to_service)
+
+    def clock(self) -> int | None:
+        """The admin port's time in UTC milliseconds, to the second."""
+        date = self._rest.request("GET", "brokers/version", "ask for the time").headers.get("date")
+        return to_millis(parsedate_to_datetime(date)) if date else None
+
+    def role(self) -> str | None:
+        """The subject of our token, which is the role unless the broker uses another claim."""
+        try:
+            claims = (self._credentials.token() or "").split(".")[1]
+            return str(json.loads(base64.urlsafe_b64decode(claims + "=="))["sub"])
+        except (IndexError, KeyError, TypeError, ValueError):
+            return None
+
+    def where_to_change(self, topic: Topic, names: PolicyNames) -> Source:
+        """TOPIC, GLOBAL or NAMESPACE: the narrowest level that is sure to have an effect."""
+        own = self._policies.of_topic(topic, names.of_topic, names.pick)
+        if own is None or not own.source.is_on_topic:
+            return Source.NAMESPACE
+        if not self._policies.wavers(topic):
+            return Source.TOPIC  # which overrides a global policy, in this cluster alone
+        source = self._policies.in_effect(topic, names).source
+        if source is Source.GLOBAL and names is not RETENTION:
+            return source
+        is_local = own.source is Source.TOPIC and source in (Source.TOPIC, Source.MERGED)
+        return Source.TOPIC if is_local else Source.NAMESPACE
+
+    def wavers(self, topic: Topic) -> bool:
+        return self._policies.wavers(topic)
+
+    def clusters_of(self, topic: Topic) -> list[str]:
+        """Those that its namespace is replicated among."""
+        namespace = self._policies.of_namespace(topic) or {}
+        return sorted(namespace.get("replication_clusters") or ())
+
+    def inactive_deletion(self, topic: Topic) -> InactiveDeletion | None:
+        policy = self._policies.in_effect(topic, INACTIVE_DELETION).value or {}
+        if not policy.get("deleteWhileInactive"):
+            return None
+        return InactiveDeletion(
+            timedelta(seconds=policy["maxInactiveDurationSeconds"]),
+            policy["inactiveTopicDeleteMode"] == "delete_when_subscriptions_caught_up",
+        )
+
+    def offload_trigger(self, topic: Topic) -> Source | None:
+        """Where the built-in offloader is set off. Its policies are merged field by field."""
+        own = self._policies.of_topic(topic, "offloadPolicies")
+        if own and _triggers(own.value):
+            return own.source
+        namespace = self._policies.of_namespace(topic) or {}
+        is_global = own is not None and own.source is Source.GLOBAL
+        merged = self._policies.applied(topic, "offloadPolicies", is_global=is_global)
+        if not _triggers(merged or namespace.get("offload_policies")):
+            return None
+        older_form = ("offload_threshold", "offload_threshold_in_seconds")
+        is_set = any(namespace.get(name, -1) >= 0 for name in older_form)
+        is_set = is_set or _triggers(namespace.get("offload_policies"))
+        return Source.NAMESPACE if is_set else Source.BROKER
+
+
+def _triggers(policy: Any) -> bool:
+    thresholds = ((policy or {}).get(name) for name in _OFFLOAD_THRESHOLDS)
+    return any(threshold is not None and threshold >= 0 for threshold in thresholds)

@@ -1,0 +1,161 @@
+"""Requests to the admin port: credentials, redirects, retries and errors."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+from httpx import codes
+
+from offloader.broker.auth.credentials import Credentials
+from offloader.broker.http import AnswerOverdueError, GarbledAnswerError, HttpPool
+from offloader.broker.retries import OwnerDownError, RetryPolicy, TransientError, UnreachableError
+from offloader.config import PulsarSettings
+from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
+from offloader.topics import Topic
+
+T = TypeVar("T")
+
+_MAX_REDIRECTS = 20
+
+
+class NotFoundError(UnknownTopicError):
+    """The broker has no such tenant, namespace, topic or subscription."""
+
+
+class NotOfferedError(UsageError):
+    """The server does not have this call, or has it turned off."""
+
+
+class WillNotLoadError(OffloaderError):
+    """From Pulsar 4 on, no topic is loaded while it is being migrated to another cluster."""
+
+
+def segment(name: str) -> str:
+    """`name` as one segment of a path."""
+    return name.replace(".", "%2E") if name in (".", "..") else quote(name, safe="")
+
+
+def namespace_path(topic: Topic) -> str:
+    return f"namespaces/{segment(topic.tenant)}/{segment(topic.namespace)}"
+
+
+def topic_path(topic: Topic) -> str:
+    names = (topic.tenant, topic.namespace, topic.local_name)
+    return "persistent/" + "/".join(map(segment, names))
+
+
+def subscription_path(partition: Topic, name: str) -> str:
+    # The broker decodes a subscription's name twice.
+    return f"{topic_path(partition)}/subscription/{segment(segment(name))}"
+
+
+class Rest:
+    """Paths are relative to /admin/v2/. A `purpose` completes "Cannot ..." in an error."""
+
+    def __init__(
+        self, settings: PulsarSettings, credentials: Credentials, closed: threading.Event
+    ) -> None:
+        url = settings.admin_url
+        self._credentials = credentials
+        self._http = HttpPool(credentials.tls.current)
+        self._root = f"{url}/admin/v2/"
+        self._patience = RetryPolicy(
+            url,
+            "Check that the broker is up, and pulsar.admin_url.",
+            settings.timeout.total_seconds(),
+            closed,
+        )
+
+    def call(self, purpose: str, attempt: Callable[[float], T]) -> T:
+        """Run `attempt(timeout)`, made of `exchange` and `check`, with retries."""
+        return self._patience.call(purpose, attempt)
+
+    def request(self, method: str, path: str, purpose: str) -> httpx.Response:
+        return self.call(
+            purpose, lambda timeout: self.check(self.exchange(method, path, timeout), purpose)
+        )
+
+    def get(self, path: str, purpose: str) -> Any:
+        return self.parse(self.request("GET", path, purpose), purpose)
+
+    def exchange(self, method: str, path: str, timeout: float, body: Any = None) -> httpx.Response:
+        """One attempt: the first answer that is not a redirect."""
+        url = httpx.URL(self._root + path)
+        for redirects in range(_MAX_REDIRECTS):
+            try:
+                response = self._send(method, url, timeout, body)
+            except UnreachableError as error:
+                if not redirects or isinstance(error, AnswerOverdueError | GarbledAnswerError):
+                    raise
+                raise OwnerDownError(str(error)) from error
+            if not response.has_redirect_location:
+                return response
+            target = url.join(response.headers["location"])
+            if url.scheme == "https" and target.scheme != "https":
+                raise UsageError(
+                    f"{url.host} redirects to {target.scheme}://{target.netloc.decode()}, which "
+                    "would get the credentials without TLS. Give every broker a TLS web port."
+                )
+            url = target
+        raise TransientError(f"the brokers redirected the request {_MAX_REDIRECTS} times")
+
+    def check(self, response: httpx.Response, purpose: str) -> httpx.Response:
+        if response.is_success:
+            return response
+        if "x-amz-request-id" in response.headers:
+            raise UsageError(f"Cannot {purpose}: pulsar.admin_url is the address of an S3 store.")
+        status = response.status_code
+        reason = f"{self._reason(response)} (HTTP {status})"
+        if "already migrated" in reason:
+            raise WillNotLoadError(
+                f"Cannot {purpose}: it is being migrated to another cluster, and Pulsar will not "
+                "load it here again. To copy or read what it has left, turn the migration off "
+                "for that long. Otherwise exclude it from its policy, and read with --cold-only."
+            )
+        if response.is_server_error or status in (codes.TOO_MANY_REQUESTS, codes.CONFLICT):
+            raise TransientError(reason)
+        if status in (codes.UNAUTHORIZED, codes.FORBIDDEN):
+            raise AccessDeniedError(
+                f"Pulsar refused to {purpose}: {reason}. "
+                "Check the credentials under `pulsar`, and the permissions of their role."
+            )
+        if status == codes.NOT_FOUND and "json" not in response.headers.get("content-type", ""):
+            raise NotOfferedError(f"Cannot {purpose}: {reason}. Is pulsar.admin_url right?")
+        if status == codes.NOT_FOUND:
+            raise NotFoundError(f"Cannot {purpose}: {reason}.")
+        if status == codes.METHOD_NOT_ALLOWED:
+            raise NotOfferedError(f"Cannot {purpose}: {reason}.")
+        raise OffloaderError(f"Cannot {purpose}: {reason}.")
+
+    def parse(self, response: httpx.Response, purpose: str) -> Any:
+        try:
+            return response.json() if response.content else None
+        except ValueError as error:
+            raise UsageError(
+                f"Cannot {purpose}: the answer is not JSON. Is pulsar.admin_url right?"
+            ) from error
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _send(self, method: str, url: httpx.URL, timeout: float, body: Any) -> httpx.Response:
+        def send_as(token: str | None) -> httpx.Response:
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            return self._http.send(httpx.Request(method, url, headers=headers, json=body), timeout)
+
+        token = self._credentials.token()
+        response = send_as(token)
+        if response.status_code == codes.UNAUTHORIZED:
+            renewed = self._credentials.token(renew=True)
+            if renewed != token:
+                return send_as(renewed)
+        return response
+
+    def _reason(self, response: httpx.Response) -> str:
+        try:
+            reason = str(response.json()["reason"])
+        except (ValueError, KeyError, TypeError):
+            return response.reason_phrase
+        return self._credentials.quote(reason.partition("Stacktrace:")[0])

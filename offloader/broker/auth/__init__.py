@@ -1,0 +1,1 @@
+"""Credentials and TLS, for both ports."""

@@ -1,0 +1,153 @@
+"""The object that makes a prefix an archive, and ties it to one cluster and one URL."""
+
+import hashlib
+import re
+import secrets
+from enum import StrEnum
+from typing import Self
+
+from offloader.catalog import keys
+from offloader.catalog.documents import REPAIR, Document, Editable
+from offloader.catalog.records import HoldIdentity
+from offloader.errors import CorruptArchiveError, UsageError
+from offloader.store import Store
+
+FORMAT = 1
+# An archive that has any feature is of this format, so that a release that knows none refuses it.
+_FORMAT_WITH_FEATURES = 2
+
+
+class Feature(StrEnum):
+    """Something in an archive that a reader or writer who did not know of it would get wrong."""
+
+    PARTIAL_GAPS = "partial_gaps"
+    COMPACTED_STATE = "compacted_state"
+    OPENED_GAPS = "opened_gaps"
+
+
+class Binding(Document):
+    """What tells the archive's cluster from another of the same name. See `binding.py`."""
+
+    namespaces: dict[str, int]  # "tenant/namespace" -> when its system topic was created
+    address: str | None  # the hash of the service URL; None takes the cluster of the next run
+
+
+class Manifest(Document):
+    format: int
+    id: str
+    cluster: str | None  # None until a run has learnt it
+    url: str
+    created_at: int
+    features: tuple[str, ...] = ()
+    binding: Binding | None = None
+    id_is_guess: bool = False  # a repair without a broker found no trace of the real one
+    covered_since: dict[str, int] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+    @classmethod
+    def new(cls, url: str, cluster: str | None, now: int) -> Self:
+        return cls(format=FORMAT, id=secrets.token_hex(6), cluster=cluster, url=url, created_at=now)
+
+    def hold(self, subscription_prefix: str) -> HoldIdentity:
+        return HoldIdentity(name=hold_name(self.url, subscription_prefix), archive=int(self.id, 16))
+
+    def check_writer(self, url: str, cluster: str | None) -> None:
+        if self.url != url:
+            raise UsageError(
+                f"The archive at {url} is a copy of {self.url}, and a copy must not share its "
+                "holds. It can be read as it is; to write here, run `offloader init --rebind`."
+            )
+        if cluster and self.cluster and self.cluster != cluster:
+            raise UsageError(
+                f"The archive at {url} belongs to cluster {self.cluster}, not {cluster}. Use "
+                "another store.url, or if this cluster replaces it, run `offloader init --rebind`."
+            )
+
+
+def hold_name(url: str, subscription_prefix: str) -> str:
+    """Made from the URL alone, so that holds can be found and removed while the store is down."""
+    readable = re.sub(r"[^a-z0-9]+", "-", url.partition("://")[2].lower())[:40].strip("-")
+    digest = hashlib.sha256(url.encode()).hexdigest()[:8]
+    return f"{subscription_prefix}offloader-{readable}-{digest}"
+
+
+def find_manifest(store: Store) -> Manifest | None:
+    """None where no archive has been started."""
+    stored = store.get(keys.MARKER)
+    if stored is None and _has_history(store):
+        # A first run may have overtaken us between the two requests.
+        stored = store.get(keys.MARKER)
+        if stored is None:
+            raise CorruptArchiveError(f"{store.url} has topics but no {keys.MARKER}. {REPAIR}")
+    if stored is None:
+        return None
+    # The version is judged first, since another version's marker may have other fields.
+    version = _Versioned.decode(keys.MARKER, stored.body)
+    unknown = sorted(set(version.features).difference(Feature))
+    if unknown or version.format not in (FORMAT, _FORMAT_WITH_FEATURES):
+        what = f"uses {', '.join(unknown)}" if unknown else f"has format {version.format}"
+        raise UsageError(
+            f"The archive at {store.url} {what}, which this version of offloader does not know. "
+            "Upgrade offloader."
+        )
+    return Manifest.decode(keys.MARKER, stored.body)
+
+
+def _has_history(store: Store) -> bool:
+    has_segment = any(keys.is_segment(listed.key) for listed in store.list(keys.DATA, limit=10))
+    others = keys.TOPICS, keys.COMPACTED
+    return has_segment or any(any(store.list(folder, limit=1)) for folder in others)
+
+
+def require_manifest(store: Store) -> Manifest:
+    marker = find_manifest(store)
+    if marker is None:
+        raise UsageError(
+            f"There is no archive at {store.url}. Check store.url, or run `offloader init`."
+        )
+    return marker
+
+
+def claim(
+    store: Store, cluster: str | None, now: int, *, rebind: bool = False, probe: bool = False
+) -> Manifest:
+    """The marker of an archive that we may write to, which is started if need be."""
+
+    def bound(marker: Manifest | None) -> Manifest:
+        if marker is None:
+            return Manifest.new(store.url, cluster, now)
+        if rebind and marker.url != store.url:
+            fresh = Manifest.new(store.url, cluster, now)
+            marker = fresh.changed(format=marker.format, features=marker.features)
+        if rebind:
+            unbound = Binding(namespaces={}, address=None)
+            return marker.changed(cluster=cluster, binding=unbound, covered_since={})
+        marker.check_writer(store.url, cluster)
+        return marker
+
+    found = find_manifest(store)
+    is_bound = bound(found) == found
+    if probe or not is_bound:
+        store.probe()
+    if found and is_bound:
+        return found
+    editable = Editable(store, keys.MARKER, Manifest)
+    editable.load()
+    return editable.edit(bound)
+
+
+def upgrade(store: Store, feature: Feature) -> Manifest:
+    """Call it before the first write that uses the feature."""
+
+    def with_feature(marker: Manifest | None) -> Manifest:
+        marker = marker or require_manifest(store)
+        features = tuple(sorted({*marker.features, feature.value}))
+        return marker.changed(format=_FORMAT_WITH_FEATURES, features=features)
+
+    editable = Editable(store, keys.MARKER, Manifest)
+    editable.load()
+    return editable.edit(with_feature)
+
+
+class _Versioned(Document):
+    format: int
+    features: tuple[str, ...] = ()

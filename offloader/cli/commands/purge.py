@@ -1,0 +1,124 @@
+"""`offloader purge`."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from offloader.cli.options import (
+    DELETION_TIME,
+    GENERATION,
+    consent_options,
+    examples,
+    pass_config,
+)
+from offloader.cli.output.findings import count, findings_json, show_findings
+from offloader.cli.output.terminal import print_json, print_table, say, styled
+from offloader.reading.bounds import GenerationChoice
+from offloader.units import spell_size, spell_time, to_millis
+
+if TYPE_CHECKING:
+    from offloader.config import Config
+    from offloader.maintenance.purge import Purge
+
+
+@click.command(
+    epilog=examples(
+        "offloader purge acme/shop/orders --before 2025-01-01",
+        "offloader purge acme/shop/orders --generation 1 --yes",
+        "offloader purge 'acme/trial/*' --dry-run",
+    )
+)
+@click.argument("topics", nargs=-1, required=True)
+@click.option("--before", type=DELETION_TIME, help="Keep all that was published from this time on.")
+@click.option("--generation", type=GENERATION, help="Only this one. Default: all.")
+@consent_options("Only show what would be deleted.")
+@pass_config
+def purge(
+    config: "Config",
+    topics: tuple[str, ...],
+    before: datetime | None,
+    generation: GenerationChoice,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """Delete the cold data of topics, partitions or patterns, for good. Needs no broker.
+
+    Whole segments go, oldest first. What the broker still has stays there, and is not copied again.
+    """
+    from offloader.catalog import Catalog, Totals, require_manifest
+    from offloader.cli.archived_topics import find_archived
+    from offloader.jobs.findings import Finding, Level
+    from offloader.maintenance.expire import spell_totals
+    from offloader.maintenance.purge import carry_out, delete_cursors, leftovers, plan_purge
+    from offloader.store import S3Store
+
+    limit = to_millis(before) if before else None
+    findings = []
+    with S3Store(config.store) as store:
+        require_manifest(store)
+        catalog, only = Catalog(store), None if generation == "all" else generation
+        named = find_archived(catalog, topics)
+        purges = [each for topic in named for each in plan_purge(catalog, topic, only, limit)]
+        totals = Totals.of(each.totals for each in purges)
+        if not as_json:
+            _show(purges, limit)
+        if not dry_run:
+            if totals.segments and not yes:
+                click.confirm(f"Delete {spell_totals(totals)} for good?", abort=True, err=True)
+            carry_out(purges, limit)
+            for topic in named:
+                if limit is None and only is None and topic == topic.base:
+                    findings += delete_cursors(catalog, topic)
+            for folder in leftovers(purges) if limit is None else []:
+                text = f"{folder} still has objects that were not in the catalog when this began."
+                findings.append(Finding(Level.WARNING, f"{text} `offloader verify` lists them."))
+    if as_json:
+        print_json(
+            {
+                "dry_run": dry_run,
+                "partitions": list(map(_as_json, purges)),
+                "totals": totals.model_dump(),
+                "findings": findings_json(findings),
+            }
+        )
+    elif totals.segments:
+        say(styled(f"{'Would delete' if dry_run else 'Deleted'} {spell_totals(totals)}.", "bold"))
+    else:
+        say("Nothing to delete.")
+    show_findings(findings)
+
+
+def _show(purges: Sequence["Purge"], before: int | None) -> None:
+    rows = [
+        [
+            str(each.home.partition),
+            str(each.generation.number),
+            f"{totals.segments:,}",
+            f"{totals.messages:,}",
+            spell_size(totals.size),
+            "-" if totals.max_publish_time is None else spell_time(totals.max_publish_time),
+        ]
+        for each in purges
+        if (totals := each.totals).segments
+    ]
+    if rows:
+        figures = ["gen", "segments", "messages", "stored"]
+        print_table(["partition", *figures, "last published"], rows, right=figures)
+    if before is not None and (spared := sum(each.spared for each in purges)):
+        say(
+            f"Some messages from before {spell_time(before)} stay, in {count(spared, 'segment')}: "
+            "deleting stops at the first segment that has a later message."
+        )
+
+
+def _as_json(purge: "Purge") -> dict[str, Any]:
+    return {
+        "partition": purge.home.partition,
+        "generation": purge.generation.number,
+        "ledgers": [segment.ledger for segment in purge.segments],
+        "spared_segments": purge.spared,
+        **purge.totals.model_dump(),
+    }

@@ -1,0 +1,196 @@
+"""`offloader restore`."""
+
+import logging
+import shlex
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from offloader.cli.options import (
+    TOPIC,
+    Parsed,
+    examples,
+    generation_option,
+    json_option,
+    pass_config,
+)
+from offloader.cli.output import logs
+from offloader.cli.output.findings import count, findings_json, show_findings
+from offloader.cli.output.terminal import console, print_json, say
+from offloader.jobs.findings import exit_code
+from offloader.reading.bounds import Bound, parse_bound, partition_named
+from offloader.restore.request import Request
+from offloader.topics import Topic
+from offloader.units import spell_size
+
+if TYPE_CHECKING:
+    from offloader.config import Config
+    from offloader.restore.plan import Plan
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 10.0
+
+
+class _Typed(NamedTuple):
+    text: str
+    bound: Bound
+
+
+_PLACE = Parsed("place", lambda text: _Typed(text.strip(), parse_bound(text)))
+
+
+@click.command(
+    epilog=examples(
+        "offloader restore orders --into orders-again --dry-run",
+        "offloader restore orders --into replay --from 2026-03-01 --to 2026-03-02",
+        "offloader restore orders --into orders --generation 1 --id-map ids.jsonl",
+    )
+)
+@click.argument("topic", type=TOPIC)
+@click.option("--into", type=TOPIC, required=True, help="The target. It is made if missing.")
+@click.option("--from", "start", type=_PLACE, help="earliest, a message id or a time. Inclusive.")
+@click.option(
+    "--to", "end", type=_PLACE, help="Likewise. A message id is included, and a time is not."
+)
+@generation_option
+@click.option("--cold-only", is_flag=True, help="Only what is in the bucket.")
+@click.option("--skip-gaps", is_flag=True, help="Carry on past messages that were lost.")
+@click.option(
+    "--skip-unreadable", is_flag=True, help="Leave out entries that cannot be sent as asked."
+)
+@click.option("--append", is_flag=True, help="Allow a target that has other messages.")
+@click.option("--replicate", is_flag=True, help="Let geo-replication copy the messages.")
+@click.option(
+    "--id-map",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write each message's old and new id here, as JSON lines.",
+)
+@click.option("--dry-run", is_flag=True, help="Make every check, and change nothing.")
+@json_option
+@pass_config
+def restore(
+    config: "Config",
+    topic: Topic,
+    into: Topic,
+    start: _Typed | None,
+    end: _Typed | None,
+    dry_run: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Publish a topic's history again, as it was.
+
+    It writes to the cluster in the configuration's `pulsar` section. It reads the bucket and then,
+    if that cluster has the very topic that was archived, the broker.
+    If it is interrupted, the same command carries on and sends nothing twice.
+    """
+    from offloader.broker import Broker
+    from offloader.reading.source import open_tiers
+    from offloader.restore.execute import execute
+    from offloader.restore.plan import make_plan
+
+    wording = " ".join(
+        f"{option} {shlex.quote(place.text)}"
+        for option, place in (("--from", start), ("--to", end))
+        if place
+    )
+    bounds = (start.bound if start else Bound(), end.bound if end else Bound())
+    request = Request(partition_named(topic, *bounds), into, *bounds, wording, **options)
+    pulsar, began = config.require_pulsar(), time.monotonic()
+    with open_tiers(config, cold_only=True) as tiers, Broker(pulsar) as broker:
+        plan = make_plan(tiers, broker, request, pulsar.subscription_prefix)
+        show_findings(plan.findings)
+        findings = []
+        if not dry_run:
+            with _showing_progress(plan) as on_stored:
+                findings = execute(broker, plan, on_stored)
+    code = exit_code(findings, anything_worked=True)
+    if as_json:
+        result = _as_json(plan, dry_run) | {"seconds": time.monotonic() - began, "exit_code": code}
+        print_json(result | {"findings": findings_json(plan.findings + findings)})
+    else:
+        _show_summary(plan, dry_run)
+    show_findings(findings)
+    raise click.exceptions.Exit(code)
+
+
+@contextmanager
+def _showing_progress(plan: "Plan") -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, and a line now and then anywhere else."""
+    from rich import progress as rich
+
+    total = sum(part.volume.messages + part.volume.chunks for part in plan.parts)
+    terminal = console(stderr=True)
+    if terminal.is_terminal and not logs.is_json():
+        with rich.Progress(console=terminal, transient=True) as bar:
+            task = bar.add_task("Restoring", total=total)
+            yield lambda stored: bar.advance(task, stored)
+        return
+    log.setLevel(logging.INFO)
+    done, shown_at = 0, time.monotonic()
+
+    def on_stored(stored: int) -> None:
+        nonlocal done, shown_at
+        done += stored
+        if time.monotonic() - shown_at >= _SECONDS_BETWEEN_LINES:
+            shown_at = time.monotonic()
+            log.info("Restored %s of about %s.", f"{done:,}", count(max(total, done), "message"))
+
+    yield on_stored
+
+
+def _show_summary(plan: "Plan", dry_run: bool) -> None:
+    request, parts = plan.request, plan.parts
+    which = "all generations" if plan.generation == "all" else f"generation {plan.generation}"
+    route = f"from {request.topic} ({which}) into {request.into.base}"
+    if plan.creates:
+        shape = (
+            count(plan.partition_count, "partition") if plan.partition_count else "no partitions"
+        )
+        say(f"{'Would create' if dry_run else 'Created'} {request.into.base}, with {shape}.")
+    if before := sum(part.entries_before for part in parts):
+        say(f"Already restored: {before:,} {'entry' if before == 1 else 'entries'}.")
+    if dry_run:
+        messages = count(sum(part.volume.messages for part in parts), "message")
+        if chunks := sum(part.volume.chunks for part in parts):
+            messages += f" and {count(chunks, 'chunk')}"
+        size = spell_size(sum(part.volume.size for part in parts))
+        say(f"Would restore {messages}, about {size}, {route}.")
+    else:
+        messages = count(sum(part.trail.messages for part in parts), "message")
+        say(f"Restored {messages}, {spell_size(sum(part.trail.size for part in parts))}, {route}.")
+
+
+def _as_json(plan: "Plan", dry_run: bool) -> dict[str, Any]:
+    partitions: list[dict[str, Any]] = [
+        {
+            "partition": part.partition,
+            "into": part.trail.partition,
+            "entries_before": part.entries_before,
+            "planned": {
+                "messages": part.volume.messages,
+                "chunks": part.volume.chunks,
+                "bytes": part.volume.size,
+            },
+            "messages": part.trail.messages,
+            "bytes": part.trail.size,
+        }
+        for part in plan.parts
+    ]
+    return {
+        "topic": plan.request.topic,
+        "generation": plan.generation,
+        "includes_hot": plan.includes_hot,
+        "into": plan.request.into.base,
+        "dry_run": dry_run,
+        "creates_topic": plan.creates,
+        "schemas": sum(len(each.oldest_first) for each in plan.schemas.values()),
+        "messages": sum(each["messages"] for each in partitions),
+        "bytes": sum(each["bytes"] for each in partitions),
+        "partitions": partitions,
+    }

@@ -1,0 +1,182 @@
+"""`offloader run`."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from offloader.cli.options import (
+    DURATION,
+    Parsed,
+    examples,
+    json_option,
+    pass_config,
+    patterns_argument,
+)
+from offloader.cli.output.findings import count, findings_json, margins_json, show_findings
+from offloader.cli.output.terminal import print_json, say
+from offloader.errors import UsageError
+from offloader.jobs.findings import Finding, Level
+from offloader.policy.patterns import Pattern
+from offloader.units import parse_duration, parse_size, spell_duration, spell_size
+
+if TYPE_CHECKING:
+    from offloader.config import Config
+    from offloader.offload.run import RunReport
+
+
+def _parse_rate(text: str) -> int:
+    rate = parse_size(text.strip().removesuffix("/s"))
+    if not rate:
+        raise UsageError(f"{text!r} would copy nothing.")
+    return rate
+
+
+def _parse_interval(text: str) -> timedelta:
+    interval = parse_duration(text)
+    if interval < timedelta(seconds=1):
+        raise UsageError(f"{text!r} leaves no pause between runs. Give 1s or more.")
+    return interval
+
+
+@click.command(
+    epilog=examples(
+        "offloader run",
+        "offloader run 'acme/shop/*' acme/billing/invoices",
+        "offloader run --quiet --max-duration 50m --max-rate 50MB/s",
+        "offloader run --every 5m --log-format json",
+        "offloader run --scheduler tcp://dask-scheduler:8786",
+    ),
+)
+@patterns_argument
+@click.option("-q", "--quiet", is_flag=True, help="Print nothing when all is well.")
+@click.option("--max-duration", type=DURATION, help="Stop a run cleanly after this long.")
+@click.option(
+    "--max-rate", type=Parsed("rate", _parse_rate), help="Read at most this from the broker."
+)
+@click.option(
+    "--every",
+    type=Parsed("duration", _parse_interval),
+    help="Run again at this interval, until stopped.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Copy on the workers of this Dask cluster.")
+@click.option(
+    "--treat-as",
+    type=click.Choice(["same", "new"]),
+    help="Where a run cannot tell: is it the same topic, or was it deleted and made again?",
+)
+@json_option
+@pass_config
+def run(
+    config: "Config",
+    patterns: tuple[Pattern, ...],
+    quiet: bool,
+    max_duration: timedelta | None,
+    max_rate: int | None,
+    every: timedelta | None,
+    scheduler: str | None,
+    treat_as: str | None,
+    as_json: bool,
+) -> None:
+    """Copy the ledgers that are due to the bucket, and release them."""
+    from offloader.catalog.identity import Likeness
+    from offloader.cli.output.progress import showing_progress
+    from offloader.cli.schedule import Schedule
+    from offloader.jobs.cancellation import Cancellation
+    from offloader.jobs.context import open_context
+    from offloader.offload import run as lifecycle
+    from offloader.offload.workers.local import workers_at
+    from offloader.policy.files import load_policies
+
+    if treat_as and (every or not patterns):
+        raise UsageError(
+            "--treat-as answers once, for certain topics. Name them, and leave out --every."
+        )
+    open_workers = workers_at(scheduler)
+
+    def sweep(config: "Config", publish_interim: Callable[["RunReport"], None]) -> "RunReport":
+        shown: set[Finding] = set()
+
+        def show_new(report: "RunReport") -> None:
+            new = [each for each in report.findings if each not in shown]
+            show_findings(new, notes=not (quiet or as_json))
+            shown.update(new)
+
+        def on_interim(report: "RunReport") -> None:
+            show_new(report)
+            publish_interim(report)
+
+        control = Cancellation(max_duration, max_rate)
+        policies = load_policies(config.policies)
+        with open_context(config) as deployment, showing_progress(quiet=quiet) as progress:
+            report = lifecycle.run(
+                deployment,
+                policies,
+                patterns,
+                control=control,
+                progress=progress,
+                open_workers=open_workers,
+                on_interim=on_interim,
+                if_unclear=Likeness(treat_as or Likeness.UNCLEAR),
+            )
+        if as_json:
+            print_json(_as_json(report))
+        elif not quiet:
+            _show_summary(report)
+        # What explains the exit code is said again, since hours of output may lie between.
+        shown -= {each for each in shown if each.level not in (Level.NOTE, Level.WARNING)}
+        show_new(report)
+        return report
+
+    schedule = Schedule(config, patterns, sweep)
+    if every:
+        schedule.every(every)
+    raise click.exceptions.Exit(schedule.once())
+
+
+def _show_summary(report: "RunReport") -> None:
+    totals, seconds = report.totals, report.elapsed.total_seconds()
+    released = sum(each.work.released for each in report.partitions)
+    if totals.segments:
+        say(
+            f"Offloaded {count(totals.segments, 'ledger')}, {count(totals.messages, 'message')}: "
+            f"{spell_size(totals.ledger_size)} -> {spell_size(totals.size)} "
+            f"({totals.size / max(totals.ledger_size, 1):.0%})."
+        )
+        say(
+            f"Took {f'{seconds:.1f}s' if seconds < 60 else spell_duration(report.elapsed)}, "
+            f"at {spell_size(round(totals.ledger_size / seconds))}/s "
+            f"and {totals.messages / seconds:,.0f} messages/s."
+        )
+    elif report.partitions:
+        partitions = count(len(report.partitions), "partition")
+        say(f"Nothing offloaded from {partitions}. `offloader plan` shows what is due.")
+    if released:
+        say(f"Released {count(released, 'ledger')} for the broker to delete.")
+
+
+def _as_json(report: "RunReport") -> dict[str, Any]:
+    totals, seconds = report.totals, report.elapsed.total_seconds()
+    return {
+        "ledgers": totals.segments,
+        "messages": totals.messages,
+        "bytes_before": totals.ledger_size,
+        "bytes_after": totals.size,
+        "seconds": seconds,
+        "bytes_per_second": totals.ledger_size / seconds,
+        "partitions": [
+            {
+                "partition": each.after.partition,
+                "policy": each.after.policy.name,
+                "offloaded": [segment.ledger for segment in each.work.segments],
+                "released": each.work.released,
+                "sealed": each.work.sealed,
+                "waiting_bytes": sum(ledger.size for ledger in each.after.situation.uncopied),
+                "margin_seconds": margins_json(each.after.margins),
+            }
+            for each in report.partitions
+        ],
+        "findings": findings_json(report.findings),
+        "exit_code": report.exit_code,
+    }

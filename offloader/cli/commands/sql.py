@@ -1,0 +1,76 @@
+"""`offloader sql`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from offloader.cli.commands.read import reading_options
+from offloader.cli.options import examples, json_option, pass_config
+from offloader.cli.output.destination import choose_format, opened, output_option
+from offloader.reading.bounds import GenerationChoice
+
+if TYPE_CHECKING:
+    from offloader.config import Config
+
+
+@click.command(
+    epilog=examples(
+        "offloader sql 'select status, count(*) from \"acme/shop/orders\" group by 1'",
+        "offloader sql 'describe \"acme/shop/orders\"'",
+        "offloader sql 'from \"acme/shop/*\"' --cold-only -o shop.parquet",
+    )
+)
+@click.argument("query")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "json", "csv", "exact-csv", "parquet"], case_sensitive=False),
+    help="Default: a table, or what the output file's name says.",
+)
+@output_option
+@reading_options
+@json_option
+@pass_config
+def sql(
+    config: "Config",
+    query: str,
+    form: str | None,
+    output: Path | None,
+    raw: bool,
+    on_error: str,
+    cold_only: bool,
+    skip_gaps: bool,
+    skip_unreadable: bool,
+    generation: GenerationChoice,
+    private_keys: tuple[Path, ...],
+    as_json: bool,
+) -> None:
+    """Query topics as tables, cold and hot, with DuckDB.
+
+    A topic or a pattern in double quotes is a table. A QUERY of - is read from stdin.
+    """
+    from offloader.cli.output.formats import writing
+    from offloader.cli.tiers import reading_from
+    from offloader.tables.sql import run_query
+    from offloader.tables.table import Decoding
+
+    form = choose_format(form, output, as_json, "table")
+    if query == "-":
+        query = sys.stdin.read().removeprefix("\ufeff")
+    with (
+        reading_from(config, cold_only=cold_only, private_keys=private_keys) as tiers,
+        opened(output) as file,
+    ):
+        result = run_query(
+            tiers,
+            query,
+            decoding=Decoding(raw, on_error),
+            generation=generation,
+            skip_gaps=skip_gaps,
+            skip_unreadable=skip_unreadable,
+        )
+        with writing(form, result.schema, file) as write:
+            for batch in result:
+                write(batch)

@@ -1,0 +1,157 @@
+"""`offloader verify`."""
+
+import logging
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from offloader.cli.options import Parsed, examples, json_option, pass_config, patterns_argument
+from offloader.cli.output.findings import count, findings_json, show_findings
+from offloader.cli.output.terminal import print_json, say, styled
+from offloader.errors import BrokerUnavailableError, UnknownTopicError, UsageError
+from offloader.policy.patterns import Pattern
+from offloader.topics import Topic
+from offloader.units import spell_size
+
+if TYPE_CHECKING:
+    from offloader.config import Config
+    from offloader.maintenance.verify.verification import Repair, Verdict
+
+log = logging.getLogger(__name__)
+
+
+def _parse_share(text: str) -> Fraction:
+    match = re.fullmatch(r"\s*([0-9]{1,3}(?:\.[0-9]{1,6})?)\s*%\s*", text)
+    if not match or not 0 < Fraction(match[1]) <= 100:
+        raise UsageError(f"{text!r} is not a share above 0% and up to 100%. Write it as in 5%.")
+    return Fraction(match[1]) / 100
+
+
+@click.command(
+    epilog=examples(
+        "offloader verify",
+        "offloader verify --sample 5% --quiet",
+        "offloader verify acme/shop/orders --deep --repair",
+    )
+)
+@patterns_argument
+@click.option("--deep", is_flag=True, help="Read every byte, and check it against its checksum.")
+@click.option(
+    "--sample",
+    type=Parsed("share", _parse_share),
+    help="Read this share of the segments, as in 5%. The next check goes on from there.",
+)
+@click.option("--repair", is_flag=True, help="Mend the damage. What is beyond that becomes a gap.")
+@click.option("--cold-only", is_flag=True, help="Repair from the bucket alone, with no broker.")
+@click.option("-q", "--quiet", is_flag=True, help="Print nothing when all is well.")
+@json_option
+@pass_config
+def verify(
+    config: "Config",
+    patterns: tuple[Pattern, ...],
+    deep: bool,
+    sample: Fraction | None,
+    repair: bool,
+    cold_only: bool,
+    quiet: bool,
+    as_json: bool,
+) -> None:
+    """Check the bucket against its catalog, and exit 4 on damage.
+
+    Only --repair asks the broker, to copy again what it still has.
+    """
+    from offloader.catalog import Catalog
+    from offloader.maintenance.verify import verification
+    from offloader.store import S3Store
+
+    if deep and sample:
+        raise click.UsageError("--deep reads every segment, and --sample only some. Choose one.")
+    share = sample or Fraction(deep)
+    with ExitStack() as resources:
+        catalog = Catalog(resources.enter_context(S3Store(config.store)))
+        means = _repair(config, resources, cold_only=cold_only) if repair else None
+        verdict = verification.verify(catalog, patterns, share=share, repair=means)
+    if patterns and not (verdict.checked or verdict.damage or verdict.findings):
+        names = ", ".join(map(str, patterns))
+        raise UnknownTopicError(f"No partition in the archive matches {names}.")
+    if as_json:
+        print_json(_as_json(verdict))
+    show_findings(verdict.findings, notes=not (quiet or as_json))
+    if not as_json and (not quiet or verdict.damage or verdict.repaired):
+        _show(verdict, repair=repair, deep=bool(share))
+    raise click.exceptions.Exit(verdict.exit_code)
+
+
+def _repair(config: "Config", resources: ExitStack, *, cold_only: bool) -> "Repair":
+    from offloader.broker import Broker
+    from offloader.maintenance.verify.verification import Repair
+
+    broker, pulsar = None, config.pulsar
+    if pulsar and not cold_only:
+        broker = resources.enter_context(Broker(pulsar))
+        try:
+            broker.admin.cluster_name()
+        except BrokerUnavailableError as error:
+            advice = "To repair from the bucket alone, add --cold-only."
+            raise BrokerUnavailableError(f"{error} {advice}") from error
+    return Repair(broker, pulsar.subscription_prefix if pulsar else "", _storage_classes(config))
+
+
+def _storage_classes(config: "Config") -> Callable[[Topic], str]:
+    from offloader.policy.files import load_policies
+    from offloader.policy.matching import choose
+
+    def storage_class(topic: Topic) -> str:
+        try:
+            policy = choose(load_policies(config.policies), topic)
+        except UsageError as error:
+            log.warning("%s So %s is copied to the STANDARD class.", error, topic)
+            policy = None
+        return policy.storage_class if policy else "STANDARD"
+
+    return storage_class
+
+
+def _show(verdict: "Verdict", *, repair: bool, deep: bool) -> None:
+    from offloader.catalog import Totals
+
+    checked, read = Totals.of(verdict.checked), Totals.of(verdict.read)
+    for damage in verdict.damage if repair else ():
+        say(styled("found: ", "yellow"), damage.problem)
+    for action in verdict.repaired:
+        say(action)
+    depth = f", and read {read.segments:,} whole ({spell_size(read.size)})" if deep else ""
+    say(
+        f"Checked {count(checked.segments, 'segment')} ({spell_size(checked.size)}) "
+        f"in {count(len(verdict.checked), 'partition')}{depth}."
+    )
+    if verdict.uncommitted:
+        say(f"Uploaded, and waiting for a run: {count(len(verdict.uncommitted), 'segment')}.")
+    if verdict.damage and not repair:
+        command = f"offloader verify {'--deep ' if deep else ''}--repair"
+        say(styled(f"Found {count(len(verdict.damage), 'fault')}.", "red"), f" Run `{command}`.")
+    elif not verdict.damage and not verdict.exit_code:
+        say(styled("No damage found.", "green"))
+
+
+def _as_json(verdict: "Verdict") -> dict[str, Any]:
+    from offloader.catalog import Totals
+
+    checked, read = Totals.of(verdict.checked), Totals.of(verdict.read)
+    return {
+        "partitions": len(verdict.checked),
+        "segments": checked.segments,
+        "bytes": checked.size,
+        "segments_read": read.segments,
+        "bytes_read": read.size,
+        "damage": [damage._asdict() for damage in verdict.damage],
+        "repaired": verdict.repaired,
+        "uncommitted": sorted(verdict.uncommitted),
+        "strangers": verdict.strangers,
+        "findings": findings_json(verdict.findings),
+        "exit_code": verdict.exit_code,
+    }

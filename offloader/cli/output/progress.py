@@ -1,0 +1,90 @@
+"""A run's progress: bars on a terminal, plain lines anywhere else."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import progress as rich
+
+from offloader.catalog import LedgerInfo, Segment
+from offloader.cli.output import logs
+from offloader.cli.output.findings import count
+from offloader.cli.output.terminal import console, plain
+from offloader.offload.progress import Progress
+from offloader.topics import Topic
+from offloader.units import spell_size
+
+log = logging.getLogger(__name__)
+
+_MOST_BARS = 12
+_LONGEST_LABEL = 30
+
+
+class Lines(Progress):
+    def sealed(self, partition: Topic, reason: str) -> None:
+        log.info("%s: sealed its open ledger: %s", partition, reason, extra={"topic": partition})
+
+    def committed(self, partition: Topic, segments: Sequence[Segment]) -> None:
+        for segment in segments:
+            log.info(
+                "%s: ledger %d is cold: %s, %s -> %s",
+                partition,
+                segment.ledger,
+                count(segment.messages, "message"),
+                spell_size(segment.ledger_size),
+                spell_size(segment.size),
+                extra={"topic": partition, "ledger": segment.ledger, "messages": segment.messages},
+            )
+
+
+class Bars(Lines):
+    """One for each of the first partitions, and one for all."""
+
+    def __init__(self, bars: rich.Progress) -> None:
+        self._bars = bars
+        self._total = 0
+        self._totals: Counter[Topic] = Counter()
+        self._copied: Counter[Topic] = Counter()
+        self._overall = bars.add_task("all", total=0, visible=False)
+        self._tasks: dict[Topic, rich.TaskID] = {}
+
+    def planned(self, partition: Topic, ledgers: Sequence[LedgerInfo]) -> None:
+        # A new plan replaces what was left of the last one.
+        size = self._copied[partition] + sum(ledger.ledger_size for ledger in ledgers)
+        self._total += size - self._totals[partition]
+        self._totals[partition] = size
+        if partition not in self._tasks and len(self._tasks) < _MOST_BARS:
+            label = plain(partition.local_name)[-_LONGEST_LABEL:]
+            self._tasks[partition] = self._bars.add_task(label)
+        if partition in self._tasks:
+            self._bars.update(self._tasks[partition], total=size)
+        self._bars.update(self._overall, total=self._total, visible=len(self._tasks) > 1)
+
+    def copied(self, partition: Topic, size: int) -> None:
+        self._copied[partition] += size
+        self._bars.advance(self._overall, size)
+        if partition in self._tasks:
+            self._bars.advance(self._tasks[partition], size)
+
+    def committed(self, partition: Topic, segments: Sequence[Segment]) -> None:
+        pass
+
+
+@contextmanager
+def showing_progress(*, quiet: bool) -> Iterator[Progress]:
+    log.setLevel(logging.NOTSET if quiet else logging.INFO)
+    terminal = console(stderr=True)
+    if quiet or logs.is_json() or not terminal.is_terminal:
+        yield Lines()
+        return
+    with rich.Progress(
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(bar_width=None),
+        rich.DownloadColumn(binary_units=True),
+        rich.TransferSpeedColumn(),
+        console=terminal,
+        transient=True,
+        expand=True,
+    ) as bars:
+        yield Bars(bars)

@@ -1,0 +1,1 @@
+"""Turning one ledger into one segment, for runs and repairs alike."""

@@ -1,0 +1,132 @@
+"""Reading a ledger so that every one of its entries is accounted for."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+
+from offloader.broker import Broker, DamagedEntryError, EntryKind, EntryStream
+from offloader.errors import OffloaderError
+from offloader.jobs.cancellation import Cancellation
+from offloader.positions import Position
+from offloader.reading.boundary import UnsentEntries
+from offloader.topics import Topic
+from offloader.wire.entries import Entry
+
+_POLL_SECONDS = 0.25
+_MOST_PREFETCH_BYTES = 16 << 20
+# A broker reads this many entries at once, and sends none of them if it cannot read one.
+_ENTRIES_PER_READ = 100
+
+
+class LedgerGoneError(OffloaderError):
+    """The broker deleted the ledger while it was being read."""
+
+
+class OpenTransactionError(OffloaderError):
+    """The ledger cannot be read to its end until a transaction is committed or aborted."""
+
+
+class LedgerProof:
+    """Each id in `entries` is either received, or accounted for by `unsent`."""
+
+    def __init__(
+        self,
+        broker: Broker,
+        partition: Topic,
+        ledger: int,
+        entries: range,
+        control: Cancellation,
+        unsent: UnsentEntries,
+    ) -> None:
+        self._broker = broker
+        self._partition = partition
+        self._ledger = ledger
+        self._next, self._end = entries.start, entries.stop
+        self._control = control
+        self._unsent = unsent
+        self._stream: EntryStream | None = None
+
+    def read(self, size: int, through: str | None = None) -> Generator[list[Entry], None, None]:
+        """The ledger's entries, in order. It is proved complete if this ends without an error."""
+        while self._next < self._end:
+            prefetch, until = min(size, _MOST_PREFETCH_BYTES), self._end
+            if self._failed_attempts > 1:
+                prefetch, until = 1, min(until, self._next + _ENTRIES_PER_READ)
+            start = Position(self._ledger, self._next)
+            with self._broker.read(
+                self._partition, start, prefetch_bytes=prefetch, through=through
+            ) as stream:
+                self._stream = stream
+                try:
+                    yield from self._read_until_owed(stream, until)
+                except DamagedEntryError as damage:
+                    self._pass_damaged(damage.position)
+
+    def has_entry_filters(self) -> bool | None:
+        """Ask while reading, once entries have come. Any role can see that filters ran for it."""
+        with suppress(OffloaderError):  # The copy does not depend on it.
+            if stats := self._stream.stats() if self._stream else None:
+                return stats.has_filters
+        return None
+
+    @property
+    def _failed_attempts(self) -> int:
+        return self._unsent.failed_attempts(Position(self._ledger, self._next))
+
+    def _read_until_owed(self, stream: EntryStream, until: int) -> Iterator[list[Entry]]:
+        idle_polls = 0
+        while self._stream is stream and self._next < until:
+            self._control.check()
+            if received := stream.receive(_POLL_SECONDS):
+                idle_polls = 0
+                ours = [each for each in received if each[:2] < (self._ledger, self._end)]
+                end = ours[-1].entry + 1 if len(ours) == len(received) else self._end
+                self._account_for(ours, end, jumped=True)
+                yield ours if self._next == end else [e for e in ours if e.entry < self._next]
+                if self._next < end:
+                    return
+            elif (idle_polls := idle_polls + 1) > 2 ** (self._failed_attempts + 1):
+                stream.last_position()  # waits for a topic that is still loading
+                # Markers at the end produce no frame; anything else means that we were moved.
+                self._account_for([], self._end)
+                return
+
+    def _pass_damaged(self, damaged: Position) -> None:
+        if damaged >= Position(self._ledger, self._end):
+            self._account_for([], self._end, jumped=True)
+        elif self._account_for([], damaged.entry, jumped=True):
+            self._unsent.lose(damaged, "it fails its checksum")
+            self._next += 1
+
+    def _account_for(self, received: Sequence[Entry], end: int, *, jumped: bool = False) -> bool:
+        """Advance to `end`, or else to the first entry that is owed. True if it was `end`."""
+        owed = None
+        if len(received) != end - self._next:
+            owed = self._unsent.first_owed(
+                self._ledger, self._missing(received, end), self._close_stream, jumped=jumped
+            )
+        if owed is None:
+            self._next = end
+            return True
+        self._next = owed.position.entry
+        if owed.kind is EntryKind.GONE:
+            raise LedgerGoneError(
+                f"{self._partition}: the broker deleted ledger {self._ledger} during its copy."
+            )
+        # A topic that has just loaded calls every entry uncommitted, so we ask twice.
+        if owed.kind is EntryKind.UNCOMMITTED and self._failed_attempts > 1:
+            raise OpenTransactionError(
+                f"ledger {self._ledger} waits for a transaction that is still open."
+            )
+        return False
+
+    def _close_stream(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
+        self._stream = None
+
+    def _missing(self, received: Sequence[Entry], end: int) -> Iterator[int]:
+        have = {entry.entry for entry in received}
+        for entry in range(self._next, end):
+            if entry not in have:
+                self._control.check()
+                yield entry

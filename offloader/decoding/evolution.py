@@ -1,0 +1,188 @@
+"""One set of columns for all versions of a schema, and the way into it from each."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+from offloader.decoding.scalars import capped_day, capped_timestamp, exact_double
+from offloader.decoding.shapes import (
+    MAX_DECIMAL_DIGITS,
+    Convert,
+    Field,
+    Kind,
+    Shape,
+    each_item,
+    each_value,
+)
+from offloader.decoding.showing import as_text
+
+# What each kind can hold besides itself, narrowest first: Avro's promotions.
+_WIDER = {
+    Kind.LONG: {Kind.INT},
+    Kind.DOUBLE: {Kind.INT, Kind.LONG, Kind.FLOAT},
+    Kind.BYTES: {Kind.STRING},
+}
+_WIDEN: dict[Kind, Convert] = {Kind.DOUBLE: exact_double, Kind.BYTES: str.encode}
+_CAPS: dict[Kind, Convert] = {
+    Kind.DATE: capped_day,
+    Kind.TIMESTAMP: capped_timestamp,
+    Kind.LOCAL_TIMESTAMP: capped_timestamp,
+}
+
+
+class MisfitError(ValueError):
+    """A version that came after the columns were fixed has a value that they cannot hold."""
+
+
+def merge(shapes: Sequence[Shape]) -> Shape:
+    """The narrowest shape that holds them all, newest first. Text holds anything."""
+    shapes = [shape for shape in shapes if shape.kind is not Kind.NULL]
+    kinds = {shape.kind for shape in shapes}
+    if Kind.UNION in kinds:
+        return Shape(Kind.UNION, fields=merge_fields([branches_of(shape) for shape in shapes]))
+    if len(kinds) != 1:
+        holders = (kind for kind, held in _WIDER.items() if kinds and kinds <= {kind, *held})
+        return Shape(next(holders, Kind.STRING))
+    kind = kinds.pop()
+    match kind:
+        case Kind.LIST | Kind.MAP:
+            return Shape(kind, inner=merge([shape.item for shape in shapes]))
+        case Kind.RECORD:
+            # Neither Parquet nor DuckDB has a struct without fields.
+            fields = merge_fields([shape.fields for shape in shapes])
+            return Shape(kind if fields else Kind.STRING, fields=fields)
+        case Kind.DECIMAL:
+            scale = max(0, *(shape.scale for shape in shapes))
+            precision = scale + max(shape.precision - shape.scale for shape in shapes)
+            fits = precision <= MAX_DECIMAL_DIGITS
+            return Shape(kind if fits else Kind.STRING, precision=precision, scale=scale)
+        case Kind.RECURSION:
+            return Shape(Kind.STRING)
+    return Shape(kind)
+
+
+def merge_fields(
+    versions: Sequence[Sequence[Field]], reserved: Collection[str] = ()
+) -> list[Field]:
+    """The newest version's fields, and then those that it dropped."""
+    columns: list[Field] = []
+    for age, fields in enumerate(versions):
+        pairs = pair_up(columns, fields)
+        for column, field in pairs.items():
+            column.aliases |= field.aliases
+        paired = set(pairs.values())
+        columns += [
+            replace(field, default=None if age else field.default)
+            for field in fields
+            if field not in paired
+        ]
+    pairings = [pair_up(columns, fields) for fields in versions]
+    shapes = [merge([pairs[each].shape for pairs in pairings if each in pairs]) for each in columns]
+    for column, shape in zip(columns, shapes, strict=True):
+        if column.default is not None and (adapt := adapter(column.shape, shape)):
+            default, column.default = column.default, None
+            with suppress(ValueError):  # as for a default that is not of the field's type
+                column.default = adapt(default)
+        column.shape = shape
+    _name(columns, reserved)
+    return columns
+
+
+def pair_up(columns: Sequence[Field], fields: Sequence[Field]) -> dict[Field, Field]:
+    """Column -> the field that fills it: by name, else by alias or Protobuf number."""
+    left = {field.name: field for field in fields}
+    pairs = {column: left.pop(column.name) for column in columns if column.name in left}
+    by_alias = {alias: field.name for field in left.values() for alias in field.aliases}
+    by_number = {field.number: field.name for field in left.values() if field.number}
+    for column in columns:
+        names = [*sorted(column.aliases), by_alias.get(column.name)]
+        names.append(by_number.get(column.number or 0))
+        if column not in pairs and (name := next(filter(left.__contains__, names), None)):
+            pairs[column] = left.pop(name)
+    return pairs
+
+
+def has_more_fields(fields: Sequence[Field], columns: Sequence[Field]) -> bool:
+    """Whether one of them, at any depth, has no column."""
+    pairs = pair_up(columns, fields)
+    for column, field in pairs.items():
+        source, target = field.shape, column.shape
+        while source.inner and target.inner:
+            source, target = source.inner, target.inner
+        if source.kind is target.kind and has_more_fields(source.fields, target.fields):
+            return True
+    return len(pairs) < len(fields)
+
+
+def adapter(source: Shape, target: Shape) -> Convert | None:
+    """From plain values of one shape to those of a merged one. None: they need no change."""
+    if source.kind is Kind.NULL:
+        return None
+    if target.kind is Kind.STRING:
+        return None if source.kind is Kind.STRING else partial(as_text, source)
+    if target.kind is Kind.UNION:
+        return _union_adapter(source, target)
+    if source.kind in _WIDER.get(target.kind, ()):
+        return _WIDEN.get(target.kind)
+    if source.kind is not target.kind:
+        raise MisfitError(f"{source.kind.name.lower()} in place of {target.kind.name.lower()}")
+    match target.kind:
+        case Kind.LIST:
+            return each_item(adapter(source.item, target.item))
+        case Kind.MAP:
+            return each_value(adapter(source.item, target.item))
+        case Kind.RECORD:
+            return _record_adapter(source.fields, target.fields)
+    return _CAPS.get(target.kind)
+
+
+def _record_adapter(fields: Sequence[Field], columns: Sequence[Field]) -> Convert | None:
+    pairs = pair_up(columns, fields)
+    defaults = {column.column: column.default for column in columns if column not in pairs}
+    steps = [
+        (column.column, field.name, adapter(field.shape, column.shape))
+        for column, field in pairs.items()
+    ]
+    if not defaults and all(to == name and adapt is None for to, name, adapt in steps):
+        return None
+
+    def adapt_record(record: dict[str, Any]) -> dict[str, Any]:
+        adapted = defaults.copy()
+        for to, name, adapt in steps:
+            value = record.get(name)
+            adapted[to] = value if value is None or adapt is None else adapt(value)
+        return adapted
+
+    return adapt_record
+
+
+def _union_adapter(source: Shape, target: Shape) -> Convert | None:
+    branches = branches_of(source)
+    if len(pair_up(target.fields, branches)) < len(branches):
+        raise MisfitError("a union with a new branch")
+    adapt = _record_adapter(branches, target.fields)
+    if source.kind is Kind.UNION:
+        return adapt
+    name = branches[0].name
+    return lambda value: adapt({name: value}) if adapt else {name: value}
+
+
+def branches_of(shape: Shape) -> Sequence[Field]:
+    return shape.fields if shape.kind is Kind.UNION else [Field(shape.label, shape)]
+
+
+def _name(columns: Sequence[Field], reserved: Collection[str]) -> None:
+    """SQL engines ignore letter case, so names must differ in more than that."""
+    taken = {name.casefold() for name in reserved}
+    wanted = {column.name.casefold() for column in columns}
+    numbers: dict[str, count[int]] = {}
+    for column in columns:
+        column.column = column.name
+        if column.name.casefold() in taken:
+            suffixes = numbers.setdefault(column.name.casefold(), count(2))
+            while (name := column.column.casefold()) in taken or name in wanted:
+                column.column = f"{column.name}_{next(suffixes)}"
+        taken.add(column.column.casefold())

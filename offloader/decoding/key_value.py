@@ -1,0 +1,95 @@
+"""KeyValue: two schemas in one, with the key inside the payload or as the message's key."""
+
+from base64 import b64decode
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from offloader.decoding.codec import Codec
+from offloader.decoding.shapes import Field, Kind, Shape
+
+_LENGTH_BYTES = 4
+_NULL_LENGTH = -1
+
+Halves = tuple[bytes | None, bytes | None]
+
+
+def halves(joined: bytes) -> Halves:
+    """Each comes after its length, in a payload and in the schema's definition alike."""
+    parts: list[bytes | None] = []
+    at = 0
+    for _ in range(2):
+        start = at + _LENGTH_BYTES
+        length = int.from_bytes(joined[at:start], signed=True)
+        at = start + max(length, 0)
+        if length < _NULL_LENGTH or at > len(joined):
+            raise EOFError
+        parts.append(None if length == _NULL_LENGTH else joined[start:at])
+    if at < len(joined):
+        raise ValueError(f"{len(joined) - at} of its {len(joined)} bytes are left over")
+    return parts[0], parts[1]
+
+
+class _Message(NamedTuple):
+    written: dict[str, bytes | str | None]
+    key_is_base64: bool
+    halves: dict[str, Any]  # those that have been parsed
+
+
+class KeyValueCodec(Codec):
+    def __init__(self, key: Codec, value: Codec, *, is_separated: bool) -> None:
+        self._parts = {"key": key, "value": value}
+        self._is_separated = is_separated
+        self.has_extra = key.has_extra or value.has_extra
+        fields = [
+            Field(name, part.shape, take=partial(self._take, name))
+            for name, part in self._parts.items()
+        ]
+        self.shape = Shape(Kind.RECORD, fields=fields)
+
+    def adopt_shape(self, merged: Shape) -> None:
+        for column in merged.fields:
+            if column.name in self._parts:
+                self._parts[column.name].adopt_shape(column.shape)
+
+    def payloads(self, rows: pa.RecordBatch) -> list[Any]:
+        if not self._is_separated:
+            return super().payloads(rows)
+        names = ("__key", "__keyIsBase64", "value")
+        columns = (rows[name].to_numpy(zero_copy_only=False).tolist() for name in names)
+        return list(zip(*columns, strict=True))
+
+    def parse(self, payload: Any) -> _Message:
+        """Each half is parsed when it is taken, so that a bad one does not spoil the other."""
+        if self._is_separated:
+            key, is_base64, value = payload
+            return _Message({"key": key, "value": value}, is_base64, {})
+        return _Message(dict(zip(self._parts, halves(payload), strict=True)), False, {})
+
+    def value(self, parsed: _Message) -> dict[str, Any]:
+        return {name: self._take(name, parsed) for name in self._parts}
+
+    def extra(self, parsed: _Message) -> str | None:
+        left = {name: self._parts[name].extra(half) for name, half in parsed.halves.items()}
+        members = [f'"{name}":{text}' for name, text in left.items() if text]
+        return f"{{{','.join(members)}}}" if members else None
+
+    def show(self, payload: Any) -> dict[str, Any]:
+        message = self.parse(payload)
+        return {
+            name: None if (raw := self._raw(name, message)) is None else part.show(raw)
+            for name, part in self._parts.items()
+        }
+
+    def _take(self, name: str, message: _Message) -> Any:
+        if (raw := self._raw(name, message)) is None:
+            return None
+        message.halves[name] = parsed = self._parts[name].parse(raw)
+        return self._parts[name].value(parsed)
+
+    def _raw(self, name: str, message: _Message) -> bytes | None:
+        raw = message.written[name]
+        if isinstance(raw, str):
+            raw = b64decode(raw, validate=True) if message.key_is_base64 else raw.encode()
+        return raw if raw or self._parts[name].has_empty_value else None

@@ -1,0 +1,84 @@
+"""Payloads that are one value, in the layouts of Pulsar's Java client."""
+
+import codecs
+from collections.abc import Callable
+from struct import Struct
+from typing import Any
+
+import pyarrow as pa
+
+from offloader.decoding.codec import Codec
+from offloader.decoding.scalars import MICROS_A_DAY, MICROS_A_SECOND, time_of_day
+from offloader.decoding.shapes import Field, Kind, Shape
+
+# Schema type -> what it is, its layout, and its plain value from the parts of that.
+FIXED_WIDTH: dict[str, tuple[Kind, str, Callable[..., Any]]] = {
+    "BOOLEAN": (Kind.BOOLEAN, "b", bool),
+    "INT8": (Kind.INT, "b", int),
+    "INT16": (Kind.INT, "h", int),
+    "INT32": (Kind.INT, "i", int),
+    "INT64": (Kind.LONG, "q", int),
+    "FLOAT": (Kind.FLOAT, "f", float),
+    "DOUBLE": (Kind.DOUBLE, "d", float),
+    # java.util.Date and its two subclasses are all instants.
+    "DATE": (Kind.TIMESTAMP, "q", lambda millis: millis * 1000),
+    "TIME": (Kind.TIMESTAMP, "q", lambda millis: millis * 1000),
+    "TIMESTAMP": (Kind.TIMESTAMP, "q", lambda millis: millis * 1000),
+    "INSTANT": (Kind.TIMESTAMP, "qi", lambda whole, nanos: whole * MICROS_A_SECOND + nanos // 1000),
+    "LOCAL_DATE": (Kind.DATE, "q", int),
+    "LOCAL_TIME": (Kind.STRING, "q", time_of_day),
+    "LOCAL_DATE_TIME": (
+        Kind.LOCAL_TIMESTAMP,
+        "qq",
+        lambda days, nanos: days * MICROS_A_DAY + nanos // 1000,
+    ),
+}
+_SWAPPED_BY_GO = ("INT16", "INT32", "INT64")  # Its floating-point numbers are as Java's.
+
+
+class FixedWidthCodec(Codec):
+    def __init__(self, type_name: str, *, is_little_endian: bool) -> None:
+        kind, layout, self._combine = FIXED_WIDTH[type_name]
+        is_swapped = is_little_endian and type_name in _SWAPPED_BY_GO
+        self._layout = Struct(("<" if is_swapped else ">") + layout)
+        self.shape = Shape(kind)
+
+    def parse(self, payload: bytes) -> Any:
+        if len(payload) != self._layout.size:
+            raise ValueError(f"it has {len(payload)} bytes, not {self._layout.size}")
+        return self._combine(*self._layout.unpack(payload))
+
+
+class BytesCodec(Codec):
+    has_empty_value = True
+    shape = Shape(Kind.BYTES)
+
+    def parse(self, payload: bytes) -> bytes:
+        return payload
+
+    def read_at_once(
+        self, payloads: pa.Array, pairs: dict[Field, Field], *, wants_extra: bool
+    ) -> dict[Field, pa.Array] | None:
+        is_kept = all(column.shape.kind is Kind.BYTES for column in pairs)
+        return dict.fromkeys(pairs, payloads) if is_kept else None
+
+
+class StringCodec(Codec):
+    has_empty_value = True
+    shape = Shape(Kind.STRING)
+
+    def __init__(self, charset: str) -> None:
+        self._charset = codecs.lookup(charset).name
+
+    def parse(self, payload: bytes) -> str:
+        return payload.decode(self._charset)
+
+    def read_at_once(
+        self, payloads: pa.Array, pairs: dict[Field, Field], *, wants_extra: bool
+    ) -> dict[Field, pa.Array] | None:
+        if self._charset != "utf-8" or any(each.shape.kind is not Kind.STRING for each in pairs):
+            return None
+        try:
+            return dict.fromkeys(pairs, payloads.cast(pa.string()))
+        except pa.ArrowInvalid:
+            return None

@@ -1,0 +1,91 @@
+"""Finding a topic's schema versions."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import chain
+
+from offloader.broker import Schema
+from offloader.catalog import Segment
+from offloader.catalog.schemas import SchemaCopy, SchemaHistory, newest_schemas
+from offloader.decoding.versions import VERSION_BYTES
+from offloader.reading.source import Source, Tiers
+
+# Deleting a schema uses up a version number, so one that is missing need not be the last.
+_MISSING_IN_A_ROW = 3
+_PARTITIONS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Superseded(Schema):
+    """What a version meant before a forced deletion let the broker use its number again."""
+
+    ledgers: frozenset[int] = frozenset()  # in which it still does
+
+
+class SchemaRegistry:
+    """Of one generation of one topic. A cold ledger goes by the copies that were made with it."""
+
+    def __init__(self, tiers: Tiers, sources: Sequence[Source]) -> None:
+        self._catalog = tiers.catalog
+        self._sources = sources
+        self.is_little_endian = any(
+            pattern.matches(source.partition)
+            for pattern in tiers.little_endian
+            for source in sources
+        )
+        # The broker's versions belong to whichever topic has the name now.
+        is_alive = any(source.created_at is not None for source in sources)
+        self._broker = tiers.broker if is_alive else None
+
+    @cached_property
+    def schemas(self) -> tuple[Schema, ...]:
+        """Oldest first, as they were when first asked for. Plain data."""
+        history = self._history
+        current = {v: self._copies[SchemaCopy(v, digest)] for v, digest in history.newest.items()}
+        current |= self._on_broker()
+        superseded = [
+            Superseded(**asdict(schema), ledgers=frozenset(history.ledgers[copy]))
+            for copy, schema in self._copies.items()
+            if schema != current[schema.version]
+        ]
+        return (*superseded, *(current[version] for version in sorted(current)))
+
+    def find(self, version: bytes) -> Schema | None:
+        """What it means now, even if it was registered or offloaded since `schemas` was made."""
+        if schema := self._ask_broker(version):
+            return schema
+        catalogs = (source.find_catalog(self._catalog) for source in self._sources)
+        digest = newest_schemas([each for each in catalogs if each]).get(version)
+        return self._catalog.schema(version, digest) if digest else None
+
+    def is_in_bucket(self, schema: Schema) -> bool:
+        return isinstance(schema, Superseded) or schema in self._copies.values()
+
+    @cached_property
+    def _history(self) -> SchemaHistory:
+        # Not the read-ahead pool, whose threads may be the ones that are waiting for this.
+        with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
+            return SchemaHistory(chain.from_iterable(pool.map(self._segments, self._sources)))
+
+    @cached_property
+    def _copies(self) -> dict[SchemaCopy, Schema]:
+        return {copy: self._catalog.schema(*copy) for copy in self._history.oldest_first()}
+
+    def _segments(self, source: Source) -> list[Segment]:
+        catalog = source.find_catalog(self._catalog)
+        return list(catalog.segments()) if catalog and catalog.head and catalog.head.schemas else []
+
+    def _on_broker(self) -> dict[bytes, Schema]:
+        versions = (each.version for each in self._copies if len(each.version) == VERSION_BYTES)
+        newest = max(map(int.from_bytes, versions), default=-1)
+        found, number = {}, 0
+        while self._broker and number <= newest + _MISSING_IN_A_ROW:
+            if schema := self._ask_broker(number.to_bytes(VERSION_BYTES)):
+                found[schema.version], newest = schema, max(newest, number)
+            number += 1
+        return found
+
+    def _ask_broker(self, version: bytes) -> Schema | None:
+        return self._broker.schema(self._sources[0].partition, version) if self._broker else None

@@ -1,0 +1,1 @@
+"""What runs, restores and maintenance have in common."""

@@ -1,0 +1,66 @@
+"""Doing one thing for many topics at once, so that one's failure does not stop the others."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from offloader.broker import HoldBusyError
+from offloader.errors import OffloaderError
+from offloader.jobs.cancellation import Cancellation, StoppedError
+from offloader.jobs.findings import Finding, Level
+from offloader.topics import Topic
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_THREADS = 8
+
+
+class ParallelMap:
+    def __init__(self, control: Cancellation | None = None) -> None:
+        self._control = control or Cancellation()
+        self.findings: list[Finding] = []
+        self.was_stopped = False
+        self.busy: set[Topic] = set()  # left to another run
+
+    def map(
+        self,
+        work: Callable[[Item], Result | None],
+        items: Iterable[Item],
+        name: Callable[[Item], Topic],
+    ) -> list[Result]:
+        """The results, in order, without those that failed or were None."""
+
+        def guarded(item: Item) -> Result | None:
+            with self.guard(name(item)):
+                self._control.check()
+                return work(item)
+            return None
+
+        pool = ThreadPoolExecutor(_THREADS)
+        try:
+            return [result for result in pool.map(guarded, items) if result is not None]
+        finally:
+            # On Ctrl-C, calls in flight end when the caller closes the broker and the store.
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    @contextmanager
+    def guard(self, topic: Topic) -> Iterator[None]:
+        try:
+            yield
+        except StoppedError:
+            self.was_stopped = True
+        except HoldBusyError:
+            # An unload frees the lease, so a rival can take over at any step.
+            self.busy.add(topic)
+            self.findings.append(Finding(Level.NOTE, "another run has it.", topic))
+        except OffloaderError as error:
+            self.findings.append(Finding.of(error, topic))
+        except Exception as error:
+            log.debug("Unexpected failure on %s", topic, exc_info=True)
+            text = f"unexpected {error!r}. Please report this, with the output of --verbose."
+            self.findings.append(Finding(Level.ERROR, text, topic))

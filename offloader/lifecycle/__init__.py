@@ -1,1 +1,0 @@
-"""What changes the archive or the broker, and the surveys that come before it."""

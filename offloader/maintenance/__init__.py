@@ -1,0 +1,1 @@
+"""Looking after an archive: verifying, repairing and deleting, and its gaps."""

@@ -1,0 +1,133 @@
+"""Going on past what the broker lists and cannot give, once an operator has seen what that is."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from offloader.broker import Broker, Ledger, PartitionState
+from offloader.catalog import Gap, PartitionCatalog, claim, require_manifest
+from offloader.catalog.binding import check_cluster
+from offloader.catalog.gaps import find_gap
+from offloader.catalog.records import entry_ranges
+from offloader.copying.ledger import CopyTask, Loss, copy_ledger, copy_tasks
+from offloader.copying.proof import LedgerProof, OpenTransactionError
+from offloader.errors import BrokerUnavailableError, UsageError
+from offloader.jobs.cancellation import Cancellation
+from offloader.jobs.context import JobContext
+from offloader.jobs.discovery import find_scope
+from offloader.jobs.operator import operator
+from offloader.jobs.parallel import ParallelMap
+from offloader.jobs.topic_state import TopicState, view_topics
+from offloader.policy.model import Policy
+from offloader.policy.patterns import Pattern
+from offloader.reading.boundary import UnsentEntries
+from offloader.segment import split
+from offloader.topics import Topic
+from offloader.units import now_millis
+
+
+@dataclass(frozen=True)
+class Stalled:
+    """A partition's copies, in order, as far as the last that loses something."""
+
+    home: PartitionCatalog
+    tasks: list[CopyTask]
+
+    @property
+    def losses(self) -> list[tuple[int, Loss]]:
+        return [(task.origin.ledger, task.loss) for task in self.tasks if task.loss]
+
+
+def find_stalled(
+    deployment: JobContext,
+    policies: Sequence[Policy],
+    patterns: Sequence[Pattern],
+    fanout: ParallelMap,
+) -> list[Stalled]:
+    """Reads every closed ledger that is not yet cold. It changes nothing."""
+    check_cluster(deployment.catalog, deployment.broker, require_manifest(deployment.catalog.store))
+    scope = find_scope(deployment.broker, policies, patterns)
+    fanout.findings += scope.findings
+    found = []
+    for view in view_topics(deployment, scope.covered, fanout):
+        for state in view.states:
+            with fanout.guard(state.partition):
+                found.append(_survey(deployment, view, state))
+    return [each for each in found if each.tasks]
+
+
+def accept(deployment: JobContext, found: Sequence[Stalled], fanout: ParallelMap) -> list[Stalled]:
+    """Returns those that are done. It loses only what was found and is still missing."""
+    broker, catalog, done = deployment.broker, deployment.catalog, []
+    claim(catalog.store, broker.admin.cluster_name(), now_millis())
+    for stalled in found:
+        with fanout.guard(stalled.home.partition):
+            for task in stalled.tasks:
+                stalled.home.commit([copy_ledger(task, broker, catalog, Cancellation())])
+            done.append(stalled)
+    return done
+
+
+def _survey(deployment: JobContext, view: TopicState, state: PartitionState) -> Stalled:
+    generation, policy = view.generation, view.topic.policy
+    assert policy is not None
+    home = generation and deployment.catalog.partition(state.partition, generation.number)
+    head = home.head if home else None
+    if not (generation and home and head) or find_gap(head, state, view.limits, now_millis()):
+        raise UsageError(f"{state.partition} has changed since the last run. Run `offloader run`.")
+    due = [
+        ledger
+        for ledger in state.ledgers
+        if ledger.id > head.frontier and ledger.entries and ledger.closed_at is not None
+    ]
+    tasks = copy_tasks(head, generation, state, due, policy.storage_class)
+    losses = _losses(deployment.broker, state.partition, due)
+    tasks = [replace(task, loss=loss) for task, loss in zip(tasks, losses, strict=False)]
+    while tasks and tasks[-1].loss is None:
+        tasks.pop()
+    return Stalled(home, tasks)
+
+
+def _losses(broker: Broker, partition: Topic, ledgers: Sequence[Ledger]) -> Iterator[Loss | None]:
+    """One for each ledger, as far as they can be read."""
+    is_unreadable: dict[bytes, bool] = {}
+    for ledger in ledgers:
+        unsent = UnsentEntries(broker, partition, may_lose=lambda _position: True)
+        proof = LedgerProof(
+            broker, partition, ledger.id, range(ledger.entries), Cancellation(), unsent
+        )
+        versions: set[bytes] = set()
+        try:
+            for entries in filter(None, proof.read(ledger.size)):
+                for rows in split(entries, partition.url):
+                    versions.update(filter(None, rows["__schemaVersion"].unique().to_pylist()))
+        except OpenTransactionError:
+            return
+        for version in versions.difference(is_unreadable):
+            is_unreadable[version] = _is_unreadable(broker, partition, version)
+        schemas = frozenset(filter(is_unreadable.get, versions))
+        yield _loss(ledger.id, unsent, schemas) if unsent.lost or schemas else None
+
+
+def _is_unreadable(broker: Broker, partition: Topic, version: bytes) -> bool:
+    try:
+        broker.schema(partition.base, version)
+    except BrokerUnavailableError:
+        broker.admin.state(partition)  # raises if it is the broker that is down
+        return True
+    return False
+
+
+def _loss(ledger: int, unsent: UnsentEntries, schemas: frozenset[bytes]) -> Loss:
+    now = now_millis()
+    gap = Gap(
+        after=ledger - 1,
+        before=ledger + 1,
+        is_partial=True,
+        certain=True,
+        entries=len(unsent.lost),
+        cause=", or ".join(sorted(unsent.causes)),
+        found_at=now,
+        acknowledged_at=now,
+        acknowledged_by=operator(),
+    )
+    return Loss(gap, entry_ranges(position.entry for position in unsent.lost), schemas)

@@ -1,0 +1,1 @@
+"""A run: what it holds, plans, copies, commits and releases."""

@@ -1,0 +1,54 @@
+"""What each durable subscription has yet to acknowledge of what only the bucket has."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from offloader.catalog import keys
+from offloader.catalog.counting import Count, EntryCounter
+from offloader.catalog.cursors import ColdProperty, ForeignPropertyError, StoredCursor
+from offloader.catalog.documents import Editable
+from offloader.jobs.context import JobContext
+from offloader.jobs.findings import Finding, Level
+from offloader.jobs.parallel import ParallelMap
+from offloader.offload.status import PartitionStatus
+from offloader.positions import Position
+from offloader.topics import Topic
+
+
+def cold_backlogs(
+    deployment: JobContext, partitions: Sequence[PartitionStatus]
+) -> tuple[dict[Topic, dict[str, Count]], list[Finding]]:
+    """By topic and subscription, summed over partitions, as gateways last saved them."""
+    fanout, counter, store = ParallelMap(), EntryCounter(), deployment.catalog.store
+
+    def count(survey: PartitionStatus) -> tuple[Topic, dict[str, Count]]:
+        assert survey.head is not None
+        partition, edge = survey.state.partition, Position(survey.state.ledgers[0].id, 0)
+        catalog = deployment.catalog.partition(partition, survey.head.generation)
+        counts = {}
+        for name, subscription in deployment.broker.admin.stats(partition).subscriptions.items():
+            try:
+                found = ColdProperty.among(subscription.properties)
+            except ForeignPropertyError as error:
+                text = f"the cold backlog of its subscription {name} is unknown. {error}"
+                fanout.findings.append(Finding(Level.NOTE, text, partition))
+                continue
+            if found:
+                stored = Editable(store, keys.cursor(partition, "durable", name), StoredCursor)
+                progress = StoredCursor.current(found, stored.load()).progress.within(stop=edge)
+                counts[name] = counter.count(catalog, progress.unacknowledged)
+        return partition.base, counts
+
+    # Most partitions have no subscription but the hold, and cost no request.
+    asked = [
+        each
+        for each in partitions
+        if each.head and len(each.state.cursors) > (each.hold is not None)
+    ]
+    totals: dict[Topic, dict[str, Count]] = defaultdict(dict)
+    for topic, counts in fanout.map(count, asked, lambda each: each.state.partition):
+        for name, (entries, size) in counts.items():
+            before = totals[topic].get(name, Count())
+            if entries:
+                totals[topic][name] = Count(before.entries + entries, before.size + size)
+    return totals, fanout.findings

@@ -1,0 +1,121 @@
+"""Keeping generations apart: noting a topic's present life, and closing those that have ended."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from offloader.broker import PartitionState
+from offloader.catalog import (
+    Generation,
+    Head,
+    HoldIdentity,
+    PartitionCatalog,
+    TopicRecord,
+    is_live,
+    live_partitions,
+)
+from offloader.catalog.gaps import gap_at_end, stamped_by
+from offloader.catalog.identity import Likeness, likeness
+from offloader.errors import OffloaderError
+from offloader.jobs.context import JobContext
+from offloader.jobs.findings import Finding, Level
+from offloader.jobs.topic_state import TopicState
+from offloader.positions import LATEST
+
+
+def register(deployment: JobContext, view: TopicState, hold: HoldIdentity) -> TopicState:
+    """Put the topic's partitions in the catalog, before anything is held or copied."""
+    name, live = view.topic.name, view.instants
+    known = view.generation
+    if known and known.ended_at is None and live.items() <= known.created_at.items():
+        return view
+    if view.record:
+        for state in view.states:
+            _check_really_new(deployment, view.record, known, state, hold)
+    count = max(deployment.broker.admin.partition_count(name), max(live) + 1)
+    judged = view.record.generations if view.record else ()
+
+    def generation_in(record: TopicRecord) -> Generation | None:
+        """A rival, or our own write whose reply was lost, may have begun it since we looked."""
+        since = record.generations[len(judged) :]
+        return known or next((each for each in since if each.shares_a_time_with(live)), None)
+
+    def with_partitions(record: TopicRecord) -> TopicRecord:
+        generation = generation_in(record)
+        return record.with_live(live, count, generation.number if generation else None)
+
+    record = deployment.catalog.edit_topic(name, with_partitions)
+    generation = generation_in(record) or record.created_as(live)
+    assert generation is not None
+    return replace(view, record=record, generation=record.generation(generation.number))
+
+
+def _check_really_new(
+    deployment: JobContext,
+    record: TopicRecord,
+    known: Generation | None,
+    state: PartitionState,
+    hold: HoldIdentity,
+) -> None:
+    generation = known or record.newest
+    recorded = generation.created_at.get(state.partition.index, state.created_at)
+    if recorded == state.created_at:
+        return
+    head = deployment.catalog.partition(state.partition, generation.number).head
+    if head is None:
+        return
+    verdict = likeness(head, recorded, state)
+    if verdict is Likeness.SAME or stamped_by(state.cursors.get(hold.name)) == hold.archive:
+        raise OffloaderError(
+            f"{state.partition} has a new creation time, yet our hold or its old ledgers survive, "
+            "so it is unclear whether it is the same topic. If the cluster's metadata was "
+            "migrated, `offloader verify --repair` accepts the new time."
+        )
+    if known and verdict is Likeness.NEW and state.ledgers[0].id <= head.frontier:
+        raise OffloaderError(
+            f"{state.partition} was made again with lower ledger ids than its history has, while "
+            "the topic's other partitions lived on. Its messages cannot be put in order."
+        )
+
+
+def end_dead_lives(
+    deployment: JobContext, record: TopicRecord, view: TopicState | None, now: int
+) -> Iterator[Finding]:
+    """Close the history of each generation, or single partition, that the broker no longer has."""
+    catalog = deployment.catalog
+    for generation in record.generations:
+        seen = view.instants if view and view.generation == generation else {}
+        if generation.ended_at is not None or generation.created_at.keys() <= seen.keys():
+            continue
+        # Our listing is a moment old, and another run may have met a newer topic since.
+        live = live_partitions(deployment.broker, record.name)
+        is_alive = is_live(catalog, deployment.broker, record, generation, live)
+        last_ledgers = {}
+        for partition in record.partitions(generation):
+            if not (is_alive and partition.index in live):
+                home = catalog.partition(partition, generation.number)
+                _end_history(home, now)
+                if home.head and home.head.last_ledger is not None:
+                    last_ledgers[partition.index] = home.head.last_ledger
+        if is_alive:
+            continue
+        ended = generation.changed(ended_at=now, last_ledgers=last_ledgers)
+        catalog.edit_topic(record.name, partial(TopicRecord.with_generation, replacement=ended))
+        yield Finding(
+            Level.WARNING,
+            f"{record.name} was deleted, with anything published since the last run. "
+            f"Its history stays in the archive as generation {generation.number}.",
+            record.name,
+        )
+
+
+def _end_history(home: PartitionCatalog, now: int) -> None:
+    """Save what a crashed run had uploaded, and record what is known to have been lost."""
+
+    def with_last_gap(head: Head) -> Head:
+        gap = gap_at_end(head, now)
+        return head.with_gap(gap) if gap else head
+
+    if home.head:
+        home.adopt_uncommitted(LATEST.ledger, now)
+        home.edit(with_last_gap)

@@ -1,0 +1,185 @@
+"""A run's outcome as Prometheus metrics. What a run did not see keeps its last known value."""
+
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from offloader.catalog import Totals
+from offloader.config import Config
+from offloader.errors import ExitCode, OffloaderError
+from offloader.jobs.findings import Level
+from offloader.monitoring.sinks import Pushgateway, Samples, Series, Sink, Textfile
+from offloader.offload.run import PartitionReport, RunReport
+from offloader.policy.patterns import Pattern
+from offloader.policy.plan import Action
+from offloader.topics import Topic
+
+log = logging.getLogger(__name__)
+
+_PREFIX = "offloader_"
+_HELPS = {
+    "last_run_timestamp_seconds": "When the last run ended, well or not.",
+    "last_run_duration_seconds": "How long it took.",
+    "last_run_exit_code": "Its exit code.",
+    "last_run_errors": "The errors that it reported.",
+    "last_run_busy_partitions": "The partitions that it left to another run.",
+    "last_success_timestamp_seconds": "When every partition was last dealt with. 0 is never.",
+    "runs_total": "Runs.",
+    "errors_total": "Errors that runs reported.",
+    "offloaded_bytes_total": "Bytes copied from the broker.",
+    "offloaded_messages_total": "Messages copied from the broker.",
+    "stored_bytes_total": "Bytes of segments written to the bucket.",
+    "checked_timestamp_seconds": "When a run last saw this partition. Its figures are of then.",
+    "waiting_bytes": "Bytes that are not yet cold, the open ledger included.",
+    "waiting_age_seconds": "The age of the oldest of them, at most.",
+    "overdue_bytes": "Bytes that were due, and that the run did not copy.",
+    "margin_seconds": "How long runs could stop before this limit of the broker bites.",
+    "gaps": "Gaps that are not acknowledged, and damage that the run met.",
+}
+HELPS = {_PREFIX + name: text for name, text in _HELPS.items()}
+
+_COUNTERS = [name for name in _HELPS if name.endswith("_total")]
+_TROUBLE = (Level.RISK, Level.ERROR, Level.LOSS)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    started_at: float  # Unix seconds
+    ended_at: float
+    exit_code: int
+    report: RunReport | None  # None if the run broke off, or never began
+
+
+class RunMetrics:
+    """Of one run. A sink's failure is logged: it must neither hide the result nor stop a loop."""
+
+    def __init__(self, patterns: Sequence[Pattern], also: Sequence[Sink] = ()) -> None:
+        self._scope = " ".join(sorted({str(pattern) for pattern in patterns})) or "all"
+        self._also = also
+        self._counted: dict[type[Sink], Counter[str]] = defaultdict(Counter)
+
+    def publish_interim(self, config: Config, report: RunReport) -> None:
+        """The `last_run` figures stay those of the last run that ended, unless this has errors."""
+        errors = _errors(report)
+        gauges: dict[str, float] = {"last_run_errors": errors} if errors else {}
+        self._publish(config, report, time.time(), _counts(report), lambda _before: gauges)
+
+    def publish(self, config: Config, outcome: Outcome) -> None:
+        report = outcome.report
+        counts = _counts(report) + Counter(runs_total=1)
+        self._publish(config, report, outcome.ended_at, counts, partial(_of_ended_run, outcome))
+
+    def _publish(
+        self,
+        config: Config,
+        report: RunReport | None,
+        now: float,
+        counts: Counter[str],
+        gauges: Callable[[Samples], dict[str, float]],
+    ) -> None:
+        def after(increments: Counter[str], before: Samples) -> Samples:
+            kept = {name: before.get(_series(name), 0) + increments[name] for name in _COUNTERS}
+            whole = {_series(name): value for name, value in (kept | gauges(before)).items()}
+            return _of_partitions(report, now, before) | whole
+
+        sinks = list(self._also)
+        if config.metrics.textfile:
+            sinks.append(Textfile(HELPS, config.metrics.textfile))
+        if config.metrics.pushgateway:
+            sinks.append(Pushgateway(HELPS, config.metrics.pushgateway))
+        labels = {"archive": config.store.url, "scope": self._scope}
+        for sink in sinks:
+            counted = self._counted[type(sink)]
+            # A run that broke off has no report, and its error is one more than it had told of.
+            increments = counts - counted if report else counts
+            try:
+                sink.update(labels, partial(after, increments))
+                counted += increments
+            except OffloaderError as error:
+                log.warning("%s", error)
+
+
+def _series(name: str, **labels: object) -> Series:
+    return Series.of(_PREFIX + name, **{key: str(value) for key, value in labels.items()})
+
+
+def _errors(report: RunReport | None) -> int:
+    return sum(each.level is Level.ERROR for each in report.findings) if report else 1
+
+
+def _counts(report: RunReport | None) -> Counter[str]:
+    totals = report.totals if report else Totals.of([])
+    return Counter(
+        errors_total=_errors(report),
+        offloaded_bytes_total=totals.ledger_size,
+        offloaded_messages_total=totals.messages,
+        stored_bytes_total=totals.size,
+    )
+
+
+def _of_ended_run(outcome: Outcome, before: Samples) -> dict[str, float]:
+    busy = outcome.report.busy if outcome.report else set()
+    return {
+        "last_run_timestamp_seconds": outcome.ended_at,
+        "last_run_duration_seconds": outcome.ended_at - outcome.started_at,
+        "last_run_exit_code": outcome.exit_code,
+        "last_run_errors": _errors(outcome.report),
+        "last_run_busy_partitions": len(busy),
+        "last_success_timestamp_seconds": _last_success(outcome, busy, before),
+    }
+
+
+def _of_partitions(report: RunReport | None, now: float, before: Samples) -> Samples:
+    """`before`, with the figures of each partition brought up to date."""
+    if report is None:
+        return dict(before)
+    after = _of_unseen_partitions(report, before)
+    for each in report.partitions:
+        after.update(_of_partition(each, now))
+    # Not from the heads: a gap stays open after its topic or its policy is gone.
+    losses = Counter(f.topic for f in report.findings if f.topic and f.level is Level.LOSS)
+    return after | {_series("gaps", partition=topic): n for topic, n in losses.items()}
+
+
+def _last_success(outcome: Outcome, busy: set[Topic], before: Samples) -> float:
+    """A busy partition counts as of its last check, so a rival that hangs is noticed."""
+    previous = before.get(_series("last_success_timestamp_seconds"), 0)
+    if outcome.exit_code != ExitCode.DONE:
+        return previous
+    checks = (before.get(_series("checked_timestamp_seconds", partition=p), 0) for p in busy)
+    return max(previous, min(checks, default=outcome.ended_at))
+
+
+def _of_unseen_partitions(report: RunReport, before: Samples) -> Samples:
+    """Those that the run failed to look at. One that is deleted or has no policy drops out."""
+    seen = {str(each.after.partition) for each in report.partitions}
+    failed = {each.topic for each in report.findings if each.level is Level.ERROR}
+    skipped = report.busy | {each.topic for each in report.findings if each.level in _TROUBLE}
+
+    def is_kept(series: Series) -> bool:
+        name = dict(series.labels).get("partition")
+        if name is None or name in seen:
+            return name is None
+        partition = Topic.parse(name)
+        # Only an error keeps a run from reading a partition's gaps in the catalog.
+        unseen = failed if series.name == _series("gaps").name else skipped
+        return not unseen.isdisjoint({None, partition, partition.base})
+
+    return {series: value for series, value in before.items() if is_kept(series)}
+
+
+def _of_partition(report: PartitionReport, now: float) -> Iterator[tuple[Series, float]]:
+    after, series = report.after, partial(_series, partition=report.after.partition)
+    waiting = after.situation.uncopied
+    began_at = after.situation.began_at[waiting[0].id] / 1000 if waiting else now
+    overdue = [each for each in after.ledgers(Action.OFFLOAD) if each.id > report.head.frontier]
+    yield series("checked_timestamp_seconds"), now
+    yield series("waiting_bytes"), sum(ledger.size for ledger in waiting)
+    yield series("waiting_age_seconds"), max(now - began_at, 0)
+    yield series("overdue_bytes"), sum(ledger.size for ledger in overdue)
+    yield series("gaps"), len(report.head.open_gaps)
+    for margin in after.margins:
+        yield series("margin_seconds", limit=margin.limit), margin.left.total_seconds()

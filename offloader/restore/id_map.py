@@ -1,0 +1,71 @@
+"""The map from old message ids to new, read back from the target's stamps."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
+
+from offloader.broker import Broker
+from offloader.errors import OffloaderError, UsageError
+from offloader.jobs.findings import Finding, Level
+from offloader.positions import EARLIEST, Position
+from offloader.restore.resume import RestoreProgress, stored_entries
+from offloader.restore.stamps import Stamped, read_stamp
+
+
+def check_writable(path: Path) -> None:
+    try:
+        _draft(path).touch()
+        _draft(path).unlink()
+    except OSError as error:
+        raise UsageError(f"Cannot write the map {path}: {error.strerror}.") from error
+
+
+def write_map(
+    broker: Broker, trails: Sequence[RestoreProgress], path: Path, *, names_generation: bool
+) -> list[Finding]:
+    """Only a complete map gets the name `path`."""
+    try:
+        with _draft(path).open("w", encoding="ascii") as file:
+            missing = sum(
+                trail.entries - _write_partition(broker, trail, file, names_generation)
+                for trail in trails
+            )
+        if not missing:
+            _draft(path).replace(path)
+            return []
+    except OSError as error:
+        raise OffloaderError(
+            f"Cannot write the map {path}: {error.strerror}. The messages are restored; "
+            "the same command will write the map and send nothing twice."
+        ) from error
+    text = (
+        f"The broker has already deleted {missing:,} restored entries, so {path} was not written. "
+        f"{_draft(path)} maps the rest."
+    )
+    return [Finding(Level.RISK, text)]
+
+
+def _write_partition(
+    broker: Broker, trail: RestoreProgress, file: TextIO, names_generation: bool
+) -> int:
+    found = 0
+    for entry in stored_entries(broker, trail.partition, EARLIEST):
+        stored = read_stamp(entry.data)
+        if stored and stored.stamp.restore in trail.stamps:
+            found += 1
+            file.writelines(_lines(stored, entry.position, trail, names_generation))
+    return found
+
+
+def _lines(
+    stored: Stamped, new: Position, trail: RestoreProgress, names_generation: bool
+) -> Iterator[str]:
+    old, partition = stored.stamp.origin, trail.partition.index
+    generation = f',"generation":{trail.stamps[stored.stamp.restore]}' if names_generation else ""
+    for index in range(stored.messages):
+        was, now = (old.batch + index, index) if old.batch >= 0 else (-1, -1)
+        yield f'{{"old":"{old}:{partition}:{was}","new":"{new}:{partition}:{now}"{generation}}}\n'
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(f"{path.name}.partial")

@@ -1,0 +1,49 @@
+"""The schemas that a restore registers on its target."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from offloader.broker import Schema
+from offloader.catalog.schemas import SchemaCopy, SchemaHistory
+from offloader.jobs.findings import Finding, Level
+from offloader.reading.source import Source, Tiers
+from offloader.topics import Topic
+
+
+class Schemas:
+    """Of one generation. `uses` are the ledgers and versions of what is to be sent."""
+
+    def __init__(
+        self, tiers: Tiers, sources: Sequence[Source], uses: Iterable[tuple[int, bytes]]
+    ) -> None:
+        catalogs = list(filter(None, (source.find_catalog(tiers.catalog) for source in sources)))
+        segments = [segment for each in catalogs for segment in each.segments()]
+        self._cold = {segment.ledger for segment in segments}
+        compacted = (each.head.compacted for each in catalogs if each.head)
+        self._history = history = SchemaHistory([*filter(None, compacted), *segments])
+        self._copies = {copy: tiers.catalog.schema(*copy) for copy in history.oldest_first()}
+        self._lost = set(history.lost)
+        self._hot: dict[bytes, Schema] = {}
+        # Those ledgers are on the broker, or only a compacted ledger had entries of them.
+        for version in sorted({v for ledger, v in uses if ledger not in self._cold}):
+            found = tiers.broker.schema(sources[0].partition, version) if tiers.broker else None
+            if found is None and version in history.newest:
+                found = self._copies[SchemaCopy(version, history.newest[version])]
+            if found:
+                self._hot[version] = found
+            else:
+                self._lost.add(version)
+        self.oldest_first = list(dict.fromkeys([*self._copies.values(), *self._hot.values()]))
+
+    def meaning(self, ledger: int, version: bytes) -> Schema | None:
+        if ledger not in self._cold:
+            return self._hot.get(version)
+        digest = self._history.digest(ledger, version)
+        return self._copies[SchemaCopy(version, digest)] if digest else None
+
+    def findings(self, topic: Topic) -> Iterator[Finding]:
+        for version in sorted(self._lost):
+            text = (
+                f"schema version {int.from_bytes(version)} was gone before it could be archived, "
+                "so its messages are restored without a schema."
+            )
+            yield Finding(Level.WARNING, text, topic)

@@ -1,0 +1,146 @@
+"""Requests to one bucket: retried, interruptible, and failing only with our own errors."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from botocore.exceptions import ClientError
+
+from offloader.config import StoreSettings
+from offloader.errors import UsageError
+from offloader.store.interface import ObjectMissingError
+from offloader.store.s3.client import Client, content_md5
+from offloader.store.s3.failures import (
+    REQUEST_FAILURES,
+    BadCredentialsError,
+    PastTheEndError,
+    TransientError,
+    interpret,
+)
+from offloader.store.s3.retries import Retries
+from offloader.store.s3.sockets import Sockets
+
+T = TypeVar("T")
+Reply = dict[str, Any]
+
+# botocore parses any 200, a proxy's web page included, as a success with no fields.
+_SURE_FIELD = {
+    "complete_multipart_upload": "ETag",
+    "create_multipart_upload": "UploadId",
+    "get_object": "ETag",
+    "head_object": "ETag",
+    "list_objects_v2": "IsTruncated",
+    "put_object": "ETag",
+    "upload_part": "ETag",
+}
+
+
+def etag_of(reply: Reply) -> str:
+    """Without the quotes, which stores add or leave out as they please."""
+    return str(reply["ETag"]).strip('"')
+
+
+class Bucket:
+    def __init__(self, settings: StoreSettings) -> None:
+        self.settings = settings
+        self._sockets = Sockets()
+        self._renewal = threading.Lock()
+        self._known_to_exist = False
+        self._client = self._connect()
+        endpoint = urlsplit(self._client.s3.meta.endpoint_url)
+        self._retries = Retries(
+            f"{endpoint.scheme}://{endpoint.netloc.rpartition('@')[2]}",
+            settings.timeout.total_seconds(),
+            self._sockets,
+        )
+
+    def url_of(self, key: str) -> str:
+        return f"s3://{self.settings.bucket}/{self.settings.prefix}{key}"
+
+    def send(self, operation: str, key: str | None = None, **params: Any) -> Reply:
+        """One bare request, for use inside `retry` or `try_once`."""
+        if key is not None:
+            params["Key"] = self.settings.prefix + key
+        if "Body" in params:
+            params["ContentMD5"] = content_md5(params["Body"])
+        reply: Reply = getattr(self._client.s3, operation)(Bucket=self.settings.bucket, **params)
+        if (field := _SURE_FIELD.get(operation)) and field not in reply:
+            raise TransientError(f"the reply is not S3's: it has no {field}")
+        self._known_to_exist = True
+        return reply
+
+    def retry(self, verb: str, key: str, attempt: Callable[[], T]) -> T:
+        """`verb` and `key` only name the action in errors."""
+        action = f"{verb} {self.url_of(key)}"
+        return self._retries.run(action, lambda: self.try_once(action, attempt))
+
+    def try_once(self, action: str, attempt: Callable[[], T]) -> T:
+        """Works after `close` too, with a short timeout."""
+        client = self._client
+        try:
+            return attempt()
+        except REQUEST_FAILURES as error:
+            failure = interpret(error, action, self.settings)
+        # Raised out here so as not to chain the original, whose text can quote credentials.
+        if isinstance(failure, ObjectMissingError):
+            self._known_to_exist = True
+        if isinstance(failure, BadCredentialsError) and self._renew_credentials(client):
+            raise TransientError("the credentials have changed")
+        raise failure
+
+    def head(self, key: str) -> Reply | None:
+        try:
+            return self.retry("look at", key, lambda: self._head(key))
+        except ObjectMissingError:
+            return None
+
+    def close(self) -> None:
+        if not self._retries.closed:
+            self._retries.close()
+            self._sockets.cut()
+            self._client.close()
+
+    def _head(self, key: str) -> Reply | None:
+        try:
+            return self.send("head_object", key)
+        except ClientError as error:
+            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+            if status == 404 and self._known_to_exist:
+                return None
+            if status >= 500:
+                raise
+        # A reply to HEAD has no body to name the cause, so provoke the same error with a GET.
+        with suppress(PastTheEndError):
+            self.try_once(
+                f"look at {self.url_of(key)}",
+                lambda: self.send("get_object", key, Range="bytes=0-0")["Body"].close(),
+            )
+        raise TransientError(f"HEAD gave {status}, yet the object is there")
+
+    def _connect(self) -> Client:
+        action = f"open {self.settings.url}"
+        try:
+            return Client(self.settings, self._sockets)
+        except REQUEST_FAILURES as error:
+            failure = interpret(error, action, self.settings)
+            if isinstance(failure, TransientError):
+                failure = UsageError(f"Cannot {action}: fetching credentials failed ({failure}).")
+            raise failure from None
+        except ValueError:  # store.endpoint_url has been checked already
+            raise UsageError(f"Cannot {action}: AWS_ENDPOINT_URL is not a valid URL.") from None
+
+    def _renew_credentials(self, refused: Client) -> bool:
+        """boto3 refreshes a role's credentials, but reads a credentials file only once."""
+        with self._renewal:
+            if self._client is not refused:
+                return True
+            if refused.credentials.method not in ("shared-credentials-file", "config-file"):
+                return False
+            client = self._connect()
+            found = client.credentials and client.credentials.get_frozen_credentials()
+            if found in (None, refused.credentials.get_frozen_credentials()):
+                return False
+            self._client = client
+            return True

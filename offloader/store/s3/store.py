@@ -1,0 +1,141 @@
+"""The store on S3, or on any server that speaks its API."""
+
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from functools import partial
+from itertools import islice
+from typing import Self
+
+from offloader.config import StoreSettings
+from offloader.store.interface import Listed, ObjectMissingError, Stored, Upload
+from offloader.store.probe import probe
+from offloader.store.s3.abandoned import abort_abandoned
+from offloader.store.s3.bucket import Bucket, etag_of
+from offloader.store.s3.downloads import Download, read_range, read_whole
+from offloader.store.s3.failures import TransientError, interpret_reply
+from offloader.store.s3.inspection import Inspection, inspect_bucket
+from offloader.store.s3.uploads import S3Upload, part_size_for
+from offloader.store.s3.writes import Write
+
+KEYS_PER_REQUEST = 1000
+
+
+class S3Store:
+    """Implements `Store`, where each call is described. Opening makes no request to the store."""
+
+    def __init__(self, settings: StoreSettings) -> None:
+        self._settings = settings
+        self._bucket = Bucket(settings)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    @property
+    def url(self) -> str:
+        return self._settings.url
+
+    def get(self, key: str) -> Stored | None:
+        try:
+            return read_whole(self._bucket, key)
+        except ObjectMissingError:
+            return None
+
+    def read(self, key: str, start: int, length: int) -> bytes:
+        return read_range(self._bucket, key, start, length)
+
+    def stream(self, key: str) -> Iterator[bytes]:
+        return Download(self._bucket, key).chunks()
+
+    def size(self, key: str) -> int | None:
+        found = self._bucket.head(key)
+        return found["ContentLength"] if found else None
+
+    def etag(self, key: str) -> str | None:
+        found = self._bucket.head(key)
+        return etag_of(found) if found else None
+
+    def create(self, key: str, body: bytes) -> str | None:
+        return Write.of_body(self._bucket, key, body).if_absent()
+
+    def replace(self, key: str, body: bytes, etag: str) -> str | None:
+        return Write.of_body(self._bucket, key, body).if_unchanged(etag)
+
+    def put(self, key: str, body: bytes) -> str:
+        return Write.of_body(self._bucket, key, body).always()
+
+    def list(self, prefix: str, *, after: str = "", limit: int | None = None) -> Iterator[Listed]:
+        root = self._settings.prefix
+        resume = {"StartAfter": root + after} if after else {}
+        while limit is None or limit > 0:
+            request = partial(
+                self._bucket.send,
+                "list_objects_v2",
+                Prefix=root + prefix,
+                MaxKeys=min(limit or KEYS_PER_REQUEST, KEYS_PER_REQUEST),
+                **resume,
+            )
+            page = self._bucket.retry("list", prefix, request)
+            items = page.get("Contents", [])[:limit]
+            for item in items:
+                modified_at = round(item["LastModified"].timestamp() * 1000)
+                yield Listed(item["Key"].removeprefix(root), item["Size"], modified_at)
+            # A page may be short, even empty, and still not be the last.
+            if not page.get("IsTruncated"):
+                return
+            resume = {"ContinuationToken": page["NextContinuationToken"]}
+            if limit is not None:
+                limit -= len(items)
+
+    def delete(self, keys: Iterable[str]) -> None:
+        remaining = iter(keys)
+        while batch := tuple(islice(remaining, KEYS_PER_REQUEST)):
+            pending = {self._settings.prefix + key for key in batch}
+            self._bucket.retry("delete", batch[0], partial(self._delete_pending, pending))
+
+    def upload(
+        self,
+        key: str,
+        *,
+        storage_class: str = "STANDARD",
+        expected_size: int = 0,
+        overwrite: bool = False,
+    ) -> Upload:
+        return S3Upload(
+            self._bucket,
+            key,
+            storage_class=storage_class,
+            part_size=part_size_for(expected_size),
+            overwrite=overwrite,
+        )
+
+    def abort_uploads(self, prefix: str, *, older_than: timedelta) -> int:
+        return abort_abandoned(self._bucket, prefix, older_than)
+
+    def probe(self) -> None:
+        probe(self, self._bucket)
+
+    def inspect(self) -> Inspection:
+        return inspect_bucket(self._bucket)
+
+    def close(self) -> None:
+        self._bucket.close()
+
+    def _delete_pending(self, pending: set[str]) -> None:
+        """A 200 lists the keys that failed. Those stay in `pending` for the next try."""
+        objects = [{"Key": key} for key in sorted(pending)]
+        reply = self._bucket.send("delete_objects", Delete={"Objects": objects, "Quiet": True})
+        failed = [item for item in reply.get("Errors", ()) if item.get("Code") != "NoSuchKey"]
+        pending.intersection_update(item["Key"] for item in failed)
+        failures = [
+            interpret_reply(
+                {"Error": item},
+                f"delete s3://{self._settings.bucket}/{item['Key']}",
+                self._settings,
+            )
+            for item in failed
+        ]
+        if failures:
+            raise next((f for f in failures if not isinstance(f, TransientError)), failures[0])

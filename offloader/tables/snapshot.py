@@ -1,0 +1,30 @@
+"""Reading partitions several times over, as a self-join does, and getting the same messages."""
+
+import threading
+from collections.abc import Generator, Sequence
+
+from offloader.positions import EARLIEST, Position
+from offloader.reading.source import Source, Tiers
+from offloader.reading.stream import end_of
+from offloader.tables.request import Request
+from offloader.tables.scan import Part, read_range
+
+
+class Snapshot:
+    """Each partition ends where it did when it was first needed."""
+
+    def __init__(self, tiers: Tiers) -> None:
+        self._tiers = tiers
+        self._ends: dict[Source, Position] = {}
+        self._lock = threading.Lock()
+
+    def parts(
+        self, request: Request, sources: Sequence[Source], columns: Sequence[str]
+    ) -> Generator[Part, None, None]:
+        tiers = self._tiers
+        with self._lock:
+            new = [source for source in sources if source not in self._ends]
+            ends = tiers.pool.map(lambda source: end_of(tiers, source), new)
+            self._ends.update(zip(new, ends, strict=True))
+        for source in sources:
+            yield from read_range(tiers, request, source, EARLIEST, self._ends[source], columns)

@@ -1,0 +1,284 @@
+"""Topics as a Spark data source, for batch and for streams."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from inspect import signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import pyarrow as pa
+
+from offloader.config import load_config
+from offloader.decoding import EXTRA
+from offloader.errors import UsageError
+from offloader.extras import needing_extra
+from offloader.reading.bounds import Bound
+from offloader.reading.discovery import Discovery
+from offloader.reading.reach import Reach
+from offloader.reading.source import Source, Tiers
+from offloader.tables.access import Access
+from offloader.tables.checkpoint import Checkpoint
+from offloader.tables.request import Request
+from offloader.tables.splits import Range, plan_splits, present_ranges
+from offloader.tables.table import Decoding, Table
+from offloader.units import parse_time
+
+with needing_extra("spark", "pyspark"):
+    from pyspark.sql import datasource as spark
+    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+    from pyspark.sql.types import StructType
+
+# Since 4.2, Spark says where a stream stands when it asks how far the next batch goes.
+_SPARK_GIVES_THE_START = "start" in signature(spark.DataSourceStreamReader.latestOffset).parameters
+if TYPE_CHECKING or _SPARK_GIVES_THE_START:
+    from pyspark.sql.streaming.datasource import SupportsTriggerAvailableNow
+else:
+    SupportsTriggerAvailableNow = object
+_IN_UTC: dict[str, Any] = (
+    {"timezone": "UTC"} if "timezone" in signature(to_arrow_schema).parameters else {}
+)
+
+log = logging.getLogger(__name__)
+
+Offset = dict[str, Any]
+
+# An idle query asks for the latest offset every 10 ms, and each look costs requests.
+_LOOK_AGAIN_SECONDS = 1.0
+_OPTIONS = (
+    *("config", "topics", "start", "end", "columns", "key", "key_hash_range", "generation"),
+    *("cold_only", "skip_gaps", "skip_unreadable", "raw", "on_error", "private_key"),
+)
+
+
+@dataclass(frozen=True)
+class _Job:
+    access: Access
+    cold_only: bool
+    request: Request
+    decoding: Decoding
+    columns: list[str] | None
+
+    @classmethod
+    def of(cls, given: Mapping[str, str]) -> Self:
+        options = _named_as_ours(given)
+        if "topics" not in options:
+            raise UsageError('Name the topics, as in .load("acme/shop/orders").')
+        key_file = options.get("private_key")
+        request = Request.of(
+            _listed(options["topics"]),
+            *map(options.get, ("start", "end", "key", "key_hash_range", "generation")),
+            skip_gaps=_flag(options, "skip_gaps"),
+            skip_unreadable=_flag(options, "skip_unreadable"),
+        )
+        return cls(
+            Access.of(load_config(options.get("config")), (Path(key_file),) if key_file else ()),
+            _flag(options, "cold_only"),
+            request,
+            Decoding(_flag(options, "raw"), options.get("on_error", "raise").strip().lower()),
+            _listed(options["columns"]) if "columns" in options else None,
+        )
+
+    def sources(self, tiers: Tiers, *, must_match: bool = True) -> list[Source]:
+        discovery = Discovery(tiers, self.request.names, self.request.generation)
+        sources = discovery.find_new(must_match=must_match)
+        self.request.check(sources)
+        return sources
+
+
+class OffloaderDataSource(spark.DataSource):
+    @classmethod
+    def name(cls) -> str:
+        return "offloader"
+
+    def schema(self) -> StructType:
+        job = _Job.of(self.options)
+        with job.access.open(cold_only=job.cold_only) as tiers:
+            schema = Table.of(tiers, job.sources(tiers), job.decoding).select(job.columns).schema
+        return from_arrow_schema(schema, prefer_timestamp_ntz=True)
+
+    def reader(self, schema: StructType) -> spark.DataSourceReader:
+        return _BatchReader(_Job.of(self.options), schema)
+
+    def streamReader(self, schema: StructType) -> spark.DataSourceStreamReader:  # noqa: N802
+        job = _Job.of(self.options)
+        if _SPARK_GIVES_THE_START:
+            return _StreamReader(job, schema)
+        if job.request.start.time is not None:
+            _refuse_relative_time(self.options["start"])
+        return _OlderStreamReader(job, schema)
+
+
+class _Reader:
+    def __init__(self, job: _Job, schema: StructType) -> None:
+        self._job = job
+        self._schema = to_arrow_schema(schema, **_IN_UTC)
+        self._has_told_of_json = False
+
+    def read(self, partition: spark.InputPartition | None) -> Iterator[pa.RecordBatch]:
+        # Spark runs one task, with no split, where there are none.
+        for batch in partition.value.read() if partition and partition.value else ():
+            yield batch.cast(self._schema)
+
+    def _tasks(
+        self, tiers: Tiers, request: Request, ranges: Mapping[Source, Range]
+    ) -> list[spark.InputPartition]:
+        whole = Table.of(tiers, ranges, self._job.decoding)
+        table = whole.select(self._schema.names)
+        if EXTRA in whole.schema.names and not self._has_told_of_json:
+            # Only the executors see the values, and nothing carries their warnings back.
+            self._has_told_of_json = True
+            log.warning(
+                "A JSON value that its schema misdescribes is null in its column, and kept in the "
+                "column %s. Only the executors' logs name such values, so look for rows where "
+                "%s is not null.",
+                EXTRA,
+                EXTRA,
+            )
+        splits = plan_splits(tiers, self._job.access, request, table, ranges)
+        return list(map(spark.InputPartition, splits))
+
+
+class _BatchReader(_Reader, spark.DataSourceReader):
+    def partitions(self) -> Sequence[spark.InputPartition]:
+        job = self._job
+        with job.access.open(cold_only=job.cold_only) as tiers:
+            sources = job.sources(tiers)
+            job.request.reach(tiers).require(sources)
+            ranges = present_ranges(tiers, job.request, sources)
+            return self._tasks(tiers, job.request, ranges)
+
+
+class _StreamReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAvailableNow):
+    """An offset is a checkpoint.
+
+    Spark does not store the initial offset, and "latest" or "2h ago" would mean something else
+    after a restart. So it is empty, and the first offset that is stored says where to begin.
+    """
+
+    def __init__(self, job: _Job, schema: StructType) -> None:
+        if job.request.end != Bound():
+            raise UsageError("A stream has no end. Leave that option out, or use spark.read.")
+        super().__init__(job, schema)
+        self._resources = ExitStack()
+        self._stops_at_next_offset = False
+        self._look_at = 0.0
+
+    def initialOffset(self) -> Offset:  # noqa: N802
+        return {}
+
+    def prepareForTriggerAvailableNow(self) -> None:  # noqa: N802
+        self._stops_at_next_offset = True
+
+    def latestOffset(self, start: Offset, limit: object) -> Offset:  # noqa: N802
+        if time.monotonic() < self._look_at:
+            return start
+        pause = math.inf if self._stops_at_next_offset else _LOOK_AGAIN_SECONDS
+        self._look_at = time.monotonic() + pause
+        tiers, request = self._tiers, self._job.request
+        sources = self._job.sources(tiers, must_match=False)
+        if self._reach.is_due or self._stops_at_next_offset:
+            self._reach.require(sources)
+        before = start["at"] if start else self._begin(sources)
+        checkpoint = _checkpoint(before)
+        checkpoint.continue_with(request)
+        unbounded = replace(request, start=Bound())
+        reached = checkpoint.positions_in(tiers, sources)
+        for source, (_, stop) in present_ranges(tiers, unbounded, sources).items():
+            checkpoint.move(source, max(stop, reached[source]))
+        after = json.loads(str(checkpoint))
+        if not start:
+            return {"origin": before, "at": after}
+        return start if after == before else {"at": after}
+
+    def partitions(self, start: Offset, end: Offset) -> Sequence[spark.InputPartition]:
+        tiers = self._tiers
+        first, last = _checkpoint(start["at"] if start else end["origin"]), _checkpoint(end["at"])
+        sources = self._job.sources(tiers, must_match=False)
+        found = {source.partition for source in sources}
+        for partition, marks in last.marks.items():
+            if partition not in found and marks != first.marks.get(partition):
+                raise UsageError(f"This batch has messages of {partition}, which is not found.")
+        starts, stops = (each.positions_in(tiers, sources) for each in (first, last))
+        ranges = {source: (starts[source], stops[source]) for source in sources}
+        return self._tasks(tiers, replace(self._job.request, start=Bound(time=last.since)), ranges)
+
+    def stop(self) -> None:
+        self._resources.close()
+
+    @cached_property
+    def _tiers(self) -> Tiers:
+        return self._resources.enter_context(self._job.access.open(cold_only=self._job.cold_only))
+
+    @cached_property
+    def _reach(self) -> Reach:
+        return self._job.request.reach(self._tiers)
+
+    def _begin(self, sources: Sequence[Source]) -> Offset:
+        request = self._job.request
+        origin = Checkpoint(request.start.time)
+        for source in sources:
+            origin.move(source, request.start_in(self._tiers, source))
+        begun: Offset = json.loads(str(origin))
+        return begun
+
+
+class _OlderStreamReader(_StreamReader):
+    """For Spark 4.0 and 4.1. Each offset goes on from the last that this process gave.
+
+    The first after a restart is the present end of each partition, which is never behind the
+    offset that Spark has stored.
+    """
+
+    def __init__(self, job: _Job, schema: StructType) -> None:
+        super().__init__(job, schema)
+        self._latest: Offset = {}
+
+    def latestOffset(self, *_: object) -> Offset:  # noqa: N802
+        self._latest = super().latestOffset(self._latest, None)
+        return self._latest
+
+
+def _refuse_relative_time(start: str) -> None:
+    now = datetime.now(UTC)
+    if parse_time(start, now) != parse_time(start, now + timedelta(days=1)):
+        raise UsageError(
+            f"Before Spark 4.2, a stream would take the start {start!r} for a later time after "
+            "each restart, and skip messages. Give a date and time, or earliest or latest."
+        )
+
+
+def _checkpoint(offset: Offset) -> Checkpoint:
+    return Checkpoint.parse(json.dumps(offset))
+
+
+def _named_as_ours(given: Mapping[str, str]) -> dict[str, str]:
+    """Spark's options ignore case, so coldOnly is cold_only. The path to load is the topics."""
+    names = {name.replace("_", ""): name for name in _OPTIONS} | dict.fromkeys(
+        ("path", "paths", "topic"), "topics"
+    )
+    options = {}
+    for name, value in given.items():
+        if (ours := names.get(name.lower().replace("_", ""))) is None:
+            raise UsageError(f"There is no option {name!r}. There are: {', '.join(_OPTIONS)}.")
+        if ours in options:
+            raise UsageError(f"The option {ours} is given twice. What load() takes is the topics.")
+        options[ours] = ",".join(json.loads(value)) if name.lower() == "paths" else value
+    return options
+
+
+def _listed(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _flag(options: Mapping[str, str], name: str) -> bool:
+    text = options.get(name, "false")
+    if text.strip().lower() not in ("true", "false"):
+        raise UsageError(f"The option {name} is true or false, not {text!r}.")
+    return text.strip().lower() == "true"

@@ -1,0 +1,251 @@
+"""DuckDB over topics."""
+
+import logging
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+
+from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
+from offloader.extras import needing_extra
+from offloader.reading.bounds import Bound, GenerationChoice, parse_generation
+from offloader.reading.discovery import Discovery, Name, every_topic, parse_names
+from offloader.reading.source import Tiers
+from offloader.tables.batch_reader import as_reader
+from offloader.tables.pushdown import RowFilter
+from offloader.tables.request import Request
+from offloader.tables.snapshot import Snapshot
+from offloader.tables.syntax import BYTES_AS_TEXT_MACROS, Query
+from offloader.tables.table import Decoding, Projector, Table
+from offloader.topics import Topic
+
+with needing_extra("sql", "duckdb"):
+    import duckdb
+
+log = logging.getLogger(__name__)
+
+Parameters = Sequence[object] | Mapping[str, object] | None
+
+_RESULT_ROWS = 16_384
+_CHEAPEST_COLUMN = "__publishTime"
+
+
+def run_query(
+    tiers: Tiers,
+    query: str,
+    parameters: Parameters = None,
+    *,
+    decoding: Decoding = Decoding(),  # noqa: B008 (immutable)
+    generation: GenerationChoice = None,
+    skip_gaps: bool = False,
+    skip_unreadable: bool = False,
+    variables: Mapping[str, object] | None = None,
+) -> pa.RecordBatchReader:
+    """A table's name is looked up in `variables` if no topic has it."""
+    failures: list[Exception] = []
+    with ExitStack() as resources, _translating(failures):
+        connection = _connect(resources)
+        snapshot = Snapshot(tiers)
+
+        def add_topics(name: str, names: tuple[Name, ...]) -> pa.Schema:
+            request = Request(
+                names,
+                generation=parse_generation(generation),
+                skip_gaps=skip_gaps,
+                skip_unreadable=skip_unreadable,
+            )
+            topics = _Topics(tiers, request, decoding, snapshot, failures)
+            columns = [duckdb.SQLExpression(_quoted(each)) for each in topics.table.schema.names]
+            connection.from_arrow(topics).select(*columns).create_view(name)
+            return topics.table.schema
+
+        parsed = Query(_syntax_tree(connection, query))
+        has_bytes = False
+        for name in parsed.table_names:
+            try:
+                has_bytes |= pa.binary() in _types(add_topics(name, parse_names(name)))
+            except (UnknownTopicError, AccessDeniedError):
+                local = (variables or {}).get(name)
+                if local is None or not _add_variable(connection, name, local):
+                    raise
+        for name, topic in _all_topics(tiers).items() if parsed.lists_tables else ():
+            if parsed.lists_columns:
+                add_topics(name, (topic,))
+            else:
+                connection.sql("select null").create_view(name)
+        if has_bytes:
+            connection.execute(BYTES_AS_TEXT_MACROS)
+            if edited := parsed.with_bytes_as_text():
+                query = _text_of(connection, edited)
+        # DuckDB reads tables on the thread that calls it, and would garble a Ctrl-C raised there.
+        engine = resources.enter_context(ThreadPoolExecutor(1, "sql"))
+        resources.callback(connection.interrupt)
+        result = engine.submit(
+            lambda: connection.sql(query, params=parameters).to_arrow_reader(_RESULT_ROWS)
+        ).result()
+        return as_reader(result.schema, _results(result, engine, resources.pop_all(), failures))
+
+
+def _connect(resources: ExitStack) -> duckdb.DuckDBPyConnection:
+    spill = Path(resources.enter_context(TemporaryDirectory(prefix="offloader-sql-")))
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": str(spill),
+        }
+    )
+    resources.enter_context(connection)
+    # As everywhere in offloader, a time that names no zone is in UTC.
+    connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+    return connection
+
+
+def _syntax_tree(connection: duckdb.DuckDBPyConnection, query: str) -> str:
+    [(tree,)] = connection.execute("select json_serialize_sql(?::varchar)", [query]).fetchall()
+    return str(tree)
+
+
+def _text_of(connection: duckdb.DuckDBPyConnection, tree: str) -> str:
+    [(query,)] = connection.execute("select json_deserialize_sql(?::json)", [tree]).fetchall()
+    return str(query)
+
+
+def _types(fields: Iterable[pa.Field]) -> Iterator[pa.DataType]:
+    """At every depth."""
+    for field in fields:
+        yield field.type
+        yield from _types(map(field.type.field, range(field.type.num_fields)))
+
+
+def _add_variable(connection: duckdb.DuckDBPyConnection, name: str, value: object) -> bool:
+    """False unless it is a DataFrame, an Arrow table or the like."""
+    if isinstance(value, pa.RecordBatchReader):
+        value = value.read_all()  # A second scan of it would find nothing.
+    try:
+        connection.register(name, value)
+    except duckdb.InvalidInputException:
+        return False
+    return True
+
+
+def _all_topics(tiers: Tiers) -> dict[str, Topic]:
+    """By a name that SQL tells from the others."""
+    try:
+        topics = every_topic(tiers)
+    except AccessDeniedError:
+        log.warning("The broker does not list its topics for this role. These are the archive's.")
+        topics = every_topic(replace(tiers, broker=None))
+    names: dict[str, tuple[str, Topic]] = {}
+    for topic in topics:
+        name = topic.url if str(topic).lower() in names else str(topic)
+        names[name.lower()] = name, topic
+    return dict(names.values())
+
+
+def _results(
+    result: pa.RecordBatchReader, engine: Executor, resources: ExitStack, failures: list[Exception]
+) -> Generator[pa.RecordBatch, None, None]:
+    with closing(result), resources, _translating(failures):
+        while (batch := engine.submit(next, result, None).result()) is not None:
+            yield batch
+
+
+@contextmanager
+def _translating(failures: list[Exception]) -> Iterator[None]:
+    """DuckDB turns a table's error into text, and the caller needs its kind."""
+    try:
+        yield
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        if failures:
+            raise failures[0] from None
+        is_mistake = isinstance(error, duckdb.ProgrammingError | duckdb.DataError)
+        # An error is one line, in which DuckDB's arrow under the query would point at nothing.
+        message = " ".join(str(error).partition("\n\nLINE ")[0].split())
+        raise (UsageError if is_mistake else OffloaderError)(message) from error
+
+
+class _Topics(ds.Dataset):  # type: ignore[misc]
+    """One table. DuckDB gives a dataset its filter and columns, and may scan it many times.
+
+    Only `schema` and `scanner` may be used: there is no Arrow dataset behind it.
+    """
+
+    def __init__(
+        self,
+        tiers: Tiers,
+        request: Request,
+        decoding: Decoding,
+        snapshot: Snapshot,
+        failures: list[Exception],
+    ) -> None:
+        self._tiers = tiers
+        self._request = request
+        self._snapshot = snapshot
+        self._failures = failures
+        self._sources = Discovery(tiers, request.names, request.generation).find_new(
+            must_match=True
+        )
+        self.table = Table.of(tiers, self._sources, decoding)
+
+    @property
+    def schema(self) -> pa.Schema:
+        """To count rows, DuckDB reads the first column."""
+        return pa.schema(sorted(self.table.schema, key=lambda f: f.name != _CHEAPEST_COLUMN))
+
+    def scanner(
+        self, columns: list[str] | None = None, filter: pc.Expression | None = None
+    ) -> "_Scanner":
+        names = self.schema.names if columns is None else columns
+        schema = pa.schema(map(self.schema.field, names))
+        return _Scanner(as_reader(schema, self._batches(names, filter)))
+
+    def _batches(
+        self, names: list[str], expression: pc.Expression | None
+    ) -> Generator[pa.RecordBatch, None, None]:
+        try:
+            request, sources, needed = self._request, self._sources, names
+            if expression is not None:
+                wanted = RowFilter(expression, self.schema)
+                since, until = wanted.time_range()
+                end = Bound(time=None if until is None else until + 1)
+                request = replace(request, start=Bound(time=since), end=end)
+                sources = [each for each in sources if wanted.allows_topic(each.partition.url)]
+                needed = [*names, *wanted.columns()]
+            reach = request.reach(self._tiers)
+            reach.look(sources)
+            shaper = Projector(self._tiers, self.table.select(needed))
+            parts = self._snapshot.parts(request, sources, shaper.row_columns)
+            for batch in shaper.shape_ahead(parts):
+                kept = batch if expression is None else _filtered(batch, expression)
+                yield kept.select(names)
+            reach.check()
+        except Exception as error:
+            self._failures.append(error)
+            raise
+
+
+class _Scanner:
+    """Arrow's own scanner would read ahead on threads of its own, with no bound on memory."""
+
+    def __init__(self, reader: pa.RecordBatchReader) -> None:
+        self._reader = reader
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        return self._reader
+
+
+def _filtered(batch: pa.RecordBatch, expression: pc.Expression) -> pa.RecordBatch:
+    kept = pa.Table.from_batches([batch]).filter(expression).to_batches()
+    return pa.concat_batches(kept) if kept else batch.slice(0, 0)
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

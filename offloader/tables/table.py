@@ -1,0 +1,196 @@
+"""Topics as one table: the fields of their messages, beside what every message has."""
+
+import os
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offloader.broker import Schema
+from offloader.decoding import (
+    DECODE_COLUMNS,
+    EXTRA,
+    DecodeError,
+    OnError,
+    RowDecoder,
+    SchemaRegistry,
+)
+from offloader.errors import UsageError
+from offloader.reading.read_ahead import read_ahead
+from offloader.reading.rows import position_at
+from offloader.reading.source import Source, Tiers
+from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA
+from offloader.tables.merging import merge_columns
+from offloader.tables.scan import Part
+from offloader.topics import Topic
+
+_USUAL = ("__key", "__publishTime", "__eventTime", "__messageId", "__topic", "__properties")
+_ON_REQUEST = (
+    *POSITION_COLUMNS,
+    *("__producerName", "__sequenceId", "__orderingKey", "__schemaVersion", "__keyIsBase64"),
+)
+_METADATA = {
+    name: pa.string() if name == "__messageId" else ROW_SCHEMA.field(name).type
+    for name in (*_USUAL, *_ON_REQUEST)
+} | {"__generation": pa.int32()}
+_DECODERS = min(os.cpu_count() or 1, 8)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    raw: bool = False  # take no notice of schemas: `value` is the payload
+    on_error: str = "raise"
+
+    def __post_init__(self) -> None:
+        if self.on_error not in ("raise", "raw"):
+            raise UsageError(f'on_error must be "raise" or "raw", not {self.on_error!r}.')
+
+    def decoder(self, schemas: Sequence[Schema], **options: Any) -> RowDecoder:
+        return RowDecoder(schemas, on_error=cast(OnError, self.on_error), **options)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Plain data: the columns, and the schema versions that they came from."""
+
+    schema: pa.Schema
+    decoding: Decoding
+    versions: Mapping[tuple[Topic, int], tuple[Schema, ...]]  # by topic and generation
+
+    @classmethod
+    def of(cls, tiers: Tiers, sources: Iterable[Source], decoding: Decoding) -> Self:
+        topics: dict[tuple[Topic, int], list[Source]] = defaultdict(list)
+        for source in sources:
+            topics[source.topic_generation].append(source)
+
+        def versions_of(own: list[Source]) -> tuple[Schema, ...]:
+            return () if decoding.raw else SchemaRegistry(tiers, own).schemas
+
+        versions = dict(zip(topics, tiers.pool.map(versions_of, topics.values()), strict=True))
+        fields = merge_columns(decoding.decoder(each).schema for each in versions.values() or [()])
+        usual = [pa.field(name, _METADATA[name]) for name in _USUAL]
+        if len(topics) > len({topic for topic, _generation in topics}):
+            usual.append(pa.field("__generation", _METADATA["__generation"]))
+        return cls(pa.schema([*fields, *usual]), decoding, versions)
+
+    def select(self, columns: Iterable[str] | None) -> Self:
+        if columns is None:
+            return self
+        types = dict(zip(self.schema.names, self.schema.types, strict=True)) | _METADATA
+        names = list(dict.fromkeys([columns] if isinstance(columns, str) else columns))
+        if unknown := [name for name in names if name not in types]:
+            raise UsageError(f"There is no column {unknown[0]!r}. There are: {', '.join(types)}.")
+        return replace(self, schema=pa.schema([(name, types[name]) for name in names]))
+
+    def only(self, source: Source) -> Self:
+        """The same columns, with no more than it takes to read this topic."""
+        key = source.topic_generation
+        return replace(self, versions={key: self.versions[key]})
+
+
+class Projector:
+    """Makes rows into batches of a table. They keep their metadata."""
+
+    def __init__(self, tiers: Tiers, table: Table) -> None:
+        self._tiers = tiers
+        self._table = table
+        names = table.schema.names
+        self._fields = {name.lower(): name for name in names if name not in _METADATA}
+        self._decoders: dict[Source, RowDecoder] = {}
+        self._told: set[tuple[Topic, str]] = set()
+        self.row_columns = (
+            *(name for name in names if name in _METADATA and name in ROW_SCHEMA.names),
+            *(DECODE_COLUMNS if self._fields else ()),
+        )
+
+    def shape(self, part: Part) -> pa.RecordBatch:
+        source, rows = part
+        schema = self._table.schema
+        if not self._fields and self._table.decoding.on_error == "raise":
+            _refuse_opaque(source, rows)
+        if not schema:
+            return rows.select([])
+        decoded = self._decode(source, rows) if self._fields else {}
+
+        def column(field: pa.Field) -> pa.Array:
+            if field.name == "__messageId":
+                return _message_ids(source, rows)
+            if field.name == "__generation":
+                return pa.repeat(pa.scalar(source.number, field.type), len(rows))
+            if field.name in _METADATA:
+                return rows[field.name]
+            values = decoded.get(field.name.lower())
+            return (
+                pa.nulls(len(rows), field.type) if values is None else _fit(source, values, field)
+            )
+
+        shaped = pa.record_batch(list(map(column, schema)), schema=schema)
+        return shaped.replace_schema_metadata(rows.schema.metadata)
+
+    def shape_ahead(self, parts: Iterable[Part]) -> Generator[pa.RecordBatch, None, None]:
+        """In order, on several cores. For parts that need no waiting for."""
+        # Not the tiers' many threads: the allocator keeps a heap for each one that has decoded.
+        with ThreadPoolExecutor(_DECODERS, "decode") as pool:
+            yield from read_ahead(parts, self.shape, pool, cost=lambda _: 1, budget=_DECODERS + 1)
+
+    def _decode(self, source: Source, rows: pa.RecordBatch) -> dict[str, pa.Array]:
+        if source not in self._decoders:
+            self._decoders[source] = self._decoder(source)
+        if self._table.decoding.raw:
+            index = rows.schema.get_field_index("__schemaVersion")
+            rows = rows.set_column(index, "__schemaVersion", pa.nulls(len(rows), pa.binary()))
+        batch = self._decoders[source].decode(rows)
+        return dict(zip(map(str.lower, batch.schema.names), batch.columns, strict=True))
+
+    def _decoder(self, source: Source) -> RowDecoder:
+        decoding, book = self._table.decoding, SchemaRegistry(self._tiers, [source])
+        versions = self._table.versions.get(source.topic_generation)
+        is_new = versions is None
+        if versions is None:
+            versions = () if decoding.raw else book.schemas
+        own = decoding.decoder(versions).schema.names
+        fields = [name for name in own if name.lower() in self._fields]
+        if is_new and not set(fields) - {"__raw", "__error", EXTRA}:
+            raise DecodeError(
+                f"{source.partition.base} is newer than this read, and has none of its fields. "
+                "A new read, from the last checkpoint, will have columns for it."
+            )
+        return decoding.decoder(
+            versions,
+            fields=fields,
+            find=book.find,
+            is_little_endian=book.is_little_endian,
+            told=self._told,
+        )
+
+
+def _fit(source: Source, values: pa.Array, field: pa.Field) -> pa.Array:
+    try:
+        return values.cast(field.type)
+    except pa.ArrowException as error:
+        raise UsageError(
+            f"The topics disagree on the type of {field.name!r}: {source.partition.base} has "
+            f"{values.type}, which does not fit {field.type}. Read that topic on its own, "
+            "or leave the column out."
+        ) from error
+
+
+def _message_ids(source: Source, rows: pa.RecordBatch) -> pa.Array:
+    ledger, entry, batch = (rows[name].cast(pa.string()) for name in POSITION_COLUMNS)
+    return pc.binary_join_element_wise(ledger, entry, str(source.partition.index), batch, ":")
+
+
+def _refuse_opaque(source: Source, rows: pa.RecordBatch) -> None:
+    """One such row can stand for many messages, so even a count would be wrong."""
+    reasons = rows["__opaque"]
+    if reasons.null_count < len(reasons):
+        row = pc.index(reasons.is_valid(), True).as_py()
+        raise DecodeError(
+            f"Entry {position_at(rows, row)} of {source.partition} cannot be split into messages: "
+            f"it is {reasons[row].as_py()}. Give the private key of an encrypted topic, or get "
+            'each such entry as one row with --on-error raw (on_error="raw").'
+        )

@@ -1,0 +1,254 @@
+"""One set of columns holds every version."""
+
+import json
+import pickle
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+from google.protobuf import timestamp_pb2, wrappers_pb2
+from pulsar.schema import ProtobufNativeSchema
+
+from offloader.decoding import DecodeError, RowDecoder
+from offloader.errors import UsageError
+from tests.support.typed_rows import (
+    AVRO,
+    INT32,
+    JSON,
+    PROTOBUF_NATIVE,
+    STRING,
+    array,
+    decode,
+    encode,
+    evolve,
+    record,
+    rows_of,
+    schema,
+)
+from tests.support.typed_topics import protobuf_class
+
+both_formats = pytest.mark.parametrize("type_", [AVRO, JSON], ids=["avro", "json"])
+
+MILLIS = {"type": "long", "logicalType": "timestamp-millis"}
+MICROS = {"type": "long", "logicalType": "timestamp-micros"}
+A_SECOND = datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC)
+
+
+def decimal(precision, scale):
+    return {"type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale}
+
+
+@both_formats
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (("int", 1), ("long", 2**40), [1, 2**40]),
+        (("long", 2**60), ("float", 0.5), [float(2**60), 0.5]),
+        (("int", 1), ("string", "x"), ["1", "x"]),
+        (("boolean", True), ("double", 0.5), ["true", "0.5"]),
+        ((record("N", a="int"), {"a": 1}), ("string", "x"), ['{"a":1}', "x"]),
+        ((array("int"), [1]), (array("string"), ["x"]), [["1"], ["x"]]),
+        ((MILLIS, 1000), (MICROS, 1_000_000), [A_SECOND, A_SECOND]),
+        (("long", 5), (MILLIS, 1000), ["5", "1970-01-01T00:00:01.000Z"]),
+        (("null", None), ("int", 1), [None, 1]),
+        (
+            ("long", 1),
+            (["null", "long", "string"], "x"),
+            [{"long": 1, "string": None}, {"long": None, "string": "x"}],
+        ),
+        (
+            (array(record("N", a="int")), [{"a": 1}]),
+            (
+                array(record("N", b=("long", {"aliases": ["a"]}), c=("string", {"default": "-"}))),
+                [{"b": 2, "c": "x"}],
+            ),
+            [[{"b": 1, "c": "-"}], [{"b": 2, "c": "x"}]],
+        ),
+    ],
+)
+def test_a_field_that_changes_type_keeps_every_value(type_, old, new, expected):
+    found = evolve(type_, *((record(f=kind), {"f": value}) for kind, value in (old, new)))
+    assert found == [{"f": value} for value in expected]
+
+
+@both_formats
+def test_an_integer_is_not_rounded_because_another_version_has_a_double(type_):
+    with pytest.raises(DecodeError, match="f: 9007199254740993 would be rounded"):
+        evolve(type_, (record(f="long"), {"f": 2**53 + 1}), (record(f="double"), {"f": 0.5}))
+
+
+def test_decimals_and_bytes_widen():
+    old = record(d=decimal(4, 1), b="string", wide=decimal(50, 0))
+    new = record(d=decimal(4, 3), b="bytes", wide=decimal(50, 0))
+    assert evolve(
+        AVRO,
+        (old, {"d": Decimal("123.4"), "b": "é", "wide": Decimal(10**45)}),
+        (new, {"d": Decimal("-1.234"), "b": b"\xff", "wide": Decimal(1)}),
+    ) == [
+        {"d": Decimal("123.4"), "b": "é".encode(), "wide": str(10**45)},
+        {"d": Decimal("-1.234"), "b": b"\xff", "wide": "1"},
+    ]
+
+
+@both_formats
+@pytest.mark.parametrize(
+    ("kind", "default", "expected"),
+    [
+        (
+            ["null", "string"],
+            "the Python client puts null first",
+            "the Python client puts null first",
+        ),
+        ("bytes", "\xff", b"\xff"),
+        (MILLIS, 1000, A_SECOND),
+        ({"type": "int", "logicalType": "date"}, 1, date(1970, 1, 2)),
+        (decimal(4, 2), "\x01\x00", Decimal("2.56")),
+        (record("N", a="int", b=("int", {"default": 2})), {"a": 1}, {"a": 1, "b": 2}),
+        ({"type": "map", "values": "double"}, {"a": 1}, {"a": 1.0}),
+        ("int", "not a number", None),
+        ("long", 2**70, None),
+    ],
+)
+def test_an_added_field_has_its_default_in_old_messages(type_, kind, default, expected):
+    old, new = record(a="int"), record(a="int", b=(kind, {"default": default}))
+    schemas = [schema(type_, old), schema(type_, new, 1)]
+    assert decode(schemas, [encode(type_, old, {"a": 1}), None, b""], fields=["a", "b"]) == [
+        {"a": 1, "b": expected},
+        {"a": None, "b": None},
+        {"a": None, "b": None},
+    ]
+
+
+@both_formats
+def test_a_field_is_followed_through_two_renames_and_a_dropped_one_is_null(type_):
+    assert evolve(
+        type_,
+        (record(a="int", gone=("int", {"default": 9})), {"a": 1, "gone": 5}),
+        (record(b=("int", {"aliases": ["a"]})), {"b": 2}),
+        (record(c=("int", {"aliases": ["b"]})), {"c": 3}),
+    ) == [{"c": 1, "gone": 5}, {"c": 2, "gone": None}, {"c": 3, "gone": None}]
+
+
+@both_formats
+def test_names_that_would_clash_in_sql_get_a_number(type_):
+    inner = record("N", x="int", X="int")
+    definition = record(id="int", ID="int", id_2="int", __KEY="int", __error="int", value=inner)
+    value = {"id": 1, "ID": 2, "id_2": 3, "__KEY": 4, "__error": 5, "value": {"x": 6, "X": 7}}
+    assert evolve(type_, (definition, value)) == [
+        {"id": 1, "ID_3": 2, "id_2": 3, "__KEY_2": 4, "__error_2": 5, "value": {"x": 6, "X_2": 7}}
+    ]
+
+
+@both_formats
+def test_a_union_is_a_struct_with_its_branch_set(type_):
+    branches = ["null", "double", "long", record("Cat", lives="int"), record("Dog", name="string")]
+    definition = record(u=branches, empty=record("Empty"))
+    written = [None, 0.5, {"name": "Rex"}, {"lives": 9}]
+    payloads = [encode(type_, definition, {"u": each, "empty": {}}) for each in written]
+    found = decode([schema(type_, definition)], payloads)
+    set_branches = [row["u"] and {k: v for k, v in row["u"].items() if v} for row in found]
+    assert set_branches == [None, {"double": 0.5}, {"Dog": written[2]}, {"Cat": written[3]}]
+    assert {row["empty"] for row in found} == {"{}"}
+
+
+def test_a_topic_may_change_its_type_of_schema_and_versions_may_interleave():
+    definition = record(a="int")
+    schemas = [schema(STRING), schema(INT32, version=1), schema(AVRO, definition, 2)]
+    payloads = [b"\x02", b"x", b"\0\0\0\7", b"y", b"\x04"]
+    assert decode(pickle.loads(pickle.dumps(schemas)), payloads, [2, 0, 1, 0, 2]) == [
+        {"a": 1, "value": None},
+        {"a": None, "value": "x"},
+        {"a": None, "value": "7"},
+        {"a": None, "value": "y"},
+        {"a": 2, "value": None},
+    ]
+
+
+def test_a_message_with_no_version_takes_the_newest_that_decodes_it():
+    schemas = [schema(AVRO, record(a="int")), schema(AVRO, record(a="int", b="int"), 1)]
+    payloads = [b"\x02", b"\x02\x04", b"plain text"]
+    found = decode(schemas, payloads, None, on_error="raw")
+    assert [(row["a"], row["b"], row["__raw"]) for row in found] == [
+        (1, None, None),
+        (1, 2, None),
+        (None, None, b"plain text"),
+    ]
+    assert found[2]["__error"].startswith("has no schema version")
+    shown = RowDecoder(schemas, on_error="raw").python_values(rows_of(payloads, None))
+    assert shown[:2] == [{"a": 1}, {"a": 1, "b": 2}]
+    assert shown[2].reason == found[2]["__error"]
+
+
+@pytest.mark.parametrize(
+    ("late", "payload"),
+    [
+        (schema(JSON, record(a="string"), 1), b'{"a": "1"}'),
+        (schema(JSON, record(a="double"), 1), b'{"a": 1.5}'),
+        (schema(STRING, version=1), b"1"),
+    ],
+)
+def test_a_version_that_comes_during_a_read_must_fit_its_columns(late, payload, caplog):
+    schemas = [schema(JSON, record(a="long"))]
+    fitting = schema(JSON, record(a="int", b="int"), 1)
+    assert decode(schemas, [b'{"a": 1, "b": 2}'], 1, find=lambda _: fitting) == [
+        {"a": 1, "__extra": '{"b":2}'}
+    ]
+    assert "no columns for its new fields" in caplog.text
+    with pytest.raises(DecodeError, match="does not fit its columns"):
+        decode(schemas, [payload], 1, find=lambda _: late)
+
+
+def test_a_topic_with_no_schema_gives_its_bytes():
+    payloads = [b"\xff", b"", None]
+    assert decode([], payloads, None) == [{"value": each} for each in payloads]
+    assert RowDecoder([]).python_values(rows_of(payloads, None)) == payloads
+
+
+def test_a_read_that_began_with_no_schema_goes_on_giving_bytes():
+    late = schema(JSON, record(value="int", b="int"))
+    assert decode([], [b'{"b":1}'], 0, find=lambda _: late) == [{"value": b'{"b":1}'}]
+
+
+def test_no_rows_and_no_fields():
+    schemas = [schema(JSON, record(a="int"))]
+    assert decode(schemas, []) == []
+    assert RowDecoder(schemas, fields=[]).decode(rows_of([b"{", b"{"])).num_rows == 2
+    with pytest.raises(UsageError, match=r"no field 'b'\. There are: a"):
+        RowDecoder(schemas, fields=["b"])
+
+
+def test_protobuf_maps_oneofs_well_known_types_and_recursion():
+    event = protobuf_class(
+        """
+        field { name: "at" number: 1 type_name: ".google.protobuf.Timestamp" }
+        field { name: "boxed" number: 2 type_name: ".google.protobuf.UInt32Value" }
+        field { name: "by_id" number: 3 type_name: "ByIdEntry" label: LABEL_REPEATED }
+        field { name: "text" number: 4 type: TYPE_STRING oneof_index: 0 }
+        field { name: "count" number: 5 type: TYPE_INT32 oneof_index: 0 }
+        field { name: "level" number: 6 type_name: "Level" }
+        field { name: "cause" number: 7 type_name: "Event" }
+        oneof_decl { name: "either" }
+        enum_type { name: "Level" value { name: "LOW" number: 0 } }
+        nested_type {
+          name: "ByIdEntry" options { map_entry: true }
+          field { name: "key" number: 1 type: TYPE_INT32 }
+          field { name: "value" number: 2 type: TYPE_BYTES }
+        }
+        """,
+        " ".join(f'dependency: "{m.DESCRIPTOR.name}"' for m in (timestamp_pb2, wrappers_pb2)),
+    )
+    full = event(
+        at={"seconds": 1}, boxed={"value": 2**32 - 1}, by_id={5: b"x"}, count=0, level=9, cause={}
+    )
+    definition = ProtobufNativeSchema(event).schema_info().schema().encode()
+    first, empty = decode([schema(PROTOBUF_NATIVE, definition)], [full.SerializeToString(), b""])
+    nothing = dict.fromkeys(["at", "boxed", "text", "count", "cause"])
+    assert empty == nothing | {"by_id": {}, "level": "LOW"} == json.loads(first.pop("cause"))
+    assert first == {
+        "at": A_SECOND,
+        "boxed": 2**32 - 1,
+        "by_id": {"5": b"x"},
+        "text": None,
+        "count": 0,
+        "level": "9",
+    }

@@ -1,0 +1,296 @@
+"""Cold pages from an archive in memory: what they hold, and what they cost in fetches."""
+
+import asyncio
+import random
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import cache
+from itertools import combinations
+from unittest.mock import patch
+
+import pytest
+
+from offloader.catalog import Gap, SegmentMetadata
+from offloader.errors import CorruptArchiveError, GapError
+from offloader.gateway.cold import segments
+from offloader.gateway.cold.cache import Cache
+from offloader.gateway.cold.history import History
+from offloader.gateway.cold.pages import Page
+from offloader.gateway.peers import Peers
+from offloader.gateway.services import Services
+from offloader.maintenance.purge import carry_out, plan_purge
+from offloader.positions import EARLIEST, LATEST, Position
+from offloader.reading.source import Tiers
+from offloader.segment import rows, writer
+from offloader.wire.entries import Entry, build_entry
+from offloader.wire.metadata_pb2 import BrokerEntryMetadata
+from tests.support.archives import CREATED, ORDERS, Archive, closing_time, flipped
+from tests.support.entry_shapes import outer, plain, samples
+
+MIB = 1 << 20
+
+
+def upload(archive, ledger, entries, group_bytes=MIB):
+    with (
+        patch.object(writer, "ROW_GROUP_SIZE", group_bytes),
+        patch.object(rows, "BATCH_SIZE", group_bytes // 4),
+    ):
+        return archive.upload(ledger, archive.home().head.last_ledger, entries=entries)
+
+
+def archive_of(*ledgers, **options):
+    archive = Archive()
+    for entries in ledgers:
+        archive.home().commit([upload(archive, entries[0].ledger, entries, **options)])
+    return archive
+
+
+@cache
+def bulk(ledger, count=2200, seed=0):
+    """Entries of 1 KB that compress to half. Every 100th is left out, as a marker is."""
+    chance = random.Random(ledger + seed)
+    ids = [entry for entry in range(count) if entry % 100 != 99]
+    return [plain(chance.randbytes(500) + bytes(500), ledger=ledger, entry=at) for at in ids]
+
+
+def partitions_like(archive, count):
+    """With the bytes of its one segment. To the cache, another checksum is another segment."""
+    head, body = archive.home().head, archive.objects[archive.keys.segment(10)]
+    [segment] = head.recent
+    partitions = [ORDERS.partition(index) for index in range(count)]
+    created = dict.fromkeys(range(count), CREATED)
+    archive.catalog.edit_topic(ORDERS, lambda record: record.with_live(created, count))
+    for partition in partitions:
+        home = archive.catalog.partition(partition, archive.catalog.topic(ORDERS).newest.number)
+        home.begin(head.changed(recent=(segment.changed(checksum=str(partition)),)))
+        archive.objects[home.keys.segment(10)] = body
+    return partitions, count * len(body)
+
+
+class Reader:
+    """Takes pages as a dispatcher does."""
+
+    def __init__(self, services, partition=ORDERS, position=EARLIEST):
+        self.history = History(services, partition)
+        self.position = position
+
+    async def take(self, count=10**9):
+        taken = []
+        while len(taken) < count and self.position < LATEST:
+            span = self.position, LATEST
+            page = self.history.cached(self.position, routed=False)
+            page = page or await self.history.page(*span, routed=False)
+            assert self.position in page
+            indexes = page.leading(page.indexes(span), messages=count - len(taken), size=MIB)
+            taken += [*page.entries.part(indexes.start, indexes.stop)]
+            self.position = page.position(indexes.stop)
+        return taken
+
+
+def run(archive, scenario, cache_bytes=256 * MIB):
+    """Returns how many bytes of segments the store gave."""
+    fetched, read = [], archive.store.read
+
+    def counted(*arguments):
+        fetched.append(len(data := read(*arguments)))
+        return data
+
+    async def main():
+        tiers = Tiers(archive.catalog, None, pool)
+        with closing(Services(tiers, Peers("127.0.0.1", 1), cache_bytes)) as services:
+            await scenario(services)
+
+    with patch.object(archive.store, "read", counted), ThreadPoolExecutor(2) as pool:
+        asyncio.run(main())
+    return sum(fetched)
+
+
+def stored_bytes(archive):
+    return archive.home().head.totals.size
+
+
+@pytest.fixture
+def distrust(monkeypatch):
+    """As if some seconds passed between any two steps."""
+    monkeypatch.setattr(segments, "_TRUST_SECONDS", 0)
+
+
+@pytest.mark.parametrize("cache_bytes", [1, 256 * MIB])
+def test_a_reader_gets_every_entry_from_any_start_whatever_the_cache_holds(cache_bytes):
+    shapes = [Entry(20, at, data) for at, data in enumerate(samples())]
+    archive = archive_of(bulk(10), shapes, bulk(30, 5))
+    shapes = [each for batch in rows.split(shapes, ORDERS.url) for each in rows.join(batch)]
+    everything = [*bulk(10), *shapes, *bulk(30, 5)]
+    starts = [EARLIEST, (10, 99), (10, 1000), (10, 2199), (15, 0), (20, 3), (30, 5), (31, 0)]
+
+    async def scenario(services):
+        for start in (Position(*each) for each in starts):
+            expected = [each for each in everything if each.position >= start]
+            assert await Reader(services, position=start).take() == expected
+
+    run(archive, scenario, cache_bytes)
+
+
+@pytest.mark.parametrize("count", [16, 128])
+def test_one_reader_of_many_partitions_fetches_each_byte_once(count):
+    archive = archive_of(bulk(10))
+    partitions, stored = partitions_like(archive, count)
+    budget = count * MIB * 9 // 10  # Less than a decoded row group each, or a stored segment.
+
+    async def scenario(services):
+        readers, total = [Reader(services, each) for each in partitions], 0
+        while taken := sum(map(len, await asyncio.gather(*(each.take(550) for each in readers)))):
+            total += taken
+            assert services.loader.cache.size <= budget
+        assert total == count * len(bulk(10))
+
+    assert stored <= run(archive, scenario, budget) <= 1.2 * stored
+
+
+def test_a_cache_that_is_a_little_too_small_still_serves_most_who_take_turns():
+    kept, misses = Cache(100 * MIB), 0
+    for reader in [*range(100)] * 10:
+        if kept.get(reader) is None:
+            kept.put(reader, "stored bytes", MIB, is_decoded=False)
+            misses += 1
+    assert kept.size <= 100 * MIB
+    assert misses < 100 + 9 * 15
+
+
+@pytest.mark.parametrize("ids", [[], [3], [2, 3, 4], [0, 1, 4, 5, 7]])
+def test_a_pages_holes_are_where_it_has_no_entry(ids):
+    page = Page(Position(5, 0), Position(5, 9), [plain(ledger=5, entry=at) for at in ids])
+    for first, stop in combinations(range(10), 2):
+        holes = page.holes((Position(5, first), Position(5, stop)))
+        found = [at for start, end in holes for at in range(start.entry, end.entry)]
+        assert found == [at for at in range(first, stop) if at not in ids]
+
+
+def test_a_slow_consumer_fetches_each_byte_once_and_the_head_only_when_it_changes(distrust):
+    archive = archive_of(bulk(10), bulk(20))
+
+    async def scenario(services):
+        reader = Reader(services)
+        while await reader.take(300):
+            services.loader.cache.forget_unused()
+
+    archive.store.calls.clear()
+    fetched = run(archive, scenario)
+    assert archive.store.calls.count(("get", archive.keys.head)) == 1
+    assert fetched <= 1.2 * stored_bytes(archive)
+
+
+def test_a_crowd_of_readers_shares_its_fetches_and_holds_no_pages():
+    archive = archive_of(bulk(10))
+
+    async def scenario(services):
+        readers = [Reader(services, position=each.position) for each in bulk(10)[::20]]
+        taken = await asyncio.gather(*(each.take(1) for each in readers))
+        assert [each for [each] in taken] == bulk(10)[::20]
+        for key in [key for queue in services.loader.cache._queues for key in queue.items]:
+            services.loader.cache.drop(key)
+        assert not any(each.history.cached(each.position, routed=False) for each in readers)
+
+    assert run(archive, scenario) <= 1.2 * stored_bytes(archive)
+
+
+def test_the_next_segment_is_fetched_before_a_fast_reader_asks(monkeypatch):
+    monkeypatch.setattr(segments, "_READ_AHEAD_SECONDS", 1000)
+    archive = archive_of(bulk(10, 50), bulk(20, 50))
+
+    async def scenario(services):
+        await Reader(services).take(1)
+        async with asyncio.timeout(30):
+            while ("read", archive.keys.segment(20)) not in archive.store.calls:
+                await asyncio.sleep(0.01)
+
+    run(archive, scenario)
+
+
+def test_what_is_purged_is_not_served_from_the_cache(distrust):
+    archive, before = Archive([10, 20, 30]), closing_time(20)
+
+    async def scenario(services):
+        reader = Reader(services)
+        assert [each.position for each in await reader.take(1)] == [Position(10, 0)]
+        carry_out(plan_purge(archive.catalog, ORDERS, None, before), before)
+        assert await reader.take() == await Reader(services).take()
+        assert 10 not in {each.ledger for each in await Reader(services).take()}
+
+    run(archive, scenario)
+
+
+def test_a_segment_that_is_replaced_under_a_reader_is_read_anew():
+    archive = archive_of(bulk(10))
+
+    async def scenario(services):
+        reader = Reader(services)
+        await reader.take(1)
+        segment = upload(archive, 10, bulk(10, seed=1), group_bytes=MIB // 2)
+        archive.home().edit(lambda head: head.changed(recent=(segment,)))
+        taken = await reader.take()
+        assert [each.position for each in taken] == [each.position for each in bulk(10)[1:]]
+        assert taken[-1] == bulk(10, seed=1)[-1]
+
+    with patch.object(segments, "_READ_AHEAD_SECONDS", 0):
+        run(archive, scenario)
+
+
+def test_damage_is_not_cached():
+    archive = Archive([10])
+    sound = archive.objects[key := archive.keys.segment(10)]
+
+    async def scenario(services):
+        archive.objects[key], reader = flipped(sound), Reader(services)
+        with pytest.raises(CorruptArchiveError):
+            await reader.take()
+        archive.objects[key] = sound
+        assert len(await reader.take()) == 2
+
+    run(archive, scenario)
+
+
+def test_a_gap_inside_a_cached_page_stops_each_reader_that_is_before_it():
+    entries = [plain(ledger=10, entry=at) for at in (0, 1, 4, 5)]
+    gap = Gap(after=9, before=11, certain=True, entries=2, cause="", found_at=0, is_partial=True)
+    dump = SegmentMetadata.model_dump_json
+    with patch.object(
+        SegmentMetadata, "model_dump_json", lambda it: dump(it.changed(lost=((2, 4),)))
+    ):
+        segment = upload(archive := Archive(), 10, entries)
+    archive.home().commit([segment.changed(partial_gap=gap)])
+
+    async def scenario(services):
+        reader = Reader(services, position=Position(10, 4))
+        assert await reader.take(1) == entries[2:3]
+        reader.position = Position(10, 0)
+        assert await reader.take(2) == entries[:2]
+        with pytest.raises(GapError):
+            await reader.take(1)
+
+    run(archive, scenario)
+
+
+@pytest.mark.parametrize("skew", [-(10**10), 0, 10**10], ids=["behind", "right", "ahead"])
+@pytest.mark.parametrize("fields", [{}, {"num_chunks_from_msg": 2}], ids=["split", "kept-whole"])
+def test_a_seek_by_time_goes_by_the_brokers_clock_where_entries_have_it(skew, fields):
+    def stamped(position, stamp):
+        broker = BrokerEntryMetadata(broker_timestamp=stamp).SerializeToString()
+        metadata = outer(publish_time=stamp + skew, **fields)
+        return Entry(*position[:2], build_entry(metadata, bytes(100), broker))
+
+    times = {
+        Position(ledger, entry): closing_time(ledger) - 100 + 2 * entry
+        for ledger in (10, 20, 30)
+        for entry in range(9)
+    }
+    entries = [stamped(*each) for each in times.items()]
+    archive = archive_of(entries[:9], entries[9:18], entries[18:], group_bytes=500)
+
+    async def scenario(services):
+        history = History(services, ORDERS)
+        for instant in [0, *[*times.values()][::4], *(at + 1 for at in [*times.values()][2::3])]:
+            expected = next((at for at, time in times.items() if time >= instant), None)
+            assert await history.find_time(instant) == expected
+
+    run(archive, scenario)

@@ -1,0 +1,101 @@
+"""Set OFFLOADER_TEST_SEEDS to play more worlds. A failure names its seed, and repeats with it."""
+
+import os
+import time
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from offloader import units
+from offloader.catalog import PartitionCatalog, gaps
+from offloader.jobs import parallel
+from offloader.maintenance.verify import verification
+from offloader.offload.workers import local
+from offloader.reading import cold
+from offloader.reading.log import PartitionLog
+from offloader.segment import writer
+from tests.support.simulation import InlineExecutor, Simulation
+
+SEEDS = range(int(os.environ.get("OFFLOADER_TEST_SEEDS", "60")))
+
+
+@pytest.fixture
+def play(monkeypatch):
+    for module in local, parallel, verification, writer:
+        monkeypatch.setattr(module, "ThreadPoolExecutor", InlineExecutor)
+    monkeypatch.setattr(cold, "_decoders", InlineExecutor)
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+
+    def play(seed):
+        world = Simulation(seed)
+        monkeypatch.setattr(units, "time", SimpleNamespace(time_ns=lambda: world.now * 10**6))
+        try:
+            world.play()
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+        return world
+
+    return play
+
+
+def test_a_copy_that_a_rival_has_made_and_purged_is_not_taken_for_damage(play, monkeypatch):
+    world = play(0)
+    partition, upload = world.partitions[0], world.store.upload
+
+    def beaten_once(*arguments, **options):
+        monkeypatch.setattr(world.store, "upload", upload)
+        beaten = upload(*arguments, **options)
+        beaten.complete = lambda: False
+        return beaten
+
+    partition.publish()
+    partition.unload()
+    world.now += 31 * 60_000
+    monkeypatch.setattr(world.store, "upload", beaten_once)
+
+    assert world.run(undisturbed=True).exit_code == 0
+    assert world.store.upload is upload
+
+
+def test_nothing_is_lost_in_silence_or_repeated_in_any_world(play):
+    happened = sum((play(seed).happened for seed in SEEDS), Counter())
+
+    assert min(happened["crash"], happened["rival"], happened["resume"]) > len(SEEDS) / 2
+    assert happened["undeliverable"]
+    losses = "certain gap", "possible gap", "partial gap"
+    for event in "expiry", "purge", "repair", "hold given up", *losses:
+        assert happened[event] > len(SEEDS) / 50, event
+
+
+def test_a_seed_fixes_the_world(play):
+    first, again, other = (play(seed).partitions[0].messages for seed in (1, 1, 3))
+    assert first == again != other
+
+
+def _commit_in_memory_only(catalog, segments):
+    for segment in segments:
+        catalog._head.value = catalog.appended(catalog.head, segment)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "broken", "complaint"),
+    [
+        (PartitionCatalog, "commit", _commit_in_memory_only, "before they were cold|has no gap"),
+        (PartitionLog, "_check_trimmed", lambda *_: None, "passed over messages in silence"),
+        (gaps, "_doubt", lambda *_: None, "in silence|a loss has no gap"),
+        (PartitionLog, "_pass_removed", lambda *_: None, "passed over messages in silence"),
+    ],
+    ids=[
+        "release without commit",
+        "reader trusts jumps",
+        "no doubt of the hold",
+        "reader passes expired messages",
+    ],
+)
+def test_it_catches_broken_code(play, monkeypatch, owner, name, broken, complaint):
+    monkeypatch.setattr(owner, name, broken)
+
+    with pytest.raises(AssertionError, match=complaint):
+        list(map(play, range(1, 400, 2)))
