@@ -18,7 +18,7 @@ from benchmarks import workloads
 from benchmarks.bench import Bench, Published
 from benchmarks.measuring import REPEATS, Sample, medians
 from benchmarks.reading import java_on_the_broker
-from benchmarks.report import Row, compare, spell_megabytes
+from benchmarks.report import Row, compare, format_megabytes
 from benchmarks.serving import serving
 from benchmarks.workloads import MB, SMALL, UNBATCHED, Workload
 from localstack import programs
@@ -116,8 +116,8 @@ def _idle(bench: Bench, trimmed: _Trimmed) -> Row:
             reader.read_next(60_000)
             peak = max(peak, gateway.process.memory_info().rss)
     what = f"Peak memory with {count:,} idle cold readers, a client each"
-    target = f"≤ {spell_megabytes(_IDLE_MEMORY)}"
-    return Row(what, spell_megabytes(peak), target=target, met=peak <= _IDLE_MEMORY)
+    target = f"≤ {format_megabytes(_IDLE_MEMORY)}"
+    return Row(what, format_megabytes(peak), target=target, met=peak <= _IDLE_MEMORY)
 
 
 def _trim(bench: Bench, workload: Workload) -> _Trimmed:

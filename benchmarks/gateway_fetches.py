@@ -9,7 +9,7 @@ import pulsar
 
 from benchmarks import workloads
 from benchmarks.bench import NAMESPACE, Bench
-from benchmarks.report import Row, spell_megabytes
+from benchmarks.report import Row, format_megabytes
 from benchmarks.servers import BUCKET
 from benchmarks.serving import Gateway, serving
 from benchmarks.workloads import LARGE, MB, UNBATCHED, Workload
@@ -29,7 +29,7 @@ def fetches(bench: Bench) -> Iterator[Row]:
             config, topic, messages = _archive(bench, LARGE, partitions)
             with serving(config, "--cold-only", cache=cache) as gateway:
                 bench.java.read(gateway.url, topic, messages)
-                size = spell_megabytes(bench.scaled(_PARTITION_BYTES))
+                size = format_megabytes(bench.scaled(_PARTITION_BYTES))
                 what = f"One Reader on {partitions} partitions of {size}, with a cache of {cache}"
                 yield _row(bench, what, gateway, config)
         yield slow.result()
@@ -65,6 +65,6 @@ def _row(bench: Bench, what: str, gateway: Gateway, config: Path) -> Row:
     listed = s3.list_objects_v2(Bucket=BUCKET, Prefix=f"{config.parent.name}/data/")
     stored = sum(each["Size"] for each in listed["Contents"])
     fetched = gateway.metric("fetched_bytes_total")
-    figures = f"{spell_megabytes(fetched)} fetched", f"stored: {spell_megabytes(stored)}"
+    figures = f"{format_megabytes(fetched)} fetched", f"stored: {format_megabytes(stored)}"
     ratio = fetched / stored
     return Row(what, *figures, f"{ratio:.2f}", f"≤ {_MOST_FETCHED}", ratio <= _MOST_FETCHED)

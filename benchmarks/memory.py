@@ -6,7 +6,7 @@ from functools import partial
 
 from benchmarks.bench import Bench, Published
 from benchmarks.measuring import Sample, medians
-from benchmarks.report import Row, spell_megabytes
+from benchmarks.report import Row, format_megabytes
 from benchmarks.workloads import LARGE, MB, Workload
 
 _MOST = 400 * MB
@@ -35,7 +35,7 @@ def _growth(
     row, growth = _row(command, bench.hot(_LONG), _LONG, long), long.memory / short.memory
     yield replace(
         row,
-        against=f"{_SHORT.title}: {spell_megabytes(short.memory)}",
+        against=f"{_SHORT.title}: {format_megabytes(short.memory)}",
         ratio=f"{growth:.2f}",
         target=f"{row.target}, and ≤ {_MOST_GROWTH}",
         met=row.met and growth <= _MOST_GROWTH,
@@ -43,11 +43,11 @@ def _growth(
 
 
 def _row(command: str, hot: Published, workload: Workload, sample: Sample) -> Row:
-    speed = f"{sample.seconds:.1f} s, {spell_megabytes(hot.size / sample.seconds)}/s"
+    speed = f"{sample.seconds:.1f} s, {format_megabytes(hot.size / sample.seconds)}/s"
     return Row(
         f"`{command}`, {workload.title}",
-        f"{spell_megabytes(sample.memory)} (took {speed})",
-        target=f"< {spell_megabytes(_MOST)}",
+        f"{format_megabytes(sample.memory)} (took {speed})",
+        target=f"< {format_megabytes(_MOST)}",
         met=sample.memory < _MOST,
     )
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from benchmarks.bench import Bench, Published
 from benchmarks.measuring import Sample, measure, medians
-from benchmarks.report import Row, compare, spell_megabytes
+from benchmarks.report import Row, compare, format_megabytes
 from benchmarks.servers import BUCKET
 from benchmarks.workloads import RANDOM, SMALL, STANDARD
 from offloader.config import load_config
@@ -37,8 +37,8 @@ def stored_bytes(bench: Bench) -> Iterator[Row]:
         with open_context(load_config(bench.cold(workload))) as deployment:
             [segment] = deployment.catalog.partition(topic, generation=1).segments()
         ratio = segment.size / segment.ledger_size
-        ledger = f"ledger: {spell_megabytes(segment.ledger_size)}"
-        row = (workload.title, spell_megabytes(segment.size), ledger, f"{ratio:.2f}")
+        ledger = f"ledger: {format_megabytes(segment.ledger_size)}"
+        row = (workload.title, format_megabytes(segment.size), ledger, f"{ratio:.2f}")
         most = 1.02 if workload.is_random else 0.4
         yield Row(*row) if workload.codec else Row(*row, f"≤ {most}", ratio <= most)
 

@@ -39,16 +39,16 @@ def compare(
 ) -> Row:
     """The ratio of two steady rates."""
     ratio = ours.rate / theirs.rate
-    row = (what, spell_rate(ours), f"{baseline}: {spell_rate(theirs)}", f"{ratio:.2f}")
+    row = (what, format_rate(ours), f"{baseline}: {format_rate(theirs)}", f"{ratio:.2f}")
     return Row(*row) if at_least is None else Row(*row, f"≥ {at_least:g}", ratio >= at_least)
 
 
-def spell_rate(sample: Sample) -> str:
+def format_rate(sample: Sample) -> str:
     """Messages a second, to three digits, with the start-up in brackets."""
     return f"{float(f'{sample.rate:.3g}'):,.0f}/s ({sample.startup:.2f} s)"
 
 
-def spell_megabytes(size: float) -> str:
+def format_megabytes(size: float) -> str:
     return f"{size / MB:,.0f} MB"
 
 

@@ -12,7 +12,7 @@ import fastavro
 from benchmarks import workloads
 from benchmarks.bench import NAMESPACE, Bench, Published
 from benchmarks.measuring import Sample, measure, medians
-from benchmarks.report import Row, compare, spell_megabytes
+from benchmarks.report import Row, compare, format_megabytes
 from benchmarks.subjects.tables import ORDER
 from offloader.broker import Schema
 from offloader.topics import Topic
@@ -57,8 +57,8 @@ def _one_percent(hot: Published, config: Path) -> Row:
     part, whole = fetched(span // 2, span // 2 + span // 100), fetched(0, span + 1)
     return Row(
         "Bytes fetched for 1% of the time range",
-        spell_megabytes(part),
-        f"all of it: {spell_megabytes(whole)}",
+        format_megabytes(part),
+        f"all of it: {format_megabytes(whole)}",
         f"{part / whole:.1%}",
         "< 5%",
         part < 0.05 * whole,

@@ -23,7 +23,7 @@ from localstack.errors import StackError
 from localstack.s3 import AWS_ENVIRONMENT
 from localstack.scratch import scratch_folder
 from localstack.server import http_client
-from offloader.units import spell_size
+from offloader.units import format_size
 
 TOPIC = "acme/shop/orders"
 PARTITIONS = 4
@@ -87,7 +87,7 @@ class Demo:
             self._close_ledgers()
         self._publish(orders - len(self._sent))
         before = self._storage_size()
-        click.echo(f"The broker stores {spell_size(before)}.")
+        click.echo(f"The broker stores {format_size(before)}.")
 
         _step("See what is due, and offload it.")
         self._offloader("plan")
@@ -96,7 +96,7 @@ class Demo:
         _step("The broker frees its disk, so a stock reader no longer sees the old orders.")
         _wait_until(lambda: all(len(each["ledgers"]) == 1 for each in self._internal_stats()))
         click.echo(
-            f"The broker's storage: {spell_size(before)} -> {spell_size(self._storage_size())}."
+            f"The broker's storage: {format_size(before)} -> {format_size(self._storage_size())}."
         )
         left = len(_read(self._pulsar))
         click.echo(f"pulsar.Client reads {left:,} of {orders:,} orders.")

@@ -63,10 +63,10 @@ class JavaServer(Server):
 
     def command(self) -> list[str | Path]:
         config = self.folder / "server.conf"
-        lines = (f"{name}={_spell(value)}\n" for name, value in self.settings.items())
+        lines = (f"{name}={_format_setting(value)}\n" for name, value in self.settings.items())
         config.write_text("".join(lines))
         return [*self._java, *self.main(config)]
 
 
-def _spell(value: object) -> str:
+def _format_setting(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -163,9 +163,9 @@ def _calendar_time(text: str, now: datetime) -> datetime:
 def _day(text: str, now: datetime) -> datetime:
     if text.lower() in _DAYS_FROM_TODAY:
         return now + timedelta(days=_DAYS_FROM_TODAY[text.lower()])
-    for spelling in _DATE_FORMATS:
+    for pattern in _DATE_FORMATS:
         with suppress(ValueError):
-            return datetime.strptime(text.replace(", ", " "), spelling).replace(tzinfo=UTC)
+            return datetime.strptime(text.replace(", ", " "), pattern).replace(tzinfo=UTC)
     raise ValueError(text)
 
 
@@ -186,7 +186,7 @@ def _why_not_a_time(text: str) -> str:
     return "is not a date or time"
 
 
-def spell_duration(duration: timedelta, *, exact: bool = False) -> str:
+def format_duration(duration: timedelta, *, exact: bool = False) -> str:
     """`3d4h`: the two largest units, or with `exact` text that reads back as the same duration."""
     left = abs(to_millis(duration))
     parts: list[str] = []
@@ -199,7 +199,7 @@ def spell_duration(duration: timedelta, *, exact: bool = False) -> str:
     return ("-" if duration <= -_MILLISECOND else "") + ("".join(parts) or "0s")
 
 
-def spell_size(size: int, *, exact: bool = False) -> str:
+def format_size(size: int, *, exact: bool = False) -> str:
     """`1.5 GiB`: to one decimal, or with `exact` text that reads back as the same size."""
     if exact:
         units = (*_BINARY_UNITS, "KB", "MB", "GB", "TB", "PB")
@@ -214,7 +214,7 @@ def spell_size(size: int, *, exact: bool = False) -> str:
     return f"{amount:.1f}".removesuffix(".0") + f" {unit}"
 
 
-def spell_time(millis: int) -> str:
+def format_time(millis: int) -> str:
     """`2026-03-01 14:00:00Z`. Producers set some times, so any number must be printable."""
     try:
         instant = EPOCH + millis * _MILLISECOND

@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from offloader.broker import Cursor, Limits, PartitionState
 from offloader.catalog.records import Gap, Head, HoldIdentity, SeenLedger, SeenRetention
-from offloader.units import spell_duration, to_millis
+from offloader.units import format_duration, to_millis
 
 _STAMP_ARCHIVE = "offloader.archive"
 _STAMP_RELEASED_BEFORE = "offloader.released_before"
@@ -167,7 +167,7 @@ def _doubt(head: Head, cursor: Cursor | None, window: timedelta | None, now: int
     if stamped_by(cursor) != head.hold.archive or is_restamped:
         return "the hold was moved by force (truncate, clear-backlog, skip or quota eviction)"
     if window is not None and outlived(head.checked_at):
-        return f"no run came within the {spell_duration(window)} that TTL or quota leave a message"
+        return f"no run came within the {format_duration(window)} that TTL or quota leave a message"
     return None
 
 

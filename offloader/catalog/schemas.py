@@ -26,8 +26,8 @@ class SchemaHistory:
         self.lost: set[bytes] = set()  # versions that some ledger has no copy of
         self.ledgers: dict[SchemaCopy, set[int]] = defaultdict(set)  # in order of first use
         for segment in sorted(segments, key=lambda each: each.ledger):
-            for spelled, stored in segment.schemas.items():
-                version = bytes.fromhex(spelled)
+            for in_hex, stored in segment.schemas.items():
+                version = bytes.fromhex(in_hex)
                 # If the broker had lost the version, an earlier segment's copy still holds.
                 if digest := stored or self.newest.get(version):
                     self._digests[segment.ledger, version] = self.newest[version] = digest

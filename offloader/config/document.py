@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from offloader.errors import UsageError
-from offloader.units import spell_size
+from offloader.units import format_size
 
 MAX_BYTES = 512 * 1024
 MAX_DEPTH = 10
@@ -70,7 +70,7 @@ def read_source(path: Path) -> Source:
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > MAX_BYTES:
-        raise UsageError(f"{path} is larger than the limit of {spell_size(MAX_BYTES)}.")
+        raise UsageError(f"{path} is larger than the limit of {format_size(MAX_BYTES)}.")
     try:
         encoding = str(yaml.reader.Reader(data).encoding)
     except yaml.reader.ReaderError as error:

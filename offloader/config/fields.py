@@ -23,7 +23,7 @@ from pydantic import (
 )
 
 from offloader.errors import UsageError
-from offloader.units import parse_duration, parse_size, spell_duration, spell_size
+from offloader.units import format_duration, format_size, parse_duration, parse_size
 
 
 class Settings(BaseModel):
@@ -66,9 +66,9 @@ def described_as(kind: str, *words: str) -> WithJsonSchema:
     )
 
 
-def _spell_duration(value: timedelta | str | None) -> str:
+def _format_duration(value: timedelta | str | None) -> str:
     if isinstance(value, timedelta):
-        return spell_duration(value, exact=True)
+        return format_duration(value, exact=True)
     return value or "never"
 
 
@@ -100,7 +100,7 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-AS_DURATION_TEXT = PlainSerializer(_spell_duration, when_used="json")
+AS_DURATION_TEXT = PlainSerializer(_format_duration, when_used="json")
 ANY_CASE = BeforeValidator(_lower)
 
 Duration = Annotated[timedelta, duration_or({}), AS_DURATION_TEXT, described_as("duration")]
@@ -108,7 +108,7 @@ Timeout = Annotated[Duration, AfterValidator(_positive)]
 Size = Annotated[
     int,
     PlainValidator(_read_size),
-    PlainSerializer(lambda size: spell_size(size, exact=True), when_used="json"),
+    PlainSerializer(lambda size: format_size(size, exact=True), when_used="json"),
     described_as("size"),
 ]
 File = Annotated[

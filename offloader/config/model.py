@@ -18,7 +18,7 @@ from pydantic import (
 from offloader.config import addresses
 from offloader.config.fields import ANY_CASE, File, Settings, Size, Text, Timeout
 from offloader.errors import UsageError
-from offloader.units import spell_size
+from offloader.units import format_size
 
 _MEMORY_OF_A_RUN = 192 * 2**20  # the interpreter, the libraries and the plan
 _MEMORY_PER_COPY = 192 * 2**20
@@ -191,7 +191,7 @@ class RunSettings(Settings):
     @classmethod
     def _is_enough(cls, memory: int) -> int:
         if memory < MIN_MEMORY:
-            raise ValueError(f"must be at least {spell_size(MIN_MEMORY)}, which one copy needs.")
+            raise ValueError(f"must be at least {format_size(MIN_MEMORY)}, which one copy needs.")
         return memory
 
     @property
@@ -260,7 +260,7 @@ class GatewaySettings(Settings):
     @classmethod
     def _is_enough(cls, cache: int) -> int:
         if cache < _MIN_CACHE:
-            raise ValueError(f"must be at least {spell_size(_MIN_CACHE)}, which one reader needs.")
+            raise ValueError(f"must be at least {format_size(_MIN_CACHE)}, which one reader needs.")
         return cache
 
     @model_validator(mode="after")

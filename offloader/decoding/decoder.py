@@ -24,7 +24,7 @@ from offloader.decoding.registry import Superseded
 from offloader.decoding.remarks import EXTRA, Remark
 from offloader.decoding.shapes import Field, Kind, Shape
 from offloader.decoding.version_reader import Decoded, VersionReader
-from offloader.decoding.versions import Undecodable, codec_of, spell_version
+from offloader.decoding.versions import Undecodable, codec_of, format_version
 from offloader.errors import UsageError
 from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA
 from offloader.topics import Topic
@@ -209,7 +209,7 @@ class RowDecoder:
             log.warning(
                 "Schema version %s is newer than this read, which has no columns for its new "
                 "fields. A new read will have them.",
-                _spell(version),
+                _format_key(version),
             )
         return reader
 
@@ -271,8 +271,8 @@ def _take(rows: pa.RecordBatch, indexes: Indexes) -> pa.RecordBatch:
 def _reason(version: Key, cause: str) -> str:
     if version == _NO_VERSION:
         return f"has no schema version, and none of the topic's decodes it: {cause}"
-    return f"does not decode by schema version {_spell(version)}: {cause}"
+    return f"does not decode by schema version {_format_key(version)}: {cause}"
 
 
-def _spell(version: Key) -> str:
-    return spell_version(version if isinstance(version, bytes) else version.version)
+def _format_key(version: Key) -> str:
+    return format_version(version if isinstance(version, bytes) else version.version)

@@ -80,9 +80,13 @@ class JsonCodec(Codec):
         """The document as it is, with any fields that the schema leaves out."""
         document = _parse_to_show(payload.decode())
         _check_depth(payload, document)
-        return self._spell_out(self.shape, document) if self._dialect.connect_types else document
+        return (
+            self._format_connect_values(self.shape, document)
+            if self._dialect.connect_types
+            else document
+        )
 
-    def _spell_out(self, shape: Shape, written: Any) -> Any:
+    def _format_connect_values(self, shape: Shape, written: Any) -> Any:
         """Kafka Connect's decimals and times say nothing without their schema."""
         if shape in self._dialect.connect_types:
             with suppress(*MISFIT):
@@ -91,11 +95,16 @@ class JsonCodec(Codec):
         match shape.kind, written:
             case Kind.RECORD, dict():
                 fields: Sequence[Field] = [each for each in shape.fields if each.name in written]
-                return written | {f.name: self._spell_out(f.shape, written[f.name]) for f in fields}
+                return written | {
+                    f.name: self._format_connect_values(f.shape, written[f.name]) for f in fields
+                }
             case Kind.LIST, list():
-                return [self._spell_out(shape.item, each) for each in written]
+                return [self._format_connect_values(shape.item, each) for each in written]
             case Kind.MAP, dict():
-                return {key: self._spell_out(shape.item, each) for key, each in written.items()}
+                return {
+                    key: self._format_connect_values(shape.item, each)
+                    for key, each in written.items()
+                }
         return written
 
     def read_at_once(

@@ -37,7 +37,7 @@ def type_name(schema: Schema) -> str:
     return _TYPE_NAMES.get(schema.type, str(schema.type))
 
 
-def spell_version(version: bytes) -> str:
+def format_version(version: bytes) -> str:
     is_number = len(version) == VERSION_BYTES
     return str(int.from_bytes(version)) if is_number else f"0x{version[:16].hex()}"
 

@@ -12,11 +12,11 @@ from offloader.doctor.places import Place
 from offloader.doctor.results import Command, Result
 from offloader.jobs.findings import Level
 from offloader.offload.hold.choice import lack_of_room
-from offloader.policy.holding import Holding, spell_burst
+from offloader.policy.holding import Holding, format_burst
 from offloader.policy.limits import EVICTION, TOO_SHORT, retains_between_runs
 from offloader.policy.model import Policy
 from offloader.topics import Topic
-from offloader.units import spell_duration, spell_size
+from offloader.units import format_duration, format_size
 
 _DEFAULT_QUOTA_POLICY = "producer_request_hold"
 
@@ -55,7 +55,7 @@ class LimitChecks:
             yield Result(
                 "ttl",
                 _level(ttl),
-                f"{place} has a message TTL of {spell_duration(ttl)}, which passes over the hold. "
+                f"{place} has a message TTL of {format_duration(ttl)}, which passes over the hold. "
                 "Messages can be lost if runs stop for half that long.",
                 "Turn it off, unless consumers rely on it:",
                 place.command("set-message-ttl", "--ttl" if place.topic else "--messageTTL", "0"),
@@ -64,12 +64,12 @@ class LimitChecks:
     def _ttl_and_archive(self) -> Iterator[Result]:
         if ttl := self.limits.ttl:
             name, age = self.policy.name, self.policy.expire_after
-            has = f"expire_after: {spell_duration(age)}" if age else "no expire_after"
+            has = f"expire_after: {format_duration(age)}" if age else "no expire_after"
             yield Result(
                 "ttl-and-archive",
                 Level.NOTE,
                 f"{self._place(policies.TTL)} has a TTL, which does not hide the archive: the "
-                f"gateway's readers get cold messages that are older than {spell_duration(ttl)}. "
+                f"gateway's readers get cold messages that are older than {format_duration(ttl)}. "
                 f"Only expire_after removes those, and policy {name} has {has}.",
             )
 
@@ -78,10 +78,12 @@ class LimitChecks:
         if size is not None:
             kind = (policies.SIZE_QUOTA, "--limit")
             level = Level.WARNING if size else Level.RISK
-            yield self._quota(*kind, spell_size(size), level, self.limits.quota_size_policy)
+            yield self._quota(*kind, format_size(size), level, self.limits.quota_size_policy)
         if age:
             kind = (policies.AGE_QUOTA, "--limitTime")
-            yield self._quota(*kind, spell_duration(age), _level(age), self.limits.quota_age_policy)
+            yield self._quota(
+                *kind, format_duration(age), _level(age), self.limits.quota_age_policy
+            )
 
     def _quota(
         self, kind: PolicyNames, flag: str, limit: str, level: Level, action: str | None
@@ -91,7 +93,7 @@ class LimitChecks:
         remedy = "Raise it, or lift it:"
         if action != EVICTION:
             dropping = "" if action else ", or drop what is not yet copied"
-            effect = f"So {spell_burst(self.limits)} can block producers{dropping}."
+            effect = f"So {format_burst(self.limits)} can block producers{dropping}."
         if action != EVICTION and self.holding.instead:
             remedy = (
                 f"With a retention of {self.holding.instead}, runs keep no hold. "
@@ -114,7 +116,7 @@ class LimitChecks:
             yield Result(
                 "subscription-expiry",
                 _level(expiry),
-                f"{place} expires subscriptions after {spell_duration(expiry)}, so the hold is "
+                f"{place} expires subscriptions after {format_duration(expiry)}, so the hold is "
                 "deleted if runs stop for that long.",
                 "Turn it off:",
                 place.command("set-subscription-expiration-time", "--time", "0"),
@@ -143,7 +145,7 @@ class LimitChecks:
                 "inactive-deletion",
                 Level.WARNING,
                 f"{place} lets the broker delete a topic that is idle for "
-                f"{spell_duration(deletion.after)}, which {harm}.",
+                f"{format_duration(deletion.after)}, which {harm}.",
                 "Turn it off:",
                 place.command(
                     "set-inactive-topic-policies",

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from offloader.errors import OffloaderError
 from offloader.jobs.findings import Level
-from offloader.units import now_millis, spell_duration
+from offloader.units import format_duration, now_millis
 
 Command = tuple[str, ...]
 
@@ -48,7 +48,7 @@ def compare_clocks(server: str, its_time: int | None) -> Result:
     return Result(
         check,
         Level.RISK if abs(skew) >= _HARMFUL_SKEW else Level.WARNING,
-        f"This machine's clock is {spell_duration(abs(skew))} {side} the {server}'s, so ages and "
+        f"This machine's clock is {format_duration(abs(skew))} {side} the {server}'s, so ages and "
         "margins are off by as much.",
         "Synchronise the clock of whichever is wrong:",
         ("timedatectl", "set-ntp", "true"),

@@ -9,7 +9,7 @@ from offloader.doctor.places import Place
 from offloader.doctor.results import Command, Result
 from offloader.jobs.findings import Level
 from offloader.policy.holding import DAY, Holding, Retention, retention_for
-from offloader.policy.limits import retains_between_runs, spell_retention
+from offloader.policy.limits import format_retention, retains_between_runs
 from offloader.policy.model import Policy
 from offloader.positions import Position
 
@@ -76,7 +76,7 @@ def judge_retention(
     if not retains_between_runs(limits):
         return  # there is nothing to shorten, or it cannot be read
     least, age = _least(needs), limits.retention_age
-    has = f"{place} has {spell_retention(limits)}"
+    has = f"{place} has {format_retention(limits)}"
     if age is not None and age <= least.days * DAY:
         text = f"{has}. Do not shorten it: it protects what has no hold, such as a new topic."
         yield Result("retention", Level.NOTE, text)

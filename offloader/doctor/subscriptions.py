@@ -11,7 +11,7 @@ from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern, is_literal
 from offloader.positions import Position
 from offloader.topics import Topic
-from offloader.units import spell_duration, spell_size
+from offloader.units import format_duration, format_size
 
 _HOLD_OVERDUE = timedelta(hours=1)
 _FAR_BEHIND = timedelta(days=1)
@@ -126,5 +126,5 @@ def _newest_closed_for(pinned: list[Ledger], oldest_age: timedelta) -> timedelta
 
 
 def _keeps(pinned: list[Ledger], age: timedelta) -> str:
-    size = spell_size(sum(ledger.size for ledger in pinned))
-    return f"keeps {size} on the bookies, from a ledger that closed {spell_duration(age)} ago"
+    size = format_size(sum(ledger.size for ledger in pinned))
+    return f"keeps {size} on the bookies, from a ledger that closed {format_duration(age)} ago"

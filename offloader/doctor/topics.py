@@ -20,7 +20,7 @@ from offloader.jobs.discovery import LiveTopic, Namespace, Scope, find_scope
 from offloader.jobs.findings import Level
 from offloader.offload.hold.choice import HoldNames, decide_hold
 from offloader.policy.holding import Holding, choose_hold
-from offloader.policy.limits import spell_unknown
+from offloader.policy.limits import format_unknown
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern, is_literal
 from offloader.positions import LATEST
@@ -102,7 +102,7 @@ class TopicChecks:
         if checked.place.topic or not self.inspector.wavers(topic.name):
             checked.limits = limits  # else its retention may not be its namespace's
         if limits.unknown:
-            names = spell_unknown(limits)
+            names = format_unknown(limits)
             yield self._needs_tenant_admin(
                 "hidden-limits",
                 topic.name.tenant,

@@ -14,7 +14,7 @@ from offloader.jobs.findings import Finding, Level
 from offloader.jobs.operator import operator
 from offloader.policy.model import Policy
 from offloader.topics import Topic
-from offloader.units import spell_duration, spell_size, spell_time, to_millis
+from offloader.units import format_duration, format_size, format_time, to_millis
 
 # Notices this close share the later time, so a head keeps few of them however often runs come.
 _NOTICES_PER_GRACE = 32
@@ -111,23 +111,23 @@ def expiry_findings(expiries: Sequence[Expiry]) -> Iterator[Finding]:
         return
     topic, policy = expiries[0].partition.base, expiries[0].policy
     assert policy.expire_after is not None
-    rule = f"policy {policy.name} (expire_after: {spell_duration(policy.expire_after)})"
+    rule = f"policy {policy.name} (expire_after: {format_duration(policy.expire_after)})"
     is_unusual = any(each.is_new_rule and each.announcing.segments for each in expiries)
     level = Level.WARNING if is_unusual else Level.NOTE
     if (deleted := Totals.of(each.deleting for each in expiries)).segments:
-        yield Finding(level, f"{topic}: deleted {spell_totals(deleted)} under {rule}.", topic)
+        yield Finding(level, f"{topic}: deleted {format_totals(deleted)} under {rule}.", topic)
     announced = [each for each in expiries if each.announcing.segments and each.waiting]
     if announced:
-        what = spell_totals(Totals.of(each.announcing for each in announced))
-        when = spell_time(min(each.deletes_at(each.waiting[-1]) for each in announced))
+        what = format_totals(Totals.of(each.announcing for each in announced))
+        when = format_time(min(each.deletes_at(each.waiting[-1]) for each in announced))
         text = f"{topic}: {what} will be deleted from {when}, unless {rule} is changed by then."
         yield Finding(level, text, topic)
 
 
-def spell_totals(totals: Totals) -> str:
+def format_totals(totals: Totals) -> str:
     segments = f"{totals.segments:,} segment{'' if totals.segments == 1 else 's'}"
     messages = f"{totals.messages:,} message{'' if totals.messages == 1 else 's'}"
-    return f"{segments} ({messages}, {spell_size(totals.size)})"
+    return f"{segments} ({messages}, {format_size(totals.size)})"
 
 
 def _expire(
@@ -161,7 +161,7 @@ def _expire(
             by=operator(),
             at=now,
             policy=expiry.policy.name,
-            expire_after=spell_duration(expiry.policy.expire_after, exact=True),
+            expire_after=format_duration(expiry.policy.expire_after, exact=True),
         )
         stored = home.compacted_and_segments()
         segments = list(takewhile(lambda segment: segment.ledger <= through, stored))

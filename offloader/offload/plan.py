@@ -23,10 +23,10 @@ from offloader.policy.limits import (
     EARLY,
     Margin,
     age_limits,
+    format_unknown,
     history_fits_quota,
     margins,
     retains_anything,
-    spell_unknown,
 )
 from offloader.policy.model import Policy
 from offloader.policy.plan import Action, Decision, PlanInput, plan
@@ -85,7 +85,7 @@ class PartitionPlan:
         yield from self.notices
         yield from lack_of_room(self.partition.base, self.holding, limits)
         if limits.unknown:
-            names = spell_unknown(limits)
+            names = format_unknown(limits)
             text = f"These credentials cannot read {names}, so runs cannot keep ahead of them."
             yield Finding(Level.NOTE, text)
         elif not self.policy.hold and self.holding.has_room and not retains_anything(limits):

@@ -9,7 +9,7 @@ from offloader.broker import UNKNOWN_TIME, Ledger, Limits, PartitionState
 from offloader.policy.limits import EARLY, EVICTION
 from offloader.policy.model import Policy
 from offloader.positions import Position
-from offloader.units import spell_duration, spell_size, to_millis
+from offloader.units import format_duration, format_size, to_millis
 
 DAY = timedelta(days=1)
 # A new topic's first burst would otherwise be taken for its steady rate.
@@ -36,7 +36,7 @@ class Retention:
 
     def __str__(self) -> str:
         # Rounded up far enough that the partitions of a namespace mostly give one answer.
-        size = spell_size(1 << max(self.size - 1, 0).bit_length())
+        size = format_size(1 << max(self.size - 1, 0).bit_length())
         return f"{self.days}d, with no size cap{f' below {size}' if self.size else ''}"
 
 
@@ -93,13 +93,13 @@ def may_block_producers(limits: Limits) -> bool:
     return bool(_blocking_size(limits) or _blocking_age(limits) or "quota" in limits.unknown)
 
 
-def spell_burst(limits: Limits) -> str:
+def format_burst(limits: Limits) -> str:
     """What would make a hold block producers. Runs leave half of a quota free."""
     causes = []
     if size := _blocking_size(limits):
-        causes.append(f"a burst of over {spell_size(int(size * EARLY))} between two runs")
+        causes.append(f"a burst of over {format_size(int(size * EARLY))} between two runs")
     if age := _blocking_age(limits):
-        causes.append(f"a pause of over {spell_duration(age * EARLY)} between two runs")
+        causes.append(f"a pause of over {format_duration(age * EARLY)} between two runs")
     return " or ".join(causes) or "a burst that exceeds the backlog quota, if there is one,"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import timedelta
 
 from offloader.broker import Limits, PartitionState
-from offloader.policy.limits import retains_anything, spell_retention
+from offloader.policy.limits import format_retention, retains_anything
 from offloader.positions import Position
 
 
@@ -26,7 +26,7 @@ def other_keepers(
         if ledger is state.ledgers[-1]:
             reasons = ["the end of a terminated topic" if state.terminated else "the open ledger"]
         elif _is_retained(timedelta(milliseconds=now - closed_at), newer_size, limits):
-            reasons.append(spell_retention(limits))
+            reasons.append(format_retention(limits))
         keepers[ledger.id] = reasons
         newer_size += ledger.size
     return keepers

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from offloader.broker import Ledger, Limits
-from offloader.units import spell_duration, spell_size
+from offloader.units import format_duration, format_size
 
 # We act at this share of a limit, which leaves the other half for a late or failed run.
 EARLY = 0.5
@@ -36,7 +36,7 @@ class Margin:
         name = _LIMIT_NAMES[self.limit]
         if self.left <= timedelta():
             return f"{name} is already reached"
-        return f"{name} in {spell_duration(self.left)}"
+        return f"{name} in {format_duration(self.left)}"
 
 
 _LIMIT_NAMES = {
@@ -57,13 +57,13 @@ _UNKNOWN_NAMES = {
 }
 
 
-def spell_unknown(limits: Limits) -> str:
+def format_unknown(limits: Limits) -> str:
     return ", ".join(_UNKNOWN_NAMES[name] for name in sorted(limits.unknown))
 
 
-def spell_retention(limits: Limits) -> str:
+def format_retention(limits: Limits) -> str:
     age, size = limits.retention_age, limits.retention_size
-    bounds = [text for text in (age and spell_duration(age), size and spell_size(size)) if text]
+    bounds = [text for text in (age and format_duration(age), size and format_size(size)) if text]
     return f"retention of {' or '.join(map(str, bounds))}" if bounds else "unlimited retention"
 
 
@@ -97,15 +97,15 @@ def pressure_on(
         return retention_pressure(ledger, limits, size, now)
     if limits.quota_size and size > limits.quota_size * EARLY:
         reason = (
-            f"{spell_size(size)} held, against a backlog quota of {spell_size(limits.quota_size)}"
+            f"{format_size(size)} held, against a backlog quota of {format_size(limits.quota_size)}"
         )
         return Pressure(reason, needs_release=True, needs_seal=True)
-    oldest = f"its oldest message is {spell_duration(age)} old"
+    oldest = f"its oldest message is {format_duration(age)} old"
     if limits.quota_age and age > limits.quota_age * EARLY:
-        reason = f"{oldest}, against a backlog quota of {spell_duration(limits.quota_age)}"
+        reason = f"{oldest}, against a backlog quota of {format_duration(limits.quota_age)}"
         return Pressure(reason, needs_release=True, needs_seal=True)
     if limits.ttl and age > limits.ttl * EARLY:
-        reason = f"{oldest}, against a message TTL of {spell_duration(limits.ttl)}"
+        reason = f"{oldest}, against a message TTL of {format_duration(limits.ttl)}"
         return Pressure(reason, needs_release=False, needs_seal=not _outlasts(limits, limits.ttl))
     if ledger.closed_at is not None and not limits.unknown.isdisjoint({"ttl", "quota"}):
         reason = "these credentials cannot read the limits that may be near"
@@ -121,9 +121,9 @@ def retention_pressure(ledger: Ledger, limits: Limits, size: int, now: int) -> P
         return Pressure(reason, needs_release=False, needs_seal=False)
     closed_for = timedelta(milliseconds=now - ledger.closed_at)
     if limits.retention_age and closed_for > limits.retention_age * EARLY:
-        limit = spell_duration(limits.retention_age)
+        limit = format_duration(limits.retention_age)
     elif limits.retention_size and size > limits.retention_size * EARLY:
-        limit = spell_size(limits.retention_size)
+        limit = format_size(limits.retention_size)
     else:
         return None
     reason = f"it is past half the retention of {limit}"

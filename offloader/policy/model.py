@@ -27,7 +27,7 @@ from offloader.config.fields import (
 )
 from offloader.policy.patterns import Pattern
 from offloader.topics import UNPARTITIONED
-from offloader.units import spell_duration
+from offloader.units import format_duration
 
 STORAGE_CLASSES = (
     "STANDARD",
@@ -153,7 +153,7 @@ class Rules(Settings):
     def _keeps_what_it_offloads(self) -> Self:
         if self.expire_after is not None and self.expire_after < (self.older_than or timedelta(0)):
             raise ValueError(
-                f"expire_after ({spell_duration(self.expire_after)}) is shorter than older_than. "
+                f"expire_after ({format_duration(self.expire_after)}) is shorter than older_than. "
                 "Both count from when a ledger closed, so it would be due for deletion as soon as "
                 "it was offloaded."
             )

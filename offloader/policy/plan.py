@@ -16,7 +16,7 @@ from offloader.policy.limits import (
 )
 from offloader.policy.model import Policy
 from offloader.positions import Position
-from offloader.units import spell_duration, spell_size, to_millis
+from offloader.units import format_duration, format_size, to_millis
 
 
 class Action(StrEnum):
@@ -148,7 +148,7 @@ def _decide_cold(
         return Decision(ledger, Action.COLD, "copied, and due for release", release=True)
     if pressure and pressure.needs_release:
         return Decision(ledger, Action.COLD, f"released early: {pressure.reason}", release=True)
-    wait = spell_duration(timedelta(milliseconds=due_at - now))
+    wait = format_duration(timedelta(milliseconds=due_at - now))
     reason = f"copied; release_after holds it for another {wait}"
     return Decision(ledger, Action.COLD, reason, due_at=due_at)
 
@@ -172,14 +172,14 @@ def _decide_closed(
     age = timedelta(milliseconds=max(0, now - ledger.closed_at))
     facts, due = [], []
     if policy.older_than is not None:
-        older_than = spell_duration(policy.older_than)
-        facts.append(f"closed {spell_duration(age)} ago; older_than is {older_than}")
+        older_than = format_duration(policy.older_than)
+        facts.append(f"closed {format_duration(age)} ago; older_than is {older_than}")
         if age >= policy.older_than:
             return offload(facts[-1])
         due.append(ledger.closed_at + to_millis(policy.older_than))
     if policy.size_over is not None:
-        size_over = spell_size(policy.size_over)
-        facts.append(f"{spell_size(uncopied_size)} not yet cold; size_over is {size_over}")
+        size_over = format_size(policy.size_over)
+        facts.append(f"{format_size(uncopied_size)} not yet cold; size_over is {size_over}")
         if uncopied_size > policy.size_over:
             return offload(facts[-1])
     if pressure:
@@ -211,7 +211,7 @@ def _decide_open(
         return Decision(ledger, Action.KEEP, "still open")
     began_at = situation.began_at.get(ledger.id, now)
     age = timedelta(milliseconds=max(0, now - began_at))
-    reason = f"open for {spell_duration(age)}; seal_after is {spell_duration(policy.seal_after)}"
+    reason = f"open for {format_duration(age)}; seal_after is {format_duration(policy.seal_after)}"
     if age >= policy.seal_after:
         return Decision(ledger, Action.SEAL, reason)
     return Decision(ledger, Action.KEEP, reason, due_at=began_at + to_millis(policy.seal_after))

@@ -9,7 +9,7 @@ from offloader.errors import UsageError
 from offloader.policy.files import load_policy, policy_files
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
-from offloader.units import spell_duration
+from offloader.units import format_duration
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ def handovers(before: Policy, policies: Sequence[Policy]) -> list[str]:
     after = next((each for each in policies if each.name == before.name and each.enabled), None)
     return [
         f"Policy {policy.name} may now govern topics of {before.name}, and it deletes cold data "
-        f"after {spell_duration(policy.expire_after)}. Check with `offloader plan`."
+        f"after {format_duration(policy.expire_after)}. Check with `offloader plan`."
         for policy in policies
         if before.enabled
         and policy.enabled

@@ -9,7 +9,7 @@ from offloader.broker import Limits
 from offloader.jobs.findings import Finding, Level
 from offloader.policy.limits import EVICTION
 from offloader.topics import Topic
-from offloader.units import spell_duration, spell_size, spell_time
+from offloader.units import format_duration, format_size, format_time
 
 # How often a broker applies TTL by default. What is due by its next round goes "at once".
 _NEXT_ROUND = timedelta(minutes=5)
@@ -44,8 +44,8 @@ def hazards(prospect: TargetState, now: int) -> Iterator[Finding]:
     if limits.ttl and age + _NEXT_ROUND > limits.ttl:
         yield Finding(
             Level.ERROR,
-            f"{topic} has a message TTL of {spell_duration(limits.ttl)}, and restored messages "
-            f"keep their publish times (from {spell_time(prospect.oldest or now)}), so the broker "
+            f"{topic} has a message TTL of {format_duration(limits.ttl)}, and restored messages "
+            f"keep their publish times (from {format_time(prospect.oldest or now)}), so the broker "
             f"would expire them. Turn it off: {_command(prospect, 'set-message-ttl', '0')}.",
         )
     if "ttl" in limits.unknown:
@@ -58,10 +58,10 @@ def hazards(prospect: TargetState, now: int) -> Iterator[Finding]:
         return
     backlog = prospect.backlog + prospect.size
     if limits.quota_size is not None and backlog > limits.quota_size:
-        excess = f"{spell_size(limits.quota_size)} and would get about {spell_size(backlog)}"
+        excess = f"{format_size(limits.quota_size)} and would get about {format_size(backlog)}"
         yield _over_quota(prospect, limits.quota_size_policy, excess, f"--limit {2 * backlog}")
     if limits.quota_age and age > limits.quota_age:
-        excess = f"{spell_duration(limits.quota_age)} and would get older messages"
+        excess = f"{format_duration(limits.quota_age)} and would get older messages"
         options = f"--type message_age --limitTime {round(2 * age.total_seconds())}"
         yield _over_quota(prospect, limits.quota_age_policy, excess, options)
 
@@ -72,8 +72,8 @@ def _nothing_keeps_it(prospect: TargetState) -> str:
         cause = "these credentials cannot read its retention, so the broker may delete"
     elif limits.retention_size and limits.retention_age != timedelta(0):
         cause = (
-            f"retains only {spell_size(limits.retention_size)} of about "
-            f"{spell_size(prospect.size)}, so the broker would delete"
+            f"retains only {format_size(limits.retention_size)} of about "
+            f"{format_size(prospect.size)}, so the broker would delete"
         )
     else:
         cause = "no retention, so the broker would delete"

@@ -13,7 +13,7 @@ from offloader.restore.bookmark import NAME
 from offloader.restore.plan import Part
 from offloader.restore.request import Request
 from offloader.restore.stamps import Stamp, Stamped, restore_of, stamped_entry
-from offloader.units import spell_size
+from offloader.units import format_size
 from offloader.wire.metadata_pb2 import MessageMetadata
 
 log = logging.getLogger(__name__)
@@ -106,7 +106,7 @@ class Sender:
                 if entry.size > producer.max_entry_size:
                     raise OffloaderError(
                         f"{self._describe(entry)} is more than the target's brokers take "
-                        f"({spell_size(producer.max_entry_size)}). Raise their maxMessageSize to "
+                        f"({format_size(producer.max_entry_size)}). Raise their maxMessageSize to "
                         f"{entry.size} or more, then run the same command to carry on."
                     )
                 producer.send(data, messages=max(entry.messages, 1), is_chunk=entry.is_chunk)
@@ -173,4 +173,4 @@ class Sender:
 
     def _describe(self, entry: Stamped) -> str:
         source = self._part.partition
-        return f"Entry {entry.stamp.origin} of {source} ({spell_size(entry.size)})"
+        return f"Entry {entry.stamp.origin} of {source} ({format_size(entry.size)})"

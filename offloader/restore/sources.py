@@ -13,7 +13,7 @@ from offloader.reading.stream import end_of
 from offloader.restore.bookmark import Bookmark, Identity
 from offloader.restore.history import History
 from offloader.restore.request import Range, Request
-from offloader.units import spell_time
+from offloader.units import format_time
 
 
 def choose_sources(
@@ -53,7 +53,7 @@ def _describe(catalog: Catalog, sources: Sequence[Source], number: int) -> str:
     totals = Totals.of(head.totals for head in heads if head)
     text = f"generation {number} has {totals.messages:,} messages in the bucket"
     if totals.min_publish_time and totals.max_publish_time:
-        first, last = spell_time(totals.min_publish_time), spell_time(totals.max_publish_time)
+        first, last = format_time(totals.min_publish_time), format_time(totals.max_publish_time)
         text += f", published from {first} to {last}"
     is_on_broker = any(each.created_at is not None for each in own)
     return f"{text}, and is the one on the broker" if is_on_broker else text
@@ -153,7 +153,7 @@ def where_history_ends(
     text = f"generation {newest[0].number} is read from the bucket alone, {why}. "
     if not (known := sorted(filter(None, times))):
         text += "The bucket has no messages of it."
-    elif (first := spell_time(known[0])) == (last := spell_time(known[-1])):
+    elif (first := format_time(known[0])) == (last := format_time(known[-1])):
         text += f"Its history there ends at {last}."
     else:
         text += f"Its history there ends between {first} and {last}, depending on the partition."

@@ -41,7 +41,7 @@ class Checkpoint:
     marks: dict[Topic, list[Mark]] = field(default_factory=dict)  # one for each generation
     _slots: dict[Source, int] = field(default_factory=dict, compare=False, repr=False)
     # Each batch gets the whole text, and moves one mark.
-    _spelled: dict[Topic, str] = field(default_factory=dict, compare=False, repr=False)
+    _formatted: dict[Topic, str] = field(default_factory=dict, compare=False, repr=False)
     _format: int = field(default=1, compare=False, repr=False)
 
     @classmethod
@@ -65,7 +65,7 @@ class Checkpoint:
     def __str__(self) -> str:
         fields = {"since": self.since, "end_time": self.end_time, "keys": self.keys}
         opening = _json({"checkpoint": self._format, **fields})[:-1]
-        return f'{opening},"partitions":{{{",".join(self._spelled.values())}}}}}'
+        return f'{opening},"partitions":{{{",".join(self._formatted.values())}}}}}'
 
     def positions_in(self, tiers: Tiers, sources: Sequence[Source]) -> dict[Source, Position]:
         """Call it before `move`. What it does not know is new, and is read from its start."""
@@ -105,7 +105,7 @@ class Checkpoint:
         marks = self.marks.setdefault(partition, [])
         marks[slot : slot + 1] = [mark]
         flat = [n for each in marks for n in (each.generation, each.created_at, *each.position)]
-        self._spelled[partition] = f"{_json(str(partition))}:{_json(flat)}"
+        self._formatted[partition] = f"{_json(str(partition))}:{_json(flat)}"
         if len(marks) > 1:
             self._format = _FORMAT_WITH_GENERATIONS
 

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from offloader.errors import UsageError
 from offloader.units import (
+    format_duration,
+    format_size,
+    format_time,
     parse_duration,
     parse_size,
     parse_time,
-    spell_duration,
-    spell_size,
-    spell_time,
     to_millis,
 )
 
@@ -115,20 +115,20 @@ def test_m_is_refused_where_data_would_be_deleted():
         parse_time("6m ago", NOW, for_deletion=True)
 
 
-def test_figures_are_spelled_briefly():
+def test_figures_are_formatted_briefly():
     seconds = [0, 0.25, 1.5, 90, 3601, 273_900, -60]
-    spelled = [spell_duration(timedelta(seconds=each)) for each in seconds]
-    assert spelled == ["0s", "250ms", "1s", "1m30s", "1h", "3d4h", "-1m"]
+    formatted = [format_duration(timedelta(seconds=each)) for each in seconds]
+    assert formatted == ["0s", "250ms", "1s", "1m30s", "1h", "3d4h", "-1m"]
     sizes = [0, 1023, 1536, 2**20 - 1, 10 * 2**30]
-    assert list(map(spell_size, sizes)) == ["0 B", "1023 B", "1.5 KiB", "1 MiB", "10 GiB"]
-    assert spell_time(to_millis(NOW)) == "2026-03-10 12:30:00Z"
-    assert spell_time(2**63) == f"{2**63} ms after 1970"
+    assert list(map(format_size, sizes)) == ["0 B", "1023 B", "1.5 KiB", "1 MiB", "10 GiB"]
+    assert format_time(to_millis(NOW)) == "2026-03-10 12:30:00Z"
+    assert format_time(2**63) == f"{2**63} ms after 1970"
 
 
 @seeded
 @given(st.integers(0, 10**13))
-def test_what_is_spelled_exactly_reads_back(number):
+def test_what_is_formatted_exactly_reads_back(number):
     duration = timedelta(milliseconds=number)
-    assert parse_duration(spell_duration(duration, exact=True), for_deletion=True) == duration
-    assert parse_size(spell_size(number, exact=True)) == number
-    assert to_millis(parse_time(spell_time(number), NOW)) == number // 1000 * 1000
+    assert parse_duration(format_duration(duration, exact=True), for_deletion=True) == duration
+    assert parse_size(format_size(number, exact=True)) == number
+    assert to_millis(parse_time(format_time(number), NOW)) == number // 1000 * 1000

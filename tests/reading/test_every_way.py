@@ -101,11 +101,11 @@ class Range:
         return [part for name, value in given.items() if value for part in (name, value)]
 
 
-def spell(id_):
+def format_id(id_):
     return ":".join(map(str, id_))
 
 
-def spell_time(millis):
+def format_time(millis):
     return datetime.fromtimestamp(millis / 1000, UTC).isoformat()
 
 
@@ -113,20 +113,20 @@ def random_range(chance, topic, partitions):
     if chance.random() < 0.5:
         partition, messages = chance.choice(list(partitions.items()))
         first, last = sorted(chance.choices(range(len(messages)), k=2))
-        start, end = (spell(messages[at]["id"]) for at in (first, last))
+        start, end = (format_id(messages[at]["id"]) for at in (first, last))
         place = "string_split({}, ':')::bigint[]".format
         condition = f"{place('__messageId')} between {place(repr(start))} and {place(repr(end))}"
         return Range(partition, start, end, condition, messages[first : last + 1])
     messages = [each for messages in partitions.values() for each in messages]
     since, until = sorted(each["publish_time"] for each in chance.choices(messages, k=2))
-    start, end = spell_time(since), spell_time(until + 1000)
+    start, end = format_time(since), format_time(until + 1000)
     expected = [each for each in messages if since <= each["publish_time"] <= until]
     condition = f"__publishTime >= '{start}' and __publishTime < '{end}'"
     return Range(topic, start, end, condition, expected)
 
 
 def essence(messages):
-    return [(spell(m["id"]), m["key"], m["data"], m["properties"]) for m in messages]
+    return [(format_id(m["id"]), m["key"], m["data"], m["properties"]) for m in messages]
 
 
 def of_rows(*tables):

@@ -28,7 +28,7 @@ def java_contents(messages):
     return [replace(each, **anew) for each in messages]
 
 
-def spell_id(parts):
+def format_id(parts):
     return ":".join(map(str, parts))
 
 

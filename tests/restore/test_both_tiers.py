@@ -2,7 +2,7 @@
 
 import json
 
-from tests.restore.restoring import archive, contents, restore, set_policy, spell_id
+from tests.restore.restoring import archive, contents, format_id, restore, set_policy
 from tests.restore.test_fidelity import avro
 from tests.restore.test_resuming import kill_at_receipt
 from tests.support.tables import go_cold
@@ -21,7 +21,7 @@ def test_it_covers_cold_and_hot_unless_told_otherwise(rig, two_tiers):
     assert (whole.json["messages"], whole.json["findings"]) == (21, [])
     assert contents(rig.read_stock(f"{topic}-whole")) == contents(before)
 
-    hot = ["--from", spell_id(before[14]["id"]), "--to", spell_id(before[18]["id"])]
+    hot = ["--from", format_id(before[14]["id"]), "--to", format_id(before[18]["id"])]
     [planned] = restore(rig, topic, f"{topic}-hot", *hot, "--dry-run", "--json").json["partitions"]
     assert planned["planned"]["messages"] == 5
     assert planned["planned"]["bytes"] > 0

@@ -11,10 +11,10 @@ from tests.restore.restoring import (
     archive,
     contents,
     exists,
+    format_id,
     java_contents,
     read_map,
     restore,
-    spell_id,
     subscriptions,
 )
 from tests.support.stack import create_namespace, stock_client
@@ -50,7 +50,7 @@ def test_each_partition_comes_back_with_a_map_of_its_ids(rig, tmp_path):
         old, new = (rig.read_stock(f"{name}-partition-{index}") for name in (topic, into))
         assert contents(new) == contents(old)
         assert subscriptions(rig, f"{into}-partition-{index}") == []
-        pairs += [(spell_id(a["id"]), spell_id(b["id"])) for a, b in zip(old, new, strict=True)]
+        pairs += [(format_id(a["id"]), format_id(b["id"])) for a, b in zip(old, new, strict=True)]
     assert read_map(tmp_path / "ids") == pairs
     assert rig.objects() == bucket
 
@@ -144,12 +144,13 @@ def test_a_range_may_cut_through_batches(rig, java, tmp_path):
 
     for first, last in [(2, 7), (1, 1)]:
         into, wanted = f"{rig.namespace}/from-{first}", original[first : last + 1]
-        bounds = ["--from", spell_id(wanted[0].id), "--to", spell_id(wanted[-1].id)]
+        bounds = ["--from", format_id(wanted[0].id), "--to", format_id(wanted[-1].id)]
         restore(rig, topic, into, *bounds, "--id-map", tmp_path / "ids")
         restored = java.read(into)
         assert unbatched(restored) == unbatched(wanted)
         assert read_map(tmp_path / "ids") == [
-            (spell_id(old.id), spell_id(new.id)) for old, new in zip(wanted, restored, strict=True)
+            (format_id(old.id), format_id(new.id))
+            for old, new in zip(wanted, restored, strict=True)
         ]
 
 
@@ -163,7 +164,7 @@ def test_a_range_through_chunks_or_by_time_holds_what_read_shows(rig, java):
     archive(rig, topic)
 
     inside_last = original[2].id._replace(entry=original[2].id.entry - 1)
-    bounds = ["--from", spell_id(original[0].id), "--to", spell_id(inside_last)]
+    bounds = ["--from", format_id(original[0].id), "--to", format_id(inside_last)]
     restore(rig, topic, f"{topic}-by-id", *bounds)
     assert java_contents(java.read(f"{topic}-by-id")) == java_contents(original[:2])
 
@@ -205,7 +206,7 @@ def test_a_destroyed_cluster_is_restored_from_the_bucket(make_rig, own_pulsar):
     rig.admin.put(f"/admin/v2/tenants/{tenant}", json=clusters)
     rig.admin.put(f"/admin/v2/namespaces/{rig.namespace}").raise_for_status()
     rig.retain()
-    restore(rig, topic, topic, "--to", spell_id(original[29]["id"]))
+    restore(rig, topic, topic, "--to", format_id(original[29]["id"]))
     assert contents(rig.read_stock(topic)) == contents(original[:30])
 
     newer, before = rig.publish(topic, 3), rig.objects()

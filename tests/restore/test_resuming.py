@@ -10,11 +10,11 @@ from offloader.wire.commands_pb2 import Command
 from tests.restore.restoring import (
     archive,
     contents,
+    format_id,
     java_contents,
     read_map,
     restore,
     set_policy,
-    spell_id,
     subscriptions,
 )
 from tests.support.topics import topic_path, wait_until
@@ -91,7 +91,7 @@ def test_a_killed_append_resumes_among_other_messages(rig, broker_proxy, tmp_pat
     assert [each["data"] for each in restored] == values
     assert len(stored) == 1504
     assert read_map(tmp_path / "ids") == [
-        (spell_id(old["id"]), spell_id(new["id"]))
+        (format_id(old["id"]), format_id(new["id"]))
         for old, new in zip(rig.read_stock(topic), restored, strict=True)
     ]
 

@@ -44,7 +44,7 @@ def _value(convert=lambda value: value):
     return lambda value: {"value": None if value is None else convert(value)}
 
 
-def _spelled_time(text):
+def _formatted_time(text):
     return time.fromisoformat(text).isoformat()
 
 
@@ -64,7 +64,7 @@ _PRIMITIVES = {
     "TIMESTAMP": ([_INSTANT], _value(datetime.fromisoformat)),
     "INSTANT": (["1969-12-31T23:59:59.000001Z"], _value(datetime.fromisoformat)),
     "LOCAL_DATE": (["1969-07-20"], _value(date.fromisoformat)),
-    "LOCAL_TIME": (["23:59:01.5"], _value(_spelled_time)),
+    "LOCAL_TIME": (["23:59:01.5"], _value(_formatted_time)),
     "LOCAL_DATE_TIME": (["2024-02-29T01:02:03.000004"], _value(datetime.fromisoformat)),
 }
 
@@ -84,7 +84,7 @@ def _order(read):
 _LOGICAL = {
     "instant": (_INSTANT, datetime.fromisoformat),
     "day": ("2024-02-29", date.fromisoformat),
-    "time": ("10:15:30.25", _spelled_time),
+    "time": ("10:15:30.25", _formatted_time),
     "local": ("2024-02-29T10:15:00", datetime.fromisoformat),
     "uuid": ("123e4567-e89b-12d3-a456-426614174000", str),
     "amount": ("12345.678", str),
@@ -208,10 +208,10 @@ class LaterVisit(py.Record):
     source = py.String(default="web", required=True, required_default=True)
 
 
-def _visit(spell_enum):
+def _visit(format_enum):
     def row(read):
         fields = {name: getattr(read, name) for name in read._fields}
-        fields["colour"] = read.colour and spell_enum(read.colour)
+        fields["colour"] = read.colour and format_enum(read.colour)
         fields["place"] = read.place and {"city": read.place.city}
         return {"page": None, "source": "web"} | fields
 

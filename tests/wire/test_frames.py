@@ -48,9 +48,9 @@ def framed(command, payload=b""):
     return struct.pack(">II", 4 + len(command) + len(payload), len(command)) + command + payload
 
 
-@pytest.mark.parametrize(("spelt", "frame"), SAMPLES)
-def test_samples_decode_whole_bytewise_and_with_a_tail(spelt, frame):
-    data = bytes.fromhex(spelt)
+@pytest.mark.parametrize(("in_hex", "frame"), SAMPLES)
+def test_samples_decode_whole_bytewise_and_with_a_tail(in_hex, frame):
+    data = bytes.fromhex(in_hex)
     assert frame.encode() == data
     assert decode(data) == [frame]
     assert decode(*(bytes([byte]) for byte in data)) == [frame]

@@ -15,7 +15,7 @@ from offloader.cli.options import (
 from offloader.cli.output.findings import count, findings_json, show_findings
 from offloader.cli.output.terminal import print_json, say, styled
 from offloader.policy.patterns import Pattern
-from offloader.units import spell_time
+from offloader.units import format_time
 
 if TYPE_CHECKING:
     from offloader.catalog import Catalog
@@ -171,9 +171,9 @@ def _show(found: "PartitionGap") -> None:
     say(styled(partition, "bold"), f" (generation {generation}): {gap}.")
     state = styled("Not acknowledged.", "red")
     if gap.acknowledged_at is not None:
-        state = styled(f"Acknowledged {spell_time(gap.acknowledged_at)} by {gap.acknowledged_by}.")
-    say(f"Found {spell_time(gap.found_at)}. ", state, indent=2)
+        state = styled(f"Acknowledged {format_time(gap.acknowledged_at)} by {gap.acknowledged_by}.")
+    say(f"Found {format_time(gap.found_at)}. ", state, indent=2)
     if gap.opened_at is not None:
-        say(f"Opened for subscriptions {spell_time(gap.opened_at)} by {gap.opened_by}.", indent=2)
+        say(f"Opened for subscriptions {format_time(gap.opened_at)} by {gap.opened_by}.", indent=2)
     elif gap.was_uncovered:
         say("Subscriptions pass over it, since no policy covered the topic then.", indent=2)

@@ -10,7 +10,7 @@ from offloader.cli.options import DURATION, PATTERN, config_path, examples, json
 from offloader.cli.output.terminal import print_json, say
 from offloader.errors import UsageError
 from offloader.policy.patterns import Pattern
-from offloader.units import now_millis, spell_duration
+from offloader.units import format_duration, now_millis
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -151,7 +151,7 @@ def _first_policy(
     path = folder / "default.yaml"
     text = starter_policy(
         topics=[str(pattern) for pattern in topics] or ["public/default/*"],
-        older_than="1h" if older_than is None else spell_duration(older_than, exact=True),
+        older_than="1h" if older_than is None else format_duration(older_than, exact=True),
         is_trial=is_trial,
     )
     if not (folder.is_dir() and any(folder.glob("[!.]*"))):

@@ -9,7 +9,7 @@ from offloader.cli.output.findings import count, findings_json, show_findings
 from offloader.cli.output.terminal import print_json, print_table, say, styled
 from offloader.errors import UnknownTopicError
 from offloader.topics import UNPARTITIONED, Topic
-from offloader.units import spell_size, spell_time
+from offloader.units import format_size, format_time
 
 if TYPE_CHECKING:
     from offloader.catalog import Catalog, PartitionCatalog
@@ -105,11 +105,11 @@ def _partition(catalog: "PartitionCatalog") -> Listing:
 
 
 def _day(millis: int | None) -> str:
-    return "-" if millis is None else spell_time(millis).partition(" ")[0]
+    return "-" if millis is None else format_time(millis).partition(" ")[0]
 
 
 def _time(millis: int | None) -> str:
-    return "-" if millis is None else spell_time(millis)
+    return "-" if millis is None else format_time(millis)
 
 
 def _show_topics(generations: list[Listing]) -> None:
@@ -123,7 +123,7 @@ def _show_topics(generations: list[Listing]) -> None:
                 str(each["generation"]),
                 f"{each['segments']:,}",
                 f"{each['messages']:,}",
-                spell_size(each["size"]),
+                format_size(each["size"]),
                 _day(each["min_publish_time"]),
                 _day(each["max_publish_time"]),
             ]
@@ -141,7 +141,7 @@ def _show_segments(generation: Listing) -> None:
             f" (generation {generation['generation']}{deleted})",
         )
         if compacted := partition["compacted"]:
-            entries = f"{compacted['entries']:,} in {spell_size(compacted['size'])}"
+            entries = f"{compacted['entries']:,} in {format_size(compacted['size'])}"
             say(f"Older entries, copied from the compacted ledger: {entries}.")
         if partition["expired_through"] is not None:
             say(f"Expired or purged up to ledger {partition['expired_through']}.")
@@ -152,7 +152,7 @@ def _show_segments(generation: Listing) -> None:
                     [
                         str(each["ledger"]),
                         f"{each['messages']:,}",
-                        spell_size(each["size"]),
+                        format_size(each["size"]),
                         _time(each["min_publish_time"]),
                         _time(each["max_publish_time"]),
                     ]

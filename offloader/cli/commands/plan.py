@@ -9,7 +9,7 @@ from offloader.cli.options import COMING_TIME, examples, json_option, pass_confi
 from offloader.cli.output.findings import count, findings_json, margins_json, show_findings
 from offloader.cli.output.terminal import print_json, print_table, say, styled
 from offloader.policy.patterns import Pattern
-from offloader.units import spell_duration, spell_size, spell_time, to_millis
+from offloader.units import format_duration, format_size, format_time, to_millis
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -44,7 +44,7 @@ def plan(
         print_json(_as_json(found, costs))
     else:
         if at:
-            say(f"As of {spell_time(to_millis(at))}, if nothing is published or run until then.")
+            say(f"As of {format_time(to_millis(at))}, if nothing is published or run until then.")
         for partition in found.partitions:
             if partition.assessment:
                 _show_partition(partition.assessment)
@@ -74,7 +74,7 @@ def _show_partition(assessment: "PartitionPlan") -> None:
             [
                 str(decision.ledger.id),
                 f"{decision.ledger.entries:,}",
-                spell_size(decision.ledger.size),
+                format_size(decision.ledger.size),
                 styled(
                     "release"
                     if decision.release and decision.action == "cold"
@@ -96,25 +96,25 @@ def _show_partition(assessment: "PartitionPlan") -> None:
 
 def _show_expiry(expiry: "Expiry") -> None:
     from offloader.catalog import Totals
-    from offloader.maintenance.expire import spell_totals
+    from offloader.maintenance.expire import format_totals
 
     policy, ripe, waiting = expiry.policy, expiry.ripe, expiry.waiting
     assert policy.expire_after is not None
     say(
         styled(expiry.partition, "bold"),
-        f" (generation {expiry.generation}) expires after {spell_duration(policy.expire_after)} "
+        f" (generation {expiry.generation}) expires after {format_duration(policy.expire_after)} "
         f"under policy {policy.name}",
     )
     if ripe:
-        what = f"{spell_totals(expiry.deleting)}, up to ledger {ripe[-1].through}"
+        what = f"{format_totals(expiry.deleting)}, up to ledger {ripe[-1].through}"
         say(styled("Delete now: ", "red"), f"{what}.", indent=2)
     if waiting:
-        what = spell_totals(Totals.of(notice.totals for notice in waiting))
-        when = spell_time(expiry.deletes_at(waiting[0]))
+        what = format_totals(Totals.of(notice.totals for notice in waiting))
+        when = format_time(expiry.deletes_at(waiting[0]))
         say(
             styled("Due: ", "yellow"),
             f"{what}, up to ledger {waiting[-1].through}. Deleting starts {when}, "
-            f"after a grace of {spell_duration(policy.expire_grace)}.",
+            f"after a grace of {format_duration(policy.expire_grace)}.",
             indent=2,
         )
     say("")
@@ -139,10 +139,10 @@ def _show_totals(found: "StatusReport", costs: "Costs") -> None:
     totals = _totals(found)
     ledgers, seals = count(totals["ledgers_to_offload"], "ledger"), totals["ledgers_to_seal"]
     sealing = f" To seal: {count(seals, 'ledger')}." if seals else ""
-    say(styled(f"To offload: {ledgers}, {spell_size(totals['bytes_to_move'])}.{sealing}", "bold"))
+    say(styled(f"To offload: {ledgers}, {format_size(totals['bytes_to_move'])}.{sealing}", "bold"))
     kept = totals["bytes_to_release"] - totals["bytes_freed"]
-    why = f" Retention or other subscriptions keep another {spell_size(kept)}." if kept else ""
-    say(f"The broker will free {spell_size(totals['bytes_freed'])}.{why}")
+    why = f" Retention or other subscriptions keep another {format_size(kept)}." if kept else ""
+    say(f"The broker will free {format_size(totals['bytes_freed'])}.{why}")
     say("")
     print_table(
         ["cost a month", "bookies", "bucket"],

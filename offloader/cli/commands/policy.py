@@ -12,7 +12,7 @@ from offloader.cli.commands.policy_explain import explain
 from offloader.cli.options import current_config, examples, json_option, pass_config
 from offloader.cli.output.terminal import print_json, print_table, say, styled
 from offloader.errors import ExitCode, OffloaderError, UsageError
-from offloader.units import spell_duration, spell_size
+from offloader.units import format_duration, format_size
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -272,11 +272,11 @@ def _summary(found: "Policy") -> list[str]:
         topics += f" except {', '.join(map(str, found.exclude))}"
     triggers = []
     if found.older_than is not None:
-        triggers.append(f"after {spell_duration(found.older_than)}")
+        triggers.append(f"after {format_duration(found.older_than)}")
     if found.size_over is not None:
-        triggers.append(f"over {spell_size(found.size_over, exact=True)}")
+        triggers.append(f"over {format_size(found.size_over, exact=True)}")
     offload = " or ".join(triggers) + ("" if found.hold else ", no hold")
-    expire = "never" if found.expire_after is None else spell_duration(found.expire_after)
+    expire = "never" if found.expire_after is None else format_duration(found.expire_after)
     return [found.name + ("" if found.enabled else " (disabled)"), topics, offload, expire]
 
 

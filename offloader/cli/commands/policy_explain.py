@@ -12,7 +12,7 @@ from offloader.errors import UnavailableError, UnknownTopicError
 from offloader.jobs.findings import Finding, Level, exit_code
 from offloader.policy.patterns import Pattern
 from offloader.topics import Topic
-from offloader.units import spell_time
+from offloader.units import format_time
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -89,7 +89,7 @@ def _describe(due: dict[str, Any]) -> str:
     if due["action"] != "keep":
         when = "is due now"
     elif due["due_at"] is not None:
-        when = f"is due at {spell_time(due['due_at'])}"
+        when = f"is due at {format_time(due['due_at'])}"
     else:
         when = "has no set time"
     return f"ledger {due['ledger']} {when} ({due['reason']})."

@@ -16,7 +16,7 @@ from offloader.cli.options import (
 from offloader.cli.output.findings import count, findings_json, show_findings
 from offloader.cli.output.terminal import print_json, print_table, say, styled
 from offloader.reading.bounds import GenerationChoice
-from offloader.units import spell_size, spell_time, to_millis
+from offloader.units import format_size, format_time, to_millis
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -51,7 +51,7 @@ def purge(
     from offloader.catalog import Catalog, Totals, require_manifest
     from offloader.cli.archived_topics import find_archived
     from offloader.jobs.findings import Finding, Level
-    from offloader.maintenance.expire import spell_totals
+    from offloader.maintenance.expire import format_totals
     from offloader.maintenance.purge import carry_out, delete_cursors, leftovers, plan_purge
     from offloader.store import S3Store
 
@@ -67,7 +67,7 @@ def purge(
             _show(purges, limit)
         if not dry_run:
             if totals.segments and not yes:
-                click.confirm(f"Delete {spell_totals(totals)} for good?", abort=True, err=True)
+                click.confirm(f"Delete {format_totals(totals)} for good?", abort=True, err=True)
             carry_out(purges, limit)
             for topic in named:
                 if limit is None and only is None and topic == topic.base:
@@ -85,7 +85,7 @@ def purge(
             }
         )
     elif totals.segments:
-        say(styled(f"{'Would delete' if dry_run else 'Deleted'} {spell_totals(totals)}.", "bold"))
+        say(styled(f"{'Would delete' if dry_run else 'Deleted'} {format_totals(totals)}.", "bold"))
     else:
         say("Nothing to delete.")
     show_findings(findings)
@@ -98,8 +98,8 @@ def _show(purges: Sequence["Purge"], before: int | None) -> None:
             str(each.generation.number),
             f"{totals.segments:,}",
             f"{totals.messages:,}",
-            spell_size(totals.size),
-            "-" if totals.max_publish_time is None else spell_time(totals.max_publish_time),
+            format_size(totals.size),
+            "-" if totals.max_publish_time is None else format_time(totals.max_publish_time),
         ]
         for each in purges
         if (totals := each.totals).segments
@@ -109,7 +109,7 @@ def _show(purges: Sequence["Purge"], before: int | None) -> None:
         print_table(["partition", *figures, "last published"], rows, right=figures)
     if before is not None and (spared := sum(each.spared for each in purges)):
         say(
-            f"Some messages from before {spell_time(before)} stay, in {count(spared, 'segment')}: "
+            f"Some messages from before {format_time(before)} stay, in {count(spared, 'segment')}: "
             "deleting stops at the first segment that has a later message."
         )
 

@@ -25,7 +25,7 @@ from offloader.jobs.findings import exit_code
 from offloader.reading.bounds import Bound, parse_bound, partition_named
 from offloader.restore.request import Request
 from offloader.topics import Topic
-from offloader.units import spell_size
+from offloader.units import format_size
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -159,11 +159,11 @@ def _show_summary(plan: "Plan", dry_run: bool) -> None:
         messages = count(sum(part.volume.messages for part in parts), "message")
         if chunks := sum(part.volume.chunks for part in parts):
             messages += f" and {count(chunks, 'chunk')}"
-        size = spell_size(sum(part.volume.size for part in parts))
+        size = format_size(sum(part.volume.size for part in parts))
         say(f"Would restore {messages}, about {size}, {route}.")
     else:
         messages = count(sum(part.trail.messages for part in parts), "message")
-        say(f"Restored {messages}, {spell_size(sum(part.trail.size for part in parts))}, {route}.")
+        say(f"Restored {messages}, {format_size(sum(part.trail.size for part in parts))}, {route}.")
 
 
 def _as_json(plan: "Plan", dry_run: bool) -> dict[str, Any]:

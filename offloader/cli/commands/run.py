@@ -19,7 +19,7 @@ from offloader.cli.output.terminal import print_json, say
 from offloader.errors import UsageError
 from offloader.jobs.findings import Finding, Level
 from offloader.policy.patterns import Pattern
-from offloader.units import parse_duration, parse_size, spell_duration, spell_size
+from offloader.units import format_duration, format_size, parse_duration, parse_size
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -141,12 +141,12 @@ def _show_summary(report: "RunReport") -> None:
     if totals.segments:
         say(
             f"Offloaded {count(totals.segments, 'ledger')}, {count(totals.messages, 'message')}: "
-            f"{spell_size(totals.ledger_size)} -> {spell_size(totals.size)} "
+            f"{format_size(totals.ledger_size)} -> {format_size(totals.size)} "
             f"({totals.size / max(totals.ledger_size, 1):.0%})."
         )
         say(
-            f"Took {f'{seconds:.1f}s' if seconds < 60 else spell_duration(report.elapsed)}, "
-            f"at {spell_size(round(totals.ledger_size / seconds))}/s "
+            f"Took {f'{seconds:.1f}s' if seconds < 60 else format_duration(report.elapsed)}, "
+            f"at {format_size(round(totals.ledger_size / seconds))}/s "
             f"and {totals.messages / seconds:,.0f} messages/s."
         )
     elif report.partitions:

@@ -11,7 +11,7 @@ from offloader.cli.options import examples, json_option, pass_config, patterns_a
 from offloader.cli.output.findings import count, findings_json, margins_json, show_findings
 from offloader.cli.output.terminal import console, print_json, say, styled
 from offloader.policy.patterns import Pattern
-from offloader.units import spell_size
+from offloader.units import format_size
 
 if TYPE_CHECKING:
     from offloader.catalog.counting import Count
@@ -109,19 +109,19 @@ def _show(topic: "TopicStatus", backlogs: "dict[str, Count]") -> None:
         say(*(Text(blocks[tier] * cells[tier], _TIERS[tier][2]) for tier in sizes), indent=2)
     legend: list[str | Text] = []
     for tier, size in sizes.items():
-        legend += [Text(blocks[tier], _TIERS[tier][2]), f" {tier} {spell_size(size)}   "]
+        legend += [Text(blocks[tier], _TIERS[tier][2]), f" {tier} {format_size(size)}   "]
     say(*legend, indent=2)
     if facts["stored_messages"]:
         stored = (
-            f"{count(facts['stored_messages'], 'message')} in {spell_size(facts['stored_bytes'])}"
+            f"{count(facts['stored_messages'], 'message')} in {format_size(facts['stored_bytes'])}"
         )
         gaps = f", with {count(facts['gaps'], 'gap')}" if facts["gaps"] else ""
         say(f"In the bucket: {stored}{gaps}", indent=2)
     for name, (entries, size) in sorted(backlogs.items()):
         amount = f"{entries:,} {'entry' if entries == 1 else 'entries'}"
-        say(f"Cold backlog of {name}: {amount}, {spell_size(size)}", indent=2)
+        say(f"Cold backlog of {name}: {amount}, {format_size(size)}", indent=2)
     for reason, size in facts["kept_hot_by"].items():
-        say(f"Kept hot by {reason}: {spell_size(size)}", indent=2)
+        say(f"Kept hot by {reason}: {format_size(size)}", indent=2)
     holdings = [each.assessment.holding for each in topic.partitions if each.assessment]
     for text in sorted({str(each) for each in holdings if each.instead or not each.holds}):
         say(text, indent=2)

@@ -10,7 +10,7 @@ from offloader.cli.output.findings import count, findings_json, show_findings
 from offloader.cli.output.terminal import print_json, print_table, say
 from offloader.errors import UsageError
 from offloader.policy.patterns import Pattern
-from offloader.units import spell_size
+from offloader.units import format_size
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -70,11 +70,11 @@ def unhold(
 def _show(holds: Sequence["Held"], *, dry_run: bool) -> None:
     print_table(
         ["partition", "uncopied entries", "size"],
-        [[str(each.partition), f"{each.entries:,}", spell_size(each.size)] for each in holds],
+        [[str(each.partition), f"{each.entries:,}", format_size(each.size)] for each in holds],
         right=["uncopied entries", "size"],
     )
     size = sum(each.size for each in holds)
-    exposed = f"{spell_size(size)} that is not in the bucket" if size else "nothing uncopied"
+    exposed = f"{format_size(size)} that is not in the bucket" if size else "nothing uncopied"
     if dry_run:
         say(f"Would remove {count(len(holds), 'hold')}, and expose {exposed}.")
     else:

@@ -15,7 +15,7 @@ from offloader.cli.output.terminal import print_json, say, styled
 from offloader.errors import BrokerUnavailableError, UnknownTopicError, UsageError
 from offloader.policy.patterns import Pattern
 from offloader.topics import Topic
-from offloader.units import spell_size
+from offloader.units import format_size
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -124,9 +124,9 @@ def _show(verdict: "Verdict", *, repair: bool, deep: bool) -> None:
         say(styled("found: ", "yellow"), damage.problem)
     for action in verdict.repaired:
         say(action)
-    depth = f", and read {read.segments:,} whole ({spell_size(read.size)})" if deep else ""
+    depth = f", and read {read.segments:,} whole ({format_size(read.size)})" if deep else ""
     say(
-        f"Checked {count(checked.segments, 'segment')} ({spell_size(checked.size)}) "
+        f"Checked {count(checked.segments, 'segment')} ({format_size(checked.size)}) "
         f"in {count(len(verdict.checked), 'partition')}{depth}."
     )
     if verdict.uncommitted:

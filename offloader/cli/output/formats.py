@@ -41,13 +41,13 @@ def writing(form: str, schema: pa.Schema, file: BinaryIO) -> Iterator[Write]:
         with _table(schema, file) as write:
             yield write
     else:
-        spell: Callable[[pa.RecordBatch], bytes] = _json_lines
+        to_bytes: Callable[[pa.RecordBatch], bytes] = _json_lines
         if form != "json":
-            spell = partial(_csv, exact=form == "exact-csv", for_terminal=file.isatty())
-            file.write(spell(pa.record_batch([[name] for name in schema.names], schema.names)))
+            to_bytes = partial(_csv, exact=form == "exact-csv", for_terminal=file.isatty())
+            file.write(to_bytes(pa.record_batch([[name] for name in schema.names], schema.names)))
 
         def write_text(batch: pa.RecordBatch) -> None:
-            file.writelines(map(spell, slices(batch)))
+            file.writelines(map(to_bytes, slices(batch)))
             file.flush()
 
         yield write_text

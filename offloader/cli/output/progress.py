@@ -13,7 +13,7 @@ from offloader.cli.output.findings import count
 from offloader.cli.output.terminal import console, plain
 from offloader.offload.progress import Progress
 from offloader.topics import Topic
-from offloader.units import spell_size
+from offloader.units import format_size
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ class Lines(Progress):
                 partition,
                 segment.ledger,
                 count(segment.messages, "message"),
-                spell_size(segment.ledger_size),
-                spell_size(segment.size),
+                format_size(segment.ledger_size),
+                format_size(segment.size),
                 extra={"topic": partition, "ledger": segment.ledger, "messages": segment.messages},
             )
 

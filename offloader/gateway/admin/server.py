@@ -21,7 +21,7 @@ from offloader.gateway.admin.call import Context, RefusedError
 from offloader.gateway.admin.upstream import Request, Upstream, end_to_end, refusal
 from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.registry import Subscriptions
-from offloader.units import spell_size
+from offloader.units import format_size
 
 _MAX_HEAD_BYTES = 64 << 10
 _MAX_BODY_BYTES = 8 << 20
@@ -140,7 +140,7 @@ class AdminServer:
                     self._body_bytes += len(event["body"])
                     if len(body) > _MAX_BODY_BYTES:
                         status = httpx.codes.REQUEST_ENTITY_TOO_LARGE
-                        limit = spell_size(_MAX_BODY_BYTES)
+                        limit = format_size(_MAX_BODY_BYTES)
                         reason = f"The gateway takes {limit} at most. Send this to a broker."
                         break
                     if self._body_bytes > _MAX_BYTES_OF_ALL_BODIES:

@@ -34,7 +34,7 @@ from offloader.reading.boundary import UndeliverableError
 from offloader.segment import SegmentFile
 from offloader.store import ObjectMissingError, repeating_lost_uploads
 from offloader.topics import Topic
-from offloader.units import spell_time
+from offloader.units import format_time
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ class PartitionRepair:
             f"so {home.partition} has lost the keys that were last written before its first run."
         )
         if base.compacted:
-            after = spell_time((base.compacted.max_publish_time or 0) + 1000)
+            after = format_time((base.compacted.max_publish_time or 0) + 1000)
             text += (
                 " Compacted reads fail until you give those up with `offloader purge "
                 f"{as_argument(home.partition)} --generation {home.generation} --before '{after}'`."

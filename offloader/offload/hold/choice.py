@@ -11,7 +11,7 @@ from offloader.catalog.gaps import stamped_by
 from offloader.config import Config
 from offloader.jobs.context import JobContext
 from offloader.jobs.findings import Finding, Level
-from offloader.policy.holding import Holding, choose_hold, spell_burst
+from offloader.policy.holding import Holding, choose_hold, format_burst
 from offloader.policy.model import Policy
 from offloader.positions import LATEST, Position
 from offloader.topics import Topic
@@ -113,6 +113,6 @@ def burst_warning(topic: Topic, holding: Holding, limits: Limits) -> Iterator[Fi
         yield Finding(
             Level.WARNING,
             f"In {topic.tenant}/{topic.namespace} the hold counts against a backlog quota, so "
-            f"{spell_burst(limits)} can block producers. Runs keep no hold where there is a "
+            f"{format_burst(limits)} can block producers. Runs keep no hold where there is a "
             f"retention{readable} of {holding.instead}.",
         )

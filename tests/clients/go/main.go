@@ -59,7 +59,7 @@ func (r request) messageID() pulsar.MessageID {
 	return objects[r.Message].(pulsar.Message).ID()
 }
 
-func spell(id pulsar.MessageID) [4]int64 {
+func formatID(id pulsar.MessageID) [4]int64 {
 	return [4]int64{id.LedgerID(), id.EntryID(), int64(id.PartitionIdx()), int64(id.BatchIdx())}
 }
 
@@ -75,7 +75,7 @@ func receive(next func(context.Context) (pulsar.Message, error), millis int64) (
 	handle, _ := keep(message, nil)
 	return map[string]any{
 		"handle":       handle,
-		"id":           spell(message.ID()),
+		"id":           formatID(message.ID()),
 		"value":        string(message.Payload()),
 		"key":          message.Key(),
 		"properties":   message.Properties(),
@@ -122,7 +122,7 @@ func perform(r request) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		return spell(id), nil
+		return formatID(id), nil
 	case "next":
 		return receive(on.(pulsar.Reader).Next, r.Millis)
 	case "receive":
