@@ -25,7 +25,7 @@ from offloader.catalog import (
 from offloader.catalog.partition import PAGE_SEGMENTS
 from offloader.config import load_config
 from offloader.segment import SegmentStats, SegmentWriter, split
-from offloader.store import S3Store, Store
+from offloader.store import Store, open_store
 from offloader.topics import Topic
 from offloader.wire.entries import Entry, build_entry
 from offloader.wire.metadata_pb2 import MessageMetadata
@@ -134,7 +134,7 @@ def requests(bench: Bench) -> Iterator[Row]:
     place, commits = segments * 3 // 4, []
     for size in (100, segments):
         config = bench.new_archive(TOPIC.url)
-        with _counting() as sent, S3Store(load_config(config).store) as store:
+        with _counting() as sent, open_store(load_config(config).store) as store:
             history = LongHistory(store, size, range(place - 4, place + 1))
             sent.clear()
             Catalog(store).partition(TOPIC, 1).commit([history.segment(size)])

@@ -6,8 +6,8 @@ from typing import Any
 
 import pulsar
 
-from offloader.broker.auth.secret_files import SecretFile
 from offloader.config import PulsarSettings
+from offloader.files.rotating import SecretFile
 
 _TIMEOUT_SECONDS = 30
 
@@ -44,11 +44,14 @@ def _authentication(settings: PulsarSettings) -> Any:
     if settings.token:
         return pulsar.AuthenticationToken(settings.token.get_secret_value())
     if settings.token_file:
-        return pulsar.AuthenticationToken(SecretFile(settings.token_file, "pulsar.token_file").read)
+        file = SecretFile(settings.token_file, "pulsar.token_file")
+        return pulsar.AuthenticationToken(file.current)
     if oauth := settings.oauth2:
         secret = oauth.client_secret and oauth.client_secret.get_secret_value()
         if oauth.client_secret_file:
-            secret = SecretFile(oauth.client_secret_file, "pulsar.oauth2.client_secret_file").read()
+            secret = SecretFile(
+                oauth.client_secret_file, "pulsar.oauth2.client_secret_file"
+            ).current()
         parameters = {
             "issuer_url": oauth.issuer_url,
             "client_id": oauth.client_id,

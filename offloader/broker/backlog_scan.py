@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from offloader.broker.admin.rest import Rest, subscription_path
 from offloader.broker.model import LedgerList
-from offloader.broker.retries import TransientError
+from offloader.network.retries import TransientError
 from offloader.positions import EARLIEST, Position
 from offloader.topics import Topic
 

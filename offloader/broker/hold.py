@@ -10,8 +10,9 @@ from offloader.broker.binary.consumer import Bounds, Consumer
 from offloader.broker.binary.pool import Connections
 from offloader.broker.binary.refusals import MigratedError, RefusedError
 from offloader.broker.lost_end import bounds_or_state
-from offloader.broker.retries import CONNECT_SECONDS, ClosedError, TransientError
+from offloader.broker.retries import CONNECT_SECONDS, ClosedError
 from offloader.errors import OffloaderError, UsageError
+from offloader.network.retries import TransientError
 from offloader.positions import LATEST, Position
 from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb

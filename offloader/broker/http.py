@@ -1,17 +1,17 @@
 """Single HTTP exchanges that another thread can cut short."""
 
 import contextlib
-import socket
 import ssl
 import threading
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import httpx
 
 from offloader.broker.auth.tls import raise_if_tls_refusal
-from offloader.broker.retries import CONNECT_SECONDS, ClosedError, SilenceError, UnreachableError
+from offloader.broker.retries import CONNECT_SECONDS, ClosedError
+from offloader.network.retries import SilenceError, UnreachableError
+from offloader.network.sockets import OpenSockets
 
 _POOL = httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=15)
 
@@ -32,8 +32,7 @@ class HttpPool:
         self._proxy = proxy
         self._lock = threading.Lock()
         self._transports: dict[ssl.SSLContext | None, httpx.HTTPTransport] = {}
-        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-        self._closed = False
+        self._sockets = OpenSockets()
 
     def send(self, request: httpx.Request, timeout: float) -> httpx.Response:
         timeouts = httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS))
@@ -56,21 +55,15 @@ class HttpPool:
         return response
 
     def close(self) -> None:
+        self._sockets.cut()
         with self._lock:
-            self._closed = True
-            sockets = list(self._sockets)
-        for opened in sockets:
-            # Closing does not wake a thread that waits in a read; a shutdown does. SSLSocket's
-            # own would also drop the TLS state under that thread.
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(opened, socket.SHUT_RDWR)
-        for transport in self._transports.values():
-            transport.close()
+            for transport in self._transports.values():
+                transport.close()
 
     def _transport(self, url: httpx.URL) -> httpx.HTTPTransport:
         context = self._tls_context() if url.scheme == "https" else None
         with self._lock:
-            if self._closed:
+            if self._sockets.is_cut:
                 raise ClosedError
             if context not in self._transports:
                 # Plain HTTP gets a context that trusts nobody: loading the system's CAs is slow.
@@ -84,8 +77,7 @@ class HttpPool:
     def _note_socket(self, event: str, details: dict[str, Any]) -> None:
         if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
             stream = details["return_value"]
-            with self._lock:
-                if self._closed:
-                    stream.close()
-                    raise ClosedError
-                self._sockets.add(stream.get_extra_info("socket"))
+            self._sockets.add(stream.get_extra_info("socket"))
+            if self._sockets.is_cut:  # perhaps before this one was added
+                stream.close()
+                raise ClosedError

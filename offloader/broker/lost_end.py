@@ -10,8 +10,9 @@ from offloader.broker.admin.client import Admin
 from offloader.broker.binary.consumer import Bounds, Consumer
 from offloader.broker.binary.refusals import RefusedError
 from offloader.broker.model import EntryKind, PartitionState
-from offloader.broker.retries import CONNECT_SECONDS, SilenceError
+from offloader.broker.retries import CONNECT_SECONDS
 from offloader.errors import OffloaderError
+from offloader.network.retries import SilenceError
 from offloader.topics import Topic
 
 

@@ -8,12 +8,10 @@ from offloader.catalog.binding import check_cluster
 from offloader.config import StoreSettings
 from offloader.doctor.results import Result, compare_clocks, guarded
 from offloader.jobs.findings import Level
-from offloader.store import Inspection, S3Store
+from offloader.store import Inspection, Store
 
 
-def check_bucket(
-    store: S3Store, settings: StoreSettings, broker: Broker | None
-) -> Iterator[Result]:
+def check_bucket(store: Store, settings: StoreSettings, broker: Broker | None) -> Iterator[Result]:
     """Raises if the bucket cannot be listed, since every other check would only say so again."""
     found = store.inspect()
     clock = compare_clocks("store", found.store_time)
@@ -68,7 +66,7 @@ def _lifecycle(settings: StoreSettings, found: Inspection) -> Iterator[Result]:
         )
 
 
-def _writes(store: S3Store, settings: StoreSettings) -> Iterator[Result]:
+def _writes(store: Store, settings: StoreSettings) -> Iterator[Result]:
     store.probe()
     if settings.single_writer:
         yield Result("writes", None, "Writes work. store.single_writer promises one run at a time.")
@@ -76,7 +74,7 @@ def _writes(store: S3Store, settings: StoreSettings) -> Iterator[Result]:
         yield Result("writes", None, "The store enforces conditional writes.")
 
 
-def _archive(store: S3Store, broker: Broker | None) -> Iterator[Result]:
+def _archive(store: Store, broker: Broker | None) -> Iterator[Result]:
     if marker := find_manifest(store):
         if broker:
             check_cluster(Catalog(store), broker, marker)

@@ -20,7 +20,7 @@ from offloader.offload.hold.choice import HoldNames, head_of
 from offloader.policy.files import load_policies
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
-from offloader.store import S3Store
+from offloader.store import open_store
 from offloader.topics import Topic
 
 _OLDEST_MAJOR_VERSION = 3
@@ -103,7 +103,7 @@ class _Checkup:
 
     def _bucket(self) -> Iterator[Result]:
         reached = Broker(self._pulsar) if self._admin_answers else nullcontext()
-        with S3Store(self._config.store) as store, reached as broker:
+        with open_store(self._config.store) as store, reached as broker:
             yield from check_bucket(store, self._config.store, broker)
             self._archived = set(Catalog(store).topics())
             if marker := find_manifest(store):

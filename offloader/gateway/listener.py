@@ -2,14 +2,12 @@
 
 import asyncio
 import ipaddress
-import logging
 import socket
 import ssl
 from pathlib import Path
 
 from offloader.errors import UsageError
-
-log = logging.getLogger(__name__)
+from offloader.files.rotating import TlsFiles
 
 _BACKLOG = 1024
 
@@ -57,36 +55,16 @@ def _resolve(host: str, port: str) -> tuple[socket.AddressFamily, tuple[str, int
     return family, (str(address[0]), int(address[1]))
 
 
-class CertificateFiles:
+class CertificateFiles(TlsFiles):
     """What clients are shown. The files may be renewed at any time."""
 
     def __init__(self, cert_file: Path, key_file: Path) -> None:
-        self._files = cert_file, key_file
-        self._versions: list[tuple[int, int]] = []
-        try:
-            self._context = self._load()
-        except OSError as error:
-            raise UsageError(
-                f"Cannot load {cert_file} and {key_file}: {error}. The files must be PEM, "
-                "and the key must match the certificate and have no password."
-            ) from error
-
-    def context(self) -> ssl.SSLContext:
-        try:
-            if self._present_versions() != self._versions:
-                self._context = self._load()
-        except OSError:
-            # A certificate and its key are not replaced in the same instant.
-            log.debug("Keeping the certificate loaded before, as %s does not load", self._files[0])
-        return self._context
-
-    def _present_versions(self) -> list[tuple[int, int]]:
-        return [(stat.st_ino, stat.st_mtime_ns) for stat in map(Path.stat, self._files)]
+        super().__init__(f"{cert_file} and {key_file}", cert_file, key_file)
+        self.current()  # so that bad files stop the start, and not each client
 
     def _load(self) -> ssl.SSLContext:
-        versions = self._present_versions()
+        cert_file, key_file = self._paths
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         # Without a password OpenSSL would ask the terminal for one.
-        context.load_cert_chain(*self._files, password="")
-        self._versions = versions
+        context.load_cert_chain(cert_file, key_file, password="")
         return context

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from offloader.broker.auth.secret_files import SecretFile
 from offloader.config import Config, GatewaySettings
 from offloader.errors import OffloaderError, UsageError
+from offloader.files.rotating import SecretFile
 from offloader.gateway.health import STUCK_SECONDS, Health
 from offloader.gateway.listener import CertificateFiles, Listener, is_loopback
 from offloader.gateway.peers import Peers, own_address
@@ -68,8 +68,8 @@ def open_gateway(config: Config, *, cold_only: bool) -> Iterator["Gateway"]:
 def _cold_only_token(settings: GatewaySettings) -> Callable[[], str] | None:
     if settings.token_file:
         file = SecretFile(settings.token_file, "gateway.token_file")
-        file.read()
-        return file.read
+        file.current()
+        return file.current
     if token := settings.token.get_secret_value().strip() if settings.token else "":
         return lambda: token
     for listen in filter(None, [settings.listen, settings.peer_listen]):
@@ -158,7 +158,7 @@ class Gateway:
                 log.error("Cannot accept a connection: %s.", error.strerror)
                 await asyncio.sleep(_TICK_SECONDS)
                 continue
-            tls = self._certificate.context() if self._certificate else None
+            tls = self._certificate.current() if self._certificate else None
             if (admin.connections if admin else len(self._relays)) >= self._max_connections:
                 accepted.close()
                 self._note_refusal(peer, "limit", "gateway.max_connections is reached.")

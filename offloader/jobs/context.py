@@ -1,13 +1,13 @@
 """One archive together with its cluster."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from offloader.broker import Broker
 from offloader.catalog import Catalog, hold_name
 from offloader.config import Config
-from offloader.store import S3Store
+from offloader.store import open_store
 
 
 @dataclass(frozen=True)
@@ -24,5 +24,5 @@ class JobContext:
 @contextmanager
 def open_context(config: Config) -> Iterator[JobContext]:
     """Nothing is contacted until it is used."""
-    with Broker(config.require_pulsar()) as broker, closing(S3Store(config.store)) as store:
+    with Broker(config.require_pulsar()) as broker, open_store(config.store) as store:
         yield JobContext(config, broker, Catalog(store))

@@ -16,8 +16,8 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest, write_
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
-from offloader.config.certificates import without_strict_checks
 from offloader.errors import OffloaderError
+from offloader.network.certificates import without_strict_checks
 
 _JOB = "offloader"
 _PUSH_SECONDS = 5.0

@@ -1,16 +1,13 @@
 """Creating, changing and removing policy files. What would not load is never written."""
 
-import os
 import re
-import secrets
-import stat
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from offloader.config.document import MAX_BYTES, Document, Source, parse_document, read_source
 from offloader.errors import OffloaderError, UsageError
+from offloader.files.atomic import replacing_file
 from offloader.policy.files import (
     find_policy,
     load_if_valid,
@@ -58,7 +55,7 @@ def set_policy(folder: Path, name: str, changes: Mapping[str, Value]) -> Saved:
     if changed:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            _replace(path.resolve(), data)
+            _replace(path, data)
         except OSError as error:
             raise OffloaderError(f"Cannot write {path}: {error.strerror}.") from error
     return Saved(policy, previous, path, created=not existing, changed=changed)
@@ -92,24 +89,8 @@ def _new_path(folder: Path, name: str) -> Path:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """Swap in the whole file at once, with the mode and owner that it had."""
-    old = path.stat() if path.exists() else None
-    if old:
+    if path.exists():
         # A rename would replace even a file that is marked read-only.
         path.open("r+b").close()
-    # Hidden, so that a run which lists the folder meanwhile passes over it.
-    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if old:
-                with suppress(PermissionError):
-                    os.fchown(file.fileno(), -1, old.st_gid)
-                    os.fchown(file.fileno(), old.st_uid, -1)
-                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    with replacing_file(path, keep_owner=True) as file:
+        file.write(data)

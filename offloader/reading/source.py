@@ -25,7 +25,7 @@ from offloader.errors import AccessDeniedError, CorruptArchiveError, UnknownTopi
 from offloader.policy.patterns import Pattern
 from offloader.reading.bounds import GenerationChoice
 from offloader.reading.decryption import Decrypter
-from offloader.store import S3Store
+from offloader.store import open_store
 from offloader.topics import UNPARTITIONED, Topic
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ def open_tiers(
         pool = ThreadPoolExecutor(_READ_AHEAD_THREADS, "read-ahead")
         resources.callback(pool.shutdown, wait=False, cancel_futures=True)
         broker = None if cold_only else resources.enter_context(Broker(config.require_pulsar()))
-        store = resources.enter_context(S3Store(config.store))
+        store = resources.enter_context(open_store(config.store))
         if is_checked:
             require_manifest(store)
         yield Tiers(Catalog(store), broker, pool, decrypter, little_endian=little_endian)

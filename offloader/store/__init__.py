@@ -1,6 +1,8 @@
-"""The bucket: a small interface over S3, with every retry inside it."""
+"""The bucket. `open_store` gives a `Store`, which has every retry inside it."""
 
 from offloader.store.interface import (
+    Inspection,
+    LifecycleRule,
     Listed,
     ObjectChangedError,
     ObjectMissingError,
@@ -8,10 +10,9 @@ from offloader.store.interface import (
     StoreClosedError,
     Stored,
     Upload,
+    repeating_lost_uploads,
 )
-from offloader.store.s3.inspection import Inspection, LifecycleRule
-from offloader.store.s3.store import S3Store
-from offloader.store.s3.uploads import repeating_lost_uploads
+from offloader.store.opening import open_store
 
 __all__ = [
     "Inspection",
@@ -19,10 +20,10 @@ __all__ = [
     "Listed",
     "ObjectChangedError",
     "ObjectMissingError",
-    "S3Store",
     "Store",
     "StoreClosedError",
     "Stored",
     "Upload",
+    "open_store",
     "repeating_lost_uploads",
 ]

@@ -1,10 +1,15 @@
 """What the layers above may ask of a store. Keys are relative to the archive's prefix."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple, Protocol, Self
 
+import tenacity
+
 from offloader.errors import OffloaderError, StoreUnavailableError
+
+_MOST_UPLOADS = 4
 
 
 class ObjectMissingError(OffloaderError):
@@ -34,6 +39,32 @@ class Listed(NamedTuple):
     modified_at: int
 
 
+@dataclass(frozen=True)
+class LifecycleRule:
+    """An enabled rule that would delete objects of the archive, or put them out of reach."""
+
+    name: str
+    prefix: str  # within the bucket
+    storage_class: str | None  # None: it expires them
+    when: str  # "after 30 days" or "on 2030-01-01"
+
+    def __str__(self) -> str:
+        effect = (
+            f"moves objects to {self.storage_class}" if self.storage_class else "deletes objects"
+        )
+        return f"lifecycle rule {self.name!r} {effect} {self.when}"
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """None stands for what the store does not tell, or these credentials may not ask."""
+
+    region: str | None
+    store_time: int | None  # UTC milliseconds, to the second, as the inspection ended
+    versioning: bool | None
+    harmful_rules: tuple[LifecycleRule, ...] | None
+
+
 class Upload(Protocol):
     """One object, written by one thread. Leaving the `with` block without completing aborts it."""
 
@@ -51,8 +82,22 @@ class Upload(Protocol):
         """
 
 
+# Decorates a function that makes an upload. Parts are not kept, so only it can send them again.
+repeating_lost_uploads = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(UploadGoneError),
+    stop=tenacity.stop_after_attempt(_MOST_UPLOADS),
+    reraise=True,
+)
+
+
 class Store(Protocol):
     """Safe to share between threads. Any call may be repeated."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
 
     @property
     def url(self) -> str: ...
@@ -101,6 +146,9 @@ class Store(Protocol):
 
     def probe(self) -> None:
         """Raise UsageError unless create, replace and complete really keep their conditions."""
+
+    def inspect(self) -> Inspection:
+        """The bucket's own settings, for `doctor`. Raises if the bucket cannot be listed."""
 
     def close(self) -> None:
         """End every call in flight, from any thread. Open uploads can still abort."""

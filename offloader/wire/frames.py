@@ -8,6 +8,9 @@ from google.protobuf.message import DecodeError, Message
 from offloader.errors import OffloaderError
 from offloader.wire.commands_pb2 import Command
 
+# Not the broker's present message limit: a stored entry may date from a higher one.
+MAX_BROKER_FRAME_BYTES = 256 << 20
+
 _SIZES = struct.Struct(">II")
 _SIZE_BYTES = 4
 _BODY_NAMES = {field.number: field.name for field in Command.DESCRIPTOR.fields if field.number > 1}

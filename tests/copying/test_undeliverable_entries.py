@@ -17,7 +17,7 @@ from offloader.broker.admin.rest import Rest
 from offloader.copying.proof import LedgerProof, OpenTransactionError
 from offloader.jobs.cancellation import Cancellation
 from offloader.reading.boundary import UnsentEntries
-from offloader.store import S3Store
+from offloader.store.s3.store import S3Store
 from offloader.topics import Topic
 from tests.gateway.comparing import Side, numbers, take
 from tests.gateway.test_faults import cool

@@ -9,7 +9,7 @@ import pytest
 
 from offloader.config import load_config
 from offloader.errors import AccessDeniedError
-from offloader.store import S3Store
+from offloader.store import open_store
 from tests.gateway.comparing import Side, numbers, take
 from tests.gateway.test_faults import cool
 from tests.support.operating import DEPLOY, faults
@@ -41,7 +41,7 @@ def acting_as(role, rig):
         patch.setenv("AWS_ACCESS_KEY_ID", keys["AccessKeyId"])
         patch.setenv("AWS_SECRET_ACCESS_KEY", keys["SecretAccessKey"])
         patch.setenv("AWS_SESSION_TOKEN", keys["SessionToken"])
-        with S3Store(load_config(rig.config_path).store) as store:
+        with open_store(load_config(rig.config_path).store) as store:
             yield store
 
 

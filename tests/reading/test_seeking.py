@@ -6,7 +6,7 @@ import yaml
 from benchmarks.long_history import SEGMENTS, LongHistory, first_message
 from offloader.catalog.partition import PAGE_SEGMENTS
 from offloader.config import load_config
-from offloader.store import S3Store
+from offloader.store import open_store
 from tests.support.fault_proxy import FaultProxy
 from tests.support.stack import unique_name
 
@@ -28,7 +28,7 @@ def archive(minio, tmp_path_factory):
         config.write_text(yaml.safe_dump({"store": {"url": url, "endpoint_url": endpoint_url}}))
 
     point_at(minio.endpoint_url)
-    with S3Store(load_config(config).store) as store:
+    with open_store(load_config(config).store) as store:
         history = LongHistory(store, SEGMENTS, STORED)
     with FaultProxy(minio.endpoint_url) as proxy:
         point_at(proxy.url)

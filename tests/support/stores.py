@@ -1,12 +1,12 @@
-"""S3Stores on the shared servers, each under a prefix of its own."""
+"""Stores on the shared servers, each under a prefix of its own."""
 
 import time
 from contextlib import ExitStack
 
 import pytest
 
+import offloader.store
 from offloader.config import StoreSettings
-from offloader.store import S3Store
 from offloader.store.s3 import uploads
 from tests.support.fault_proxy import FaultProxy
 from tests.support.stack import unique_name
@@ -50,7 +50,7 @@ def open_store(minio, minio_bucket):
 
         def open_store(endpoint_url=minio.endpoint_url, bucket=minio_bucket, **settings):
             settings = {"url": f"s3://{bucket}/{prefix}", "endpoint_url": endpoint_url, **settings}
-            return stores.enter_context(S3Store(StoreSettings(**settings)))
+            return stores.enter_context(offloader.store.open_store(StoreSettings(**settings)))
 
         open_store.prefix = f"{prefix}/"
         yield open_store

@@ -29,8 +29,8 @@ from offloader.broker.model import (
     PartitionState,
     PartitionStats,
 )
-from offloader.broker.retries import TransientError
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
+from offloader.network.retries import TransientError
 from offloader.topics import SCHEME, Topic, is_v1_namespace
 
 _LOST_SCHEMA = (

@@ -12,7 +12,7 @@ from offloader.broker.admin.rest import Rest, topic_path
 from offloader.broker.binary.refusals import is_lost_in_bookkeeper
 from offloader.broker.http import AnswerOverdueError, GarbledAnswerError
 from offloader.broker.model import EntryKind, Ledger, PartitionState
-from offloader.broker.retries import TransientError
+from offloader.network.retries import TransientError
 from offloader.topics import Topic
 
 _THREADS = 8

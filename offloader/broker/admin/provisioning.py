@@ -6,7 +6,7 @@ from typing import Any
 from httpx import codes
 
 from offloader.broker.admin.rest import Rest, topic_path
-from offloader.broker.retries import TransientError
+from offloader.network.retries import TransientError
 from offloader.topics import Topic
 
 

@@ -10,14 +10,13 @@ from httpx import codes
 
 from offloader.broker.auth.credentials import Credentials
 from offloader.broker.http import AnswerOverdueError, GarbledAnswerError, HttpPool
-from offloader.broker.retries import OwnerDownError, RetryPolicy, TransientError, UnreachableError
+from offloader.broker.retries import MAX_REDIRECTS, BrokerRetryPolicy, OwnerDownError
 from offloader.config import PulsarSettings
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
+from offloader.network.retries import TransientError, UnreachableError
 from offloader.topics import Topic
 
 T = TypeVar("T")
-
-_MAX_REDIRECTS = 20
 
 
 class NotFoundError(UnknownTopicError):
@@ -61,7 +60,7 @@ class Rest:
         self._credentials = credentials
         self._http = HttpPool(credentials.tls.current)
         self._root = f"{url}/admin/v2/"
-        self._patience = RetryPolicy(
+        self._retries = BrokerRetryPolicy(
             url,
             "Check that the broker is up, and pulsar.admin_url.",
             settings.timeout.total_seconds(),
@@ -70,7 +69,7 @@ class Rest:
 
     def call(self, purpose: str, attempt: Callable[[float], T]) -> T:
         """Run `attempt(timeout)`, made of `exchange` and `check`, with retries."""
-        return self._patience.call(purpose, attempt)
+        return self._retries.call(purpose, attempt)
 
     def request(self, method: str, path: str, purpose: str) -> httpx.Response:
         return self.call(
@@ -83,7 +82,7 @@ class Rest:
     def exchange(self, method: str, path: str, timeout: float, body: Any = None) -> httpx.Response:
         """One attempt: the first answer that is not a redirect."""
         url = httpx.URL(self._root + path)
-        for redirects in range(_MAX_REDIRECTS):
+        for redirects in range(MAX_REDIRECTS):
             try:
                 response = self._send(method, url, timeout, body)
             except UnreachableError as error:
@@ -99,7 +98,7 @@ class Rest:
                     "would get the credentials without TLS. Give every broker a TLS web port."
                 )
             url = target
-        raise TransientError(f"the brokers redirected the request {_MAX_REDIRECTS} times")
+        raise TransientError(f"the brokers redirected the request {MAX_REDIRECTS} times")
 
     def check(self, response: httpx.Response, purpose: str) -> httpx.Response:
         if response.is_success:

@@ -3,10 +3,10 @@
 import re
 
 from offloader.broker.auth.oauth import OAuth2Tokens
-from offloader.broker.auth.secret_files import SecretFile
 from offloader.broker.auth.tls import TlsContexts
 from offloader.config import PulsarSettings
 from offloader.errors import UsageError
+from offloader.files.rotating import SecretFile
 from offloader.wire.commands_pb2 import AuthData
 
 _HEADER_SAFE = re.compile(r"[!-~]+")
@@ -28,7 +28,7 @@ class Credentials:
         if self._oauth2:
             token = self._oauth2.current(renew=renew)
         elif self._file:
-            token = self._file.read()
+            token = self._file.current()
         elif self._settings.token:
             token = self._settings.token.get_secret_value().strip()
         else:

@@ -11,12 +11,12 @@ from typing import Any
 
 import httpx
 
-from offloader.broker.auth.secret_files import SecretFile
 from offloader.broker.http import HttpPool
-from offloader.broker.retries import TransientError, UnreachableError
 from offloader.config import OAuth2Settings
-from offloader.config.certificates import without_strict_checks
 from offloader.errors import AccessDeniedError, OffloaderError, UsageError
+from offloader.files.rotating import SecretFile
+from offloader.network.certificates import without_strict_checks
+from offloader.network.retries import TransientError, UnreachableError
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class OAuth2Tokens:
 
     def _client_secret(self) -> str | None:
         if self._secret_file:
-            return self._secret_file.read()
+            return self._secret_file.current()
         secret = self._settings.client_secret
         return secret.get_secret_value() if secret else None
 

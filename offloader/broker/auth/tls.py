@@ -1,14 +1,11 @@
 """TLS settings as contexts, and TLS failures as errors."""
 
-import logging
 import ssl
-import threading
 from typing import Any
 
 from offloader.config import TlsSettings
 from offloader.errors import AccessDeniedError, UsageError
-
-log = logging.getLogger(__name__)
+from offloader.files.rotating import TlsFiles
 
 
 class _BrokerContext(ssl.SSLContext):
@@ -26,34 +23,13 @@ class _BrokerContext(ssl.SSLContext):
         return options | {"server_hostname": self.server_name} if self.server_name else options
 
 
-class TlsContexts:
-    """Gives the same context until one of its files changes."""
+class TlsContexts(TlsFiles):
+    """The context for connections to brokers. It stays the same until one of its files changes."""
 
     def __init__(self, settings: TlsSettings) -> None:
-        self._settings = settings
-        self._lock = threading.Lock()
-        self._context: ssl.SSLContext | None = None
-        self._loaded_from: list[tuple[int, int, int]] = []
-
-    def current(self) -> ssl.SSLContext:
-        settings = self._settings
         files = [path for path in (settings.ca_file, settings.cert_file, settings.key_file) if path]
-        with self._lock:
-            try:
-                stats = [path.stat() for path in files]
-                versions = [(stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in stats]
-                if self._context is None or versions != self._loaded_from:
-                    self._context, self._loaded_from = self._load(), versions
-            except OSError as error:
-                names = ", ".join(map(str, files))
-                if self._context is None:
-                    raise UsageError(
-                        f"Cannot load pulsar.tls from {names}: {error}. The files must be PEM, "
-                        "and the key must match the certificate and have no password."
-                    ) from error
-                # A certificate and its key are not replaced in the same instant.
-                log.debug("Keeping the TLS files loaded before, as %s do not load", names)
-            return self._context
+        super().__init__(f"pulsar.tls from {', '.join(map(str, files))}", *files)
+        self._settings = settings
 
     def _load(self) -> ssl.SSLContext:
         # Not Python's default context, which from 3.13 refuses many private authorities.
@@ -72,7 +48,7 @@ class TlsContexts:
 
 
 def raise_if_tls_refusal(error: BaseException | None, peer: object) -> None:
-    """Raise for a failure, anywhere in the chain of `error`, that trying again cannot mend."""
+    """Raise for a failure, anywhere in the chain of `error`, that trying again cannot fix."""
     while error is not None:
         if isinstance(error, ssl.SSLCertVerificationError):
             raise UsageError(

@@ -15,18 +15,23 @@ from offloader.broker.auth.credentials import Credentials
 from offloader.broker.auth.tls import raise_if_tls_refusal
 from offloader.broker.binary.channel import Channel, TlsChannel
 from offloader.broker.binary.refusals import MigratedError, RefusedError
-from offloader.broker.retries import SilenceError, TransientError, UnreachableError
 from offloader.errors import OffloaderError
+from offloader.network.retries import SilenceError, TransientError, UnreachableError
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
-from offloader.wire.frames import Frame, FrameDecoder, MalformedFrameError, body_of, command_of
+from offloader.wire.frames import (
+    MAX_BROKER_FRAME_BYTES,
+    Frame,
+    FrameDecoder,
+    MalformedFrameError,
+    body_of,
+    command_of,
+)
 
 log = logging.getLogger(__name__)
 
 _CLIENT_VERSION = b"offloader"
 _PROTOCOL_VERSION = 20
-# Not the broker's present message limit: a stored entry may date from a higher one.
-_MAX_FRAME_BYTES = 256 << 20
 # The broker answers CONNECT with no request id, or with this one on an error.
 _HANDSHAKE = -1
 _DEFAULT_MAX_MESSAGE_BYTES = 5 << 20
@@ -162,7 +167,7 @@ class Connection:
                 self._askers.pop(request_id, None)
 
     def _read(self, channel: Channel) -> None:
-        decoder = FrameDecoder(max_frame_bytes=_MAX_FRAME_BYTES)
+        decoder = FrameDecoder(max_frame_bytes=MAX_BROKER_FRAME_BYTES)
         pinged = False
         try:
             while True:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from offloader.broker.binary.connection import Connection
 from offloader.broker.binary.refusals import RefusedError, is_behind_cursor, is_past_end
-from offloader.broker.retries import TransientError
 from offloader.errors import OffloaderError
+from offloader.network.retries import TransientError
 from offloader.positions import Position
 from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb

@@ -9,21 +9,15 @@ from offloader.broker.addresses import Address, addresses_in
 from offloader.broker.auth.credentials import Credentials
 from offloader.broker.binary.connection import Connection
 from offloader.broker.binary.refusals import MigratedError, RefusedError
-from offloader.broker.retries import (
-    ClosedError,
-    OwnerDownError,
-    RetryPolicy,
-    TransientError,
-    UnreachableError,
-)
+from offloader.broker.retries import MAX_REDIRECTS, BrokerRetryPolicy, ClosedError, OwnerDownError
 from offloader.config import PulsarSettings
 from offloader.errors import UsageError
+from offloader.network.retries import TransientError, UnreachableError
 from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb
 
 T = TypeVar("T")
 
-_MAX_REDIRECTS = 20
 
 # The address to dial and, if that is a proxy, the broker behind it.
 _Route = tuple[Address, Address | None]
@@ -38,7 +32,7 @@ class Connections:
         self._credentials = credentials
         self._closed = closed
         self._service_hosts = addresses_in(settings.service_url)
-        self._patience = RetryPolicy(
+        self._retries = BrokerRetryPolicy(
             settings.service_url,
             "Check that the broker is up, and pulsar.service_url.",
             self._timeout,
@@ -61,7 +55,7 @@ class Connections:
                     "pulsar.service_url and pulsar.admin_url at that one."
                 ) from error
 
-        return self._patience.call(purpose, translated)
+        return self._retries.call(purpose, translated)
 
     def to_service(self, timeout: float) -> Connection:
         """A connection to any broker."""
@@ -71,7 +65,7 @@ class Connections:
         """A connection to the broker that serves `partition` now."""
         service, connection = self._first_service_host(timeout)
         lookup = pb.Lookup(topic=partition.url.encode(), listener_name=self._listener_name)
-        for _ in range(_MAX_REDIRECTS):
+        for _ in range(MAX_REDIRECTS):
             reply: pb.LookupResponse = connection.request(pb.Command.LOOKUP, lookup, timeout)
             url = reply.tls_url if service.uses_tls else reply.url
             if not url:
@@ -88,7 +82,7 @@ class Connections:
             if reply.result == pb.LookupResponse.CONNECT:
                 return connection
             lookup.authoritative = reply.authoritative
-        raise TransientError(f"the brokers redirected the lookup {_MAX_REDIRECTS} times")
+        raise TransientError(f"the brokers redirected the lookup {MAX_REDIRECTS} times")
 
     def close(self) -> None:
         with self._lock:

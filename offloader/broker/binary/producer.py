@@ -11,9 +11,9 @@ from offloader.broker.binary.connection import Connection
 from offloader.broker.binary.pool import Connections
 from offloader.broker.binary.refusals import RefusedError
 from offloader.broker.model import Schema
-from offloader.broker.retries import TransientError
 from offloader.config import PulsarSettings
 from offloader.errors import AccessDeniedError, OffloaderError, UsageError
+from offloader.network.retries import TransientError
 from offloader.positions import Position
 from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb

@@ -2,8 +2,8 @@
 
 import re
 
-from offloader.broker.retries import TransientError
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
+from offloader.network.retries import TransientError
 from offloader.wire import commands_pb2 as pb
 
 _NO_ROOM = re.compile("maximum number of subscriptions|Topic reached max.* consumers limit")

@@ -17,8 +17,9 @@ from offloader.broker.binary.pool import Connections
 from offloader.broker.binary.refusals import MigratedError
 from offloader.broker.lost_end import bounds_or_state
 from offloader.broker.model import Ledger, Subscription
-from offloader.broker.retries import ClosedError, TransientError
+from offloader.broker.retries import ClosedError
 from offloader.errors import OffloaderError
+from offloader.network.retries import TransientError
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb

@@ -144,10 +144,10 @@ def _review(
     from offloader.catalog import Catalog
     from offloader.jobs.findings import exit_code
     from offloader.jobs.parallel import ParallelMap
-    from offloader.store import S3Store
+    from offloader.store import open_store
 
     fanout = ParallelMap()
-    with S3Store(config.store) as store:
+    with open_store(config.store) as store:
         found = review(Catalog(store), patterns, fanout)
     if as_json:
         listed = [

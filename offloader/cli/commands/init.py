@@ -165,11 +165,11 @@ def _first_policy(
 def _check_bucket(config: "Config", *, rebind: bool) -> "Manifest":
     from offloader.broker import Broker
     from offloader.catalog import claim
-    from offloader.store import S3Store
+    from offloader.store import open_store
 
     cluster = None
     if rebind:
         with Broker(config.require_pulsar()) as broker:
             cluster = broker.admin.cluster_name()
-    with S3Store(config.store) as store:
+    with open_store(config.store) as store:
         return claim(store, cluster, now_millis(), rebind=rebind, probe=True)

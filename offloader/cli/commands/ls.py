@@ -30,10 +30,10 @@ def ls(config: "Config", names: tuple[str, ...], as_json: bool) -> None:
     from offloader.cli.archived_topics import find_archived
     from offloader.jobs.findings import exit_code
     from offloader.jobs.parallel import ParallelMap
-    from offloader.store import S3Store
+    from offloader.store import open_store
 
     fanout = ParallelMap()
-    with S3Store(config.store) as store:
+    with open_store(config.store) as store:
         require_manifest(store)
         catalog = Catalog(store)
         topics = find_archived(catalog, names) if names else sorted(catalog.topics())

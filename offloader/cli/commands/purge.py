@@ -53,11 +53,11 @@ def purge(
     from offloader.jobs.findings import Finding, Level
     from offloader.maintenance.expire import format_totals
     from offloader.maintenance.purge import carry_out, delete_cursors, leftovers, plan_purge
-    from offloader.store import S3Store
+    from offloader.store import open_store
 
     limit = to_millis(before) if before else None
     findings = []
-    with S3Store(config.store) as store:
+    with open_store(config.store) as store:
         require_manifest(store)
         catalog, only = Catalog(store), None if generation == "all" else generation
         named = find_archived(catalog, topics)

@@ -66,13 +66,13 @@ def verify(
     """
     from offloader.catalog import Catalog
     from offloader.maintenance.verify import verification
-    from offloader.store import S3Store
+    from offloader.store import open_store
 
     if deep and sample:
         raise click.UsageError("--deep reads every segment, and --sample only some. Choose one.")
     share = sample or Fraction(deep)
     with ExitStack() as resources:
-        catalog = Catalog(resources.enter_context(S3Store(config.store)))
+        catalog = Catalog(resources.enter_context(open_store(config.store)))
         means = _repair(config, resources, cold_only=cold_only) if repair else None
         verdict = verification.verify(catalog, patterns, share=share, repair=means)
     if patterns and not (verdict.checked or verdict.damage or verdict.findings):

@@ -3,19 +3,18 @@
 import fcntl
 import io
 import os
-import secrets
 import signal
-import stat
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
 from offloader.errors import UsageError
+from offloader.files.atomic import replacing_file
 
 FILE = click.Path(path_type=Path, dir_okay=False)
 
@@ -58,29 +57,15 @@ def opened(output: Path | None) -> Iterator[BinaryIO]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the path's place, whole and on disk, if the block ends well."""
-    target = path.resolve()
-    if target.exists() and not target.is_file():
+    """`replacing_file`, for a path that the user gave and must change if it cannot be opened."""
+    if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not an ordinary file.")
-    draft = target.with_name(f".offloader-{secrets.token_hex(8)}.part")
-    try:
-        file = draft.open("xb")
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
-    try:
-        with file:
-            with suppress(FileNotFoundError):
-                draft.chmod(stat.S_IMODE(target.stat().st_mode))
-            yield file
-            make_durable(file)
-        draft.replace(target)
-        folder = os.open(target.parent, os.O_RDONLY)
+    with ExitStack() as stack:
         try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-    finally:
-        draft.unlink(missing_ok=True)
+            file = stack.enter_context(replacing_file(path))
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+        yield file
 
 
 @contextmanager
@@ -104,13 +89,6 @@ def locked(checkpoint: Path) -> Iterator[None]:
             yield
         finally:
             lock.unlink(missing_ok=True)
-
-
-def make_durable(file: BinaryIO) -> None:
-    file.flush()
-    with suppress(ValueError):  # it has no descriptor
-        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            os.fsync(file.fileno())
 
 
 @contextmanager

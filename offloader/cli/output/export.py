@@ -7,11 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
-from offloader.cli.output.destination import locked, make_durable, opened, replacing, uninterrupted
+from offloader.cli.output.destination import locked, opened, replacing, uninterrupted
 from offloader.cli.output.formats import slices, writing
 from offloader.cli.output.json_lines import json_lines
 from offloader.decoding import RowDecoder, SchemaRegistry
 from offloader.errors import UsageError
+from offloader.files.atomic import make_durable
 from offloader.reading.source import Tiers
 from offloader.tables.checkpoint import Checkpoint
 from offloader.tables.scan import Part, Scan

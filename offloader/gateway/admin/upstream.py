@@ -8,13 +8,12 @@ from urllib.parse import unquote_plus
 import httpx
 
 from offloader.broker.auth.tls import TlsContexts, raise_if_tls_refusal
-from offloader.broker.retries import CONNECT_SECONDS
+from offloader.broker.retries import CONNECT_SECONDS, MAX_REDIRECTS
 from offloader.config import PulsarSettings
 from offloader.errors import BrokerUnavailableError, UsageError
 
 Headers = Sequence[tuple[bytes, bytes]]
 
-_MAX_REDIRECTS = 20
 _POOL = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=15)
 _AUTHORITATIVE = "authoritative"
 _OF_ONE_HOP = frozenset(
@@ -85,7 +84,7 @@ class Upstream:
         """A redirect to another cluster is the caller's to follow, so it is the answer."""
         request = request.with_parameter(_AUTHORITATIVE, None)
         url, target = first = self._root, self._prefix + request.target
-        for _ in range(_MAX_REDIRECTS):
+        for _ in range(MAX_REDIRECTS):
             reply = await self._exchange(url, target, request)
             if reply.status_code != httpx.codes.TEMPORARY_REDIRECT:
                 return reply
@@ -105,7 +104,7 @@ class Upstream:
             # Parsing a URL drops a name such as "..", which is a topic to the broker.
             _, slash, path = location.partition("://")[2].partition("/")
             url, target = onward, slash + path if slash else onward.raw_path.decode()
-        raise BrokerUnavailableError(f"The brokers redirected it {_MAX_REDIRECTS} times.")
+        raise BrokerUnavailableError(f"The brokers redirected it {MAX_REDIRECTS} times.")
 
     async def close(self) -> None:
         for transport in self._transports.values():

@@ -9,11 +9,16 @@ from google.protobuf.message import Message
 
 from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.wire.commands_pb2 import Command
-from offloader.wire.frames import Frame, FrameDecoder, Located, body_of, command_of
+from offloader.wire.frames import (
+    MAX_BROKER_FRAME_BYTES,
+    Frame,
+    FrameDecoder,
+    Located,
+    body_of,
+    command_of,
+)
 
 _WRITE_BUFFER_BYTES = 512 << 10
-# Not the broker's present message limit: a stored entry may date from a higher one.
-_MAX_BROKER_FRAME_BYTES = 256 << 20
 # By then a broker has given up on a connection from which it hears nothing.
 _MAX_BACKED_UP_SECONDS = 60.0
 _MAX_PAUSE_SECONDS = 5.0
@@ -135,7 +140,7 @@ class BrokerLink(Link):
     """Can make requests of its own among those of a client."""
 
     def __init__(self) -> None:
-        super().__init__(_MAX_BROKER_FRAME_BYTES)
+        super().__init__(MAX_BROKER_FRAME_BYTES)
         self._awaited: dict[int, Callable[[Command], None]] = {}
         self._is_reading = True
         self._pauses = 0

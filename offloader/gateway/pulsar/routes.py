@@ -6,15 +6,13 @@ from typing import NamedTuple, Protocol
 
 from offloader.broker.addresses import Address, addresses_in
 from offloader.broker.auth.tls import TlsContexts, raise_if_tls_refusal
-from offloader.broker.retries import CONNECT_SECONDS
+from offloader.broker.retries import CONNECT_SECONDS, MAX_REDIRECTS
 from offloader.config import PulsarSettings
 from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.gateway.pulsar.link import BrokerLink
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
 from offloader.wire.frames import Located
-
-_MAX_REDIRECTS = 20
 
 
 class UnknownBrokerError(OffloaderError):
@@ -128,7 +126,7 @@ class Lookups:
         if self._cluster.listener_name:
             ours.listener_name = self._cluster.listener_name
         link = self._broker
-        for _ in range(_MAX_REDIRECTS):
+        for _ in range(MAX_REDIRECTS):
             if not _is_success(reply := await link.ask(Command.LOOKUP, ours)):
                 return reply
             found = reply.lookup_response
@@ -138,7 +136,7 @@ class Lookups:
             ours.authoritative = found.authoritative
             link = await self._link_to(name)
         else:
-            raise BrokerUnavailableError(f"The brokers redirected it {_MAX_REDIRECTS} times.")
+            raise BrokerUnavailableError(f"The brokers redirected it {MAX_REDIRECTS} times.")
         is_other = request.listener_name not in ("", ours.listener_name)
         if is_other and not _is_success(verdict := await link.ask(Command.LOOKUP, request)):
             return verdict

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import NamedTuple
 
 from offloader.errors import AccessDeniedError
@@ -35,10 +34,11 @@ def abort_abandoned(bucket: Bucket, prefix: str, older_than: timedelta) -> int:
 def _list_unfinished(bucket: Bucket, full_prefix: str) -> tuple[list[_Unfinished], str]:
     """The uploads, and what the server calls itself."""
     found = []
-    markers: dict[str, str] = {}
+    query = {"Prefix": full_prefix}
     while True:
-        request = partial(bucket.send, "list_multipart_uploads", Prefix=full_prefix, **markers)
-        page = bucket.retry("list the unfinished uploads in", "", request)
+        page = bucket.request(
+            "list the unfinished uploads in", "", "list_multipart_uploads", **query
+        )
         # By the store's clock, or a host whose own runs fast would abort a rival's live upload.
         now = clock_of(page) or datetime.now(UTC)
         found += [
@@ -47,4 +47,4 @@ def _list_unfinished(bucket: Bucket, full_prefix: str) -> tuple[list[_Unfinished
         ]
         if not page.get("IsTruncated"):
             return found, page["ResponseMetadata"]["HTTPHeaders"].get("server", "")
-        markers = {"KeyMarker": page["NextKeyMarker"], "UploadIdMarker": page["NextUploadIdMarker"]}
+        query |= {"KeyMarker": page["NextKeyMarker"], "UploadIdMarker": page["NextUploadIdMarker"]}

@@ -10,17 +10,17 @@ from botocore.exceptions import ClientError
 
 from offloader.config import StoreSettings
 from offloader.errors import UsageError
+from offloader.network.retries import TransientError
 from offloader.store.interface import ObjectMissingError
-from offloader.store.s3.client import Client, content_md5
+from offloader.store.s3.client import BotoClient, content_md5
 from offloader.store.s3.failures import (
     REQUEST_FAILURES,
     BadCredentialsError,
     PastTheEndError,
-    TransientError,
     interpret,
 )
-from offloader.store.s3.retries import Retries
-from offloader.store.s3.sockets import Sockets
+from offloader.store.s3.retries import StoreRetryPolicy
+from offloader.store.s3.sockets import StoreSockets
 
 T = TypeVar("T")
 Reply = dict[str, Any]
@@ -45,15 +45,17 @@ def etag_of(reply: Reply) -> str:
 class Bucket:
     def __init__(self, settings: StoreSettings) -> None:
         self.settings = settings
-        self._sockets = Sockets()
+        self._sockets = StoreSockets()
+        self._closed = threading.Event()
         self._renewal = threading.Lock()
         self._known_to_exist = False
         self._client = self._connect()
         endpoint = urlsplit(self._client.s3.meta.endpoint_url)
-        self._retries = Retries(
+        self._retries = StoreRetryPolicy(
             f"{endpoint.scheme}://{endpoint.netloc.rpartition('@')[2]}",
             settings.timeout.total_seconds(),
             self._sockets,
+            self._closed,
         )
 
     def url_of(self, key: str) -> str:
@@ -72,17 +74,21 @@ class Bucket:
         return reply
 
     def retry(self, verb: str, key: str, attempt: Callable[[], T]) -> T:
-        """`verb` and `key` only name the action in errors."""
-        action = f"{verb} {self.url_of(key)}"
-        return self._retries.run(action, lambda: self.try_once(action, attempt))
+        """`verb` and `key` only name the request in errors."""
+        purpose = f"{verb} {self.url_of(key)}"
+        return self._retries.call(purpose, lambda: self.try_once(purpose, attempt))
 
-    def try_once(self, action: str, attempt: Callable[[], T]) -> T:
+    def request(self, verb: str, subject: str, operation: str, **params: Any) -> Reply:
+        """`retry` of one `send`, for a reply that has no body to read."""
+        return self.retry(verb, subject, lambda: self.send(operation, **params))
+
+    def try_once(self, purpose: str, attempt: Callable[[], T]) -> T:
         """Works after `close` too, with a short timeout."""
         client = self._client
         try:
             return attempt()
         except REQUEST_FAILURES as error:
-            failure = interpret(error, action, self.settings)
+            failure = interpret(error, purpose, self.settings)
         # Raised out here so as not to chain the original, whose text can quote credentials.
         if isinstance(failure, ObjectMissingError):
             self._known_to_exist = True
@@ -97,8 +103,8 @@ class Bucket:
             return None
 
     def close(self) -> None:
-        if not self._retries.closed:
-            self._retries.close()
+        if not self._closed.is_set():
+            self._closed.set()
             self._sockets.cut()
             self._client.close()
 
@@ -119,19 +125,19 @@ class Bucket:
             )
         raise TransientError(f"HEAD gave {status}, yet the object is there")
 
-    def _connect(self) -> Client:
-        action = f"open {self.settings.url}"
+    def _connect(self) -> BotoClient:
+        purpose = f"open {self.settings.url}"
         try:
-            return Client(self.settings, self._sockets)
+            return BotoClient(self.settings, self._sockets)
         except REQUEST_FAILURES as error:
-            failure = interpret(error, action, self.settings)
+            failure = interpret(error, purpose, self.settings)
             if isinstance(failure, TransientError):
-                failure = UsageError(f"Cannot {action}: fetching credentials failed ({failure}).")
+                failure = UsageError(f"Cannot {purpose}: fetching credentials failed ({failure}).")
             raise failure from None
         except ValueError:  # store.endpoint_url has been checked already
-            raise UsageError(f"Cannot {action}: AWS_ENDPOINT_URL is not a valid URL.") from None
+            raise UsageError(f"Cannot {purpose}: AWS_ENDPOINT_URL is not a valid URL.") from None
 
-    def _renew_credentials(self, refused: Client) -> bool:
+    def _renew_credentials(self, refused: BotoClient) -> bool:
         """boto3 refreshes a role's credentials, but reads a credentials file only once."""
         with self._renewal:
             if self._client is not refused:

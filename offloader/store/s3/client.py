@@ -15,16 +15,16 @@ from botocore.loaders import Loader
 
 from offloader.config import StoreSettings
 from offloader.errors import UsageError
-from offloader.store.s3.sockets import Sockets
+from offloader.store.s3.sockets import StoreSockets
 from offloader.store.s3.transport import Transport
 
 _MODELS = Loader()  # shared, since parsing the API models is most of the cost of a client
 
 
-class Client:
+class BotoClient:
     """`s3` signs with the `credentials` that boto3's usual chain gives now, if it gives any."""
 
-    def __init__(self, settings: StoreSettings, sockets: Sockets) -> None:
+    def __init__(self, settings: StoreSettings, sockets: StoreSockets) -> None:
         _keep_secrets_out_of_logs()
         core = botocore.session.get_session()
         session = boto3.Session(botocore_session=core)

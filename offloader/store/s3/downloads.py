@@ -22,7 +22,7 @@ def read_whole(bucket: Bucket, key: str) -> Stored:
 def read_range(bucket: Bucket, key: str, start: int, length: int) -> bytes:
     if start < 0 or length < 0:
         raise ValueError(f"cannot read {length} bytes at {start} of {key}")
-    if length == 0:  # HTTP cannot spell an empty range
+    if length == 0:  # HTTP cannot express an empty range
         return read_range(bucket, key, start, 1)[:0]
 
     def attempt() -> bytes:

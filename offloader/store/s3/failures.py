@@ -10,12 +10,13 @@ from urllib3 import exceptions as urllib3
 
 from offloader.config import StoreSettings
 from offloader.errors import AccessDeniedError, OffloaderError, UsageError
+from offloader.network.retries import SilenceError, TransientError
 from offloader.store.interface import ObjectMissingError, UploadGoneError
 
 REQUEST_FAILURES = (boto.ClientError, boto.BotoCoreError, ResponseParserError, urllib3.HTTPError)
 
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
-_PASSING_CODES = {
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
+_TRANSIENT_CODES = {
     "BadDigest",
     "ConditionalRequestConflict",
     "IncompleteBody",
@@ -44,48 +45,40 @@ _BAD_CREDENTIALS = {
 }
 
 
-class TransientError(Exception):
-    """The same request may well succeed. Never leaves this package."""
-
-
-class StallError(TransientError):
-    """A transient failure that took a whole timeout to show."""
-
-
 class ConditionFailedError(OffloaderError):
-    pass
+    """The store refused a write for its If-Match or If-None-Match."""
 
 
 class PastTheEndError(OffloaderError):
-    pass
+    """A range starts beyond the object's last byte."""
 
 
 class BadCredentialsError(AccessDeniedError):
-    pass
+    """The credentials themselves are not valid, so newer ones may be."""
 
 
 class UnsupportedError(UsageError):
-    pass
+    """The store does not implement this request."""
 
 
-def interpret(error: Exception, action: str, settings: StoreSettings) -> Exception:
-    """`action` completes "cannot ...", as in "read s3://bucket/key"."""
+def interpret(error: Exception, purpose: str, settings: StoreSettings) -> Exception:
+    """`purpose` completes "cannot ...", as in "read s3://bucket/key"."""
     if isinstance(error, boto.ClientError):
         conflict = error.response.get("Error", {}).get("Code") == "ConditionalRequestConflict"
         if conflict and error.operation_name == "CompleteMultipartUpload":
             # S3 then wants a new upload, with every part sent again.
-            return UploadGoneError(f"Cannot {action}: another request came between. Try again.")
-        return interpret_reply(error.response, action, settings)
-    return _interpret_network(error) or _interpret_setup(error, action)
+            return UploadGoneError(f"Cannot {purpose}: another request came between. Try again.")
+        return interpret_reply(error.response, purpose, settings)
+    return _interpret_network(error) or _interpret_setup(error, purpose)
 
 
-def interpret_reply(reply: Mapping[str, Any], action: str, settings: StoreSettings) -> Exception:
+def interpret_reply(reply: Mapping[str, Any], purpose: str, settings: StoreSettings) -> Exception:
     # Codes come before statuses: botocore reports any error inside a 200 as a 500.
     details, metadata = reply.get("Error", {}), reply.get("ResponseMetadata", {})
     status, headers = metadata.get("HTTPStatusCode", 0), metadata.get("HTTPHeaders", {})
     code = details.get("Code") or str(status)
     said = f"{code}: {details['Message'].rstrip('.')}" if details.get("Message") else code
-    cannot = f"Cannot {action}"
+    cannot = f"Cannot {purpose}"
 
     if code == "NoSuchKey":
         return ObjectMissingError(f"{cannot}: there is no such object.")
@@ -128,7 +121,7 @@ def interpret_reply(reply: Mapping[str, Any], action: str, settings: StoreSettin
         )
     if status == 403 or code == "AccessDenied":
         return AccessDeniedError(f"{cannot}: access denied ({said}). Check the permissions.")
-    if code in _PASSING_CODES or status in _PASSING_STATUSES:
+    if code in _TRANSIENT_CODES or status in _TRANSIENT_STATUSES:
         return TransientError(said)
     if "kms" in said.lower() or "encryption" in said.lower():
         return UsageError(f"{cannot} ({said}). Check store.sse and store.kms_key_id.")
@@ -153,7 +146,7 @@ def _interpret_network(error: Exception) -> Exception | None:
     if isinstance(error, boto.ConnectTimeoutError | boto.ReadTimeoutError) or isinstance(
         getattr(inner, "__context__", None), TimeoutError
     ):
-        return StallError("timed out")
+        return SilenceError("timed out")
     if isinstance(error, boto.SSLError):
         return TransientError(f"TLS failed: {getattr(reason, 'reason', None) or reason}")
     if isinstance(error, boto.ProxyConnectionError):
@@ -170,18 +163,18 @@ def _interpret_network(error: Exception) -> Exception | None:
     return None
 
 
-def _interpret_setup(error: Exception, action: str) -> Exception:
+def _interpret_setup(error: Exception, purpose: str) -> Exception:
     if isinstance(error, boto.NoCredentialsError):
         return UsageError(
-            f"Cannot {action}: no credentials found. Set AWS_ACCESS_KEY_ID and "
+            f"Cannot {purpose}: no credentials found. Set AWS_ACCESS_KEY_ID and "
             "AWS_SECRET_ACCESS_KEY or AWS_PROFILE, or give this machine a role."
         )
     if isinstance(error, boto.CredentialRetrievalError):
         provider = error.kwargs.get("provider")
-        return AccessDeniedError(f"Cannot {action}: the credential source ({provider}) failed.")
+        return AccessDeniedError(f"Cannot {purpose}: the credential source ({provider}) failed.")
     if isinstance(error, boto.HTTPClientError):
         return UsageError(
-            f"Cannot {action}: the credentials or store.kms_key_id hold a character that "
+            f"Cannot {purpose}: the credentials or store.kms_key_id hold a character that "
             "HTTP forbids, such as a line break."
         )
-    return UsageError(f"Cannot {action}: {error}")
+    return UsageError(f"Cannot {purpose}: {error}")

@@ -1,6 +1,5 @@
 """What a bucket's own settings mean for an archive in it."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -8,35 +7,10 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from offloader.errors import AccessDeniedError
+from offloader.store.interface import Inspection, LifecycleRule
 from offloader.store.s3.bucket import Bucket, Reply
 from offloader.store.s3.failures import UnsupportedError
 from offloader.store.s3.uploads import ARCHIVE_CLASSES
-
-
-@dataclass(frozen=True)
-class LifecycleRule:
-    """An enabled rule that would delete objects of the archive, or put them out of reach."""
-
-    name: str
-    prefix: str  # within the bucket
-    storage_class: str | None  # None: it expires them
-    when: str  # "after 30 days" or "on 2030-01-01"
-
-    def __str__(self) -> str:
-        effect = (
-            f"moves objects to {self.storage_class}" if self.storage_class else "deletes objects"
-        )
-        return f"lifecycle rule {self.name!r} {effect} {self.when}"
-
-
-@dataclass(frozen=True)
-class Inspection:
-    """None stands for what the store does not tell, or these credentials may not ask."""
-
-    region: str | None
-    store_time: int | None  # UTC milliseconds, to the second, as the inspection ended
-    versioning: bool | None
-    harmful_rules: tuple[LifecycleRule, ...] | None
 
 
 def inspect_bucket(bucket: Bucket) -> Inspection:
@@ -44,9 +18,7 @@ def inspect_bucket(bucket: Bucket) -> Inspection:
     lifecycle = _ask(bucket, "get_bucket_lifecycle_configuration")
     prefix = bucket.settings.prefix
     # A listing needs no permission beyond a run's, and AWS names the region in its reply.
-    listing = bucket.retry(
-        "list", "", lambda: bucket.send("list_objects_v2", Prefix=prefix, MaxKeys=1)
-    )
+    listing = bucket.request("list", "", "list_objects_v2", Prefix=prefix, MaxKeys=1)
     region = listing["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
     if not region and (location := _ask(bucket, "get_bucket_location")):
         region = location.get("LocationConstraint") or "us-east-1"
@@ -55,7 +27,7 @@ def inspect_bucket(bucket: Bucket) -> Inspection:
         region=region,
         store_time=int(clock.timestamp() * 1000) if clock else None,
         versioning=None if versioning is None else versioning.get("Status") == "Enabled",
-        harmful_rules=None if lifecycle is None else harmful(lifecycle.get("Rules", []), prefix),
+        harmful_rules=None if lifecycle is None else _harmful(lifecycle, prefix),
     )
 
 
@@ -64,9 +36,9 @@ def clock_of(reply: Reply) -> datetime | None:
     return parsedate_to_datetime(date) if date else None
 
 
-def harmful(rules: list[dict[str, Any]], archive_prefix: str) -> tuple[LifecycleRule, ...]:
+def _harmful(lifecycle: Reply, archive_prefix: str) -> tuple[LifecycleRule, ...]:
     found = []
-    for rule in rules:
+    for rule in lifecycle.get("Rules", ()):
         selector = rule.get("Filter", rule)  # the older form has Prefix in the rule itself
         selector = selector.get("And", selector)
         prefix = selector.get("Prefix", "")

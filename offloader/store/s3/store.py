@@ -1,37 +1,29 @@
-"""The store on S3, or on any server that speaks its API."""
+"""Each call of `Store`, as requests to S3."""
 
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from functools import partial
 from itertools import islice
-from typing import Self
 
 from offloader.config import StoreSettings
-from offloader.store.interface import Listed, ObjectMissingError, Stored, Upload
-from offloader.store.probe import probe
+from offloader.network.retries import TransientError
+from offloader.store.interface import Inspection, Listed, ObjectMissingError, Store, Stored, Upload
 from offloader.store.s3.abandoned import abort_abandoned
 from offloader.store.s3.bucket import Bucket, etag_of
 from offloader.store.s3.downloads import Download, read_range, read_whole
-from offloader.store.s3.failures import TransientError, interpret_reply
-from offloader.store.s3.inspection import Inspection, inspect_bucket
+from offloader.store.s3.failures import interpret_reply
+from offloader.store.s3.inspection import inspect_bucket
+from offloader.store.s3.probe import probe
 from offloader.store.s3.uploads import S3Upload, part_size_for
 from offloader.store.s3.writes import Write
 
 KEYS_PER_REQUEST = 1000
 
 
-class S3Store:
-    """Implements `Store`, where each call is described. Opening makes no request to the store."""
-
+class S3Store(Store):
     def __init__(self, settings: StoreSettings) -> None:
         self._settings = settings
         self._bucket = Bucket(settings)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
 
     @property
     def url(self) -> str:
@@ -70,14 +62,10 @@ class S3Store:
         root = self._settings.prefix
         resume = {"StartAfter": root + after} if after else {}
         while limit is None or limit > 0:
-            request = partial(
-                self._bucket.send,
-                "list_objects_v2",
-                Prefix=root + prefix,
-                MaxKeys=min(limit or KEYS_PER_REQUEST, KEYS_PER_REQUEST),
-                **resume,
+            most = min(limit or KEYS_PER_REQUEST, KEYS_PER_REQUEST)
+            page = self._bucket.request(
+                "list", prefix, "list_objects_v2", Prefix=root + prefix, MaxKeys=most, **resume
             )
-            page = self._bucket.retry("list", prefix, request)
             items = page.get("Contents", [])[:limit]
             for item in items:
                 modified_at = round(item["LastModified"].timestamp() * 1000)
@@ -129,12 +117,9 @@ class S3Store:
         reply = self._bucket.send("delete_objects", Delete={"Objects": objects, "Quiet": True})
         failed = [item for item in reply.get("Errors", ()) if item.get("Code") != "NoSuchKey"]
         pending.intersection_update(item["Key"] for item in failed)
+        root = f"s3://{self._settings.bucket}"
         failures = [
-            interpret_reply(
-                {"Error": item},
-                f"delete s3://{self._settings.bucket}/{item['Key']}",
-                self._settings,
-            )
+            interpret_reply({"Error": item}, f"delete {root}/{item['Key']}", self._settings)
             for item in failed
         ]
         if failures:

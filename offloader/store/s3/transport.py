@@ -12,7 +12,7 @@ import urllib3
 from botocore import exceptions as boto
 from botocore.awsrequest import AWSResponse
 
-from offloader.store.s3.sockets import Sockets
+from offloader.store.s3.sockets import StoreSockets
 
 CONNECTIONS = 64  # 32 threads, and the parts that they have in flight
 
@@ -22,7 +22,9 @@ _BLOCK_BYTES = 128 << 10
 class Transport:
     """Fails with botocore's errors, as the requests for credentials do."""
 
-    def __init__(self, endpoint_url: str, ca_file: str, timeout: float, sockets: Sockets) -> None:
+    def __init__(
+        self, endpoint_url: str, ca_file: str, timeout: float, sockets: StoreSockets
+    ) -> None:
         self._pools = _pool_manager(
             _proxy_for(endpoint_url),
             maxsize=CONNECTIONS,

@@ -6,12 +6,10 @@ from concurrent import futures
 from contextlib import suppress
 from typing import Self
 
-import tenacity
-
 from offloader.errors import OffloaderError, UsageError
+from offloader.network.retries import TransientError
 from offloader.store.interface import StoreClosedError, UploadGoneError
 from offloader.store.s3.bucket import Bucket, Reply, etag_of
-from offloader.store.s3.failures import TransientError
 from offloader.store.s3.sockets import SHORT_TIMEOUT
 from offloader.store.s3.writes import Write, new_object
 
@@ -23,14 +21,6 @@ LARGEST_PART_SIZE = 5 * 1024 * MIB
 MOST_PARTS = 10_000
 PARTS_IN_FLIGHT = 2
 ARCHIVE_CLASSES = frozenset({"GLACIER", "DEEP_ARCHIVE"})
-MOST_UPLOADS = 4
-
-# Decorates a function that makes an upload. Parts are not kept, so only it can send them again.
-repeating_lost_uploads = tenacity.retry(
-    retry=tenacity.retry_if_exception_type(UploadGoneError),
-    stop=tenacity.stop_after_attempt(MOST_UPLOADS),
-    reraise=True,
-)
 
 
 def part_size_for(expected_size: int) -> int:
@@ -143,10 +133,8 @@ class S3Upload:
 
     def _begin(self) -> str:
         self._tag, attributes = new_object(self._bucket, self._storage_class)
-        reply = self._bucket.retry(
-            "write",
-            self._key,
-            lambda: self._bucket.send("create_multipart_upload", self._key, **attributes),
+        reply = self._bucket.request(
+            "write", self._key, "create_multipart_upload", key=self._key, **attributes
         )
         return str(reply["UploadId"])
 

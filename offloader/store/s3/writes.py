@@ -32,13 +32,7 @@ class Write:
     # With single_writer, looking and then writing must still be atomic among our own threads.
     _locks = tuple(threading.Lock() for _ in range(_LOCK_STRIPES))
 
-    def __init__(
-        self,
-        bucket: Bucket,
-        key: str,
-        send: Callable[..., Reply],
-        tag: str,
-    ) -> None:
+    def __init__(self, bucket: Bucket, key: str, send: Callable[..., Reply], tag: str) -> None:
         """`send` makes the request that commits, given the condition as keyword arguments."""
         self._bucket = bucket
         self._key = key
@@ -83,11 +77,11 @@ class Write:
                 return self.always() if _has_etag(self._bucket.head(self._key), etag) else None
         # Look first even so: MinIO lets If-Match pass when the key is missing.
         found = self._bucket.head(self._key)
-        # Some Ceph builds refuse the standard, quoted spelling although it matches.
-        for spelling in (f'"{etag}"', etag):
+        # Some Ceph builds refuse the standard, quoted form although it matches.
+        for header in (f'"{etag}"', etag):
             if not _has_etag(found, etag):
                 break
-            if written := self.if_match(spelling):
+            if written := self.if_match(header):
                 return written
             found = self._bucket.head(self._key)
         return self._own_etag(found)

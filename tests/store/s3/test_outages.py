@@ -36,7 +36,7 @@ def test_a_store_that_refuses_connections_is_named(open_store, port):
 
 def test_a_store_that_drops_packets_is_not_waited_for(open_store, port, monkeypatch):
     monkeypatch.setattr(sockets, "SHORT_TIMEOUT", 0.2)
-    monkeypatch.setattr(retries, "FIRST_CONTACT_SECONDS", 0.1)
+    monkeypatch.setattr(retries, "NEVER_CONNECTED_SECONDS", 0.1)
     port.listen(0)
     with socket.create_connection(port.getsockname()):  # fills the backlog
         store = open_store(url_of(port), timeout="1h")

@@ -4,9 +4,9 @@ import logging
 import uuid
 
 from offloader.errors import OffloaderError
-from offloader.store.interface import Store
+from offloader.store.interface import Store, repeating_lost_uploads
 from offloader.store.s3.bucket import Bucket
-from offloader.store.s3.uploads import S3Upload, repeating_lost_uploads
+from offloader.store.s3.uploads import S3Upload
 from offloader.store.s3.writes import Write, no_conditional_writes
 
 log = logging.getLogger(__name__)

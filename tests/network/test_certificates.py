@@ -18,7 +18,7 @@ from offloader.config import OAuth2Settings, PulsarSettings, StoreSettings, TlsS
 from offloader.errors import OffloaderError
 from offloader.gateway.pulsar.routes import Brokers
 from offloader.monitoring.sinks import Pushgateway
-from offloader.store import S3Store
+from offloader.store import open_store
 from offloader.wire.commands_pb2 import Connect
 from tests.support.http_stub import HttpStub
 from tests.support.oauth import Issuer
@@ -118,7 +118,7 @@ def test_the_oauth2_issuer_is_trusted(files, identity):
 
 def test_the_store_is_trusted(files, server):
     settings = StoreSettings(url="s3://abc", endpoint_url=server.url, ca_file=files / "ca.pem")
-    with S3Store(settings) as store:
+    with open_store(settings) as store:
         assert store.get("k").etag == "e"
 
 

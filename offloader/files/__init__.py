@@ -1,0 +1,1 @@
+"""Local files: replacing one atomically, and following those that are rotated."""

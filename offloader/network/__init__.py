@@ -1,0 +1,1 @@
+"""What the broker, the store and the metrics share in talking to a server."""
