@@ -36,11 +36,11 @@ class UnavailableError(OffloaderError):
 
 
 class BrokerUnavailableError(UnavailableError):
-    pass
+    """It was the broker, so the bucket alone may still be read."""
 
 
 class StoreUnavailableError(UnavailableError):
-    pass
+    """It was the store."""
 
 
 class UnreadableEntryError(OffloaderError):

@@ -10,11 +10,12 @@ from offloader.errors import UsageError
 
 
 class MissingExtraError(UsageError, ImportError):
-    pass
+    """The library of an extra is not installed. The message has the command that installs it."""
 
 
 @contextmanager
 def needing_extra(extra: str, library: str) -> Iterator[None]:
+    """Put it around the import of a library that comes with that extra."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""Topic names, as people type them and as Pulsar spells them."""
+"""Topic names, as people type them and as Pulsar writes them."""
 
 import re
 from dataclasses import dataclass, replace

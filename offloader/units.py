@@ -217,10 +217,10 @@ def format_size(size: int, *, exact: bool = False) -> str:
 def format_time(millis: int) -> str:
     """`2026-03-01 14:00:00Z`. Producers set some times, so any number must be printable."""
     try:
-        instant = EPOCH + millis * _MILLISECOND
+        moment = EPOCH + millis * _MILLISECOND
     except OverflowError:
         return f"{millis} ms after 1970"
-    return instant.isoformat(" ", "seconds").replace("+00:00", "Z")
+    return moment.isoformat(" ", "seconds").replace("+00:00", "Z")
 
 
 def to_millis(value: datetime | timedelta) -> int:

@@ -1,3 +1,5 @@
+"""Durations, sizes and times are read as people write them, or refused with the cause."""
+
 from datetime import UTC, datetime, timedelta
 
 import pytest

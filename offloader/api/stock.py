@@ -49,9 +49,8 @@ def _authentication(settings: PulsarSettings) -> Any:
     if oauth := settings.oauth2:
         secret = oauth.client_secret and oauth.client_secret.get_secret_value()
         if oauth.client_secret_file:
-            secret = SecretFile(
-                oauth.client_secret_file, "pulsar.oauth2.client_secret_file"
-            ).current()
+            file = SecretFile(oauth.client_secret_file, "pulsar.oauth2.client_secret_file")
+            secret = file.current()
         parameters = {
             "issuer_url": oauth.issuer_url,
             "client_id": oauth.client_id,

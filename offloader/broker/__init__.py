@@ -1,13 +1,17 @@
-"""The Pulsar cluster: its admin API, the hold, and streams of stored entries."""
+"""The Pulsar cluster: its admin API, the hold, and streams of stored entries.
+
+Start at `Broker`, in cluster.py. Each folder uses only those after it: consumers, then admin and
+binary (one for each port), auth, and transport.
+"""
 
 from offloader.broker.admin.client import Admin
-from offloader.broker.binary.refusals import NoRoomError
-from offloader.broker.binary.stream import DamagedEntryError, EntryStream
 from offloader.broker.cluster import Broker
-from offloader.broker.hold import Hold, HoldBusyError
+from offloader.broker.consumers.hold import Hold, HoldBusyError
+from offloader.broker.consumers.stream import DamagedEntryError, EntryStream
+from offloader.broker.errors import ClosedError, NoRoomError
 from offloader.broker.model import (
     UNKNOWN_TIME,
-    Cursor,
+    CursorState,
     EntryKind,
     Ledger,
     LedgerList,
@@ -15,16 +19,15 @@ from offloader.broker.model import (
     PartitionState,
     PartitionStats,
     Schema,
-    Subscription,
+    SubscriptionStats,
 )
-from offloader.broker.retries import ClosedError
 
 __all__ = [
     "UNKNOWN_TIME",
     "Admin",
     "Broker",
     "ClosedError",
-    "Cursor",
+    "CursorState",
     "DamagedEntryError",
     "EntryKind",
     "EntryStream",
@@ -37,5 +40,5 @@ __all__ = [
     "PartitionState",
     "PartitionStats",
     "Schema",
-    "Subscription",
+    "SubscriptionStats",
 ]

@@ -1,4 +1,4 @@
-"""What a broker says about a partition. Instants (`*_at`) are UTC milliseconds."""
+"""What a broker says about a partition. Times (`*_at`) are UTC milliseconds."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class LedgerList:
 
 
 @dataclass(frozen=True, slots=True)
-class Cursor:
+class CursorState:
     mark_delete: Position
     properties: Mapping[str, int] = field(default_factory=dict)
 
@@ -47,7 +47,7 @@ class PartitionState:
     terminated: bool = False
     migrated: bool = False
     """Whether a blue-green migration terminated it."""
-    cursors: Mapping[str, Cursor] = field(default_factory=dict)
+    cursors: Mapping[str, CursorState] = field(default_factory=dict)
     """The durable cursors, by subscription name."""
     compacted_through: Position | None = None
     compacted_entries: int = 0
@@ -62,7 +62,7 @@ class PartitionState:
 
 
 @dataclass(frozen=True, slots=True)
-class Subscription:
+class SubscriptionStats:
     name: str
     durable: bool = True
     backlog: int = 0
@@ -82,7 +82,7 @@ class Subscription:
 @dataclass(frozen=True, slots=True)
 class PartitionStats:
     storage_size: int
-    subscriptions: Mapping[str, Subscription] = field(default_factory=dict)
+    subscriptions: Mapping[str, SubscriptionStats] = field(default_factory=dict)
     quota_size: int | None = None
     quota_age: timedelta | None = None
     bytes_in_rate: float = 0.0

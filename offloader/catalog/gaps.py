@@ -8,7 +8,7 @@ behind what another run has released.
 from dataclasses import replace
 from datetime import timedelta
 
-from offloader.broker import Cursor, Limits, PartitionState
+from offloader.broker import CursorState, Limits, PartitionState
 from offloader.catalog.records import Gap, Head, HoldIdentity, SeenLedger, SeenRetention
 from offloader.units import format_duration, to_millis
 
@@ -22,11 +22,11 @@ def stamp(hold: HoldIdentity, released_ledger: int) -> dict[str, int]:
     return {_STAMP_ARCHIVE: hold.archive, _STAMP_RELEASED_BEFORE: released_ledger + 1}
 
 
-def stamped_by(cursor: Cursor | None) -> int | None:
+def stamped_by(cursor: CursorState | None) -> int | None:
     return cursor.properties.get(_STAMP_ARCHIVE) if cursor else None
 
 
-def released_through(cursor: Cursor | None) -> int:
+def released_through(cursor: CursorState | None) -> int:
     """The last ledger that a run released, by the stamp; -1 if it tells of none."""
     return cursor.properties.get(_STAMP_RELEASED_BEFORE, 0) - 1 if cursor else -1
 
@@ -145,7 +145,9 @@ def _millis(period: timedelta | None) -> int | None:
     return None if period is None else to_millis(period)
 
 
-def _doubt(head: Head, cursor: Cursor | None, window: timedelta | None, now: int) -> str | None:
+def _doubt(
+    head: Head, cursor: CursorState | None, window: timedelta | None, now: int
+) -> str | None:
     """Why a message published since the last run could have been deleted; None if it could not."""
 
     def outlived(instant: int) -> bool:

@@ -61,7 +61,7 @@ def host_name(text: str) -> str:
 
 
 def archive_url(text: str) -> str:
-    """One spelling for each place, since the archive records its own URL."""
+    """One form for each place, since the archive records its own URL."""
     if text == PLACEHOLDER_URL:
         raise ValueError("is still the placeholder. Edit that line to name your bucket.")
     scheme, _, rest = text.partition("://")

@@ -8,9 +8,9 @@ from typing import get_args
 from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
-from offloader.config.document import Document
 from offloader.config.model import Config
 from offloader.config.validation import nearest, section_of, walk
+from offloader.config.yaml_files import YamlDocument
 from offloader.errors import UsageError
 
 PREFIX = "OFFLOADER_"
@@ -31,7 +31,7 @@ def is_secret(field: FieldInfo) -> bool:
     return SecretStr in get_args(field.annotation)
 
 
-def apply_environment(document: Document, environment: Mapping[str, str]) -> None:
+def apply_environment(document: YamlDocument, environment: Mapping[str, str]) -> None:
     """Lay the variables over the file's values."""
     settings = {
         variable_for(path): (path, field) for path, field in walk(Config) if not section_of(field)
@@ -65,7 +65,7 @@ def _is_path(field: FieldInfo) -> bool:
     return Path in (field.annotation, *inner)
 
 
-def _set(document: Document, path: tuple[str, ...], text: str, variable: str) -> None:
+def _set(document: YamlDocument, path: tuple[str, ...], text: str, variable: str) -> None:
     values = document.values
     for section in path[:-1]:
         values[section] = values.get(section) or {}

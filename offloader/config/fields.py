@@ -58,6 +58,17 @@ def duration_or(words: dict[str, Any], *, for_deletion: bool = False) -> PlainVa
     return PlainValidator(read)
 
 
+def at_least(least: int, needed_by: str) -> AfterValidator:
+    """For a `Size`."""
+
+    def check(size: int) -> int:
+        if size < least:
+            raise ValueError(f"must be at least {format_size(least)}, which {needed_by} needs.")
+        return size
+
+    return AfterValidator(check)
+
+
 def described_as(kind: str, *words: str) -> WithJsonSchema:
     """Editors check for a number with a unit, or one of `words`."""
     pattern = "|".join([r"[0-9.]+\s*[A-Za-z].*", *words])

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from offloader.config.document import Document, KeyPath, Source, parse_document, read_source
 from offloader.config.environment import (
     CONFIG_VARIABLE,
     apply_environment,
@@ -13,6 +12,7 @@ from offloader.config.environment import (
 )
 from offloader.config.model import Config
 from offloader.config.validation import validate, walk
+from offloader.config.yaml_files import KeyPath, YamlDocument, YamlText, parse_document, read_yaml
 from offloader.errors import UsageError
 
 DEFAULT_FILE = Path("offloader.yaml")
@@ -31,17 +31,17 @@ _HINTS = {
 def load_config(path: str | Path | None = None) -> Config:
     """Read the file that `find_config` gives, if any, with the environment laid over it."""
     file = find_config(path)
-    return _load(parse_document(read_source(file)) if file else Document("The environment"), file)
+    return _load(parse_document(read_yaml(file)) if file else YamlDocument("The environment"), file)
 
 
 def parse_config(text: str, file: Path, origins: Mapping[KeyPath, str]) -> Config:
     """What `load_config` would give if the file held this text. Errors cite `origins`."""
-    document = parse_document(Source(str(file), text))
+    document = parse_document(YamlText(str(file), text))
     document.origins.update(origins)
     return _load(document, file)
 
 
-def _load(document: Document, file: Path | None) -> Config:
+def _load(document: YamlDocument, file: Path | None) -> Config:
     _refuse_secrets(document)
     apply_environment(document, os.environ)
     if not file and "store" not in document.values:
@@ -73,7 +73,7 @@ def find_config(path: str | Path | None = None) -> Path | None:
     return found[0] if found else None
 
 
-def _refuse_secrets(document: Document) -> None:
+def _refuse_secrets(document: YamlDocument) -> None:
     for path, field in walk(Config):
         if is_secret(field) and path in document.origins:
             raise UsageError(

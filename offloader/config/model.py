@@ -11,19 +11,17 @@ from pydantic import (
     Field,
     SecretStr,
     WithJsonSchema,
-    field_validator,
     model_validator,
 )
 
 from offloader.config import addresses
-from offloader.config.fields import ANY_CASE, File, Settings, Size, Text, Timeout
+from offloader.config.fields import ANY_CASE, File, Settings, Size, Text, Timeout, at_least
 from offloader.errors import UsageError
-from offloader.units import format_size
 
 _MEMORY_OF_A_RUN = 192 * 2**20  # the interpreter, the libraries and the plan
 _MEMORY_PER_COPY = 192 * 2**20
 _MIN_CACHE = 16 * 2**20
-MIN_MEMORY = _MEMORY_OF_A_RUN + _MEMORY_PER_COPY
+_MIN_MEMORY = _MEMORY_OF_A_RUN + _MEMORY_PER_COPY
 
 HttpUrl = Annotated[Text, AfterValidator(addresses.http_url)]
 ListenAddress = Annotated[
@@ -32,6 +30,11 @@ ListenAddress = Annotated[
     WithJsonSchema({"type": ["string", "integer"], "title": "address"}),
 ]
 Price = Annotated[float, Field(ge=0.0, allow_inf_nan=False)]
+
+
+def _check_key_pair(cert_file: Path | None, key_file: Path | None) -> None:
+    if (cert_file is None) != (key_file is None):
+        raise ValueError("needs both cert_file and key_file, or neither.")
 
 
 class TlsSettings(Settings):
@@ -51,13 +54,8 @@ class TlsSettings(Settings):
     certificate from `ca_file` can pose as a broker."""
 
     @model_validator(mode="after")
-    def _has_both_halves(self) -> Self:
-        if (self.cert_file is None) != (self.key_file is None):
-            raise ValueError("needs both cert_file and key_file, or neither.")
-        return self
-
-    @model_validator(mode="after")
-    def _identifies_the_brokers(self) -> Self:
+    def _is_consistent(self) -> Self:
+        _check_key_pair(self.cert_file, self.key_file)
         if not self.verify_hostname and self.server_name:
             raise ValueError("has server_name, which `verify_hostname: false` ignores. Keep one.")
         if not self.verify_hostname and not self.ca_file:
@@ -179,20 +177,13 @@ class RunSettings(Settings):
     """How many ledgers to read from the brokers at once."""
     workers: int | None = Field(default=None, ge=1, le=256)
     """How many ledgers to copy at once on this machine. Unset, two for each usable core."""
-    memory: Size = 2**30
+    memory: Annotated[Size, at_least(_MIN_MEMORY, "one copy")] = 2**30
     """The memory that a run keeps to, by copying fewer ledgers at once. It needs 192 MiB, and as
     much again for each copy."""
     max_seals: int = Field(default=20, ge=0)
     """The most partitions that a run seals each time it plans, which a long one does at most once
     a minute. Sealing makes a partition's clients reconnect. Unless this is 0, it does not put off
     a seal that a limit of the broker calls for."""
-
-    @field_validator("memory")
-    @classmethod
-    def _is_enough(cls, memory: int) -> int:
-        if memory < MIN_MEMORY:
-            raise ValueError(f"must be at least {format_size(MIN_MEMORY)}, which one copy needs.")
-        return memory
 
     @property
     def copies_in_memory(self) -> int:
@@ -252,21 +243,13 @@ class GatewaySettings(Settings):
     """Serve the cold messages of topics that have entry filters, though no filter sees them."""
     workers: int = Field(default=1, ge=1, le=256)
     """How many processes share the ports. Each uses one core, and has its own memory and limits."""
-    cache: Size = 128 * 2**20
+    cache: Annotated[Size, at_least(_MIN_CACHE, "one reader")] = 128 * 2**20
     """The memory that each process keeps for what it has read of the bucket. Allow 10 MiB for each
     partition that is read quickly at one time, and 2 MiB for each that is read slowly."""
 
-    @field_validator("cache")
-    @classmethod
-    def _is_enough(cls, cache: int) -> int:
-        if cache < _MIN_CACHE:
-            raise ValueError(f"must be at least {format_size(_MIN_CACHE)}, which one reader needs.")
-        return cache
-
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if (self.cert_file is None) != (self.key_file is None):
-            raise ValueError("needs both cert_file and key_file, or neither.")
+        _check_key_pair(self.cert_file, self.key_file)
         if self.token and self.token_file:
             raise ValueError("has token and token_file. Keep one.")
         return self

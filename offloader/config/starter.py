@@ -1,8 +1,8 @@
 """The commented files that `offloader init` starts people with."""
 
-import json
-import re
 from collections.abc import Sequence
+
+from offloader.config.yaml_files import to_yaml
 
 DEFAULT_SERVICE_URL = "pulsar://127.0.0.1:6650"
 DEFAULT_ADMIN_URL = "http://127.0.0.1:8080"
@@ -73,18 +73,6 @@ older_than: {to_yaml(older_than)}
 # expire_after: never
 # expire_grace: 3d
 """
-
-
-def to_yaml(value: str | Sequence[str]) -> str:
-    """One line of YAML that reads back as exactly this text, or this list of texts."""
-    if not isinstance(value, str):
-        return f"[{', '.join(map(quoted, value))}]"
-    is_safe = re.fullmatch(r"\w([\w .:/+-]*[\w/])?", value) and ": " not in value
-    return value if is_safe and value.lower() != "null" else quoted(value)
-
-
-def quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
 def _optional(key: str, value: str | None, example: str) -> str:

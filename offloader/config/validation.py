@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from offloader.config.document import Document, KeyPath, quote_key
 from offloader.config.fields import Settings
+from offloader.config.yaml_files import KeyPath, YamlDocument, quote_key
 from offloader.errors import UsageError
 
 S = TypeVar("S", bound=Settings)
@@ -49,9 +49,9 @@ def nearest(word: str, names: Iterable[str]) -> str | None:
     return by_letters[close[0]] if close else None
 
 
-def validate(model: type[S], document: Document, folder: Path, hints: Mapping[str, str]) -> S:
+def validate(model: type[S], document: YamlDocument, folder: Path, hints: Mapping[str, str]) -> S:
     """Relative paths start at `folder`. `hints` has advice for keys that people expect in vain."""
-    values = _checked_keys(model, model, document, document.values, (), hints)
+    values = _checked_values(model, document, hints)
     try:
         return model.model_validate(values, context={"folder": folder})
     except ValidationError as error:
@@ -64,46 +64,45 @@ def validate(model: type[S], document: Document, folder: Path, hints: Mapping[st
     raise UsageError(f"{document.origin(path)}: {subject if key else ''}{problem}")
 
 
-def _checked_keys(
-    root: type[Settings],
-    model: type[Settings],
-    document: Document,
-    values: dict[str, Any],
-    at: KeyPath,
-    hints: Mapping[str, str],
+def _checked_values(
+    root: type[Settings], document: YamlDocument, hints: Mapping[str, str]
 ) -> dict[str, Any]:
     """The values without their empty sections. Unknown keys and empty values are refused."""
-    kept = {}
-    for key, value in values.items():
-        path = (*at, key)
-        origin, dotted = document.origin(path), ".".join(map(str, path))
-        if key not in model.model_fields:
-            advice = hints.get(_letters(key)) or _advice(root, model, key)
-            raise UsageError(f"{origin}: unknown key {quote_key(key)}. {advice}")
-        if section := section_of(model.model_fields[key]):
-            if value and not isinstance(value, dict):
-                raise UsageError(
-                    f"{origin}: {dotted} must have settings indented under it, "
-                    f"such as `{next(iter(section.model_fields))}: ...`."
-                )
-            if value:
-                kept[key] = _checked_keys(root, section, document, value, path, hints)
-        elif value == "":
-            raise UsageError(f"{origin}: {dotted} has no value. Give it one, or remove it.")
-        else:
-            kept[key] = value
-    return kept
+
+    def check(model: type[Settings], values: dict[str, Any], at: KeyPath) -> dict[str, Any]:
+        kept = {}
+        for key, value in values.items():
+            path = (*at, key)
+            origin, dotted = document.origin(path), ".".join(map(str, path))
+            if key not in model.model_fields:
+                advice = hints.get(_letters(key)) or _advice(root, model, key)
+                raise UsageError(f"{origin}: unknown key {quote_key(key)}. {advice}")
+            if section := section_of(model.model_fields[key]):
+                if value and not isinstance(value, dict):
+                    raise UsageError(
+                        f"{origin}: {dotted} must have settings indented under it, "
+                        f"such as `{next(iter(section.model_fields))}: ...`."
+                    )
+                if value:
+                    kept[key] = check(section, value, path)
+            elif value == "":
+                raise UsageError(f"{origin}: {dotted} has no value. Give it one, or remove it.")
+            else:
+                kept[key] = value
+        return kept
+
+    return check(root, document.values, ())
 
 
 def _advice(root: type[Settings], model: type[Settings], key: str) -> str:
     letters = _letters(key)
-    homes = [
+    sections = [
         ".".join(path[:-1])
         for path, _ in walk(root)
         if letters in (_letters(path[-1]), _letters("".join(path)))
     ]
-    if homes and letters not in map(_letters, model.model_fields):
-        places = [f"indented under {home}" if home else "at the top level" for home in homes]
+    if sections and letters not in map(_letters, model.model_fields):
+        places = [f"indented under {each}" if each else "at the top level" for each in sections]
         return f"It belongs {' or '.join(places)}."
     if name := nearest(key, model.model_fields):
         return f"Did you mean {name}?"

@@ -8,7 +8,6 @@ from contextlib import closing
 from itertools import chain
 
 from offloader.broker import Broker, PartitionState
-from offloader.broker.compacted import compacted_entries
 from offloader.catalog import (
     Catalog,
     Generation,
@@ -24,6 +23,7 @@ from offloader.copying.ledger import CopyTask, in_groups, store_schemas
 from offloader.errors import BrokerUnavailableError, CorruptArchiveError, OffloaderError
 from offloader.jobs.cancellation import Cancellation
 from offloader.positions import EARLIEST, Position
+from offloader.reading.compacted_ledger import compacted_entries
 from offloader.segment import SegmentWriter, split
 from offloader.store import repeating_lost_uploads
 from offloader.topics import Topic

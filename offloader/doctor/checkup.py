@@ -3,11 +3,10 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 
 from offloader import segment
 from offloader.broker import Broker, PartitionState
-from offloader.broker.admin.inspection import Inspector
 from offloader.catalog import Catalog, Head, find_manifest
 from offloader.config import Config
 from offloader.doctor.bucket import check_bucket
@@ -88,16 +87,16 @@ class _Checkup:
         yield Result("policies", None, f"The policies load ({len(self._policies):,}).")
 
     def _admin_port(self) -> Iterator[Result]:
-        with Broker(self._pulsar) as broker, closing(Inspector(self._pulsar)) as inspector:
+        with Broker(self._pulsar) as broker:
             version = broker.admin.version()
             self._admin_answers = True
             yield Result("admin-port", None, f"{self._pulsar.admin_url} answers.")
             yield _judge_version(version)
-            yield compare_clocks("broker", inspector.clock())
+            yield compare_clocks("broker", broker.inspector.clock())
 
     def _binary_port(self) -> Iterator[Result]:
-        with closing(Inspector(self._pulsar)) as inspector:
-            inspector.connect()
+        with Broker(self._pulsar) as broker:
+            broker.connect()
         self._can_connect = True
         yield Result("binary-port", None, f"{self._pulsar.service_url} answers.")
 
@@ -111,18 +110,16 @@ class _Checkup:
 
     def _topics(self, policies: list[Policy]) -> Iterator[Result]:
         names = HoldNames.of(self._config, self._archive)
-        with (
-            open_context(self._config) as deployment,
-            closing(Inspector(self._pulsar)) as inspector,
-        ):
+        with open_context(self._config) as deployment:
 
             def head_if_archived(state: PartitionState) -> Head | None:
                 """Nothing is known to be archived while the store is down, so it is not asked."""
                 is_archived = state.partition.base in self._archived
                 return head_of(deployment, state) if is_archived else None
 
+            broker = deployment.broker
             checks = TopicChecks(
-                deployment.broker, inspector, names, head_if_archived, self._can_connect
+                broker, broker.inspector, names, head_if_archived, self._can_connect
             )
             yield from checks.results(policies, self._patterns, self._archived)
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from offloader.broker import Limits
 from offloader.broker.admin import policies
 from offloader.broker.admin.inspection import Inspector
-from offloader.broker.admin.policies import PolicyNames, Source
+from offloader.broker.admin.policies import PolicyLevel, PulsarPolicy
 from offloader.doctor.places import Place
 from offloader.doctor.results import Command, Result
 from offloader.jobs.findings import Level
@@ -46,8 +46,8 @@ class LimitChecks:
         yield from self._inactive_deletion()
         yield from self._built_in_offloader()
 
-    def _place(self, names: PolicyNames) -> Place:
-        return Place.of(self.topic, self.inspector.where_to_change(self.topic, names))
+    def _place(self, kind: PulsarPolicy) -> Place:
+        return Place.of(self.topic, self.inspector.where_to_change(self.topic, kind))
 
     def _ttl(self) -> Iterator[Result]:
         if ttl := self.limits.ttl:
@@ -86,7 +86,7 @@ class LimitChecks:
             )
 
     def _quota(
-        self, kind: PolicyNames, flag: str, limit: str, level: Level, action: str | None
+        self, kind: PulsarPolicy, flag: str, limit: str, level: Level, action: str | None
     ) -> Result:
         place = self._place(kind)
         effect = "If runs fall that far behind, the broker drops what is not yet copied."
@@ -164,7 +164,7 @@ class LimitChecks:
         if trigger.is_on_topic:
             remedy = "Remove the topic's offload policy, unless it is what locates older ledgers:"
             command = place.command("remove-offload-policies")
-        elif trigger is Source.NAMESPACE:
+        elif trigger is PolicyLevel.NAMESPACE:
             remedy = "Turn its threshold off:"
             command = place.command("set-offload-threshold", "--size", "-1")
         else:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from offloader.broker.admin.policies import Source
+from offloader.broker.admin.policies import PolicyLevel
 from offloader.doctor.results import Command
 from offloader.topics import Topic
 
@@ -17,9 +17,9 @@ class Place:
     is_global: bool = False
 
     @classmethod
-    def of(cls, topic: Topic, source: Source = Source.NAMESPACE) -> "Place":
-        own = topic if source.is_on_topic else None
-        return cls(topic.tenant, topic.namespace, own, source is Source.GLOBAL)
+    def of(cls, topic: Topic, level: PolicyLevel = PolicyLevel.NAMESPACE) -> "Place":
+        own = topic if level.is_on_topic else None
+        return cls(topic.tenant, topic.namespace, own, level is PolicyLevel.GLOBAL)
 
     def __str__(self) -> str:
         return str(self.topic or f"Namespace {self.tenant}/{self.namespace}")

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from datetime import timedelta
 
-from offloader.broker import Ledger, PartitionState, PartitionStats, Subscription
+from offloader.broker import Ledger, PartitionState, PartitionStats, SubscriptionStats
 from offloader.doctor.results import Command, Result
 from offloader.errors import UsageError
 from offloader.jobs.findings import Level
@@ -70,7 +70,7 @@ def _unsubscribe(partition: Topic, name: str) -> Command:
 
 
 def _our_hold(
-    partition: Topic, hold: Subscription, pinned: list[Ledger], age: timedelta, policy: Policy
+    partition: Topic, hold: SubscriptionStats, pinned: list[Ledger], age: timedelta, policy: Policy
 ) -> Iterator[Result]:
     is_late = policy.older_than is not None and (
         age > policy.older_than + policy.release_after + _HOLD_OVERDUE
@@ -90,7 +90,7 @@ def _our_hold(
 
 
 def _another(
-    partition: Topic, subscription: Subscription, pinned: list[Ledger], age: timedelta
+    partition: Topic, subscription: SubscriptionStats, pinned: list[Ledger], age: timedelta
 ) -> Iterator[Result]:
     name, keeps = subscription.name, _keeps(pinned, age)
     archive = subscription.properties.get("offloader.url")

@@ -99,7 +99,7 @@ class TopicChecks:
         topic = checked.topic
         limits = self.broker.admin.limits(topic.partitions[0])
         checked.place = Place.of(topic.name, self.inspector.where_to_change(topic.name, RETENTION))
-        if checked.place.topic or not self.inspector.wavers(topic.name):
+        if checked.place.topic or not self.inspector.has_unmerged_globals(topic.name):
             checked.limits = limits  # else its retention may not be its namespace's
         if limits.unknown:
             names = format_unknown(limits)

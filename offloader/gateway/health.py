@@ -7,7 +7,7 @@ does not cure it, and live traffic needs no store.
 from collections.abc import Callable
 from enum import Enum
 
-from offloader.monitoring.server import Trouble
+from offloader.monitoring.server import HealthCheck
 
 STUCK_SECONDS = 30.0
 
@@ -19,7 +19,7 @@ class Health(Enum):
     STUCK = "Not responding."
 
 
-def health_checks(health: Callable[[], Health]) -> dict[str, Trouble]:
+def health_checks(health: Callable[[], Health]) -> dict[str, HealthCheck]:
     def why_not_alive() -> str | None:
         return Health.STUCK.value if health() is Health.STUCK else None
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from offloader.broker import Limits, PartitionState
-from offloader.broker.admin.rest import WillNotLoadError
+from offloader.broker.errors import WillNotLoadError
 from offloader.broker.model import LedgerList
 from offloader.catalog import Catalog, Generation, TopicRecord, live_generation, live_partitions
 from offloader.catalog.identity import Likeness, UnclearGenerationError

@@ -17,15 +17,15 @@ from offloader.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-Trouble = Callable[[], str | None]
-Checks = Mapping[str, Trouble]  # by path
+HealthCheck = Callable[[], str | None]  # gives the cause while it fails
+Checks = Mapping[str, HealthCheck]  # by path
 
 _POLL_SECONDS = 0.1
 
 
 @contextmanager
 def serving_metrics(listen: str, registry: CollectorRegistry, checks: Checks) -> Iterator[int]:
-    """Serve at `HOST:PORT` and yield the port. A check fails while it names a cause."""
+    """Serve at `HOST:PORT` and yield the port."""
     host, _, port = listen.rpartition(":")
     kind = _Server6 if host.startswith("[") else _Server
     try:

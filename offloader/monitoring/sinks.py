@@ -37,7 +37,7 @@ Group = Mapping[str, str]  # the labels that tell one job's samples from another
 Change = Callable[[Samples], Samples]
 
 
-class Sink(Protocol):
+class MetricsSink(Protocol):
     def update(self, group: Group, change: Change) -> None:
         """Replace the group's samples. `change` sees and gives them without the group's labels."""
 

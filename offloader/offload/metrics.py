@@ -11,7 +11,7 @@ from offloader.catalog import Totals
 from offloader.config import Config
 from offloader.errors import ExitCode, OffloaderError
 from offloader.jobs.findings import Level
-from offloader.monitoring.sinks import Pushgateway, Samples, Series, Sink, Textfile
+from offloader.monitoring.sinks import MetricsSink, Pushgateway, Samples, Series, Textfile
 from offloader.offload.run import PartitionReport, RunReport
 from offloader.policy.patterns import Pattern
 from offloader.policy.plan import Action
@@ -56,10 +56,10 @@ class Outcome:
 class RunMetrics:
     """Of one run. A sink's failure is logged: it must neither hide the result nor stop a loop."""
 
-    def __init__(self, patterns: Sequence[Pattern], also: Sequence[Sink] = ()) -> None:
+    def __init__(self, patterns: Sequence[Pattern], also: Sequence[MetricsSink] = ()) -> None:
         self._scope = " ".join(sorted({str(pattern) for pattern in patterns})) or "all"
         self._also = also
-        self._counted: dict[type[Sink], Counter[str]] = defaultdict(Counter)
+        self._counted: dict[type[MetricsSink], Counter[str]] = defaultdict(Counter)
 
     def publish_interim(self, config: Config, report: RunReport) -> None:
         """The `last_run` figures stay those of the last run that ended, unless this has errors."""

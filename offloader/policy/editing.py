@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from offloader.config.document import MAX_BYTES, Document, Source, parse_document, read_source
+from offloader.config.yaml_files import MAX_BYTES, YamlDocument, YamlText, parse_document, read_yaml
 from offloader.errors import OffloaderError, UsageError
 from offloader.files.atomic import replacing_file
 from offloader.policy.files import (
@@ -37,12 +37,12 @@ def set_policy(folder: Path, name: str, changes: Mapping[str, Value]) -> Saved:
     if not existing and not changes.get("topics"):
         raise UsageError(f"There is no policy {name!r} yet, and a new one needs --topics.")
     path = existing or _new_path(folder, name)
-    before = read_source(path) if existing else Source(str(path), "")
+    before = read_yaml(path) if existing else YamlText(str(path), "")
     old = parse_document(before)
     refusal = f"Policy {path.stem} was not saved"
     untouched = {at: origin for at, origin in old.origins.items() if at[0] not in changes}
     origins = {at: f"{refusal}: {origin}" for at, origin in untouched.items()}
-    policy_from(Document(refusal, with_changes(old.values, changes), origins), path.stem)
+    policy_from(YamlDocument(refusal, with_changes(old.values, changes), origins), path.stem)
 
     after = rewrite(before, changes)
     data = after.text.encode(after.encoding)

@@ -7,9 +7,9 @@ that could have been meant as a policy either loads or is an error.
 import re
 from pathlib import Path
 
-from offloader.config.document import Document, parse_document, read_source
 from offloader.config.loading import YAML_SUFFIXES
 from offloader.config.validation import nearest, validate
+from offloader.config.yaml_files import YamlDocument, parse_document, read_yaml
 from offloader.errors import UsageError
 from offloader.policy.model import Policy, Rules
 
@@ -31,7 +31,7 @@ def load_policies(folder: Path) -> list[Policy]:
 
 
 def load_policy(path: Path) -> Policy:
-    return policy_from(parse_document(read_source(path)), path.stem)
+    return policy_from(parse_document(read_yaml(path)), path.stem)
 
 
 def load_if_valid(path: Path) -> Policy | None:
@@ -42,7 +42,7 @@ def load_if_valid(path: Path) -> Policy | None:
         return None
 
 
-def policy_from(document: Document, name: str) -> Policy:
+def policy_from(document: YamlDocument, name: str) -> Policy:
     if not document.values:
         raise UsageError(
             f"{document.name} is empty. Give it topics and older_than or size_over, or remove it."

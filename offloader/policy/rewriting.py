@@ -9,8 +9,7 @@ from typing import Any
 
 import yaml
 
-from offloader.config.document import Source, compose, parse_document
-from offloader.config.starter import quoted, to_yaml
+from offloader.config.yaml_files import YamlText, compose, parse_document, quoted, to_yaml
 from offloader.errors import UsageError
 
 Value = str | list[str] | None
@@ -23,7 +22,7 @@ def with_changes(values: Mapping[str, Any], changes: Mapping[str, Value]) -> dic
     return {key: value for key, value in {**values, **changes}.items() if value is not None}
 
 
-def rewrite(source: Source, changes: Mapping[str, Value]) -> Source:
+def rewrite(source: YamlText, changes: Mapping[str, Value]) -> YamlText:
     """The same file with `changes`. Comments, line ends and the encoding are kept."""
     wanted = with_changes(parse_document(source).values, changes)
     line_end = re.search(r"\r\n|\r|\n|$", source.text)
@@ -40,7 +39,7 @@ def _edit_in_place(text: str, changes: Mapping[str, Value], wanted: dict[str, An
     with suppress(UsageError, yaml.YAMLError):
         for key, value in changes.items():
             text = _edit(text, key, value)
-        if with_changes(parse_document(Source("", text)).values, {}) == wanted:
+        if with_changes(parse_document(YamlText("", text)).values, {}) == wanted:
             return text
     return None
 
@@ -51,7 +50,7 @@ def _lay_out_afresh(text: str, values: dict[str, Any]) -> str:
 
 
 def _edit(text: str, key: str, value: Value) -> str:
-    root = compose(Source("", text))
+    root = compose(YamlText("", text))
     pairs = {name.value: (name, node) for name, node in root.value} if root else {}
     indent = " " * root.start_mark.column if root else ""
     if key not in pairs:
@@ -110,7 +109,7 @@ def _line_end(text: str, index: int) -> int:
 
 def _comments(text: str, start: int, end: int, indent: str) -> str:
     """The comments between two places, one to a line. They are all that lies between tokens."""
-    tokens = yaml.scan(Source("", text).with_plain_spaces(), yaml.BaseLoader)
+    tokens = yaml.scan(YamlText("", text).with_plain_spaces(), yaml.BaseLoader)
     gaps = [
         text[max(start, before.end_mark.index) : min(end, after.start_mark.index)]
         for before, after in pairwise(tokens)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache, partial
 
 from offloader.broker import Broker
-from offloader.broker.admin.rest import WillNotLoadError
+from offloader.broker.errors import WillNotLoadError
 from offloader.broker.model import LedgerList
 from offloader.errors import AccessDeniedError, UnknownTopicError, UsageError
 from offloader.policy.patterns import Pattern

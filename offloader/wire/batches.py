@@ -10,12 +10,12 @@ from offloader.wire.entries import MalformedEntryError
 from offloader.wire.metadata_pb2 import MessageMetadata, SingleMessageMetadata
 
 
-class Item(NamedTuple):
+class BatchItem(NamedTuple):
     metadata: SingleMessageMetadata
     data: bytes  # as the batch has it: the metadata's length, the metadata and the value
 
 
-def items_in(metadata: MessageMetadata, payload: bytes) -> list[Item]:
+def items_in(metadata: MessageMetadata, payload: bytes) -> list[BatchItem]:
     """The caller bounds `metadata.uncompressed_size`."""
     codec = metadata.compression
     data = bytes(decompress(codec, payload, metadata.uncompressed_size)) if codec else payload
@@ -29,12 +29,12 @@ def items_in(metadata: MessageMetadata, payload: bytes) -> list[Item]:
         end = value_at + own.payload_size
         if not value_at <= end <= len(data):
             raise MalformedEntryError("A batch ends inside one of its messages.")
-        items.append(Item(own, data[at:end]))
+        items.append(BatchItem(own, data[at:end]))
         at = end
     return items
 
 
-def payload_of(metadata: MessageMetadata, items: Iterable[Item]) -> bytes:
+def payload_of(metadata: MessageMetadata, items: Iterable[BatchItem]) -> bytes:
     """`metadata` is changed to match."""
     parts = [item.data for item in items]
     data = b"".join(parts)

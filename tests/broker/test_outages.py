@@ -1,3 +1,5 @@
+"""How long a broker that fails is waited for, and that closing ends any wait."""
+
 import socket
 import threading
 import time
@@ -58,7 +60,7 @@ def test_the_listener_name_goes_with_the_lookup(open_broker, broker_proxy, parti
     assert broker_proxy.sent(Command.LOOKUP)[0].lookup.listener_name == "outside"
 
 
-def test_passing_errors_are_retried(open_broker, nobody):
+def test_transient_errors_are_retried(open_broker, nobody):
     answers = iter([(503, {}), (500, {}), (429, {}), (200, ["acme"])])
     with HttpStub(lambda _: next(answers)) as stub:
         assert open_broker(nobody, admin_url=stub.url).admin.tenants() == ["acme"]
@@ -76,7 +78,7 @@ def test_a_dead_owner_is_waited_out_for_longer_than_the_timeout(open_broker, nob
         assert admin.tenants() == ["acme"]
 
 
-def test_once_patience_is_spent_calls_try_once_until_one_works(open_broker, nobody):
+def test_once_the_timeout_is_spent_calls_try_once_until_one_works(open_broker, nobody):
     answer = 503, {"reason": "Starting"}
     with HttpStub(lambda _: answer) as stub:
         admin = open_broker(nobody, admin_url=stub.url, timeout="2s").admin

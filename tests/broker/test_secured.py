@@ -1,3 +1,5 @@
+"""Tokens, TLS and permissions, on both ports of a secured broker."""
+
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta

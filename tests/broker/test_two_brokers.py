@@ -1,3 +1,5 @@
+"""Calls follow a topic that moves between brokers."""
+
 from offloader.broker import EntryKind
 from offloader.positions import EARLIEST
 from tests.support.brokers import new_partition, numbered, publish, receive

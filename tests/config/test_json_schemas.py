@@ -1,3 +1,5 @@
+"""The JSON Schemas are current, and agree with the examples."""
+
 import json
 import re
 

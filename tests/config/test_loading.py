@@ -1,3 +1,5 @@
+"""Settings load from the file and the environment, and a mistake is named with its place."""
+
 import traceback
 from datetime import timedelta
 from pathlib import Path

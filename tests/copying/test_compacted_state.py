@@ -9,11 +9,11 @@ import pulsar
 import pyarrow.parquet as pq
 import pytest
 
-from offloader.broker.binary.stream import EntryStream
-from offloader.broker.compacted import compacted_entries
-from offloader.broker.model import Subscription
+from offloader.broker.consumers.stream import EntryStream
+from offloader.broker.model import SubscriptionStats
 from offloader.catalog import keys
 from offloader.positions import EARLIEST, Position
+from offloader.reading.compacted_ledger import compacted_entries
 from offloader.topics import Topic
 from tests.restore.restoring import read_map, restore
 from tests.restore.test_resuming import kill_at_receipt
@@ -117,7 +117,7 @@ def test_a_ttl_that_strikes_during_the_copy_takes_no_key(rig):
 
 def test_what_a_filter_has_thinned_is_not_taken_for_the_whole(rig, early, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(EntryStream, "stats", lambda _: Subscription("reader", filtered=1))
+        patch.setattr(EntryStream, "stats", lambda _: SubscriptionStats("reader", filtered=1))
         assert "An entry filter keeps" in rig.cli("run", expect=1).text
     assert not rig.objects("compacted/")
 

@@ -12,7 +12,7 @@ import pytest
 
 from localstack import programs
 from localstack.pulsar import Pulsar
-from offloader.broker.admin.policies import PolicyFinder
+from offloader.broker.admin.policy_lookup import PolicyFinder
 from offloader.broker.admin.rest import Rest
 from offloader.copying.proof import LedgerProof, OpenTransactionError
 from offloader.jobs.cancellation import Cancellation
@@ -190,7 +190,7 @@ def test_a_ledger_that_bookkeeper_has_lost_is_given_up_and_the_rest_is_kept(faul
 
 
 def test_a_lost_ledger_with_the_newest_message_stops_nothing_else(faulty, monkeypatch):
-    monkeypatch.setattr("offloader.broker.lost_end.CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("offloader.broker.consumers.lost_end.CONNECT_SECONDS", 0.3)
     rig, topic = faulty, faulty.topic()
     _, before = rig.ledger(topic, 3)
     lost, _ = rig.ledger(topic, 4)

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from offloader.broker.admin.policies import PolicyFinder
+from offloader.broker.admin.policy_lookup import PolicyFinder
 from tests.support.mishaps import lift_quotas
 from tests.support.operating import faults, namespace_path, set_quota
 from tests.support.pulsar_admin import pulsar_admin

@@ -37,7 +37,7 @@ def decode_as_block(data):
 
 
 def check(data):
-    # The second stream has sound sizes, so that the fuzzer also reaches the command's parser.
+    # The second stream has valid sizes, so that the fuzzer also reaches the command's parser.
     framed = (len(data) + 4).to_bytes(4) + len(data).to_bytes(4) + data
     for stream in (data, framed):
         frames, refused = decode(stream, len(stream) + 1)

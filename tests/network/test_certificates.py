@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from offloader.broker.addresses import addresses_in
 from offloader.broker.auth.oauth import OAuth2Tokens
-from offloader.broker.auth.tls import TlsContexts
+from offloader.broker.binary.addresses import addresses_in
 from offloader.broker.binary.channel import TlsChannel
-from offloader.broker.http import HttpPool
+from offloader.broker.transport.http import HttpPool
+from offloader.broker.transport.tls import TlsContexts
 from offloader.config import OAuth2Settings, PulsarSettings, StoreSettings, TlsSettings
 from offloader.errors import OffloaderError
 from offloader.gateway.pulsar.routes import Brokers

@@ -15,7 +15,7 @@ from tests.support.topics import wait_until
 
 STEPS = {
     "hold": ("hold", lambda *_: True),
-    "stamp": ("stamp", lambda *_: True),
+    "set_properties": ("set_properties", lambda *_: True),
     "head": ("create", lambda key, _body: "/heads/" in key),
     "schema": ("put", lambda key, _body: "/schemas/" in key),
     "upload": ("complete", lambda: True),
@@ -68,7 +68,7 @@ def test_a_crash_neither_loses_nor_repeats(rig, step, moment):
 
 
 @pytest.mark.parametrize(
-    ("moment", "step"), [("after", "hold"), ("before", "stamp"), ("after", "head")]
+    ("moment", "step"), [("after", "hold"), ("before", "set_properties"), ("after", "head")]
 )
 def test_a_crash_in_the_first_run_leaves_no_false_gap(rig, moment, step):
     topic = rig.topic(held=False)
@@ -185,12 +185,12 @@ def test_stamping_never_moves_a_hold_that_was_made_again_meanwhile(rig):
     topic = rig.topic()
     ledger, _ = rig.ledger(topic)
     clear_backlog(rig, topic)
-    deletion = once("before", "stamp", lambda: delete_hold(rig, topic))
+    deletion = once("before", "set_properties", lambda: delete_hold(rig, topic))
     positions = []
 
     def step(moment, name, arguments):
         deletion(moment, name, arguments)
-        if (moment, name) == ("after", "stamp"):
+        if (moment, name) == ("after", "set_properties"):
             positions.append(hold_position(rig, topic))
 
     run_with(rig, step)

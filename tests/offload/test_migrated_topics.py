@@ -5,7 +5,7 @@ import pytest
 
 from localstack.programs import pulsar_major
 from localstack.pulsar import CLUSTER
-from offloader.broker.binary.refusals import MigratedError
+from offloader.broker.errors import MigratedError
 from offloader.errors import UsageError
 from offloader.topics import Topic
 from tests.support.topics import internal_stats, topic_path, wait_until

@@ -16,10 +16,10 @@ def deny(monkeypatch):
     """Refuses the admin paths that start so, as a broker does for a lesser role."""
 
     def deny(*starts):
-        def refusing(rest, method, path, purpose):
+        def refusing(rest, method, path, purpose, *body):
             if path.startswith(starts):
                 raise AccessDeniedError(f"Pulsar refused to {purpose}.")
-            return request(rest, method, path, purpose)
+            return request(rest, method, path, purpose, *body)
 
         monkeypatch.setattr(Rest, "request", refusing)
 

@@ -8,8 +8,8 @@ that a filter rejects are never sent, and one that is lost stalls a reader or ta
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from offloader.broker import Cursor, EntryKind, HoldBusyError, Ledger, PartitionState
-from offloader.broker.model import LedgerList, Subscription
+from offloader.broker import CursorState, EntryKind, HoldBusyError, Ledger, PartitionState
+from offloader.broker.model import LedgerList, SubscriptionStats
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.units import to_millis
 from offloader.wire.entries import Entry
@@ -100,7 +100,7 @@ class ModelBroker:
         self.log.append(ModelLedger(last.id + self.chance.randint(1, 3)))
         for name, cursor in self.cursors.items():
             if cursor.mark_delete >= last.last and self.chance.random() < 0.7:
-                self.cursors[name] = Cursor(self.log[-1].last, cursor.properties)
+                self.cursors[name] = CursorState(self.log[-1].last, cursor.properties)
 
     def trim(self):
         retention = self._limits.retention_age
@@ -117,11 +117,11 @@ class ModelBroker:
             for entry in self.stored():
                 for name, cursor in self.cursors.items():
                     if entry.published_at < born_before and cursor.mark_delete < entry.position:
-                        self.cursors[name] = Cursor(entry.position, cursor.properties)
+                        self.cursors[name] = CursorState(entry.position, cursor.properties)
 
     def clear_backlog(self):
         end = self.log[-1].last
-        self.cursors = {name: Cursor(end) for name in self.cursors}
+        self.cursors = {name: CursorState(end) for name in self.cursors}
         for stream in self.streams:
             stream.next, stream.was_moved = end.next_entry(), True
 
@@ -202,22 +202,24 @@ class ModelHold:
             raise HoldBusyError("Another run has the hold.")
         broker.lease = self
         start = broker.log[-1].last if self._at_latest else Position(broker.log[0].id, -1)
-        return broker.cursors.setdefault(self._name, Cursor(start)).mark_delete
+        return broker.cursors.setdefault(self._name, CursorState(start)).mark_delete
 
     def release(self, position, properties):
         broker, before = self._broker, self.position()
         if before <= position <= broker.log[-1].last:
             passed = [e for e in broker.stored() if before < e.position <= position]
             broker.on_release(passed, properties)
-            broker.cursors[self._name] = Cursor(position, dict(properties))
+            broker.cursors[self._name] = CursorState(position, dict(properties))
         return self.position()
 
-    def stamp(self, position, properties):
+    def set_properties(self, position, properties):
         return self.position() == position and self.release(position, properties) == position
 
     def take_back(self, position):
         self.position()
-        self._broker.cursors[self._name] = Cursor(Position(position.ledger, position.entry - 1))
+        self._broker.cursors[self._name] = CursorState(
+            Position(position.ledger, position.entry - 1)
+        )
 
     def close(self):
         if self._broker.lease is self:
@@ -272,7 +274,7 @@ class ModelStream:
         return max(self._passed, moved, Position(self._broker.log[0].id, -1))
 
     def stats(self):
-        return Subscription("reader", durable=False, filtered=self._filtered)
+        return SubscriptionStats("reader", durable=False, filtered=self._filtered)
 
     def may_have_skipped(self, after):
         return self.was_moved or all(ledger.id != after.ledger for ledger in self._broker.log)

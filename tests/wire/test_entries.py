@@ -1,7 +1,7 @@
-import pyarrow as pa
+"""The envelope of an entry, its checksum, and what it costs in permits."""
+
 import pytest
 
-from offloader.wire.compression import Codec, compress, decompress
 from offloader.wire.entries import (
     MalformedEntryError,
     build_entry,
@@ -10,9 +10,6 @@ from offloader.wire.entries import (
     parse_entry,
 )
 from tests.support.entry_shapes import outer, plain
-
-CODECS = [codec for codec in Codec if codec]
-TEXT = b"order 17 was paid; " * 50
 
 
 @pytest.mark.parametrize("broker", [None, b"", b"\x10\x07"])
@@ -49,32 +46,3 @@ def test_an_entry_costs_a_permit_for_each_message(claimed, permits):
 
 def test_a_malformed_entry_costs_one_permit():
     assert message_count(b"\0\0\0\1\xff") == 1
-
-
-@pytest.mark.parametrize("codec", CODECS)
-@pytest.mark.parametrize("hard", [False, True])
-@pytest.mark.parametrize("data", [b"", b"x", TEXT], ids=len)
-def test_each_codec_round_trips(codec, hard, data):
-    assert decompress(codec, compress(codec, data, hard=hard), len(data)) == data
-
-
-@pytest.mark.parametrize(
-    ("codec", "name"), [(Codec.LZ4, "lz4_raw"), (Codec.ZSTD, "zstd"), (Codec.SNAPPY, "snappy")]
-)
-def test_the_framing_is_that_of_another_implementation(codec, name):
-    assert decompress(codec, pa.compress(TEXT, name, asbytes=True), len(TEXT)) == TEXT
-    assert pa.decompress(compress(codec, TEXT), len(TEXT), name, asbytes=True) == TEXT
-
-
-@pytest.mark.parametrize("codec", CODECS)
-@pytest.mark.parametrize("size", [0, len(TEXT) - 1, len(TEXT) + 1])
-def test_a_wrong_size_is_malformed(codec, size):
-    with pytest.raises(MalformedEntryError):
-        decompress(codec, compress(codec, TEXT), size)
-
-
-@pytest.mark.parametrize("codec", [*CODECS, 9])
-@pytest.mark.parametrize("payload", [b"", b"\xff", b"\xff" * 40], ids=len)
-def test_junk_is_malformed(codec, payload):
-    with pytest.raises(MalformedEntryError):
-        decompress(codec, payload, 100)

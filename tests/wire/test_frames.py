@@ -1,3 +1,5 @@
+"""Frames decode the same however their bytes arrive, and bad bytes are refused."""
+
 import struct
 
 import pytest

@@ -1,50 +1,39 @@
 """What the admin API knows and does. No call here creates a topic."""
 
-import time
 from collections.abc import Iterable, Iterator
-from typing import Any
-
-import httpx
+from functools import partial
 
 from offloader.broker.admin import replies
-from offloader.broker.admin.entry_kinds import LedgerExplainer
-from offloader.broker.admin.filters import FilterFinder
-from offloader.broker.admin.limits import LimitFinder
+from offloader.broker.admin.explainer import LedgerExplainer
+from offloader.broker.admin.filters import find_entry_filters
+from offloader.broker.admin.ledgers import list_ledgers, read_state
+from offloader.broker.admin.limits import inherited_limits, limits_in_effect
 from offloader.broker.admin.migration import is_flagged
-from offloader.broker.admin.rest import (
-    NotFoundError,
-    NotOfferedError,
-    Rest,
-    segment,
-    subscription_path,
-    topic_path,
-)
-from offloader.broker.binary.refusals import is_lost_in_bookkeeper
+from offloader.broker.admin.paths import path_part, subscription_path, topic_path
+from offloader.broker.admin.policy_lookup import PolicyFinder
+from offloader.broker.admin.rest import NotFoundError, NotOfferedError, Rest
 from offloader.broker.model import (
     Compactor,
     EntryKind,
-    Ledger,
     LedgerList,
     Limits,
     PartitionState,
     PartitionStats,
 )
-from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
-from offloader.network.retries import TransientError
+from offloader.errors import AccessDeniedError, OffloaderError
 from offloader.topics import SCHEME, Topic, is_v1_namespace
 
-_LOST_SCHEMA = (
-    "Pulsar 3.0 answers so when BookKeeper has lost one of the topic's schemas, until "
-    "`pulsar-admin schemas delete --force` removes them; messages not yet copied then stay bytes"
-)
+_COMPACTS_KEYLESS_AWAY_SINCE = (3, 2)
+_DEFAULT_COMPACTOR = "org.apache.pulsar.compaction.PulsarCompactionServiceFactory"
 
 
 class Admin:
-    def __init__(self, rest: Rest, cluster: str | None) -> None:
+    """What it says of limits, entry filters and the compactor may be up to ten seconds old."""
+
+    def __init__(self, rest: Rest, policies: PolicyFinder, cluster: str | None) -> None:
         self._rest = rest
+        self._policies = policies
         self._cluster = cluster
-        self._limits = LimitFinder(rest, self.stats)
-        self._filters = FilterFinder(rest)
 
     def version(self) -> str:
         return self._rest.request("GET", "brokers/version", "ask for its version").text.strip()
@@ -66,20 +55,20 @@ class Admin:
         return sorted(self._rest.get("tenants", "list the tenants"))
 
     def namespaces(self, tenant: str) -> list[str]:
-        names = self._list(f"namespaces/{segment(tenant)}", f"list the namespaces of {tenant}")
+        names = self._list(f"namespaces/{path_part(tenant)}", f"list the namespaces of {tenant}")
         return sorted(name.partition("/")[2] for name in names)
 
     def partitions_in(self, tenant: str, namespace: str) -> list[Topic]:
         if is_v1_namespace(namespace):
             return []
-        path = f"persistent/{segment(tenant)}/{segment(namespace)}"
+        path = f"persistent/{path_part(tenant)}/{path_part(namespace)}"
         names = self._list(path, f"list the topics of {tenant}/{namespace}")
         topics = (_listed_topic(name) for name in names if name.startswith(SCHEME))
         return sorted(topic for topic in topics if not topic.is_system)
 
     def scalable_topics_in(self, tenant: str, namespace: str) -> list[Topic]:
         """Pulsar 5's topic:// topics, which no other listing shows."""
-        path = f"scalable/{segment(tenant)}/{segment(namespace)}"
+        path = f"scalable/{path_part(tenant)}/{path_part(namespace)}"
         try:
             urls = self._list(path, f"list the scalable topics of {tenant}/{namespace}")
         except NotOfferedError:
@@ -93,63 +82,49 @@ class Admin:
 
     def ledgers(self, partition: Topic) -> LedgerList:
         """One request, which does not load the topic."""
-        purpose = f"list the ledgers of {partition}"
-        info = self._rest.call(purpose, lambda timeout: self._info(partition, purpose, timeout))
-        return replies.ledger_list(info)
+        return list_ledgers(self._rest, partition)
 
     def state(self, partition: Topic) -> PartitionState:
         """Loads the topic, which closes the ledger that an unload left open."""
-        purpose = f"read the state of {partition}"
-
-        def attempt(timeout: float) -> PartitionState:
-            try:
-                live = self._fetch(f"{topic_path(partition)}/internalStats", purpose, timeout)
-            except TransientError as error:
-                if is_lost_in_bookkeeper(str(error)):
-                    raise TransientError(f"{error}. {_LOST_SCHEMA}") from error
-                raise
-            info = self._info(partition, purpose, timeout)
-            state = replies.partition_state(partition, live, info, time.time_ns() // 1_000_000)
-            if state is None:
-                raise TransientError("its ledgers keep changing")
-            return state
-
-        return self._rest.call(purpose, attempt)
+        return read_state(self._rest, partition)
 
     def stats(self, partition: Topic) -> PartitionStats:
         path = f"{topic_path(partition)}/stats?subscriptionBacklogSize=true&getPreciseBacklog=true"
         return replies.partition_stats(self._rest.get(path, f"read the stats of {partition}"))
 
     def limits(self, partition: Topic) -> Limits:
-        """The answer may be up to ten seconds old."""
-        return self._limits.limits(partition)
-
-    def compactor(self) -> Compactor:
-        return self._limits.policies.compactor()
+        return self._policies.memo.get(
+            ("limits", partition.base),  # policies belong to the base topic
+            lambda: limits_in_effect(self._policies, partition, self.stats(partition)),
+        )
 
     def inherited_limits(self, topic: Topic) -> Limits:
         """Those that the topic would have if it were made now."""
-        return self._limits.inherited(topic)
+        return inherited_limits(self._policies, topic)
 
     def has_entry_filters(self, partition: Topic) -> bool | None:
-        """As far as these credentials can tell. The answer may be up to ten seconds old."""
-        return self._filters.has_filters(partition)
+        """None if there is no sign of one, and these credentials are not told for sure."""
+        find = partial(find_entry_filters, self._rest, self._policies, partition)
+        return self._policies.memo.get(("filters", partition), find)
+
+    def compactor(self) -> Compactor:
+        conf = self._policies.of_broker()
+        factory = conf.get("compactionServiceFactoryClassName")
+        custom = None if factory == _DEFAULT_COMPACTOR else factory
+        if setting := conf.get("topicCompactionRetainNullKey"):
+            return Compactor(custom, keeps_keyless=setting == "true", is_assumed=False)
+        is_old = self._policies.broker_version() < _COMPACTS_KEYLESS_AWAY_SINCE
+        return Compactor(custom, keeps_keyless=is_old, is_assumed=True)
 
     def explain(
         self, partition: Topic, ledger: int, entries: Iterable[int]
     ) -> Iterator[tuple[int, EntryKind]]:
-        """What each entry is, in order. DATA is any entry with no excuse for not being sent.
+        """What each entry is, in order. DATA is any entry that a reader should be sent.
 
         Just after a topic loads, all is UNCOMMITTED until its transactions are recovered.
         A stream's `last_position` waits for that.
         """
-
-        def list_ledgers(purpose: str, timeout: float) -> tuple[Ledger, ...]:
-            return replies.ledger_list(self._info(partition, purpose, timeout)).ledgers
-
-        return LedgerExplainer(self._rest, partition, ledger, list_ledgers, self.state).kinds(
-            entries
-        )
+        return LedgerExplainer(self._rest, partition, ledger).kinds(entries)
 
     def unload(self, partition: Topic) -> None:
         if self.is_migrating(partition.tenant, partition.namespace):
@@ -182,11 +157,7 @@ class Admin:
         """Replaces them all."""
         path = f"{subscription_path(partition, name)}/properties"
         purpose = f"update the subscription {name} of {partition}"
-
-        def attempt(timeout: float) -> None:
-            self._rest.check(self._rest.exchange("PUT", path, timeout, properties), purpose)
-
-        self._rest.call(purpose, attempt)
+        self._rest.request("PUT", path, purpose, properties)
 
     def is_migrating(self, tenant: str, namespace: str) -> bool | None:
         """Blue-green, by namespace or by cluster. None if these credentials cannot tell."""
@@ -197,21 +168,6 @@ class Admin:
             return list(self._rest.get(path, purpose))
         except NotFoundError:
             return []
-
-    def _fetch(self, path: str, purpose: str, timeout: float) -> Any:
-        response = self._rest.exchange("GET", path, timeout)
-        return self._rest.parse(self._rest.check(response, purpose), purpose)
-
-    def _info(self, partition: Topic, purpose: str, timeout: float) -> Any:
-        path = topic_path(partition)
-        response = self._rest.exchange("GET", f"{path}/internal-info", timeout)
-        if response.status_code == httpx.codes.INTERNAL_SERVER_ERROR:
-            # That is also its answer for a missing topic. This call tells the two apart.
-            self._fetch(f"{path}/internalStats", purpose, timeout)
-        info = self._rest.parse(self._rest.check(response, purpose), purpose)
-        if "creationDate" not in info:
-            raise UnknownTopicError(f"Cannot {purpose}: name one of its partitions.")
-        return info
 
 
 def _listed_topic(url: str) -> Topic:

@@ -1,24 +1,16 @@
-"""What a check-up asks of a cluster beyond what a run does. It changes nothing."""
+"""What `doctor` asks of a cluster beyond what a run does. It changes nothing."""
 
 import base64
 import json
-import threading
 from dataclasses import dataclass
 from datetime import timedelta
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from offloader.broker.admin.policies import (
-    INACTIVE_DELETION,
-    RETENTION,
-    PolicyFinder,
-    PolicyNames,
-    Source,
-)
+from offloader.broker.admin.policies import INACTIVE_DELETION, RETENTION, PolicyLevel, PulsarPolicy
+from offloader.broker.admin.policy_lookup import PolicyFinder
 from offloader.broker.admin.rest import Rest
 from offloader.broker.auth.credentials import Credentials
-from offloader.broker.binary.pool import Connections
-from offloader.config import PulsarSettings
 from offloader.topics import Topic
 from offloader.units import to_millis
 
@@ -37,22 +29,10 @@ class InactiveDeletion:
 class Inspector:
     """Thread-safe. Where the broker will not tell, it answers as if nothing were set."""
 
-    def __init__(self, settings: PulsarSettings) -> None:
-        self._closed = threading.Event()
-        self._credentials = Credentials(settings)
-        self._rest = Rest(settings, self._credentials, self._closed)
-        self._policies = PolicyFinder(self._rest)
-        self._connections = Connections(settings, self._credentials, self._closed)
-
-    def close(self) -> None:
-        self._closed.set()
-        self._connections.close()
-        self._rest.close()
-        self._credentials.close()
-
-    def connect(self) -> None:
-        """Raises unless the binary port accepts these credentials."""
-        self._connections.call("connect", self._connections.to_service)
+    def __init__(self, rest: Rest, policies: PolicyFinder, credentials: Credentials) -> None:
+        self._rest = rest
+        self._policies = policies
+        self._credentials = credentials
 
     def clock(self) -> int | None:
         """The admin port's time in UTC milliseconds, to the second."""
@@ -67,21 +47,22 @@ class Inspector:
         except (IndexError, KeyError, TypeError, ValueError):
             return None
 
-    def where_to_change(self, topic: Topic, names: PolicyNames) -> Source:
+    def where_to_change(self, topic: Topic, policy: PulsarPolicy) -> PolicyLevel:
         """TOPIC, GLOBAL or NAMESPACE: the narrowest level that is sure to have an effect."""
-        own = self._policies.of_topic(topic, names.of_topic, names.pick)
-        if own is None or not own.source.is_on_topic:
-            return Source.NAMESPACE
-        if not self._policies.wavers(topic):
-            return Source.TOPIC  # which overrides a global policy, in this cluster alone
-        source = self._policies.in_effect(topic, names).source
-        if source is Source.GLOBAL and names is not RETENTION:
-            return source
-        is_local = own.source is Source.TOPIC and source in (Source.TOPIC, Source.MERGED)
-        return Source.TOPIC if is_local else Source.NAMESPACE
+        own = self._policies.of_topic(topic, policy.of_topic, policy.pick)
+        if own is None or not own.level.is_on_topic:
+            return PolicyLevel.NAMESPACE
+        if not self.has_unmerged_globals(topic):
+            return PolicyLevel.TOPIC  # which overrides a global policy, in this cluster alone
+        level = self._policies.in_effect(topic, policy).level
+        if level is PolicyLevel.GLOBAL and policy is not RETENTION:
+            return level
+        if own.level is PolicyLevel.TOPIC and level in (PolicyLevel.TOPIC, PolicyLevel.MERGED):
+            return PolicyLevel.TOPIC
+        return PolicyLevel.NAMESPACE
 
-    def wavers(self, topic: Topic) -> bool:
-        return self._policies.wavers(topic)
+    def has_unmerged_globals(self, topic: Topic) -> bool:
+        return self._policies.has_unmerged_globals(topic)
 
     def clusters_of(self, topic: Topic) -> list[str]:
         """Those that its namespace is replicated among."""
@@ -97,20 +78,20 @@ class Inspector:
             policy["inactiveTopicDeleteMode"] == "delete_when_subscriptions_caught_up",
         )
 
-    def offload_trigger(self, topic: Topic) -> Source | None:
+    def offload_trigger(self, topic: Topic) -> PolicyLevel | None:
         """Where the built-in offloader is set off. Its policies are merged field by field."""
         own = self._policies.of_topic(topic, "offloadPolicies")
         if own and _triggers(own.value):
-            return own.source
+            return own.level
         namespace = self._policies.of_namespace(topic) or {}
-        is_global = own is not None and own.source is Source.GLOBAL
+        is_global = own is not None and own.level is PolicyLevel.GLOBAL
         merged = self._policies.applied(topic, "offloadPolicies", is_global=is_global)
         if not _triggers(merged or namespace.get("offload_policies")):
             return None
         older_form = ("offload_threshold", "offload_threshold_in_seconds")
         is_set = any(namespace.get(name, -1) >= 0 for name in older_form)
         is_set = is_set or _triggers(namespace.get("offload_policies"))
-        return Source.NAMESPACE if is_set else Source.BROKER
+        return PolicyLevel.NAMESPACE if is_set else PolicyLevel.BROKER
 
 
 def _triggers(policy: Any) -> bool:

@@ -5,37 +5,26 @@ from datetime import timedelta
 from functools import partial
 
 from offloader.broker.admin import policies
-from offloader.broker.admin.policies import PolicyFinder, PolicyNames, Setting
-from offloader.broker.admin.rest import Rest
+from offloader.broker.admin.policies import PolicyValue, PulsarPolicy
+from offloader.broker.admin.policy_lookup import PolicyFinder
 from offloader.broker.model import Limits, PartitionStats
 from offloader.topics import Topic
 
 _MEBIBYTE = 1 << 20
 
-Find = Callable[[PolicyNames], Setting]
+
+def limits_in_effect(finder: PolicyFinder, partition: Topic, stats: PartitionStats) -> Limits:
+    has_quota = stats.quota_size is not None or stats.quota_age is not None
+    # Stats do not say whether their quota is the local or the global one, nor so what it does.
+    is_ambiguous = has_quota and finder.has_unmerged_globals(partition)
+    return _limits(partial(finder.in_effect, partition), None if is_ambiguous else stats)
 
 
-class LimitFinder:
-    def __init__(self, rest: Rest, stats: Callable[[Topic], PartitionStats]) -> None:
-        self.policies = PolicyFinder(rest)
-        self._stats = stats
-
-    def limits(self, partition: Topic) -> Limits:
-        # Policies belong to the base topic.
-        return self.policies.memo.get(partition.base, lambda: self._find(partition))
-
-    def inherited(self, topic: Topic) -> Limits:
-        return _limits(partial(self.policies.inherited, topic), None)
-
-    def _find(self, partition: Topic) -> Limits:
-        find = partial(self.policies.in_effect, partition)
-        stats = self._stats(partition)
-        has_quota = stats.quota_size is not None or stats.quota_age is not None
-        # Stats do not say which of the quotas that take turns is theirs, nor so what it does.
-        return _limits(find, None if has_quota and self.policies.wavers(partition) else stats)
+def inherited_limits(finder: PolicyFinder, topic: Topic) -> Limits:
+    return _limits(partial(finder.inherited, topic), None)
 
 
-def _limits(find: Find, stats: PartitionStats | None) -> Limits:
+def _limits(find: Callable[[PulsarPolicy], PolicyValue], stats: PartitionStats | None) -> Limits:
     ttl, expiry = find(policies.TTL), find(policies.SUBSCRIPTION_EXPIRY)
     retention = find(policies.RETENTION)
     minutes = (retention.value or {}).get("retentionTimeInMinutes", -1)
@@ -70,7 +59,7 @@ def _limits(find: Find, stats: PartitionStats | None) -> Limits:
     )
 
 
-def _quota_policy(quota: Setting) -> str | None:
+def _quota_policy(quota: PolicyValue) -> str | None:
     return None if quota.is_unknown else str(quota.value["policy"])
 
 

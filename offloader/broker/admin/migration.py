@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 
-from offloader.broker.admin.rest import NotFoundError, NotOfferedError, Rest, segment
+from offloader.broker.admin.paths import path_part
+from offloader.broker.admin.rest import NotFoundError, NotOfferedError, Rest
 from offloader.errors import AccessDeniedError
 
 
@@ -23,8 +24,11 @@ def is_flagged(rest: Rest, cluster: str | None, tenant: str, namespace: str) -> 
                 return None
         return False
 
-    flags: list[bool | None] = [flag(f"namespaces/{segment(tenant)}/{segment(namespace)}"), None]
+    flags: list[bool | None] = [
+        flag(f"namespaces/{path_part(tenant)}/{path_part(namespace)}"),
+        None,
+    ]
     if cluster:
         # Pulsar 3.0 keeps it with the cluster's addresses.
-        flags[1] = flag(f"clusters/{segment(cluster)}/migrate", f"clusters/{segment(cluster)}")
+        flags[1] = flag(f"clusters/{path_part(cluster)}/migrate", f"clusters/{path_part(cluster)}")
     return True if any(flags) else None if None in flags else False

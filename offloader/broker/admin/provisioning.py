@@ -5,7 +5,8 @@ from typing import Any
 
 from httpx import codes
 
-from offloader.broker.admin.rest import Rest, topic_path
+from offloader.broker.admin.paths import topic_path
+from offloader.broker.admin.rest import Rest
 from offloader.network.retries import TransientError
 from offloader.topics import Topic
 
@@ -17,14 +18,10 @@ class Provisioning:
     def create(self, topic: Topic, partition_count: int) -> None:
         """With all of its partitions. A topic that exists is left as it is, whatever its count."""
         path, purpose = topic_path(topic), f"create {topic}"
+        target = f"{path}/partitions" if partition_count else path
 
         def attempt(timeout: float) -> None:
-            if partition_count:
-                response = self._rest.exchange(
-                    "PUT", f"{path}/partitions", timeout, partition_count
-                )
-            else:
-                response = self._rest.exchange("PUT", path, timeout)
+            response = self._rest.exchange("PUT", target, timeout, partition_count or None)
             if response.status_code != codes.CONFLICT:
                 self._rest.check(response, purpose)
             elif partition_count:
@@ -39,8 +36,7 @@ class Provisioning:
         first: dict[str, Any] = {}
 
         def attempt(timeout: float) -> None:
-            response = self._rest.check(self._rest.exchange("GET", path, timeout), purpose)
-            now = self._rest.parse(response, purpose)
+            now = self._rest.get_once(path, purpose, timeout)
             first.update(first or now)
             # Other producers can keep the queue from ever being empty.
             awaited = first["entriesAddedCounter"] + first["pendingAddEntriesCount"]
@@ -55,10 +51,5 @@ class Provisioning:
 
     def set_property(self, partition: Topic, name: str, value: str) -> None:
         """It lasts as long as the partition. Other properties stay."""
-        path, purpose = f"{topic_path(partition)}/properties", f"set a property of {partition}"
-        self._rest.call(
-            purpose,
-            lambda timeout: self._rest.check(
-                self._rest.exchange("PUT", path, timeout, {name: value}), purpose
-            ),
-        )
+        path = f"{topic_path(partition)}/properties"
+        self._rest.request("PUT", path, f"set a property of {partition}", {name: value})

@@ -1,42 +1,41 @@
-"""The admin API's JSON, as facts."""
+"""Turning the admin API's JSON into the types of `model`."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import unquote_plus
 
 from offloader.broker.model import (
     UNKNOWN_TIME,
-    Cursor,
+    CursorState,
     Ledger,
     LedgerList,
     PartitionState,
     PartitionStats,
-    Subscription,
+    SubscriptionStats,
 )
 from offloader.positions import Position
 from offloader.topics import Topic
+from offloader.units import to_millis
 
 Json = dict[str, Any]
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _COMPACTION_CURSOR = "__compaction"
 
 
 def ledger_list(info: Json) -> LedgerList:
     """From `internal-info`."""
-    created = datetime.fromisoformat(info["creationDate"])
+    created_at = to_millis(datetime.fromisoformat(info["creationDate"]))
     ledgers = tuple(map(_ledger, info.get("ledgers") or ()))
     end = info.get("terminatedPosition")
     terminated_at = Position(end["ledgerId"], end["entryId"]) if end else None
     migrated = bool(end) and "migrated" in (info.get("properties") or ())
-    created_at = (created - _EPOCH) // timedelta(milliseconds=1)
     return LedgerList(created_at, ledgers, terminated_at, migrated)
 
 
 def partition_state(partition: Topic, live: Json, info: Json, now: int) -> PartitionState | None:
     """The partition as `internalStats` saw it, with close times from a later `internal-info`.
 
-    A ledger that closed in between is still shown open, so ledgers and cursors are of one instant.
+    A ledger that closed in between is still shown open, so ledgers and cursors are of one moment.
     None if the two cannot be matched up.
     """
     stored = ledger_list(info)
@@ -78,7 +77,7 @@ def partition_stats(stats: Json) -> PartitionStats:
     return PartitionStats(
         storage_size=stats["storageSize"],
         subscriptions={
-            name: Subscription(
+            name: SubscriptionStats(
                 name=name,
                 durable=item.get("durable", item.get("isDurable", True)),
                 backlog=item["msgBacklog"],
@@ -107,10 +106,12 @@ def _ledger(item: Json) -> Ledger:
     return Ledger(item["ledgerId"], item["entries"], item.get("size") or 0, closed_at)
 
 
-def _durable_cursors(live: Json, info: Json) -> dict[str, Cursor]:
+def _durable_cursors(live: Json, info: Json) -> dict[str, CursorState]:
     # Only `internal-info` leaves out the cursors of readers, and only `internalStats` is current.
     return {
-        unquote_plus(name): Cursor(_position(item["markDeletePosition"]), item["properties"] or {})
+        unquote_plus(name): CursorState(
+            _position(item["markDeletePosition"]), item["properties"] or {}
+        )
         for name, item in live["cursors"].items()
         if name in (info.get("cursors") or ())
     }

@@ -3,18 +3,17 @@
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import httpx
 from httpx import codes
 
 from offloader.broker.auth.credentials import Credentials
-from offloader.broker.http import AnswerOverdueError, GarbledAnswerError, HttpPool
-from offloader.broker.retries import MAX_REDIRECTS, BrokerRetryPolicy, OwnerDownError
+from offloader.broker.errors import WillNotLoadError
+from offloader.broker.transport.http import AnswerOverdueError, GarbledAnswerError, HttpPool
+from offloader.broker.transport.retries import MAX_REDIRECTS, BrokerRetryPolicy, OwnerDownError
 from offloader.config import PulsarSettings
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
 from offloader.network.retries import TransientError, UnreachableError
-from offloader.topics import Topic
 
 T = TypeVar("T")
 
@@ -27,31 +26,8 @@ class NotOfferedError(UsageError):
     """The server does not have this call, or has it turned off."""
 
 
-class WillNotLoadError(OffloaderError):
-    """From Pulsar 4 on, no topic is loaded while it is being migrated to another cluster."""
-
-
-def segment(name: str) -> str:
-    """`name` as one segment of a path."""
-    return name.replace(".", "%2E") if name in (".", "..") else quote(name, safe="")
-
-
-def namespace_path(topic: Topic) -> str:
-    return f"namespaces/{segment(topic.tenant)}/{segment(topic.namespace)}"
-
-
-def topic_path(topic: Topic) -> str:
-    names = (topic.tenant, topic.namespace, topic.local_name)
-    return "persistent/" + "/".join(map(segment, names))
-
-
-def subscription_path(partition: Topic, name: str) -> str:
-    # The broker decodes a subscription's name twice.
-    return f"{topic_path(partition)}/subscription/{segment(segment(name))}"
-
-
 class Rest:
-    """Paths are relative to /admin/v2/. A `purpose` completes "Cannot ..." in an error."""
+    """A `purpose` completes "Cannot ..." in an error."""
 
     def __init__(
         self, settings: PulsarSettings, credentials: Credentials, closed: threading.Event
@@ -68,16 +44,19 @@ class Rest:
         )
 
     def call(self, purpose: str, attempt: Callable[[float], T]) -> T:
-        """Run `attempt(timeout)`, made of `exchange` and `check`, with retries."""
+        """Run `attempt(timeout)` with retries. `exchange` and `get_once` have none of their own."""
         return self._retries.call(purpose, attempt)
 
-    def request(self, method: str, path: str, purpose: str) -> httpx.Response:
+    def request(self, method: str, path: str, purpose: str, body: Any = None) -> httpx.Response:
         return self.call(
-            purpose, lambda timeout: self.check(self.exchange(method, path, timeout), purpose)
+            purpose, lambda timeout: self.check(self.exchange(method, path, timeout, body), purpose)
         )
 
     def get(self, path: str, purpose: str) -> Any:
-        return self.parse(self.request("GET", path, purpose), purpose)
+        return self.json(self.request("GET", path, purpose), purpose)
+
+    def get_once(self, path: str, purpose: str, timeout: float) -> Any:
+        return self.json(self.exchange("GET", path, timeout), purpose)
 
     def exchange(self, method: str, path: str, timeout: float, body: Any = None) -> httpx.Response:
         """One attempt: the first answer that is not a redirect."""
@@ -101,6 +80,7 @@ class Rest:
         raise TransientError(f"the brokers redirected the request {MAX_REDIRECTS} times")
 
     def check(self, response: httpx.Response, purpose: str) -> httpx.Response:
+        """The response if it is a success, and otherwise the error that its status means."""
         if response.is_success:
             return response
         if "x-amz-request-id" in response.headers:
@@ -128,7 +108,9 @@ class Rest:
             raise NotOfferedError(f"Cannot {purpose}: {reason}.")
         raise OffloaderError(f"Cannot {purpose}: {reason}.")
 
-    def parse(self, response: httpx.Response, purpose: str) -> Any:
+    def json(self, response: httpx.Response, purpose: str) -> Any:
+        """The body of a response that passes `check`."""
+        self.check(response, purpose)
         try:
             return response.json() if response.content else None
         except ValueError as error:

@@ -1,1 +1,1 @@
-"""Credentials and TLS, for both ports."""
+"""Tokens, for both ports."""

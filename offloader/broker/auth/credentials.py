@@ -3,7 +3,7 @@
 import re
 
 from offloader.broker.auth.oauth import OAuth2Tokens
-from offloader.broker.auth.tls import TlsContexts
+from offloader.broker.transport.tls import TlsContexts
 from offloader.config import PulsarSettings
 from offloader.errors import UsageError
 from offloader.files.rotating import SecretFile

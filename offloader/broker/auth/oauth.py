@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from offloader.broker.http import HttpPool
+from offloader.broker.transport.http import HttpPool
 from offloader.config import OAuth2Settings
 from offloader.errors import AccessDeniedError, OffloaderError, UsageError
 from offloader.files.rotating import SecretFile

@@ -6,13 +6,13 @@ import ssl
 import threading
 from collections.abc import Callable
 
-from offloader.broker.addresses import Address
-from offloader.broker.retries import CONNECT_SECONDS
+from offloader.broker.binary.addresses import Address
+from offloader.broker.transport.retries import CONNECT_SECONDS
 
 _READ_BYTES = 1 << 20
 _TLS_RECORD_BYTES = 1 << 14
 
-Sink = Callable[[bytes | memoryview], None]
+OnBytes = Callable[[bytes | memoryview], None]
 
 
 class Channel:
@@ -34,12 +34,12 @@ class Channel:
         with self._sending:
             self._socket.sendall(data)
 
-    def receive_into(self, sink: Sink) -> None:
-        """Wait for bytes and pass them to `sink`, which must copy them."""
+    def receive_into(self, on_bytes: OnBytes) -> None:
+        """Wait for bytes and pass them to `on_bytes`, which must copy them."""
         size = self._socket.recv_into(self._received)
         if not size:
             raise ConnectionResetError("the connection was closed by the other side")
-        sink(self._received[:size])
+        on_bytes(self._received[:size])
 
     def shut_down(self) -> None:
         """Wake every thread that waits on this channel."""
@@ -81,11 +81,11 @@ class TlsChannel(Channel):
                 records = self._outgoing.read()
             self._socket.sendall(records)
 
-    def receive_into(self, sink: Sink) -> None:
+    def receive_into(self, on_bytes: OnBytes) -> None:
         super().receive_into(self._take_records)
         with self._using_tls, contextlib.suppress(ssl.SSLWantReadError):
             while plain := self._tls.read(_TLS_RECORD_BYTES):
-                sink(plain)
+                on_bytes(plain)
 
     def _take_records(self, records: bytes | memoryview) -> None:
         with self._using_tls:

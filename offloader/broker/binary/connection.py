@@ -10,11 +10,12 @@ from typing import Any, Protocol
 
 from google.protobuf.message import Message
 
-from offloader.broker.addresses import Address
 from offloader.broker.auth.credentials import Credentials
-from offloader.broker.auth.tls import raise_if_tls_refusal
+from offloader.broker.binary.addresses import Address
 from offloader.broker.binary.channel import Channel, TlsChannel
-from offloader.broker.binary.refusals import MigratedError, RefusedError
+from offloader.broker.binary.refusals import CommandRefusedError
+from offloader.broker.errors import MigratedError
+from offloader.broker.transport.tls import raise_if_tls_refusal
 from offloader.errors import OffloaderError
 from offloader.network.retries import SilenceError, TransientError, UnreachableError
 from offloader.wire import commands_pb2 as pb
@@ -38,7 +39,7 @@ _DEFAULT_MAX_MESSAGE_BYTES = 5 << 20
 _ABOUT_PRODUCERS = (Command.SEND_RECEIPT, Command.SEND_ERROR, Command.CLOSE_PRODUCER)
 
 
-class Listener(Protocol):
+class ConsumerListener(Protocol):
     """Called on the connection's own thread, which must never be kept waiting."""
 
     def on_messages(self, frames: list[Frame]) -> None: ...
@@ -61,7 +62,7 @@ class Connection:
         self._ids = itertools.count(1)
         self._replies: dict[int, Future[Any]] = {}
         self._askers: dict[int, int | None] = {}  # request id -> its producer or consumer
-        self._listeners: dict[int, Listener] = {}
+        self._listeners: dict[int, ConsumerListener] = {}
         self._channel: Channel | None = None
         self._failure: Exception | None = None
         self.max_message_size = _DEFAULT_MAX_MESSAGE_BYTES
@@ -118,16 +119,16 @@ class Connection:
         with self._lock:
             return next(self._ids)
 
-    def attach(self, consumer_id: int, listener: Listener) -> None:
+    def attach(self, consumer_id: int, listener: ConsumerListener) -> None:
         with self._lock:
             self._listeners[consumer_id] = listener
 
-    def detach(self, consumer_id: int) -> Listener | None:
+    def detach(self, consumer_id: int) -> ConsumerListener | None:
         with self._lock:
             return self._listeners.pop(consumer_id, None)
 
     def _dial(self) -> Channel:
-        # Half the timeout of silence earns a PING, and the other half means a dead peer.
+        # After half the timeout of silence a PING is sent. The other half means a dead peer.
         quiet = self._timeout / 2
         channel: Channel | None = None
         try:
@@ -232,7 +233,7 @@ class Connection:
             return
         if hasattr(body, "error") and body.HasField("error"):
             reason = self._credentials.quote(body.message.decode(errors="replace"))
-            reply.set_exception(RefusedError(body.error, reason))
+            reply.set_exception(CommandRefusedError(body.error, reason))
         else:
             reply.set_result(body)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from offloader.broker.binary.connection import Connection
-from offloader.broker.binary.refusals import RefusedError, is_behind_cursor, is_past_end
+from offloader.broker.binary.refusals import CommandRefusedError, is_behind_cursor, is_past_end
 from offloader.errors import OffloaderError
 from offloader.network.retries import TransientError
 from offloader.positions import Position
@@ -25,8 +25,8 @@ class Bounds(NamedTuple):
     mark_delete: Position
 
 
-class Consumer:
-    """An Exclusive consumer. It gets no messages until it is given permits."""
+class ExclusiveConsumer:
+    """It gets no messages until it is given permits."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -75,7 +75,7 @@ class Consumer:
         ack = self._cumulative_ack(through, properties)
         try:
             self._connection.request(Command.ACK, ack, timeout)
-        except RefusedError as refusal:
+        except CommandRefusedError as refusal:
             if not (is_behind_cursor(str(refusal)) or is_past_end(str(refusal))):
                 raise
 
@@ -103,7 +103,7 @@ class Consumer:
     def close(self, timeout: float) -> None:
         """Close and wait, so that the subscription is free for the next owner. Never raises."""
         if self._detach():
-            with contextlib.suppress(TransientError, RefusedError, OffloaderError):
+            with contextlib.suppress(TransientError, CommandRefusedError, OffloaderError):
                 request = pb.ConsumerRequest(consumer_id=self._id)
                 self._connection.request(Command.CLOSE_CONSUMER, request, timeout)
 
@@ -111,7 +111,7 @@ class Consumer:
         for pause in (*_SECONDS_FOR_ROOM, None):
             try:
                 self._connection.request(Command.SUBSCRIBE, request, timeout)
-            except RefusedError as refusal:
+            except CommandRefusedError as refusal:
                 if pause is None or not refusal.is_for_lack_of_room:
                     raise
                 time.sleep(pause)

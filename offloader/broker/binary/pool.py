@@ -5,11 +5,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from offloader.broker.addresses import Address, addresses_in
 from offloader.broker.auth.credentials import Credentials
+from offloader.broker.binary.addresses import Address, addresses_in
 from offloader.broker.binary.connection import Connection
-from offloader.broker.binary.refusals import MigratedError, RefusedError
-from offloader.broker.retries import MAX_REDIRECTS, BrokerRetryPolicy, ClosedError, OwnerDownError
+from offloader.broker.binary.refusals import CommandRefusedError
+from offloader.broker.errors import ClosedError, MigratedError
+from offloader.broker.transport.retries import MAX_REDIRECTS, BrokerRetryPolicy, OwnerDownError
 from offloader.config import PulsarSettings
 from offloader.errors import UsageError
 from offloader.network.retries import TransientError, UnreachableError
@@ -23,7 +24,7 @@ T = TypeVar("T")
 _Route = tuple[Address, Address | None]
 
 
-class Connections:
+class ConnectionPool:
     def __init__(
         self, settings: PulsarSettings, credentials: Credentials, closed: threading.Event
     ) -> None:
@@ -47,7 +48,7 @@ class Connections:
         def translated(timeout: float) -> T:
             try:
                 return attempt(timeout)
-            except RefusedError as refusal:
+            except CommandRefusedError as refusal:
                 raise refusal.for_caller(purpose) from refusal
             except MigratedError as error:
                 raise MigratedError(

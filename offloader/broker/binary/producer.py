@@ -1,18 +1,18 @@
 """Publishing entries as they are, without the metadata that a stock client would write anew."""
 
 import queue
-import shlex
 import threading
 from collections import deque
 from typing import Self
 
 from offloader.broker.auth.credentials import Credentials
 from offloader.broker.binary.connection import Connection
-from offloader.broker.binary.pool import Connections
-from offloader.broker.binary.refusals import RefusedError
+from offloader.broker.binary.pool import ConnectionPool
+from offloader.broker.binary.refusals import CommandRefusedError, raise_if_fixable
+from offloader.broker.binary.schemas import schema_on_the_wire
 from offloader.broker.model import Schema
 from offloader.config import PulsarSettings
-from offloader.errors import AccessDeniedError, OffloaderError, UsageError
+from offloader.errors import OffloaderError
 from offloader.network.retries import TransientError
 from offloader.positions import Position
 from offloader.topics import Topic
@@ -50,7 +50,7 @@ class Producer:
         self._partition = partition
         self._timeout = settings.timeout.total_seconds()
         # Shared with nobody: a broker throttles a producer by not reading its connection.
-        self._connections = Connections(settings, credentials, closed)
+        self._connections = ConnectionPool(settings, credentials, closed)
         self._unanswered: deque[int] = deque()
         try:
             self._connection, self._sequence_id = self._connections.call(
@@ -117,56 +117,13 @@ class Producer:
             name=name.encode(),
             # Only a claim, which a topic that requires encryption checks on each entry.
             encrypted=True,
-            schema=_on_the_wire(schema) if schema else None,
+            schema=schema_on_the_wire(schema) if schema else None,
         )
         try:
             reply = connection.request(Command.PRODUCER, request, timeout)
             return connection, reply.last_sequence_id
-        except RefusedError as refusal:
+        except CommandRefusedError as refusal:
             if refusal.code == pb.PRODUCER_BUSY or "already connected" in str(refusal):
                 raise TransientError(f"another producer is in the way: {refusal}") from refusal
-            _raise_if_mendable(refusal, self._partition)
+            raise_if_fixable(refusal, self._partition)
             raise
-
-
-def register_schema(connections: Connections, partition: Topic, schema: Schema) -> bytes:
-    """The version that the schema has on this topic, where it is added if it is new."""
-
-    def attempt(timeout: float) -> bytes:
-        request = pb.GetOrCreateSchema(topic=partition.url.encode(), schema=_on_the_wire(schema))
-        connection = connections.to_owner(partition, timeout)
-        try:
-            return bytes(connection.request(Command.GET_OR_CREATE_SCHEMA, request, timeout).version)
-        except RefusedError as refusal:
-            _raise_if_mendable(refusal, partition)
-            raise
-
-    return connections.call(f"register a schema on {partition.base}", attempt)
-
-
-def _raise_if_mendable(refusal: RefusedError, partition: Topic) -> None:
-    namespace = shlex.quote(f"{partition.tenant}/{partition.namespace}")
-    if refusal.code == pb.AUTHORIZATION_ERROR:
-        raise AccessDeniedError(
-            f"Pulsar refused to publish to {partition}: {refusal}. "
-            "The role needs `produce` permission."
-        ) from refusal
-    if refusal.code in (pb.PRODUCER_HELD_BY_QUOTA, pb.PRODUCER_REFUSED_BY_QUOTA):
-        raise OffloaderError(
-            f"{partition} is over its backlog quota, and takes no more messages. Let its "
-            "subscriptions catch up or raise the quota, then try again."
-        ) from refusal
-    if refusal.code == pb.INCOMPATIBLE_SCHEMA:
-        raise UsageError(
-            f"{partition.base} does not accept a schema: {str(refusal)[:300]}. Use a new topic, or "
-            "allow it with `pulsar-admin namespaces set-schema-compatibility-strategy "
-            f"--compatibility ALWAYS_COMPATIBLE {namespace}` and `pulsar-admin namespaces "
-            f"set-is-allow-auto-update-schema --enable {namespace}`."
-        ) from refusal
-
-
-def _on_the_wire(schema: Schema) -> pb.Schema:
-    properties = [pb.Property(key=k.encode(), value=v.encode()) for k, v in schema.properties]
-    return pb.Schema(
-        name=schema.name.encode(), type=schema.type, data=schema.data, properties=properties
-    )

@@ -1,13 +1,16 @@
 """What the error codes of the binary protocol mean for the caller."""
 
 import re
+import shlex
 
+from offloader.broker.errors import NoRoomError
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
 from offloader.network.retries import TransientError
+from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb
 
 _NO_ROOM = re.compile("maximum number of subscriptions|Topic reached max.* consumers limit")
-_PASSING = frozenset(
+_TRANSIENT_CODES = frozenset(
     {
         pb.UNKNOWN_ERROR,
         pb.METADATA_ERROR,
@@ -17,15 +20,6 @@ _PASSING = frozenset(
         pb.TOO_MANY_REQUESTS,
     }
 )
-
-
-def is_lost_in_bookkeeper(reason: str) -> bool:
-    """BookKeeper's own words for what no retry brings back, which the broker passes on."""
-    return "No such ledger exists" in reason or "No such entry" in reason
-
-
-class NoRoomError(OffloaderError):
-    """The topic has as many subscriptions or consumers as it allows."""
 
 
 def is_behind_cursor(reason: str) -> bool:
@@ -38,7 +32,7 @@ def is_past_end(reason: str) -> bool:
     return "Invalid mark deleted position" in reason
 
 
-class RefusedError(Exception):
+class CommandRefusedError(Exception):
     """The broker answered a command with an error."""
 
     def __init__(self, code: int, reason: str) -> None:
@@ -69,10 +63,28 @@ class RefusedError(Exception):
                 f"{refused} Raise maxSubscriptionsPerTopic or maxConsumersPerTopic, or remove a "
                 "subscription that is not in use."
             )
-        if self.code in _PASSING:
+        if self.code in _TRANSIENT_CODES:
             return TransientError(str(self))
         return OffloaderError(refused)
 
 
-class MigratedError(OffloaderError):
-    """A blue-green migration has ended the topic here, and sends its clients to another cluster."""
+def raise_if_fixable(refusal: CommandRefusedError, partition: Topic) -> None:
+    """For the refusals of a producer or a schema that an operator can fix."""
+    namespace = shlex.quote(f"{partition.tenant}/{partition.namespace}")
+    if refusal.code == pb.AUTHORIZATION_ERROR:
+        raise AccessDeniedError(
+            f"Pulsar refused to publish to {partition}: {refusal}. "
+            "The role needs `produce` permission."
+        ) from refusal
+    if refusal.code in (pb.PRODUCER_HELD_BY_QUOTA, pb.PRODUCER_REFUSED_BY_QUOTA):
+        raise OffloaderError(
+            f"{partition} is over its backlog quota, and takes no more messages. Let its "
+            "subscriptions catch up or raise the quota, then try again."
+        ) from refusal
+    if refusal.code == pb.INCOMPATIBLE_SCHEMA:
+        raise UsageError(
+            f"{partition.base} does not accept a schema: {str(refusal)[:300]}. Use a new topic, or "
+            "allow it with `pulsar-admin namespaces set-schema-compatibility-strategy "
+            f"--compatibility ALWAYS_COMPATIBLE {namespace}` and `pulsar-admin namespaces "
+            f"set-is-allow-auto-update-schema --enable {namespace}`."
+        ) from refusal

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from offloader.catalog import Manifest
     from offloader.config import Config
-    from offloader.config.document import KeyPath
+    from offloader.config.yaml_files import KeyPath
 
 _SETTINGS = {
     "store_url": ("store", "url"),

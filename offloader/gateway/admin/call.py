@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import httpx
 
-from offloader.broker.admin.rest import subscription_path, topic_path
+from offloader.broker.admin.paths import subscription_path, topic_path
 from offloader.catalog.counting import EntryCounter
 from offloader.gateway.admin.cold_part import ColdPart
 from offloader.gateway.admin.upstream import Request, Upstream

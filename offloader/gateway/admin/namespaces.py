@@ -2,7 +2,7 @@
 
 import httpx
 
-from offloader.broker.admin.rest import segment, topic_path
+from offloader.broker.admin.paths import path_part, topic_path
 from offloader.gateway.admin.call import (
     ROOT,
     Call,
@@ -34,7 +34,7 @@ class NamespaceCall:
     def __init__(
         self, context: Context, request: Request, tenant: str, namespace: str, bundle: str | None
     ) -> None:
-        self._place = f"{segment(tenant)}/{segment(namespace)}"
+        self._place = f"{path_part(tenant)}/{path_part(namespace)}"
         self._bundle = bundle
         self._request = request
         # What is done to one topic at a time is always to clear a subscription's backlog.

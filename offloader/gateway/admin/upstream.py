@@ -7,8 +7,8 @@ from urllib.parse import unquote_plus
 
 import httpx
 
-from offloader.broker.auth.tls import TlsContexts, raise_if_tls_refusal
-from offloader.broker.retries import CONNECT_SECONDS, MAX_REDIRECTS
+from offloader.broker.transport.retries import CONNECT_SECONDS, MAX_REDIRECTS
+from offloader.broker.transport.tls import TlsContexts, raise_if_tls_refusal
 from offloader.config import PulsarSettings
 from offloader.errors import BrokerUnavailableError, UsageError
 

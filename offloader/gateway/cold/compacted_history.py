@@ -10,7 +10,6 @@ import time
 from contextlib import closing
 from typing import NamedTuple
 
-from offloader.broker.compacted import compacted_entries, compaction_horizon
 from offloader.catalog import Head, Segment
 from offloader.gateway.cold.compaction import Survivors
 from offloader.gateway.cold.history import History, NotAllowedError
@@ -18,6 +17,7 @@ from offloader.gateway.cold.pages import Page, page_of
 from offloader.gateway.services import Services
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.compacted import compacted_rows
+from offloader.reading.compacted_ledger import compacted_entries, compaction_horizon
 from offloader.reading.rows import position_at, published_within
 from offloader.reading.source import Source
 from offloader.segment import POSITION_COLUMNS, join

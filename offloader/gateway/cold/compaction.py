@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 from offloader.positions import Position
 from offloader.segment import POSITION_COLUMNS
 from offloader.segment.limits import MAX_INFLATED_SIZE
-from offloader.wire.batches import Item, items_in, payload_of
+from offloader.wire.batches import BatchItem, items_in, payload_of
 from offloader.wire.entries import Entry, MalformedEntryError, build_entry, parse_entry
 from offloader.wire.metadata_pb2 import MessageMetadata, SingleMessageMetadata
 
 KEY_COLUMNS = (*POSITION_COLUMNS, "__key", "value", "__opaque", "__hidden")
 
 _REMOVED = SingleMessageMetadata(compacted_out=True, payload_size=0)
-_REMOVED_ITEM = Item(_REMOVED, _REMOVED.ByteSize().to_bytes(4) + _REMOVED.SerializeToString())
+_REMOVED_ITEM = BatchItem(_REMOVED, _REMOVED.ByteSize().to_bytes(4) + _REMOVED.SerializeToString())
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Survivors:
         payload = payload_of(metadata, kept)
         return entry._replace(data=build_entry(metadata, payload, broker_metadata))
 
-    def _keeps_keyless(self, item: Item) -> bool:
+    def _keeps_keyless(self, item: BatchItem) -> bool:
         is_keyless = not (item.metadata.HasField("partition_key") or item.metadata.compacted_out)
         return is_keyless and self.last_keyless is not None
 
@@ -134,7 +134,7 @@ def _messages(entry: Entry) -> Iterator[tuple[int, MessageMetadata | SingleMessa
     yield max(count, 0) - 1, metadata, 0 if metadata.null_value else size
 
 
-def _items(metadata: MessageMetadata, payload: bytes) -> list[Item] | None:
+def _items(metadata: MessageMetadata, payload: bytes) -> list[BatchItem] | None:
     if metadata.encryption_keys or not metadata.HasField("num_messages_in_batch"):
         return None
     if metadata.uncompressed_size > MAX_INFLATED_SIZE:

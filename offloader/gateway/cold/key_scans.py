@@ -9,13 +9,13 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from offloader.broker import Broker
-from offloader.broker.compacted import first_compacted
 from offloader.catalog import Segment
 from offloader.gateway.cold.compaction import KEY_COLUMNS, LatestByKey, Survivors, has_keyless
 from offloader.gateway.cold.log import ColdLog
 from offloader.gateway.threads import Threads
 from offloader.positions import EARLIEST, Position
 from offloader.reading.compacted import compacted_rows
+from offloader.reading.compacted_ledger import first_compacted
 from offloader.reading.rows import Selection, position_at
 from offloader.reading.source import Source, Tiers
 from offloader.topics import Topic

@@ -4,9 +4,9 @@ import asyncio
 import hmac
 from typing import NamedTuple, Protocol
 
-from offloader.broker.addresses import Address, addresses_in
-from offloader.broker.auth.tls import TlsContexts, raise_if_tls_refusal
-from offloader.broker.retries import CONNECT_SECONDS, MAX_REDIRECTS
+from offloader.broker.binary.addresses import Address, addresses_in
+from offloader.broker.transport.retries import CONNECT_SECONDS, MAX_REDIRECTS
+from offloader.broker.transport.tls import TlsContexts, raise_if_tls_refusal
 from offloader.config import PulsarSettings
 from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.gateway.pulsar.link import BrokerLink

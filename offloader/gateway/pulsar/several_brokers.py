@@ -11,7 +11,7 @@ import socket
 from functools import partial
 from typing import Any
 
-from offloader.broker.retries import CONNECT_SECONDS
+from offloader.broker.transport.retries import CONNECT_SECONDS
 from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.gateway.pulsar.detour import topic_in
 from offloader.gateway.pulsar.link import BrokerLink

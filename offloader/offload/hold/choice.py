@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Self
 
-from offloader.broker import Broker, Cursor, Limits, NoRoomError, PartitionState
+from offloader.broker import Broker, CursorState, Limits, NoRoomError, PartitionState
 from offloader.catalog import Head, generation_of, hold_name
 from offloader.catalog.gaps import stamped_by
 from offloader.config import Config
@@ -42,7 +42,7 @@ class HoldNames:
             if archive is None or stamped_by(cursor) in (None, archive)
         ]
 
-    def present(self, state: PartitionState) -> dict[str, Cursor]:
+    def present(self, state: PartitionState) -> dict[str, CursorState]:
         names = [self.current, *self.former(state)]
         return {name: state.cursors[name] for name in names if name in state.cursors}
 

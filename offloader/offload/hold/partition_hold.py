@@ -75,7 +75,7 @@ class PartitionHold:
         if self._hold is None or cursor is None or stamped_by(cursor) is not None:
             return state
         properties = stamp(self.identity, -1)
-        if not self._hold.stamp(cursor.mark_delete, properties):
+        if not self._hold.set_properties(cursor.mark_delete, properties):
             return None
         cursors = {**state.cursors, self.identity.name: replace(cursor, properties=properties)}
         return replace(state, cursors=cursors)

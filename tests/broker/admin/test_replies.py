@@ -47,5 +47,5 @@ def test_lists_that_do_not_match_give_no_state(stored):
     "created",
     ["2024-05-01T10:00:00.12Z", "2024-05-01T10:00:00.120Z", "2024-05-01T18:00:00.12+08:00"],
 )
-def test_the_creation_instant_does_not_depend_on_its_spelling(created):
+def test_the_creation_time_does_not_depend_on_its_format(created):
     assert replies.ledger_list(info(1, created=created)).created_at == 1_714_557_600_120

@@ -111,7 +111,7 @@ def test_the_hold_goes_and_comes_back_with_retention_and_raises_no_gap(rig, cras
     assert (holds(rig, topic), head_of(rig, topic).hold) == ([], None)
 
     rig.retain(minutes=60)
-    run_and_unload("before", "stamp")
+    run_and_unload("before", "set_properties")
     rig.run()
     sent += rig.ledger(topic)[1]
     drop_retention(rig)

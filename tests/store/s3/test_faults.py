@@ -1,4 +1,4 @@
-"""Passing faults are invisible to the caller, and never change what a call means."""
+"""Transient faults are invisible to the caller, and never change what a call means."""
 
 import random
 from datetime import timedelta
@@ -201,7 +201,7 @@ def test_a_store_that_wants_etags_unquoted_works(store, proxy):
     assert quoted.fired
 
 
-def test_a_flaky_store_behaves_like_a_sound_one(open_store, proxy):
+def test_a_flaky_store_behaves_like_a_healthy_one(open_store, proxy):
     store = open_store(proxy.url, timeout="2s")
     proxy.be_flaky(0.25)
     store.probe()

@@ -6,10 +6,10 @@ of a backlog skips in the same way, but counts all that it does read, markers to
 """
 
 import logging
-from collections.abc import Callable
 
-from offloader.broker.admin.rest import Rest, subscription_path
-from offloader.broker.model import LedgerList
+from offloader.broker.admin.ledgers import list_ledgers
+from offloader.broker.admin.paths import subscription_path
+from offloader.broker.admin.rest import Rest
 from offloader.network.retries import TransientError
 from offloader.positions import EARLIEST, Position
 from offloader.topics import Topic
@@ -20,13 +20,7 @@ log = logging.getLogger(__name__)
 _SCAN_SECONDS = 60.0
 
 
-def scan_backlog(
-    rest: Rest,
-    partition: Topic,
-    subscription: str,
-    start: Position,
-    list_ledgers: Callable[[Topic], LedgerList],
-) -> Position:
+def scan_backlog(rest: Rest, partition: Topic, subscription: str, start: Position) -> Position:
     """The last of an unbroken run of readable entries from `start`. EARLIEST if none is proved.
 
     The subscription must have acknowledged nothing from `start` on.
@@ -34,15 +28,14 @@ def scan_backlog(
     path = f"{subscription_path(partition, subscription)}/analyzeBacklog"
     purpose, body = f"scan {partition}", {"ledgerId": start.ledger, "entryId": start.entry}
     try:
-        response = rest.check(rest.exchange("POST", path, _SCAN_SECONDS, body), purpose)
+        found = rest.json(rest.exchange("POST", path, _SCAN_SECONDS, body), purpose)
     except TransientError as error:
         log.debug("Could not %s: %s", purpose, error)
         return EARLIEST
-    found = rest.parse(response, purpose)
     if found.get("firstMessageId") != str(start):
         return EARLIEST
     last = Position(*map(int, found["lastMessageId"].split(":")))
-    passed = list_ledgers(partition).ledgers if last.ledger > start.ledger else ()
+    passed = list_ledgers(rest, partition).ledgers if last.ledger > start.ledger else ()
     sizes = {each.id: each.entries for each in passed if start.ledger <= each.id < last.ledger}
     if passed and start.ledger not in sizes:
         return EARLIEST

@@ -11,13 +11,12 @@ from typing import Self
 
 from offloader.broker.admin.client import Admin
 from offloader.broker.binary.connection import Connection
-from offloader.broker.binary.consumer import Bounds, Consumer
-from offloader.broker.binary.permits import ENTRY_OVERHEAD_BYTES, READ_BYTES, PermitWindow
-from offloader.broker.binary.pool import Connections
-from offloader.broker.binary.refusals import MigratedError
-from offloader.broker.lost_end import bounds_or_state
-from offloader.broker.model import Ledger, Subscription
-from offloader.broker.retries import ClosedError
+from offloader.broker.binary.consumer import Bounds, ExclusiveConsumer
+from offloader.broker.binary.pool import ConnectionPool
+from offloader.broker.consumers.lost_end import bounds_or_state
+from offloader.broker.consumers.permits import ENTRY_OVERHEAD_BYTES, READ_BYTES, PermitWindow
+from offloader.broker.errors import ClosedError, MigratedError
+from offloader.broker.model import Ledger, SubscriptionStats
 from offloader.errors import OffloaderError
 from offloader.network.retries import TransientError
 from offloader.positions import EARLIEST, LATEST, Position
@@ -38,7 +37,7 @@ class DamagedEntryError(OffloaderError):
     position = EARLIEST
 
 
-class _Reader(Consumer):
+class _StreamReader(ExclusiveConsumer):
     """The non-durable consumer under a stream."""
 
     def __init__(
@@ -46,7 +45,7 @@ class _Reader(Consumer):
         connection: Connection,
         start: Position,
         name_prefix: str,
-        take: Callable[[Consumer, list[Frame]], None],
+        take: Callable[[ExclusiveConsumer, list[Frame]], None],
         wake: Callable[[], None],
     ) -> None:
         super().__init__(connection)
@@ -77,7 +76,7 @@ class EntryStream:
 
     def __init__(
         self,
-        connections: Connections,
+        connections: ConnectionPool,
         admin: Admin,
         partition: Topic,
         start: Position,
@@ -98,7 +97,7 @@ class EntryStream:
         # Guards all below. Nothing is sent while it is held: a failed send calls back into it.
         self._changed = threading.Condition(threading.Lock())
         self._window = PermitWindow(prefetch_bytes)
-        self._reader: _Reader | None = None
+        self._reader: _StreamReader | None = None
         self._next = start if start in (EARLIEST, LATEST) else _first_entry_from(start)
         self._buffer: list[Entry] = []
         self._buffered_bytes = 0
@@ -166,7 +165,7 @@ class EntryStream:
         start, bounds = self._bounds()
         return bounds.mark_delete if start == self._start != LATEST else EARLIEST
 
-    def stats(self) -> Subscription | None:
+    def stats(self) -> SubscriptionStats | None:
         """Of the consumer that `passed_over` last asked. None if that one is gone."""
         name = self.subscription
         return self._admin.stats(self._partition).subscriptions.get(name) if name else None
@@ -204,7 +203,7 @@ class EntryStream:
         has_empty_end = state.terminated and not state.ledgers[-1].entries
         return _last_entry_in(state.ledgers) if has_empty_end else None
 
-    def _live_reader(self) -> _Reader | None:
+    def _live_reader(self) -> _StreamReader | None:
         reader = self._reader
         return reader if reader and reader.is_attached else None
 
@@ -221,7 +220,7 @@ class EntryStream:
 
         return self._connections.call(f"find the end of {self._partition}", attempt)
 
-    def _bounds_of(self, reader: _Reader, timeout: float) -> tuple[Position, Bounds]:
+    def _bounds_of(self, reader: _StreamReader, timeout: float) -> tuple[Position, Bounds]:
         found = bounds_or_state(reader, self._admin, self._partition, timeout)
         if isinstance(found, Bounds):
             return reader.start, found
@@ -230,7 +229,7 @@ class EntryStream:
         assert last is not None
         return LATEST, Bounds(last, last)
 
-    def _attached(self, timeout: float) -> _Reader | None:
+    def _attached(self, timeout: float) -> _StreamReader | None:
         """None at the end of a migrated topic."""
         with self._subscribing:
             if self._closed:
@@ -245,7 +244,7 @@ class EntryStream:
                 self._migrated_end = self._find_migrated_end(timeout)
             return None
 
-    def _subscribe(self, timeout: float) -> _Reader:
+    def _subscribe(self, timeout: float) -> _StreamReader:
         with self._changed:
             self._reader = None
             self._window.restart()
@@ -263,9 +262,11 @@ class EntryStream:
             raise
         return reader
 
-    def _new_reader(self, start: Position, timeout: float, through: str | None = None) -> _Reader:
+    def _new_reader(
+        self, start: Position, timeout: float, through: str | None = None
+    ) -> _StreamReader:
         connection = self._connections.to_owner(self._partition, timeout)
-        reader = _Reader(connection, start, self._name_prefix, self._take, self._wake)
+        reader = _StreamReader(connection, start, self._name_prefix, self._take, self._wake)
         request = pb.Subscribe(
             subscription=(through or reader.name).encode(),
             durable=through is not None,
@@ -288,13 +289,13 @@ class EntryStream:
         finally:
             reader.abandon()
 
-    def _top_up(self, reader: Consumer) -> None:
+    def _top_up(self, reader: ExclusiveConsumer) -> None:
         with self._changed:
             permits = self._window.top_up(self._buffered_bytes) if reader is self._reader else 0
         if permits:
             reader.permit(permits)
 
-    def _acknowledge_old_entries(self, reader: _Reader) -> None:
+    def _acknowledge_old_entries(self, reader: _StreamReader) -> None:
         """Acks let the broker forget the markers that it skipped, and keep its backlog true.
 
         They stay behind the last two receives, where `may_have_skipped` must see no movement.
@@ -307,7 +308,7 @@ class EntryStream:
             self._acked_at = now
             reader.acknowledge(ends[0])
 
-    def _take(self, reader: Consumer, frames: list[Frame]) -> None:
+    def _take(self, reader: ExclusiveConsumer, frames: list[Frame]) -> None:
         with self._changed:
             if reader is not self._reader or self._closed:
                 return

@@ -4,9 +4,7 @@ import time
 from collections.abc import Generator
 from contextlib import closing
 
-from offloader.broker.binary.stream import EntryStream
-from offloader.broker.cluster import Broker
-from offloader.broker.model import PartitionState
+from offloader.broker import Broker, EntryStream, PartitionState
 from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.topics import Topic
@@ -14,7 +12,7 @@ from offloader.wire.entries import Entry
 
 _PREFETCH_BYTES = 2 << 20
 _POLL_SECONDS = 1.0
-_PATIENCE_SECONDS = 60.0
+_GIVE_UP_SECONDS = 60.0
 
 
 def compacted_entries(
@@ -44,7 +42,7 @@ def _read(
     total = before.compacted_entries if start == EARLIEST else 0
     with broker.read(partition, start, prefetch_bytes=prefetch, compacted=True) as stream:
         last = stop if total else stream.last_position()
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _GIVE_UP_SECONDS
         while last and start < min(last.next_entry(), stop):
             if entries := stream.receive(_POLL_SECONDS):
                 if wanted := [entry for entry in entries if entry.position < stop]:
@@ -53,7 +51,7 @@ def _read(
                 start, count = entries[-1].position.next_entry(), count + len(entries)
                 if 0 < total <= count and _is_same_ledger(before, broker.admin.state(partition)):
                     break
-                deadline = time.monotonic() + _PATIENCE_SECONDS
+                deadline = time.monotonic() + _GIVE_UP_SECONDS
             elif _was_moved(stream, partition, whole):
                 return reached
             elif time.monotonic() > deadline:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from offloader.broker import ClosedError, Cursor, HoldBusyError
+from offloader.broker import ClosedError, CursorState, HoldBusyError
 from offloader.positions import EARLIEST, Position
 from offloader.units import now_millis
 from tests.support.brokers import numbered, publish
@@ -74,7 +74,7 @@ def test_a_release_on_the_spot_replaces_the_properties(hold, cursor):
     assert start.entry == -1
     for properties in {"first": 1}, {"second": -1}:
         assert hold.release(start, properties) == start
-        wait_until(lambda: cursor() == Cursor(start, properties))  # noqa: B023
+        wait_until(lambda: cursor() == CursorState(start, properties))  # noqa: B023
 
 
 def test_a_release_backwards_or_past_the_end_changes_nothing(hold, cursor, sealed_ledger):
@@ -83,7 +83,7 @@ def test_a_release_backwards_or_past_the_end_changes_nothing(hold, cursor, seale
     wait_until(lambda: cursor().properties)
     for elsewhere in Position(ledger, 1), Position(ledger + 10**6, 0):
         assert hold.release(elsewhere, {"kept": 0}) == here
-    assert cursor() == Cursor(Position(ledger, 2), {"kept": 1})
+    assert cursor() == CursorState(Position(ledger, 2), {"kept": 1})
 
 
 def test_properties_survive_unloads_and_drift(hold, cursor, admin, partition, sealed_ledger):

@@ -7,28 +7,28 @@ has nothing to do with it, or no answer at all, until the next message is publis
 from contextlib import suppress
 
 from offloader.broker.admin.client import Admin
-from offloader.broker.binary.consumer import Bounds, Consumer
-from offloader.broker.binary.refusals import RefusedError
+from offloader.broker.binary.consumer import Bounds, ExclusiveConsumer
+from offloader.broker.binary.refusals import CommandRefusedError
 from offloader.broker.model import EntryKind, PartitionState
-from offloader.broker.retries import CONNECT_SECONDS
+from offloader.broker.transport.retries import CONNECT_SECONDS
 from offloader.errors import OffloaderError
 from offloader.network.retries import SilenceError
 from offloader.topics import Topic
 
 
 def bounds_or_state(
-    consumer: Consumer, admin: Admin, partition: Topic, timeout: float
+    consumer: ExclusiveConsumer, admin: Admin, partition: Topic, timeout: float
 ) -> Bounds | PartitionState:
     """The state stands in only for such a partition."""
     try:
         return consumer.bounds(min(timeout, CONNECT_SECONDS))
-    except (RefusedError, SilenceError) as error:
+    except (CommandRefusedError, SilenceError) as error:
         if consumer.is_attached:
             with suppress(OffloaderError):
                 state = admin.state(partition)
                 if _has_lost_end(admin, state):
                     return state
-        if isinstance(error, RefusedError) or timeout <= CONNECT_SECONDS:
+        if isinstance(error, CommandRefusedError) or timeout <= CONNECT_SECONDS:
             raise
     return consumer.bounds(timeout - CONNECT_SECONDS)
 

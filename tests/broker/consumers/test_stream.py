@@ -1,3 +1,5 @@
+"""A stream gives each entry once, in bounded memory, and knows if the broker has moved it."""
+
 import pytest
 
 from offloader.broker import ClosedError
@@ -157,7 +159,7 @@ def test_a_damaged_entry_is_read_again_and_never_handed_out(
 def test_an_undisturbed_reader_has_not_skipped(
     open_broker, broker_proxy, admin, pulsar_client, partition, monkeypatch
 ):
-    monkeypatch.setattr("offloader.broker.binary.stream._SECONDS_BETWEEN_ACKS", 0)
+    monkeypatch.setattr("offloader.broker.consumers.stream._SECONDS_BETWEEN_ACKS", 0)
     for _ in range(2):
         publish(pulsar_client, partition, numbered(5))
         seal(admin, partition)

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 import tenacity
 
-from offloader.errors import BrokerUnavailableError, OffloaderError
+from offloader.broker.errors import ClosedError
+from offloader.errors import BrokerUnavailableError
 from offloader.network.retries import RetryLoop, SilenceError, TransientError, UnreachableError
 
 T = TypeVar("T")
@@ -24,13 +25,6 @@ _REST_SECONDS = 5.0
 _TIMEOUTS_FOR_A_FAILOVER = 2
 
 
-class ClosedError(OffloaderError):
-    """The call was made, or was still waiting, when the broker or the stream was closed."""
-
-    def __init__(self) -> None:
-        super().__init__("The connection to Pulsar was closed by this program.")
-
-
 class OwnerDownError(UnreachableError):
     """The cluster answers, but sends us to a broker that does not."""
 
@@ -38,7 +32,7 @@ class OwnerDownError(UnreachableError):
 class BrokerRetryPolicy:
     """The retries of all calls to one endpoint, which learn from each other.
 
-    An endpoint that never answered is probably misspelt, and is tried briefly. One that did gets
+    An endpoint that never answered is probably mistyped, and is tried briefly. One that did gets
     `timeout` to come back. Once a call has spent that in vain, the calls after it do not wait
     again, though they still try: the fault may lie with one topic, or with one broker of many.
     """

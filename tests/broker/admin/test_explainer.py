@@ -1,3 +1,5 @@
+"""The admin API tells why a reader was not sent an entry."""
+
 import itertools
 import random
 
@@ -6,7 +8,7 @@ import pytest
 from localstack.programs import pulsar_major, pulsar_version
 from offloader.broker import EntryKind
 from offloader.broker.admin.rest import Rest
-from offloader.broker.http import AnswerOverdueError
+from offloader.broker.transport.http import AnswerOverdueError
 from offloader.positions import EARLIEST, Position
 from tests.support.brokers import numbered, publish, receive
 from tests.support.topics import seal, set_retention, wait_until, wait_until_trimmed

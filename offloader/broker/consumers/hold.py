@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import Self
 
 from offloader.broker.admin.client import Admin
-from offloader.broker.binary.consumer import Bounds, Consumer
-from offloader.broker.binary.pool import Connections
-from offloader.broker.binary.refusals import MigratedError, RefusedError
-from offloader.broker.lost_end import bounds_or_state
-from offloader.broker.retries import CONNECT_SECONDS, ClosedError
+from offloader.broker.binary.consumer import Bounds, ExclusiveConsumer
+from offloader.broker.binary.pool import ConnectionPool
+from offloader.broker.binary.refusals import CommandRefusedError
+from offloader.broker.consumers.lost_end import bounds_or_state
+from offloader.broker.errors import ClosedError, MigratedError
+from offloader.broker.transport.retries import CONNECT_SECONDS
 from offloader.errors import OffloaderError, UsageError
 from offloader.network.retries import TransientError
 from offloader.positions import LATEST, Position
@@ -31,7 +32,7 @@ class Hold:
 
     def __init__(
         self,
-        connections: Connections,
+        connections: ConnectionPool,
         admin: Admin,
         partition: Topic,
         name: str,
@@ -52,7 +53,7 @@ class Hold:
             ],
         )
         self._lock = threading.Lock()
-        self._consumer: Consumer | None = None
+        self._consumer: ExclusiveConsumer | None = None
         self._closed = False
         with suppress(MigratedError):
             connections.call(f"hold {partition}", self._attached)
@@ -80,8 +81,8 @@ class Hold:
         except MigratedError:
             return position
 
-    def stamp(self, position: Position, properties: Mapping[str, int]) -> bool:
-        """Set the properties if the hold stands at `position`. It never moves the hold."""
+    def set_properties(self, position: Position, properties: Mapping[str, int]) -> bool:
+        """Only if the hold stands at `position`. It never moves the hold."""
 
         def attempt(timeout: float) -> bool:
             # Whatever moves a hold back detaches its consumer, so both calls must use the same one.
@@ -92,7 +93,7 @@ class Hold:
             return self._mark_delete(consumer, timeout) == position
 
         try:
-            return self._connections.call(f"stamp the hold on {self._partition}", attempt)
+            return self._connections.call(f"update the hold on {self._partition}", attempt)
         except MigratedError:
             return False
 
@@ -122,7 +123,7 @@ class Hold:
         self._closed = True
         self.step_aside()
 
-    def _mark_delete(self, consumer: Consumer, timeout: float) -> Position:
+    def _mark_delete(self, consumer: ExclusiveConsumer, timeout: float) -> Position:
         found = bounds_or_state(consumer, self._admin, self._partition, timeout)
         if isinstance(found, Bounds):
             return found.mark_delete
@@ -130,7 +131,7 @@ class Hold:
             raise TransientError("the broker did not say where the hold stands")
         return found.cursors[self._name].mark_delete
 
-    def _attached(self, timeout: float) -> Consumer:
+    def _attached(self, timeout: float) -> ExclusiveConsumer:
         with self._lock:
             if not (self._closed or (self._consumer and self._consumer.is_attached)):
                 self._consumer = self._subscribe(timeout)
@@ -139,11 +140,11 @@ class Hold:
                 raise ClosedError
             return self._consumer
 
-    def _subscribe(self, timeout: float) -> Consumer:
-        consumer = Consumer(self._connections.to_owner(self._partition, timeout))
+    def _subscribe(self, timeout: float) -> ExclusiveConsumer:
+        consumer = ExclusiveConsumer(self._connections.to_owner(self._partition, timeout))
         try:
             consumer.subscribe(self._partition, self._request, timeout)
-        except RefusedError as refusal:
+        except CommandRefusedError as refusal:
             if refusal.code == pb.CONSUMER_BUSY and not refusal.is_for_lack_of_room:
                 raise HoldBusyError(
                     f"Another run has the hold {self._name} on {self._partition} ({refusal})."

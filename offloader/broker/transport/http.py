@@ -8,8 +8,9 @@ from typing import Any
 
 import httpx
 
-from offloader.broker.auth.tls import raise_if_tls_refusal
-from offloader.broker.retries import CONNECT_SECONDS, ClosedError
+from offloader.broker.errors import ClosedError
+from offloader.broker.transport.retries import CONNECT_SECONDS
+from offloader.broker.transport.tls import raise_if_tls_refusal
 from offloader.network.retries import SilenceError, UnreachableError
 from offloader.network.sockets import OpenSockets
 

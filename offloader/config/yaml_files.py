@@ -1,11 +1,13 @@
-"""YAML files, read as nested text with the line of each key.
+"""YAML files, read as nested text with the line of each key, and values written to match.
 
 No value is given a type here. YAML's guesses (`no` is false, `1:30` is 90, `010` is 8) therefore
 never apply, and each setting reads its own text. No message quotes the file, which may hold a
 secret by mistake.
 """
 
+import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,7 +32,7 @@ _UNQUOTED_STAR = 'a value that starts with * must be in quotes, like "*-DLQ".'
 
 
 @dataclass(frozen=True)
-class Source:
+class YamlText:
     """A file's text, with its byte-order mark and line ends as they were saved."""
 
     name: str
@@ -49,7 +51,7 @@ class Source:
 
 
 @dataclass
-class Document:
+class YamlDocument:
     """Nested dicts, lists and text. An empty value is "", and an explicit null is None."""
 
     name: str
@@ -63,7 +65,7 @@ class Document:
         return self.origins.get(path, self.name)
 
 
-def read_source(path: Path) -> Source:
+def read_yaml(path: Path) -> YamlText:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -78,17 +80,17 @@ def read_source(path: Path) -> Source:
             f"{path} is not UTF-8 text, or has a control character, at position {error.position}. "
             "Save it as plain text in UTF-8."
         ) from None
-    return Source(str(path), data.decode(encoding), encoding)
+    return YamlText(str(path), data.decode(encoding), encoding)
 
 
-def parse_document(source: Source) -> Document:
-    document = Document(source.name)
+def parse_document(source: YamlText) -> YamlDocument:
+    document = YamlDocument(source.name)
     if root := compose(source):
         document.values = _Flattener(source, document).value(root, ())
     return document
 
 
-def compose(source: Source) -> yaml.MappingNode | None:
+def compose(source: YamlText) -> yaml.MappingNode | None:
     """The file's one mapping, or None if it has only comments."""
     try:
         composer = _Composer(source)
@@ -111,6 +113,18 @@ def compose(source: Source) -> yaml.MappingNode | None:
     return roots[0]
 
 
+def to_yaml(value: str | Sequence[str]) -> str:
+    """One line of YAML that reads back as exactly this text, or this list of texts."""
+    if not isinstance(value, str):
+        return f"[{', '.join(map(quoted, value))}]"
+    is_safe = re.fullmatch(r"\w([\w .:/+-]*[\w/])?", value) and ": " not in value
+    return value if is_safe and value.lower() != "null" else quoted(value)
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
 def quote_key(key: str) -> str:
     """Without what follows a colon or the like, since `token:abc` is one key to YAML."""
     name = re.split(r"[:=]", key, maxsplit=1)[0][:40]
@@ -121,7 +135,7 @@ def _line(node: yaml.Node) -> int:
     return int(node.start_mark.line) + 1
 
 
-def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> UsageError:
+def _syntax_error(source: YamlText, error: yaml.MarkedYAMLError) -> UsageError:
     context, problem = error.context or "", error.problem or ""
     unclosed = re.search("quoted scalar|flow|simple key", context)
     mark = error.context_mark if unclosed else error.problem_mark
@@ -140,7 +154,7 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> UsageError:
 
 
 class _Composer(yaml.BaseLoader):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: YamlText) -> None:
         super().__init__(source.with_plain_spaces())
         self._source = source
         self._depth = 0
@@ -160,7 +174,7 @@ class _Composer(yaml.BaseLoader):
         return node
 
 
-def _check_limits(source: Source, line: int, depth: int, count: int) -> None:
+def _check_limits(source: YamlText, line: int, depth: int, count: int) -> None:
     if depth > MAX_DEPTH:
         raise source.error(line, f"this is nested deeper than the limit of {MAX_DEPTH} levels.")
     if count > MAX_VALUES:
@@ -173,7 +187,7 @@ def _check_limits(source: Source, line: int, depth: int, count: int) -> None:
 class _Flattener:
     """Checks the limits again, since aliases multiply what the composer counted once."""
 
-    def __init__(self, source: Source, document: Document) -> None:
+    def __init__(self, source: YamlText, document: YamlDocument) -> None:
         self._source = source
         self._origins = document.origins
         self._count = 0

@@ -36,7 +36,7 @@ def merges_global_policies():
     return tuple(map(int, pulsar_version().split(".")[:2])) >= (4, 2)
 
 
-def mend_ttl(rig):
+def fix_ttl(rig):
     [ttl] = [each for each in faults(rig) if each["check"] == "ttl"]
     pulsar_admin(rig.admin, ttl["command"])
     return ttl["command"]
@@ -66,11 +66,11 @@ def test_a_global_policy_overrides_the_namespaces_and_doctor_s_remedy_keeps_the_
     assert "message TTL in 20s" in rig.cli("plan", topic).text
     assert [each["level"] for each in faults(rig, expect=3) if each["check"] == "ttl"] == ["risk"]
 
-    assert ("--global" in mend_ttl(rig)) != merges_global_policies()
+    assert ("--global" in fix_ttl(rig)) != merges_global_policies()
 
     if not merges_global_policies():  # so the namespace's is back whenever the topic loads
         wait_until(lambda: limits_of(rig, topic) == replace(expected, ttl=timedelta(seconds=9000)))
-        assert " namespaces " in mend_ttl(rig)
+        assert " namespaces " in fix_ttl(rig)
     wait_until(lambda: limits_of(rig, topic) == replace(expected, ttl=None))
 
 

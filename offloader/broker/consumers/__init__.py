@@ -1,0 +1,1 @@
+"""Our consumers: the hold, and streams of entries. They need both ports."""
