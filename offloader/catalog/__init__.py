@@ -1,7 +1,9 @@
-"""What is cold: the bucket's own account of its contents."""
+"""The bucket's own list of its topics, segments, gaps and schemas."""
 
 from offloader.catalog.archive import Catalog
+from offloader.catalog.gap_records import Gap
 from offloader.catalog.generations import Generation, TopicRecord
+from offloader.catalog.head import Head, HoldIdentity
 from offloader.catalog.identity import generation_of, is_live, live_generation, live_partitions
 from offloader.catalog.manifest import (
     FORMAT,
@@ -12,15 +14,7 @@ from offloader.catalog.manifest import (
     require_manifest,
 )
 from offloader.catalog.partition import PartitionCatalog
-from offloader.catalog.records import (
-    Gap,
-    Head,
-    HoldIdentity,
-    LedgerInfo,
-    Segment,
-    SegmentMetadata,
-    Totals,
-)
+from offloader.catalog.records import LedgerInfo, Segment, SegmentMetadata, Totals
 
 __all__ = [
     "FORMAT",

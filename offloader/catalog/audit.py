@@ -1,15 +1,16 @@
 """Checking one partition's catalog against its objects. It changes nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from offloader.catalog.archive import Catalog
+from offloader.catalog.head import Head
 from offloader.catalog.inventory import StoredObjects
 from offloader.catalog.keys import schema
 from offloader.catalog.partition import PartitionCatalog
-from offloader.catalog.records import Head, PagePointer, Segment, SegmentMetadata
+from offloader.catalog.records import PagePointer, Segment, SegmentMetadata
 from offloader.errors import CorruptArchiveError
 from offloader.store import ObjectMissingError, Stored
 
@@ -33,59 +34,65 @@ class Examined(NamedTuple):
 
 @dataclass
 class Audit:
+    """What was found in one partition."""
+
     stored_head: Stored | None
     head: Head | None = None  # None if it is missing or damaged
     stored: dict[int, int] = field(default_factory=dict)  # ledger id -> object size
     listed: dict[int, Segment] = field(default_factory=dict)  # what the catalog can still tell
     unsound: set[int] = field(default_factory=set)  # the object is missing, or not as listed
-    unlisted: dict[int, Examined] = field(default_factory=dict)  # sound, and not in the catalog
+    unlisted: dict[int, Examined] = field(default_factory=dict)  # valid, and not in the catalog
     uncommitted: list[int] = field(default_factory=list)  # of those, the ones past the frontier
     kept: list[str] = field(default_factory=list)  # damaged objects that a gap stands for
-    compacted: Segment | None = None  # the copy of the compacted ledger, if it is sound
+    compacted: Segment | None = None  # the copy of the compacted ledger, if it is valid
     has_lost_compacted: bool = False
     damage: list[Damage] = field(default_factory=list)
     read: list[Segment] = field(default_factory=list)  # every byte of these was checked
 
+    def note(self, key: str, fault: str) -> None:
+        self.damage.append(Damage(key, f"{key} {fault}."))
+
 
 class Auditor:
-    """`is_deep` says of a segment's key whether to read every byte."""
+    """Audits partitions. `is_deep` says of a segment's key whether to read every byte."""
 
     def __init__(
-        self, catalog: Catalog, is_deep: Callable[[str], bool], pool: Executor, now: int
+        self, archive: Catalog, is_deep: Callable[[str], bool], pool: Executor, now: int
     ) -> None:
-        self._catalog = catalog
-        self._store = catalog.store
+        self._archive = archive
+        self._store = archive.store
         self._is_deep = is_deep
         self._pool = pool
         self._now = now
-        self._sound_schemas: set[str] = set()
+        self._valid_schemas: set[str] = set()
 
-    def audit(self, home: PartitionCatalog, holdings: StoredObjects) -> Audit:
-        audit = self._audit(home, holdings, self._store.get(home.keys.head))
+    def audit(self, catalog: PartitionCatalog, objects: StoredObjects) -> Audit:
+        key = catalog.keys.head
+        audit = self._audit(catalog, objects, self._store.get(key))
         for _ in range(_ATTEMPTS):
             # What a run expires or commits while we look is no damage.
-            if not audit.damage or (head := self._store.get(home.keys.head)) == audit.stored_head:
+            if not audit.damage or (head := self._store.get(key)) == audit.stored_head:
                 break
-            audit = self._audit(home, holdings, head)
+            audit = self._audit(catalog, objects, head)
         return audit
 
     def schema_damage(self, digest: str) -> Damage | None:
-        if digest not in self._sound_schemas:
+        if digest not in self._valid_schemas:
             try:
-                self._catalog.schema(b"", digest)
+                self._archive.schema(b"", digest)
             except CorruptArchiveError as error:
                 return Damage.of(schema(digest), error)
-            self._sound_schemas.add(digest)
+            self._valid_schemas.add(digest)
         return None
 
-    def examine(self, home: PartitionCatalog, ledger: int, size: int) -> Examined | Damage:
+    def examine(self, catalog: PartitionCatalog, ledger: int, size: int) -> Examined | Damage:
         try:
-            return Examined(*home.examine(ledger, size, self._now))
+            return Examined(*catalog.examine(ledger, size, self._now))
         except (CorruptArchiveError, ObjectMissingError) as error:
-            return Damage.of(home.keys.segment(ledger), error)
+            return Damage.of(catalog.keys.segment(ledger), error)
 
-    def check_compacted(self, home: PartitionCatalog, audit: Audit) -> None:
-        key, listed = home.keys.compacted, audit.head.compacted if audit.head else None
+    def check_compacted(self, catalog: PartitionCatalog, audit: Audit) -> None:
+        key, listed = catalog.keys.compacted, audit.head.compacted if audit.head else None
         size, problem = self._store.size(key), None
         if size is None:
             problem = f"{key} is missing." if listed else None
@@ -93,7 +100,7 @@ class Auditor:
             audit.compacted = listed
         else:
             try:
-                found = home.examine_compacted(size, self._now)[1]
+                found = catalog.examine_compacted(size, self._now)[1]
             except (CorruptArchiveError, ObjectMissingError) as error:
                 problem = Damage.of(key, error).problem
             else:
@@ -101,64 +108,47 @@ class Auditor:
                 is_listed = listed and listed.checksum == found.checksum
                 audit.compacted = listed if is_listed else found
                 if not is_listed and not (audit.head and audit.head.awaits_compacted):
-                    audit.damage.append(Damage(key, f"{key} is not what the catalog recorded."))
+                    audit.note(key, "is not what the catalog recorded")
         if problem:
             audit.has_lost_compacted = True
             audit.damage.append(Damage(key, problem))
 
     def _audit(
-        self, home: PartitionCatalog, holdings: StoredObjects, stored: Stored | None
+        self, catalog: PartitionCatalog, objects: StoredObjects, stored: Stored | None
     ) -> Audit:
-        audit, key = Audit(stored, stored=dict(holdings.segments)), home.keys.head
+        audit, key = Audit(stored, stored=dict(objects.segments)), catalog.keys.head
         if stored is None:
-            if holdings.segments or holdings.has_catalog or holdings.has_compacted:
-                audit.damage.append(Damage(key, f"{key} is missing."))
+            if objects.segments or objects.has_catalog or objects.has_compacted:
+                audit.note(key, "is missing")
             return audit
         try:
             head = Head.decode(key, stored.body)
         except CorruptArchiveError as error:
             audit.damage.append(Damage.of(key, error))
             return audit
-        if (head.topic, head.generation) != (home.partition.url, home.generation):
-            audit.damage.append(Damage(key, f"{key} is the head of another partition."))
+        if (head.topic, head.generation) != (catalog.partition.url, catalog.generation):
+            audit.note(key, "is the head of another partition")
             return audit
         audit.head = head
-        unreadable = self._read_catalog(home, head, audit)
+        unreadable = _list_segments(catalog, head, audit)
         if not unreadable:
-            audit.damage += [Damage(key, f"{key} {flaw}.") for flaw in _chain_flaws(head, audit)]
-        self._check_listed(home, audit)
-        self._check_unlisted(home, head, audit, unreadable)
-        if head.compacted or (holdings.has_compacted and head.expired_through < 0):
-            self.check_compacted(home, audit)
+            _check_chain(key, head, audit)
+        self._check_listed(catalog, audit)
+        self._check_unlisted(catalog, head, audit, unreadable)
+        if head.compacted or (objects.has_compacted and head.expired_through < 0):
+            self.check_compacted(catalog, audit)
         digests = sorted(set(filter(None, head.schemas.values())))
         audit.damage += filter(None, map(self.schema_damage, digests))
         return audit
 
-    def _read_catalog(self, home: PartitionCatalog, head: Head, audit: Audit) -> list[PagePointer]:
-        """Returns the pages that cannot be read."""
-        unreadable = []
-        for pointer in head.pages:
-            key = home.keys.page(pointer.first_ledger, pointer.hash)
-            try:
-                segments = home.read_page(pointer)
-            except CorruptArchiveError as error:
-                audit.damage.append(Damage.of(key, error))
-                unreadable.append(pointer)
-                continue
-            audit.listed |= {segment.ledger: segment for segment in segments}
-            if _differ(PagePointer.to(segments, pointer.hash), pointer):
-                audit.damage.append(Damage(key, f"{key} is not as the head sums it up."))
-        audit.listed |= {segment.ledger: segment for segment in head.recent}
-        return unreadable
-
-    def _check_listed(self, home: PartitionCatalog, audit: Audit) -> None:
+    def _check_listed(self, catalog: PartitionCatalog, audit: Audit) -> None:
         def fault(ledger: int, damage: Damage) -> None:
             audit.unsound.add(ledger)
             audit.damage.append(damage)
 
         deep = []
         for ledger, segment in audit.listed.items():
-            key = home.keys.segment(ledger)
+            key = catalog.keys.segment(ledger)
             size = audit.stored.get(ledger)
             if size != segment.size:
                 size = self._store.size(key)  # the listing is older than the head
@@ -171,32 +161,32 @@ class Auditor:
                 fault(ledger, Damage(key, f"{key} has {size:,} bytes, not {segment.size:,}."))
             elif self._is_deep(key):
                 deep.append(segment)
-        results = self._pool.map(lambda each: self.examine(home, each.ledger, each.size), deep)
+        results = self._pool.map(lambda s: self.examine(catalog, s.ledger, s.size), deep)
         for segment, result in zip(deep, results, strict=True):
             audit.read.append(segment)
             if isinstance(result, Damage):
                 fault(segment.ledger, result)
             elif _differ(result.segment.changed(offloaded_at=segment.offloaded_at), segment):
-                key = home.keys.segment(segment.ledger)
+                key = catalog.keys.segment(segment.ledger)
                 fault(segment.ledger, Damage(key, f"{key} is not what the catalog recorded."))
 
     def _check_unlisted(
-        self, home: PartitionCatalog, head: Head, audit: Audit, unreadable: list[PagePointer]
+        self, catalog: PartitionCatalog, head: Head, audit: Audit, unreadable: list[PagePointer]
     ) -> None:
         for ledger, size in sorted(audit.stored.items()):
-            key, is_in_gap = home.keys.segment(ledger), head.gap_around(ledger) is not None
+            key, is_in_gap = catalog.keys.segment(ledger), head.gap_around(ledger) is not None
             if ledger in audit.listed or any(
                 page.first_ledger <= ledger <= page.last_ledger for page in unreadable
             ):
                 continue
             if ledger <= head.expired_through:
                 audit.kept += [key] if is_in_gap else []
-            elif isinstance(result := self.examine(home, ledger, size), Examined):
+            elif isinstance(result := self.examine(catalog, ledger, size), Examined):
                 audit.unlisted[ledger] = result
                 if ledger > head.frontier:
                     audit.uncommitted.append(ledger)
                 else:
-                    audit.damage.append(Damage(key, f"{key} is sound, but not in the catalog."))
+                    audit.note(key, "is valid, but not in the catalog")
             elif is_in_gap:
                 audit.kept.append(key)
             else:
@@ -209,14 +199,32 @@ def _differ(found: Segment | PagePointer, listed: Segment | PagePointer) -> bool
     return found.changed(is_timed=found.is_timed and listed.is_timed) != listed
 
 
-def _chain_flaws(head: Head, audit: Audit) -> Iterator[str]:
+def _list_segments(catalog: PartitionCatalog, head: Head, audit: Audit) -> list[PagePointer]:
+    """Fills `audit.listed`, and returns the pages that cannot be read."""
+    unreadable = []
+    for pointer in head.pages:
+        key = catalog.keys.page(pointer.first_ledger, pointer.hash)
+        try:
+            segments = catalog.read_page(pointer)
+        except CorruptArchiveError as error:
+            audit.damage.append(Damage.of(key, error))
+            unreadable.append(pointer)
+            continue
+        audit.listed |= {segment.ledger: segment for segment in segments}
+        if _differ(PagePointer.to(segments, pointer.hash), pointer):
+            audit.note(key, "is not as the head sums it up")
+    audit.listed |= {segment.ledger: segment for segment in head.recent}
+    return unreadable
+
+
+def _check_chain(key: str, head: Head, audit: Audit) -> None:
     ledgers = list(audit.listed)
     if ledgers != sorted(ledgers) or len(ledgers) != head.totals.segments:
-        yield "lists its segments out of order, or twice"
+        audit.note(key, "lists its segments out of order, or twice")
     if ledgers and not head.first_ledger <= min(ledgers) <= max(ledgers) <= head.frontier:
-        yield "lists segments outside its own history"
+        audit.note(key, "lists segments outside its own history")
     for ledger in [*(segment.previous for segment in audit.listed.values()), head.last_ledger]:
         if ledger is None or ledger <= head.expired_through:
             continue
         if ledger not in audit.listed and not head.gap_around(ledger):
-            yield f"has neither a segment nor a gap for ledger {ledger}"
+            audit.note(key, f"has neither a segment nor a gap for ledger {ledger}")

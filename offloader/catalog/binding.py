@@ -9,9 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from offloader.broker import UNKNOWN_TIME, Broker
-from offloader.catalog import keys
 from offloader.catalog.archive import Catalog
-from offloader.catalog.documents import Editable
 from offloader.catalog.generations import TopicRecord
 from offloader.catalog.identity import (
     CLOCK_SKEW_MILLIS,
@@ -20,7 +18,7 @@ from offloader.catalog.identity import (
     live_partitions,
     namespace_created_at,
 )
-from offloader.catalog.manifest import Binding, Manifest
+from offloader.catalog.manifest import ClusterIdentity, Manifest, edit_manifest
 from offloader.errors import (
     AccessDeniedError,
     CorruptArchiveError,
@@ -33,46 +31,44 @@ from offloader.topics import Topic
 _MOST_NAMESPACES = 4
 
 
-def check_cluster(catalog: Catalog, broker: Broker, marker: Manifest) -> None:
+def check_cluster(catalog: Catalog, broker: Broker, manifest: Manifest) -> None:
     """Raises UsageError unless this broker's cluster may write to the archive."""
-    marker.check_writer(catalog.store.url, broker.admin.cluster_name())
-    _Recognition(catalog, broker).check(marker.binding)
+    manifest.check_writer(catalog.store.url, broker.admin.cluster_name())
+    _ClusterCheck(catalog, broker).check(manifest.binding)
 
 
-def bind(catalog: Catalog, broker: Broker, marker: Manifest, topics: Iterable[Topic]) -> Manifest:
+def bind(catalog: Catalog, broker: Broker, manifest: Manifest, topics: Iterable[Topic]) -> Manifest:
     """`check_cluster`, and then note what will tell this cluster, by the topics' namespaces."""
-    recognition, name = _Recognition(catalog, broker), broker.admin.cluster_name()
+    cluster, name = _ClusterCheck(catalog, broker), broker.admin.cluster_name()
     namespaces = sorted({f"{topic.tenant}/{topic.namespace}" for topic in topics})
 
     def bound(latest: Manifest | None) -> Manifest:
-        latest = latest or marker
+        latest = latest or manifest
         latest.check_writer(catalog.store.url, name)
-        recognition.check(latest.binding)
-        binding = recognition.renewed(latest.binding, namespaces) if namespaces else latest.binding
+        cluster.check(latest.binding)
+        binding = cluster.renewed(latest.binding, namespaces) if namespaces else latest.binding
         return latest.changed(cluster=name or latest.cluster, binding=binding)
 
-    if bound(marker) == marker:
-        return marker
-    editable = Editable(catalog.store, keys.MARKER, Manifest)
-    editable.load()
-    return editable.edit(bound)
+    return manifest if bound(manifest) == manifest else edit_manifest(catalog.store, bound)
 
 
-class _Recognition:
+class _ClusterCheck:
+    """Compares the broker's cluster with the one that the manifest describes."""
+
     def __init__(self, catalog: Catalog, broker: Broker) -> None:
         self._catalog = catalog
         self._broker = broker
         self._address = hashlib.sha256(broker.service_url.encode()).hexdigest()
         self._times: dict[str, int | None] = {}
 
-    def check(self, binding: Binding | None) -> None:
+    def check(self, binding: ClusterIdentity | None) -> None:
         if binding and binding.address is None:
             return
         recorded = binding.namespaces if binding else {}
         if any(self._time_of(namespace) == time for namespace, time in recorded.items()):
             return
         gone = []
-        for record in self._unended():
+        for record in self._unended_records():
             if self._has_survived(record):
                 return
             gone.append(record)
@@ -90,7 +86,7 @@ class _Recognition:
             "that one, or the namespaces were deleted, run `offloader init --rebind`."
         )
 
-    def renewed(self, binding: Binding | None, namespaces: list[str]) -> Binding:
+    def renewed(self, binding: ClusterIdentity | None, namespaces: list[str]) -> ClusterIdentity:
         # Those that were not asked about, or would not answer, stay as they are.
         asked = {name: time for name, time in self._times.items() if time is not None}
         times = (binding.namespaces if binding else {}) | asked
@@ -100,7 +96,7 @@ class _Recognition:
                 times[name] = t
         # Hosts may reach one cluster by different addresses, and must not rewrite it in turn.
         address = binding.address if binding and times else None
-        return Binding(namespaces=times, address=address or self._address)
+        return ClusterIdentity(namespaces=times, address=address or self._address)
 
     def _time_of(self, namespace: str) -> int | None:
         """None if the broker will not say."""
@@ -110,7 +106,7 @@ class _Recognition:
                 self._times[namespace] = namespace_created_at(self._broker, namespace)
         return self._times[namespace]
 
-    def _unended(self) -> Iterator[TopicRecord]:
+    def _unended_records(self) -> Iterator[TopicRecord]:
         for topic in self._catalog.topics():
             with suppress(CorruptArchiveError):
                 record = self._catalog.topic(topic)

@@ -19,7 +19,7 @@ class Count(NamedTuple):
     size: int = 0  # in the broker's bytes
 
 
-class _Ledger(NamedTuple):
+class _LedgerSize(NamedTuple):
     id: int
     entries: int
     size: int
@@ -33,7 +33,7 @@ class EntryCounter:
     """Thread-safe. Spans must be in order, and apart. What expired or is lost does not count."""
 
     def __init__(self) -> None:
-        self._pages: dict[str, tuple[_Ledger, ...]] = {}  # by hash, so never stale
+        self._pages: dict[str, tuple[_LedgerSize, ...]] = {}  # by hash, so never stale
         self._lock = Lock()
 
     def count(self, catalog: PartitionCatalog, spans: Sequence[Span]) -> Count:
@@ -53,7 +53,7 @@ class EntryCounter:
 
     def _within(
         self, catalog: PartitionCatalog, spans: Sequence[Span]
-    ) -> Iterator[tuple[_Ledger, range]]:
+    ) -> Iterator[tuple[_LedgerSize, range]]:
         ledgers = self._ledgers(catalog, spans[0][0].ledger) if spans else iter(())
         ledger = next(ledgers, None)
         for start, stop in spans:
@@ -66,15 +66,15 @@ class EntryCounter:
                     break  # The next span may be in it too.
                 ledger = next(ledgers, None)
 
-    def _ledgers(self, catalog: PartitionCatalog, first: int) -> Iterator[_Ledger]:
+    def _ledgers(self, catalog: PartitionCatalog, first: int) -> Iterator[_LedgerSize]:
         if (head := catalog.head) is not None:
             for pointer in dropwhile(lambda each: each.last_ledger < first, head.pages):
                 yield from self._page(catalog, pointer)
-            yield from _ledgers_of(head.recent)
+            yield from _sizes_of(head.recent)
 
-    def _page(self, catalog: PartitionCatalog, pointer: PagePointer) -> tuple[_Ledger, ...]:
+    def _page(self, catalog: PartitionCatalog, pointer: PagePointer) -> tuple[_LedgerSize, ...]:
         if (page := self._pages.get(pointer.hash)) is None:
-            page = tuple(_ledgers_of(catalog.read_page(pointer)))
+            page = tuple(_sizes_of(catalog.read_page(pointer)))
             with self._lock:
                 if len(self._pages) >= _MAX_PAGES:
                     del self._pages[next(iter(self._pages))]
@@ -82,5 +82,5 @@ class EntryCounter:
         return page
 
 
-def _ledgers_of(segments: Iterable[Segment]) -> Iterator[_Ledger]:
-    return (_Ledger(each.ledger, each.entries, each.ledger_size) for each in segments)
+def _sizes_of(segments: Iterable[Segment]) -> Iterator[_LedgerSize]:
+    return (_LedgerSize(each.ledger, each.entries, each.ledger_size) for each in segments)

@@ -46,7 +46,7 @@ class Progress(NamedTuple):
         )
 
 
-class _Backlog(Document):
+class _StoredProgress(Document):
     pass_id: str  # tells this subscription from an earlier one of its name
     owed: tuple[tuple[int, int, int, int], ...] = ()
     partly: tuple[tuple[int, int, PositiveInt], ...] = ()
@@ -74,7 +74,7 @@ class _Backlog(Document):
         )
 
 
-class ColdProperty(_Backlog):
+class ColdProperty(_StoredProgress):
     made_at: int | None = None  # when the subscription was made, if nothing has moved it since
 
     @classmethod
@@ -105,7 +105,7 @@ class Peer(Document):
     certificate: str
 
 
-class StoredCursor(_Backlog):
+class StoredCursor(_StoredProgress):
     """Each of the last four fields holds a random word, by which its writer knows it again."""
 
     owner: Peer | None = None

@@ -4,6 +4,7 @@ import hashlib
 import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -26,6 +27,14 @@ class Document(BaseModel):
         except ValidationError as error:
             cause = error.errors()[0]["msg"]
             raise CorruptArchiveError(f"{key} is damaged ({cause}). {REPAIR}") from error
+
+    @classmethod
+    def load_if_valid(cls, store: Store, key: str) -> Self | None:
+        """None if the object is missing or damaged."""
+        with suppress(CorruptArchiveError):
+            if stored := store.get(key):
+                return cls.decode(key, stored.body)
+        return None
 
     def encode(self) -> bytes:
         return self.model_dump_json().encode()

@@ -9,26 +9,28 @@ from dataclasses import replace
 from datetime import timedelta
 
 from offloader.broker import CursorState, Limits, PartitionState
-from offloader.catalog.records import Gap, Head, HoldIdentity, SeenLedger, SeenRetention
+from offloader.catalog.gap_records import Gap
+from offloader.catalog.head import Head, HoldIdentity, SeenLedger, SeenRetention
 from offloader.units import format_duration, to_millis
 
-_STAMP_ARCHIVE = "offloader.archive"
-_STAMP_RELEASED_BEFORE = "offloader.released_before"
+_ARCHIVE_PROPERTY = "offloader.archive"
+_RELEASED_BEFORE_PROPERTY = "offloader.released_before"
 _SURELY_BELOW = 0.5
 
 
 def stamp(hold: HoldIdentity, released_ledger: int) -> dict[str, int]:
-    """Cursor properties that vouch for the hold: whoever moves it by force wipes them."""
-    return {_STAMP_ARCHIVE: hold.archive, _STAMP_RELEASED_BEFORE: released_ledger + 1}
+    """Cursor properties that show that only a run has moved the hold: a forced move wipes them."""
+    return {_ARCHIVE_PROPERTY: hold.archive, _RELEASED_BEFORE_PROPERTY: released_ledger + 1}
 
 
 def stamped_by(cursor: CursorState | None) -> int | None:
-    return cursor.properties.get(_STAMP_ARCHIVE) if cursor else None
+    """The id of the archive whose hold this is, by its properties."""
+    return cursor.properties.get(_ARCHIVE_PROPERTY) if cursor else None
 
 
 def released_through(cursor: CursorState | None) -> int:
-    """The last ledger that a run released, by the stamp; -1 if it tells of none."""
-    return cursor.properties.get(_STAMP_RELEASED_BEFORE, 0) - 1 if cursor else -1
+    """The last ledger that a run released, by the hold's properties; -1 if they name none."""
+    return cursor.properties.get(_RELEASED_BEFORE_PROPERTY, 0) - 1 if cursor else -1
 
 
 def find_gap(head: Head, state: PartitionState, limits: Limits, now: int) -> Gap | None:
@@ -123,13 +125,13 @@ def observed(
     # Idle heads are rewritten only as often as the next gap test needs a recent `checked_at`.
     overdue = window is not None and 0 < to_millis(window) / 4 < now - head.checked_at
     if head != before or overdue:
-        # In a long run the state can be minutes old, and vouches for nothing published since.
+        # In a long run the state can be minutes old, and says nothing of what was published since.
         return head.changed(checked_at=max(state.seen_at or now, head.checked_at))
     return head
 
 
 def with_seen_retention(limits: Limits, head: Head) -> Limits:
-    """For a reader that may not ask for the retention: the last run's word for it."""
+    """For a reader that may not ask for the retention: what the last run read."""
     if "retention" not in limits.unknown or head.retention is None:
         return limits
     age = head.retention.age
@@ -150,8 +152,8 @@ def _doubt(
 ) -> str | None:
     """Why a message published since the last run could have been deleted; None if it could not."""
 
-    def outlived(instant: int) -> bool:
-        return window is not None and abs(now - instant) >= to_millis(window)
+    def outlived(time: int) -> bool:
+        return window is not None and abs(now - time) >= to_millis(window)
 
     if head.hold is None:
         if outlived(head.checked_at):
@@ -164,9 +166,9 @@ def _doubt(
         return None
     if cursor is None:
         return "the hold was deleted, or expired"
-    # A run stamps a moved hold anew once it has noted the ledgers, which a rebuilt head forgets.
-    is_restamped = not head.seen and released_through(cursor) < (head.last_ledger or -1)
-    if stamped_by(cursor) != head.hold.archive or is_restamped:
+    # A run sets a moved hold's properties again after noting the ledgers, which a rebuild forgets.
+    was_reset = not head.seen and released_through(cursor) < (head.last_ledger or -1)
+    if stamped_by(cursor) != head.hold.archive or was_reset:
         return "the hold was moved by force (truncate, clear-backlog, skip or quota eviction)"
     if window is not None and outlived(head.checked_at):
         return f"no run came within the {format_duration(window)} that TTL or quota leave a message"

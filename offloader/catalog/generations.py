@@ -1,4 +1,4 @@
-"""The lives of a topic. Deleting it and making it again starts a new one."""
+"""A topic's generations. Deleting it and making it again starts a new one."""
 
 from collections.abc import Mapping
 from typing import Self
@@ -17,12 +17,12 @@ class Generation(Document):
     partition_count: int  # 0: not partitioned
     created_at: dict[int, int]
     ended_at: int | None = None  # when a run found it gone from the broker
-    # By partition, the newest ledger that was then cold: the witness that the hold no longer is.
+    # By partition, the newest ledger that was then cold. With the hold gone, nothing else tells.
     last_ledgers: dict[int, int] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     def shares_a_time_with(self, live: CreationTimes) -> bool:
         """One survivor is enough: a partition can be deleted and come back on its own."""
-        return any(self.created_at.get(index) == instant for index, instant in live.items())
+        return any(self.created_at.get(index) == time for index, time in live.items())
 
 
 class TopicRecord(Document):
@@ -47,7 +47,7 @@ class TopicRecord(Document):
         raise UsageError(f"{self.name} has no generation {number}. It has: {known}.")
 
     def created_as(self, live: CreationTimes) -> Generation | None:
-        """None does not prove a new topic. To learn that, ask `identity.live_generation`."""
+        """The generation with these times. None proves nothing: ask `identity.live_generation`."""
         known = {index: time for index, time in live.items() if time != UNKNOWN_TIME}
         return next((g for g in reversed(self.generations) if g.shares_a_time_with(known)), None)
 

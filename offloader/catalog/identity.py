@@ -12,7 +12,7 @@ from offloader.broker import UNKNOWN_TIME, Broker, PartitionState
 from offloader.catalog.archive import Catalog
 from offloader.catalog.gaps import stamped_by
 from offloader.catalog.generations import CreationTimes, Generation, TopicRecord
-from offloader.catalog.records import Head
+from offloader.catalog.head import Head
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
 from offloader.topics import UNPARTITIONED, Topic
 
@@ -21,6 +21,8 @@ _SYSTEM_TOPIC = "__change_events"
 
 
 class Likeness(StrEnum):
+    """Whether the broker's topic is the archived generation."""
+
     SAME = "same"
     NEW = "new"  # deleted and made again
     UNCLEAR = "unclear"
@@ -119,7 +121,7 @@ def generation_of(catalog: Catalog, broker: Broker, state: PartitionState) -> Ge
 
 
 def is_same_partition(earlier: PartitionState, later: PartitionState) -> bool:
-    """Whether these two sights alone prove that it was not made again in between."""
+    """Whether these two states alone prove that it was not made again in between."""
     if earlier.created_at != later.created_at:
         return False
     return later.created_at != UNKNOWN_TIME or later.ledgers[0].id <= earlier.ledgers[-1].id
@@ -152,7 +154,7 @@ def _likeness_without_times(head: Head, state: PartitionState) -> Likeness:
     known = {head.last_ledger, *(seen.id for seen in head.seen)}
     if any(ledger.id in known for ledger in state.ledgers):
         return Likeness.SAME
-    # A forced move wipes the stamp, and leaves the subscription.
+    # A forced move wipes the hold's properties, and leaves the subscription.
     return Likeness.SAME if head.hold and head.hold.name in state.cursors else Likeness.UNCLEAR
 
 

@@ -28,7 +28,7 @@ _SHARED = re.compile(r"catalog/(schemas|samples)/[0-9a-f]+\.json|.*/")  # or a c
 
 @dataclass
 class StoredObjects:
-    """One partition of one generation."""
+    """What the bucket has of one partition of one generation."""
 
     segments: dict[int, int] = field(default_factory=dict)  # ledger id -> object size
     has_compacted: bool = False
@@ -51,39 +51,39 @@ class _Named(Document):
 
 def take_inventory(store: Store) -> Inventory:
     by_path: dict[str, TopicHoldings] = defaultdict(lambda: defaultdict(StoredObjects))
-    strangers = []
+    unknown = []
     for listed in _listed(store, "catalog/", keys.DATA, keys.GAPS, keys.COMPACTED):
         kinds = (_SEGMENT, _COMPACTED, _PAGE, _HEAD, _DELETION, _GAP, _RECORD)
         match = next(filter(None, (kind.fullmatch(listed.key) for kind in kinds)), None)
         if match is None:
             if not _SHARED.fullmatch(listed.key):
-                strangers.append(listed.key)
+                unknown.append(listed.key)
             continue
         of_topic = by_path[match["topic"]]
         if match.re is not _RECORD:
-            holdings = of_topic[int(match["generation"]), int(match["index"] or UNPARTITIONED)]
+            objects = of_topic[int(match["generation"]), int(match["index"] or UNPARTITIONED)]
             if match.re is _SEGMENT:
-                holdings.segments[int(match["ledger"])] = listed.size
+                objects.segments[int(match["ledger"])] = listed.size
             elif match.re is _COMPACTED:
-                holdings.has_compacted = True
+                objects.has_compacted = True
             else:
-                holdings.has_catalog = True
+                objects.has_catalog = True
     topics = {}
     for path, of_topic in by_path.items():
         if topic := keys.topic_of(f"{keys.TOPICS}{path}/topic.json") or _read_name(store, path):
             topics[topic] = of_topic
         else:
-            strangers += [listed.key for listed in _objects_of(store, path)]
-    return Inventory(topics, strangers)
+            unknown += [listed.key for listed in _objects_of(store, path)]
+    return Inventory(topics, unknown)
 
 
 def _read_name(store: Store, path: str) -> Topic | None:
-    """A long name is cut short in keys, so it takes an object that spells it out."""
+    """A long name is cut short in keys, so it takes an object that has it in full."""
     for key, size, _ in _objects_of(store, path):
         with suppress(CorruptArchiveError, ObjectMissingError):
             read = partial(store.read, key)
             is_parquet = _SEGMENT.match(key) or _COMPACTED.match(key)
-            text = SegmentFile(key, read, size).story if is_parquet else read(0, size)
+            text = SegmentFile(key, read, size).footer.metadata if is_parquet else read(0, size)
             topic = Topic.parse(_Named.decode(key, text).topic).base
             if keys.topic_data(topic) == f"{keys.DATA}{path}/":
                 return topic
@@ -91,8 +91,8 @@ def _read_name(store: Store, path: str) -> Topic | None:
 
 
 def _objects_of(store: Store, path: str) -> Iterator[Listed]:
-    folders = (keys.TOPICS, "catalog/heads/", "catalog/deletions/", keys.DATA, keys.GAPS)
-    return _listed(store, *(f"{folder}{path}/" for folder in (*folders, keys.COMPACTED)))
+    folders = keys.TOPICS, keys.HEADS, keys.DELETIONS, keys.DATA, keys.GAPS, keys.COMPACTED
+    return _listed(store, *(f"{folder}{path}/" for folder in folders))
 
 
 def _listed(store: Store, *prefixes: str) -> Iterator[Listed]:

@@ -1,13 +1,14 @@
 """Where everything lives under the archive's prefix. docs/format.md specifies it."""
 
 import hashlib
-from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 from offloader.topics import UNPARTITIONED, Topic
 
 MARKER = "archive.json"
 TOPICS = "catalog/topics/"
+HEADS = "catalog/heads/"
+DELETIONS = "catalog/deletions/"
 DATA = "data/"
 GAPS = "gaps/"  # beside the catalog, so that they outlive its loss
 COMPACTED = "compacted/"  # not under DATA, where a query would take it for part of the log
@@ -39,6 +40,10 @@ def schema(digest: str) -> str:
     return f"catalog/schemas/{digest}.json"
 
 
+def sample(digest: str) -> str:
+    return f"catalog/samples/{digest}.json"
+
+
 def topic_cursors(topic: Topic) -> str:
     return f"{GATEWAY}{_path(topic)}/"
 
@@ -53,39 +58,22 @@ def is_segment(key: str) -> bool:
 
 
 def ledger_of(key: str) -> int | None:
-    """The ledger id that a segment's or a page's name starts with; None for a stranger's file."""
+    """The ledger id that a segment's or a page's name starts with; None for any other object."""
     digits = key.rpartition("/")[2][:19]
     return int(digits) if len(digits) == 19 and digits.isdecimal() else None
 
 
-@dataclass(frozen=True)
 class PartitionKeys:
-    partition: Topic
-    generation: int
+    """The keys and prefixes of one partition of one generation."""
 
-    @property
-    def head(self) -> str:
-        return f"catalog/heads/{self._path}.json"
-
-    @property
-    def pages(self) -> str:
-        return f"catalog/pages/{self._path}/"
-
-    @property
-    def segments(self) -> str:
-        return f"{DATA}{self._path}/"
-
-    @property
-    def compacted(self) -> str:
-        return f"{COMPACTED}{self._path}.parquet"
-
-    @property
-    def deletions(self) -> str:
-        return f"catalog/deletions/{self._path}/"
-
-    @property
-    def gaps(self) -> str:
-        return f"{GAPS}{self._path}/"
+    def __init__(self, partition: Topic, generation: int) -> None:
+        path = f"{_path(partition)}/g{generation:04}/{_partition_folder(partition)}"
+        self.head = f"{HEADS}{path}.json"
+        self.pages = f"catalog/pages/{path}/"
+        self.segments = f"{DATA}{path}/"
+        self.compacted = f"{COMPACTED}{path}.parquet"
+        self.deletions = f"{DELETIONS}{path}/"
+        self.gaps = f"{GAPS}{path}/"
 
     def gap(self, before: int) -> str:
         return f"{self.gaps}{before:019}.json"
@@ -98,10 +86,6 @@ class PartitionKeys:
 
     def segment(self, ledger: int) -> str:
         return f"{self.segments}{ledger:019}.parquet"
-
-    @property
-    def _path(self) -> str:
-        return f"{_path(self.partition)}/g{self.generation:04}/{_partition_folder(self.partition)}"
 
 
 def _partition_folder(partition: Topic) -> str:

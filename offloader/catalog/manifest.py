@@ -3,12 +3,13 @@
 import hashlib
 import re
 import secrets
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Self
 
 from offloader.catalog import keys
 from offloader.catalog.documents import REPAIR, Document, Editable
-from offloader.catalog.records import HoldIdentity
+from offloader.catalog.head import HoldIdentity
 from offloader.errors import CorruptArchiveError, UsageError
 from offloader.store import Store
 
@@ -25,7 +26,7 @@ class Feature(StrEnum):
     OPENED_GAPS = "opened_gaps"
 
 
-class Binding(Document):
+class ClusterIdentity(Document):
     """What tells the archive's cluster from another of the same name. See `binding.py`."""
 
     namespaces: dict[str, int]  # "tenant/namespace" -> when its system topic was created
@@ -39,7 +40,7 @@ class Manifest(Document):
     url: str
     created_at: int
     features: tuple[str, ...] = ()
-    binding: Binding | None = None
+    binding: ClusterIdentity | None = None
     id_is_guess: bool = False  # a repair without a broker found no trace of the real one
     covered_since: dict[str, int] = {}  # noqa: RUF012 (pydantic copies defaults)
 
@@ -63,6 +64,11 @@ class Manifest(Document):
             )
 
 
+class _Versioned(Document):
+    format: int
+    features: tuple[str, ...] = ()
+
+
 def hold_name(url: str, subscription_prefix: str) -> str:
     """Made from the URL alone, so that holds can be found and removed while the store is down."""
     readable = re.sub(r"[^a-z0-9]+", "-", url.partition("://")[2].lower())[:40].strip("-")
@@ -73,14 +79,13 @@ def hold_name(url: str, subscription_prefix: str) -> str:
 def find_manifest(store: Store) -> Manifest | None:
     """None where no archive has been started."""
     stored = store.get(keys.MARKER)
-    if stored is None and _has_history(store):
-        # A first run may have overtaken us between the two requests.
-        stored = store.get(keys.MARKER)
-        if stored is None:
-            raise CorruptArchiveError(f"{store.url} has topics but no {keys.MARKER}. {REPAIR}")
-    if stored is None:
+    if stored is None and not _has_history(store):
         return None
-    # The version is judged first, since another version's marker may have other fields.
+    # A first run may have overtaken us between the two requests.
+    stored = stored or store.get(keys.MARKER)
+    if stored is None:
+        raise CorruptArchiveError(f"{store.url} has topics but no {keys.MARKER}. {REPAIR}")
+    # The version is judged first, since another version's manifest may have other fields.
     version = _Versioned.decode(keys.MARKER, stored.body)
     unknown = sorted(set(version.features).difference(Feature))
     if unknown or version.format not in (FORMAT, _FORMAT_WITH_FEATURES):
@@ -99,55 +104,52 @@ def _has_history(store: Store) -> bool:
 
 
 def require_manifest(store: Store) -> Manifest:
-    marker = find_manifest(store)
-    if marker is None:
+    manifest = find_manifest(store)
+    if manifest is None:
         raise UsageError(
             f"There is no archive at {store.url}. Check store.url, or run `offloader init`."
         )
-    return marker
+    return manifest
+
+
+def edit_manifest(store: Store, change: Callable[[Manifest | None], Manifest]) -> Manifest:
+    editable = Editable(store, keys.MARKER, Manifest)
+    editable.load()
+    return editable.edit(change)
 
 
 def claim(
     store: Store, cluster: str | None, now: int, *, rebind: bool = False, probe: bool = False
 ) -> Manifest:
-    """The marker of an archive that we may write to, which is started if need be."""
+    """The manifest of an archive that we may write to, which is started if need be."""
 
-    def bound(marker: Manifest | None) -> Manifest:
-        if marker is None:
+    def claimed(manifest: Manifest | None) -> Manifest:
+        if manifest is None:
             return Manifest.new(store.url, cluster, now)
-        if rebind and marker.url != store.url:
+        if rebind and manifest.url != store.url:
             fresh = Manifest.new(store.url, cluster, now)
-            marker = fresh.changed(format=marker.format, features=marker.features)
+            manifest = fresh.changed(format=manifest.format, features=manifest.features)
         if rebind:
-            unbound = Binding(namespaces={}, address=None)
-            return marker.changed(cluster=cluster, binding=unbound, covered_since={})
-        marker.check_writer(store.url, cluster)
-        return marker
+            unbound = ClusterIdentity(namespaces={}, address=None)
+            return manifest.changed(cluster=cluster, binding=unbound, covered_since={})
+        manifest.check_writer(store.url, cluster)
+        return manifest
 
     found = find_manifest(store)
-    is_bound = bound(found) == found
-    if probe or not is_bound:
+    is_claimed = claimed(found) == found
+    if probe or not is_claimed:
         store.probe()
-    if found and is_bound:
+    if found and is_claimed:
         return found
-    editable = Editable(store, keys.MARKER, Manifest)
-    editable.load()
-    return editable.edit(bound)
+    return edit_manifest(store, claimed)
 
 
 def upgrade(store: Store, feature: Feature) -> Manifest:
-    """Call it before the first write that uses the feature."""
+    """Adds the feature to the manifest. Call it before the first write that uses the feature."""
 
-    def with_feature(marker: Manifest | None) -> Manifest:
-        marker = marker or require_manifest(store)
-        features = tuple(sorted({*marker.features, feature.value}))
-        return marker.changed(format=_FORMAT_WITH_FEATURES, features=features)
+    def with_feature(manifest: Manifest | None) -> Manifest:
+        manifest = manifest or require_manifest(store)
+        features = tuple(sorted({*manifest.features, feature.value}))
+        return manifest.changed(format=_FORMAT_WITH_FEATURES, features=features)
 
-    editable = Editable(store, keys.MARKER, Manifest)
-    editable.load()
-    return editable.edit(with_feature)
-
-
-class _Versioned(Document):
-    format: int
-    features: tuple[str, ...] = ()
+    return edit_manifest(store, with_feature)

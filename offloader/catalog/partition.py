@@ -1,21 +1,20 @@
 """The catalog of one partition of one generation."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import chain
 
 from offloader.catalog.documents import REPAIR, Editable
+from offloader.catalog.gap_records import Gap, GapRecord
+from offloader.catalog.head import Head
 from offloader.catalog.keys import PartitionKeys, ledger_of
 from offloader.catalog.records import (
     EntryRanges,
-    Gap,
-    GapRecord,
-    Head,
-    Page,
     PagePointer,
     Segment,
     SegmentMetadata,
+    SegmentPage,
     overlaps,
 )
 from offloader.errors import CorruptArchiveError, OffloaderError
@@ -37,7 +36,7 @@ def reading_listed_objects() -> Iterator[None]:
 
 
 class PartitionCatalog:
-    """Works on the head as last loaded or edited. For one thread at a time."""
+    """Reads and commits by the head as last loaded or edited. For one thread at a time."""
 
     def __init__(self, store: Store, partition: Topic, generation: int) -> None:
         self.store = store
@@ -61,6 +60,19 @@ class PartitionCatalog:
     def refresh(self) -> Head | None:
         """As `load`, for those who ask often: a head that has not changed is not fetched."""
         return self.head if self._head.is_current() else self.load()
+
+    @contextmanager
+    def suppress_if_head_changed(self) -> Iterator[None]:
+        """On damage, load the head again. If it has changed, the caller goes on, to try again.
+
+        Expiry or a repair may have changed an object since the head was loaded.
+        """
+        head = self.head
+        try:
+            yield
+        except CorruptArchiveError:
+            if self.load() == head:
+                raise
 
     def begin(self, first: Head) -> Head:
         """Start the history, unless another run already has."""
@@ -94,9 +106,8 @@ class PartitionCatalog:
     def recorded_gaps(self, after: int) -> Iterator[Gap]:
         """Those that end after that ledger, without any whose record cannot be read."""
         for listed in self.store.list(self.keys.gaps, after=self.keys.gap(after + 1)):
-            with suppress(CorruptArchiveError):
-                if stored := self.store.get(listed.key):
-                    yield Gap.decode(listed.key, stored.body)
+            if gap := Gap.load_if_valid(self.store, listed.key):
+                yield gap
 
     def commit(self, segments: Sequence[Segment]) -> Head:
         """Append, in ledger order. Segments behind the frontier are already dealt with."""
@@ -131,24 +142,23 @@ class PartitionCatalog:
             schemas=segment.schemas | head.schemas | stored_schemas,
         )
 
-    def adopted(self, head: Head, story: SegmentMetadata, segment: Segment) -> Head:
+    def adopted(self, head: Head, metadata: SegmentMetadata, segment: Segment) -> Head:
         """Append a segment that was found in the bucket. A break in the chain is a gap."""
         if segment.ledger <= head.frontier:
             return head
-        for gap in story.gaps:
+        for gap in metadata.gaps:
             if gap.before - 1 > head.frontier:
                 head = head.with_gap(gap.changed(after=head.frontier))
-        if story.previous is not None and story.previous > head.frontier:
-            head = head.with_gap(
-                Gap(
-                    after=head.frontier,
-                    before=story.ledger,
-                    certain=True,
-                    entries=sum(seen.entries for seen in head.seen if seen.id < story.ledger),
-                    cause=f"there is no segment for ledger {story.previous}",
-                    found_at=segment.offloaded_at,
-                )
+        if metadata.previous is not None and metadata.previous > head.frontier:
+            gap = Gap(
+                after=head.frontier,
+                before=metadata.ledger,
+                certain=True,
+                entries=sum(seen.entries for seen in head.seen if seen.id < metadata.ledger),
+                cause=f"there is no segment for ledger {metadata.previous}",
+                found_at=segment.offloaded_at,
             )
+            head = head.with_gap(gap)
         return self.appended(head, segment)
 
     def adopt_uncommitted(self, before: int, now: int) -> None:
@@ -157,7 +167,7 @@ class PartitionCatalog:
             if ledger >= before:
                 return
             if found := self.examine_uncommitted(ledger, size, now):
-                self.edit(partial(self.adopted, story=found[0], segment=found[1]))
+                self.edit(partial(self.adopted, metadata=found[0], segment=found[1]))
 
     def examine_uncommitted(
         self, ledger: int, size: int, now: int
@@ -200,22 +210,38 @@ class PartitionCatalog:
                 yield from (each for each in reversed(segments) if each.ledger <= last_ledger)
 
     def open(self, segment: Segment) -> SegmentFile:
+        """Since the catalog lists it, reading raises CorruptArchiveError if it is missing."""
         return self._open(self.keys.segment(segment.ledger), segment)
 
     def open_compacted(self, compacted: Segment) -> SegmentFile:
         return self._open(self.keys.compacted, compacted)
 
+    def read_metadata(
+        self, key: str, size: int, footer_size: int | None = None, checksum: str | None = None
+    ) -> SegmentMetadata:
+        """From the footer of any of its objects, listed or not, which must belong under `key`."""
+        file = SegmentFile(key, partial(self.store.read, key), size, footer_size, checksum)
+        found = SegmentMetadata.decode(key, file.footer.metadata)
+        is_ours = (found.topic, found.generation) == (self.partition.url, self.generation)
+        if not is_ours or key not in (self.keys.compacted, self.keys.segment(found.ledger)):
+            raise CorruptArchiveError(
+                f"{key} holds ledger {found.ledger} of {found.topic}, "
+                f"generation {found.generation}. {REPAIR}"
+            )
+        return found
+
     def lost_entries(self, ledger: int) -> EntryRanges:
-        """Of a ledger that has a partial gap."""
+        """The entries that the broker could not give, of a ledger that has a partial gap."""
+        listed = next(self.segments(ledger))
+        key = self.keys.segment(listed.ledger)
         with reading_listed_objects():
-            file = self.open(next(self.segments(ledger)))
-            return SegmentMetadata.decode(self.keys.segment(ledger), file.story).lost
+            found = self.read_metadata(key, listed.size, listed.footer_size, listed.footer_checksum)
+        return found.lost
 
     def last_message(self, last_ledger: int = LATEST.ledger) -> Position | None:
         for segment in self.newest_segments(last_ledger):
             if segment.messages:
-                with reading_listed_objects():
-                    return self.open(segment).last_position()
+                return self.open(segment).last_position()
         return None
 
     def stored_ledgers(self, after: int = -1) -> Iterator[tuple[int, int]]:
@@ -227,43 +253,34 @@ class PartitionCatalog:
                 yield ledger, listed.size
 
     def examine(self, ledger: int, size: int, now: int) -> tuple[SegmentMetadata, Segment]:
-        """Read a stored segment whole, and check that it is sound and belongs under its key."""
-        return self._examine(self.keys.segment(ledger), ledger, size, now)
+        """Read a stored segment whole, and check that it is valid and belongs under its key."""
+        return self._examine(self.keys.segment(ledger), size, now)
 
     def examine_compacted(self, size: int, now: int) -> tuple[SegmentMetadata, Segment]:
-        return self._examine(self.keys.compacted, None, size, now)
+        return self._examine(self.keys.compacted, size, now)
 
     def write_page(self, segments: Sequence[Segment]) -> PagePointer:
         key_for = partial(self.keys.page, segments[0].ledger)
-        digest = Page(segments=tuple(segments)).store_by_hash(self.store, key_for)
+        digest = SegmentPage(segments=tuple(segments)).store_by_hash(self.store, key_for)
         return PagePointer.to(segments, digest)
 
     def _open(self, key: str, segment: Segment) -> SegmentFile:
-        read = partial(self.store.read, key)
+        read = reading_listed_objects()(partial(self.store.read, key))
         return SegmentFile(key, read, segment.size, segment.footer_size, segment.footer_checksum)
 
-    def _examine(
-        self, key: str, ledger: int | None, size: int, now: int
-    ) -> tuple[SegmentMetadata, Segment]:
-        read = partial(self.store.read, key)
-        facts = describe(key, self.store.stream(key), read, size)
-        story = SegmentMetadata.decode(key, SegmentFile(key, read, size, facts.footer_size).story)
-        is_ours = (story.topic, story.generation) == (self.partition.url, self.generation)
-        if not is_ours or ledger not in (None, story.ledger):
+    def _examine(self, key: str, size: int, now: int) -> tuple[SegmentMetadata, Segment]:
+        stats = describe(key, self.store.stream(key), partial(self.store.read, key), size)
+        found = self.read_metadata(key, size, stats.footer_size)
+        accounted = stats.stored_entries + found.left_out
+        if accounted != found.entries:
             raise CorruptArchiveError(
-                f"{key} holds ledger {story.ledger} of {story.topic}, "
-                f"generation {story.generation}. {REPAIR}"
+                f"{key} accounts for {accounted} of its ledger's {found.entries} entries. {REPAIR}"
             )
-        accounted = facts.stored_entries + story.left_out
-        if accounted != story.entries:
-            raise CorruptArchiveError(
-                f"{key} accounts for {accounted} of its ledger's {story.entries} entries. {REPAIR}"
-            )
-        return story, Segment.of(story, facts, now)
+        return found, Segment.of(found, stats, now)
 
     def _read_page(self, pointer: PagePointer) -> tuple[Segment, ...]:
         key = self.keys.page(pointer.first_ledger, pointer.hash)
-        return Page.load_by_hash(self.store, key, pointer.hash).segments
+        return SegmentPage.load_by_hash(self.store, key, pointer.hash).segments
 
     def _has_objects(self) -> bool:
         prefixes = (self.keys.segments, self.keys.gaps, self.keys.compacted)

@@ -4,13 +4,18 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Executor
 from itertools import pairwise
+from operator import attrgetter
 
-from offloader.catalog.partition import PAGE_SEGMENTS, PartitionCatalog, reading_listed_objects
-from offloader.catalog.records import Gap, Head, PagePointer, Segment, gap_around
+from offloader.catalog.gap_records import Gap, gap_around
+from offloader.catalog.head import Head
+from offloader.catalog.partition import PAGE_SEGMENTS, PartitionCatalog
+from offloader.catalog.records import PagePointer, Segment
+
+_before = attrgetter("before")
 
 
 def rebuilt(
-    home: PartitionCatalog,
+    catalog: PartitionCatalog,
     base: Head,
     segments: Sequence[Segment],
     linked: Collection[int],
@@ -56,29 +61,29 @@ def rebuilt(
         partial_gaps=tuple(
             partial.get(each.ledger, each.partial_gap) for each in segments if each.partial_gap
         ),
-        pages=tuple(map(home.write_page, pages)),
+        pages=tuple(map(catalog.write_page, pages)),
         recent=tuple(segments[paged:]),
         expiry_notices=(),  # they no longer describe these segments; the next run announces anew
     ).with_frontier(max([floor, *ledgers, *(gap.before - 1 for gap in kept)]))
 
 
-def with_times_checked(home: PartitionCatalog, head: Head, pool: Executor) -> Head:
+def with_times_checked(catalog: PartitionCatalog, head: Head, pool: Executor) -> Head:
     """Asks the footers which segments are timed, so that time ranges need not. It writes pages."""
 
     def checked(segment: Segment) -> Segment:
-        with reading_listed_objects():
-            return segment.changed(is_timed=segment.is_timed or home.open(segment).footer.is_timed)
+        return segment.changed(is_timed=segment.is_timed or catalog.open(segment).footer.is_timed)
 
     def checked_page(pointer: PagePointer) -> PagePointer:
         if pointer.is_timed:
             return pointer
-        return home.write_page(list(pool.map(checked, home.read_page(pointer))))
+        return catalog.write_page(list(pool.map(checked, catalog.read_page(pointer))))
 
     pages = tuple(map(checked_page, head.pages))
     return head.changed(pages=pages, recent=tuple(pool.map(checked, head.recent)))
 
 
 def bucket_gap(after: int, before: int, cause: str, now: int, *, certain: bool = True) -> Gap:
+    """A gap for ledgers that had been copied, and were lost from the bucket."""
     return Gap(
         after=after,
         before=before,
@@ -106,7 +111,3 @@ def _add_if_apart(gaps: list[Gap], new: Gap) -> None:
     at = bisect_right(gaps, new.after + 1, key=_before)
     if at == len(gaps) or new.before <= gaps[at].after + 1:
         gaps.insert(at, new)
-
-
-def _before(gap: Gap) -> int:
-    return gap.before

@@ -20,6 +20,8 @@ from offloader.wire.entries import (
 
 @dataclass(frozen=True)
 class Chunk:
+    """One of the entries of a chunked message."""
+
     uuid: bytes
     index: int
     count: int
@@ -50,10 +52,8 @@ def assemble(chunks: Sequence[Chunk], topic: str) -> pa.RecordBatch:
     if last.count != len(chunks):
         raise ValueError(f"A message of {last.count} chunks was given only {len(chunks)}.")
     broker_metadata, metadata, _ = parse_entry(last.entry.data)
-    metadata.ClearField("uuid")
-    metadata.ClearField("chunk_id")
-    metadata.ClearField("num_chunks_from_msg")
-    metadata.ClearField("total_chunk_msg_size")
+    for name in ("uuid", "chunk_id", "num_chunks_from_msg", "total_chunk_msg_size"):
+        metadata.ClearField(name)
     metadata.ClearField("num_messages_in_batch")
     parts = (memoryview(c.entry.data)[parse_metadata(c.entry.data)[1] :] for c in chunks)
     whole = last.entry._replace(data=build_entry(metadata, b"".join(parts), broker_metadata))

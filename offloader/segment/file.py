@@ -14,7 +14,7 @@ from offloader.segment.footer import BLOCK_SIZE, BlockChecksums, Footer, Segment
 from offloader.segment.schema import POSITION_COLUMNS, ROW_SCHEMA
 
 Read = Callable[[int, int], bytes]
-Span = tuple[int, int]  # start and end
+ByteRange = tuple[int, int]  # start and end
 
 # Fetching this many bytes takes less time than making another request.
 _WORTH_A_REQUEST = 1 << 20
@@ -38,7 +38,7 @@ class RangeRequest:
 
 
 class SegmentFile:
-    """`read(start, length)` fetches bytes. Any damage raises CorruptArchiveError."""
+    """A stored segment. `read(start, length)` fetches bytes. Damage raises CorruptArchiveError."""
 
     def __init__(
         self,
@@ -59,12 +59,12 @@ class SegmentFile:
 
     @property
     def is_fetched_whole(self) -> bool:
-        """With its footer, and then kept."""
+        """Whether it is so small that all of it is fetched with its footer, and kept."""
         return self._size <= _WORTH_A_REQUEST
 
     @property
     def story(self) -> str:
-        return self.footer.story
+        return self.footer.metadata
 
     @property
     def footer(self) -> Footer:
@@ -89,37 +89,51 @@ class SegmentFile:
         share a request of up to `request_size` bytes, but the first goes alone, for a quick seek.
         """
         names = list(dict.fromkeys(ROW_SCHEMA.names if columns is None else columns))
-        planned: list[tuple[list[int], list[Span]]] = []
+        planned: list[tuple[list[int], list[ByteRange]]] = []
         for index, (first, last, times, untimed) in enumerate(self.footer.extents):
             too_early = since is not None and (times is None or times[1] < since)
             too_late = until is not None and (times is None or times[0] > until)
             if first >= stop or last < start or ((too_early or too_late) and not untimed):
                 continue
             indexes, spans = [index], self._spans(index, names)
-            if len(planned) > 1 and (both := _as_one(planned[-1][1] + spans, request_size)):
+            if len(planned) > 1 and (both := _merged(planned[-1][1] + spans, request_size)):
                 indexes, spans = [*planned.pop()[0], index], [both]
             planned.append((indexes, spans))
         return [
             RangeRequest(
                 sum(end - begin for begin, end in spans),
-                partial(self._fetch_pieces, indexes, spans, names),
+                partial(self._fetch_row_groups, indexes, spans, names),
             )
             for indexes, spans in planned
         ]
 
     def last_position(self) -> Position:
-        """Of its last row. It must have one."""
+        """The position of its last row. It must have one."""
         rows = self.stretches(columns=POSITION_COLUMNS)[-1].fetch()[-1].decode()[-1]
         return Position(*(rows[column][-1].as_py() for column in POSITION_COLUMNS))
 
-    def span_of(self, index: int) -> Span:
+    def span_of(self, index: int) -> ByteRange:
         """The bytes to fetch for all columns of a row group."""
         spans = self._spans(index, ROW_SCHEMA.names)
         return spans[0][0], spans[-1][1]
 
-    def fetch(self, span: Span) -> pa.Buffer:
+    def fetch(self, span: ByteRange) -> pa.Buffer:
         """What `decode` needs for the row groups in the span."""
         return _in_place([self._fetch_blocks(*span)])
+
+    def decode(
+        self, fetched: pa.Buffer, index: int, names: list[str] | None = None
+    ) -> list[pa.RecordBatch]:
+        try:
+            file = pq.ParquetFile(
+                pa.BufferReader(fetched), metadata=self.footer.parquet, pre_buffer=False
+            )
+            table = file.read_row_group(index, names, use_threads=False)
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError) as error:
+            raise damaged(self.key, f"row group {index} cannot be decoded ({error})") from error
+        return list(table.to_batches())
 
     def _fetch_footer(self) -> Footer:
         if self.is_fetched_whole:
@@ -144,8 +158,8 @@ class SegmentFile:
             raise damaged(self.key, f"it ends before its {self._size} bytes")
         return data
 
-    def _fetch_pieces(
-        self, indexes: list[int], spans: list[Span], names: list[str]
+    def _fetch_row_groups(
+        self, indexes: list[int], spans: list[ByteRange], names: list[str]
     ) -> list[FetchedRowGroup]:
         fetched = _in_place([self._fetch_blocks(*span) for span in spans])
         fields = [ROW_SCHEMA.names.index(name) for name in names]
@@ -158,25 +172,11 @@ class SegmentFile:
             for index in indexes
         ]
 
-    def decode(
-        self, fetched: pa.Buffer, index: int, names: list[str] | None = None
-    ) -> list[pa.RecordBatch]:
-        try:
-            file = pq.ParquetFile(
-                pa.BufferReader(fetched), metadata=self.footer.parquet, pre_buffer=False
-            )
-            table = file.read_row_group(index, names, use_threads=False)
-        except MemoryError:
-            raise
-        except (pa.ArrowException, OSError) as error:
-            raise damaged(self.key, f"row group {index} cannot be decoded ({error})") from error
-        return list(table.to_batches())
-
-    def _spans(self, index: int, names: list[str]) -> list[Span]:
+    def _spans(self, index: int, names: list[str]) -> list[ByteRange]:
         """Whole blocks that cover these columns of a row group, in few ranges."""
         footer = self.footer
         group = footer.parquet.row_group(index)
-        spans: list[Span] = []
+        spans: list[ByteRange] = []
         for column, path in enumerate(footer.paths):
             if path.partition(".")[0] not in names:
                 continue
@@ -194,13 +194,12 @@ class SegmentFile:
         data = self._fetch(start, end)
         blocks = BlockChecksums()
         blocks.update(data)
-        expected = self.footer.contents.block_checksums
-        if not expected.startswith(blocks.digest(), start // BLOCK_SIZE * 4):
+        if not self.footer.block_checksums.startswith(blocks.digest(), start // BLOCK_SIZE * 4):
             raise damaged(self.key, f"bytes {start} to {end} do not match their checksums")
         return start, data
 
 
-def _as_one(spans: list[Span], most: int) -> Span | None:
+def _merged(spans: list[ByteRange], most: int) -> ByteRange | None:
     """Two ranges that touch, if together they are small enough."""
     if len(spans) != 2:
         return None
@@ -217,12 +216,12 @@ def _in_place(parts: list[tuple[int, bytes]]) -> pa.Buffer:
         return pa.py_buffer(b"")
     start, end = parts[0][0], parts[-1][0] + len(parts[-1][1])
     if len(parts) == 1:
-        held = pa.py_buffer(parts[0][1])
+        buffer = pa.py_buffer(parts[0][1])
     else:
-        held = pa.allocate_buffer(end - start)
+        buffer = pa.allocate_buffer(end - start)
         for offset, data in parts:
-            memoryview(held).cast("B")[offset - start : offset - start + len(data)] = data
-    return pa.foreign_buffer((held.address - start) % 2**64, end, base=held)
+            memoryview(buffer).cast("B")[offset - start : offset - start + len(data)] = data
+    return pa.foreign_buffer((buffer.address - start) % 2**64, end, base=buffer)
 
 
 def describe(key: str, chunks: Iterable[bytes], read: Read, size: int) -> SegmentStats:
@@ -237,6 +236,6 @@ def describe(key: str, chunks: Iterable[bytes], read: Read, size: int) -> Segmen
         tail += chunk[in_body:]
         if len(tail) > len(footer.data):
             break
-    if blocks.digest() != footer.contents.block_checksums or tail != footer.data:
+    if blocks.digest() != footer.block_checksums or tail != footer.data:
         raise damaged(key, "its bytes do not match the checksums in its footer")
-    return footer.facts(checksum.hexdigest())
+    return footer.stats(checksum.hexdigest())

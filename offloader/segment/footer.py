@@ -4,30 +4,30 @@ Parquet's page checksums leave out page headers and the footer. So the footer ha
 each block of the body, which lets a reader check any range, and a SHA-256 of itself.
 """
 
-import base64
 import hashlib
-import json
-from dataclasses import asdict, dataclass
+from base64 import b64decode
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from crc32c import crc32c
+from pydantic import BaseModel
 
 from offloader.errors import CorruptArchiveError
 from offloader.positions import LATEST, Position
 
 BLOCK_SIZE = 64 << 10
 
-STORY_KEY = b"offloader.story"
+METADATA_KEY = b"offloader.story"
 CONTENTS_KEY = b"offloader.contents"
-SEAL_KEY = b"offloader.seal"
-BLANK_SEAL = b"0" * 64
+HASH_KEY = b"offloader.seal"
+BLANK_HASH = b"0" * 64
 
 # The key, and Thrift's header of the 64-byte value after it. Searching for this lets a reader
 # check the footer before any parser sees it.
-_BEFORE_SEAL = SEAL_KEY + b"\x18\x40"
+_BEFORE_HASH = HASH_KEY + b"\x18\x40"
 
 
 @dataclass(frozen=True)
@@ -45,26 +45,11 @@ class SegmentStats:
     is_timed: bool  # every row has a publish time, so those two cover them all
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(BaseModel):
     body_size: int
-    block_checksums: bytes
+    block_checksums: str  # in base64
     stored_entries: int
-    decoded_sizes: list[list[int]]  # For each row group, of each column.
-
-    def to_json(self) -> str:
-        fields = asdict(self) | {"block_checksums": base64.b64encode(self.block_checksums).decode()}
-        return json.dumps(fields, separators=(",", ":"))
-
-    @classmethod
-    def from_json(cls, text: bytes) -> Self:
-        fields = json.loads(text)
-        return cls(
-            fields["body_size"],
-            base64.b64decode(fields["block_checksums"]),
-            fields["stored_entries"],
-            fields["decoded_sizes"],
-        )
+    decoded_sizes: list[list[int]]  # for each row group, of each column
 
 
 class BlockChecksums:
@@ -92,16 +77,16 @@ class BlockChecksums:
         return bytes(self._finished) + last
 
 
-def seal(footer: bytes) -> bytes:
-    """Sets the seal to the SHA-256 of the footer with a blank seal."""
-    before, marker, after = footer.rpartition(_BEFORE_SEAL)
-    after = after[len(BLANK_SEAL) :]
-    digest = hashlib.sha256(before + marker + BLANK_SEAL + after).hexdigest()
-    return before + marker + digest.encode() + after
+def with_own_hash(footer: bytes) -> bytes:
+    """Sets the value of HASH_KEY to the SHA-256 of the footer with BLANK_HASH in its place."""
+    before, header, after = footer.rpartition(_BEFORE_HASH)
+    after = after[len(BLANK_HASH) :]
+    digest = hashlib.sha256(before + header + BLANK_HASH + after).hexdigest()
+    return before + header + digest.encode() + after
 
 
-class Extent(NamedTuple):
-    """Bounds on the rows of a row group. `times` is None if no row has a publish time."""
+class RowGroupBounds(NamedTuple):
+    """The positions and publish times of a row group's rows. `times` is None if none has one."""
 
     first: Position
     last: Position
@@ -110,17 +95,21 @@ class Extent(NamedTuple):
 
 
 class Footer:
-    """The checked and parsed footer of an object of `size` bytes."""
+    """The checked and parsed footer of an object of `size` bytes.
+
+    `metadata` is the text that its writer was given: the catalog's SegmentMetadata, as JSON.
+    """
 
     def __init__(self, key: str, data: bytes, size: int) -> None:
-        if _BEFORE_SEAL not in data or seal(data) != data:
+        if _BEFORE_HASH not in data or with_own_hash(data) != data:
             raise damaged(key, "its footer does not match its own checksum")
         self.data = data
         self.checksum = hashlib.sha256(data).hexdigest()
         try:
             self.parquet = pq.read_metadata(pa.BufferReader(data))
-            self.story: str = self.parquet.metadata[STORY_KEY].decode()
-            self.contents = Contents.from_json(self.parquet.metadata[CONTENTS_KEY])
+            self.metadata: str = self.parquet.metadata[METADATA_KEY].decode()
+            self.contents = Contents.model_validate_json(self.parquet.metadata[CONTENTS_KEY])
+            self.block_checksums = b64decode(self.contents.block_checksums)
         except (pa.ArrowException, OSError, KeyError, ValueError) as error:
             raise damaged(key, f"its footer cannot be read ({error})") from error
         self.size = self.contents.body_size + len(data)
@@ -130,28 +119,23 @@ class Footer:
         self.paths: list[str] = [column.path for column in pq.ParquetSchema(self.parquet)]
 
     @cached_property
-    def extents(self) -> list[Extent]:
+    def extents(self) -> list[RowGroupBounds]:
         columns = [self.paths.index(name) for name in ("__ledgerId", "__entryId", "__publishTime")]
-        extents = []
-        for index in range(self.parquet.num_row_groups):
-            group = self.parquet.row_group(index)
+        found = []
+        for group in map(self.parquet.row_group, range(self.parquet.num_row_groups)):
             ledgers, entries, times = (group.column(column).statistics for column in columns)
-            extents.append(
-                Extent(
-                    Position(ledgers.min_raw, entries.min_raw),
-                    Position(ledgers.max_raw, entries.max_raw, LATEST.entry),
-                    (times.min_raw, times.max_raw) if times.has_min_max else None,
-                    times.null_count,
-                )
-            )
-        return extents
+            first = Position(ledgers.min_raw, entries.min_raw)
+            last = Position(ledgers.max_raw, entries.max_raw, LATEST.entry)
+            published = (times.min_raw, times.max_raw) if times.has_min_max else None
+            found.append(RowGroupBounds(first, last, published, times.null_count))
+        return found
 
     @property
     def is_timed(self) -> bool:
-        return not any(extent.untimed for extent in self.extents)
+        return not any(bounds.untimed for bounds in self.extents)
 
-    def facts(self, checksum: str) -> SegmentStats:
-        times = [time for extent in self.extents for time in extent.times or ()]
+    def stats(self, checksum: str) -> SegmentStats:
+        times = [time for bounds in self.extents for time in bounds.times or ()]
         return SegmentStats(
             size=self.size,
             checksum=checksum,

@@ -27,8 +27,8 @@ class PackedEntries:
 
     @classmethod
     def of(cls, entries: Sequence[Entry]) -> Self:
-        facts = [(each.ledger, each.entry, message_count(each.data)) for each in entries]
-        ledgers, ids, messages = np.array(facts, np.int64).reshape(-1, 3).T.copy()
+        numbers = [(each.ledger, each.entry, message_count(each.data)) for each in entries]
+        ledgers, ids, messages = np.array(numbers, np.int64).reshape(-1, 3).T.copy()
         stored = [each.data for each in entries]
         return cls(ledgers, ids, messages, offsets_of([*map(len, stored)]), b"".join(stored))
 
@@ -76,24 +76,24 @@ def wrap_entries(
         map(crc32c, each_body, map(seeds.__getitem__, sizes)), np.int64, len(sizes)
     )
     parts = [
-        _only(_heads(CHECKSUM_MAGIC, checksums, metadata_sizes), pc.invert(is_wrapped)),
+        _only(_headers(CHECKSUM_MAGIC, checksums, metadata_sizes), pc.invert(is_wrapped)),
         _binary(bodies, offsets),
     ]
     if broker_metadata.null_count < len(broker_metadata):
         lengths = pc.binary_length(broker_metadata).fill_null(0).to_numpy()
-        heads = _only(_heads(BROKER_METADATA_MAGIC, lengths), broker_metadata.is_valid())
-        parts[:0] = heads, broker_metadata.cast(pa.large_binary())
+        headers = _only(_headers(BROKER_METADATA_MAGIC, lengths), broker_metadata.is_valid())
+        parts[:0] = headers, broker_metadata.cast(pa.large_binary())
     nothing = pa.scalar(b"", pa.large_binary())
     _, ends, data = pc.binary_join_element_wise(*parts, nothing, null_handling="replace").buffers()
     return np.frombuffer(ends, np.int64, len(offsets)), memoryview(data).cast("B")
 
 
-def _heads(magic: bytes, *numbers: Numbers) -> pa.Array:
+def _headers(magic: bytes, *numbers: Numbers) -> pa.Array:
     """For each entry, the magic and then these numbers in four bytes each."""
-    heads = np.empty(len(numbers[0]), [("magic", "S2"), ("numbers", ">u4", (len(numbers),))])
-    heads["magic"], heads["numbers"] = magic, np.column_stack(numbers)
-    offsets = np.arange(len(heads) + 1, dtype=np.int64) * heads.itemsize
-    return _binary(pa.py_buffer(heads.view(np.uint8)), offsets)
+    headers = np.empty(len(numbers[0]), [("magic", "S2"), ("numbers", ">u4", (len(numbers),))])
+    headers["magic"], headers["numbers"] = magic, np.column_stack(numbers)
+    offsets = np.arange(len(headers) + 1, dtype=np.int64) * headers.itemsize
+    return _binary(pa.py_buffer(headers.view(np.uint8)), offsets)
 
 
 def _binary(data: pa.Buffer, offsets: Numbers) -> pa.Array:

@@ -19,14 +19,8 @@ BATCH_SIZE = 4 << 20
 
 # Clients fill batches up to this size by default, so any broker accepts it.
 _SAFE_PAYLOAD_SIZE = 128 << 10
-_ENTRY_COLUMNS = [
-    "__ledgerId",
-    "__entryId",
-    "__batchSize",
-    "__opaque",
-    "__brokerMetadata",
-    "__compressedSize",
-]
+_NUMBER_COLUMNS = ["__ledgerId", "__entryId", "__batchSize"]
+_ENTRY_COLUMNS = [*_NUMBER_COLUMNS, "__opaque", "__brokerMetadata", "__compressedSize"]
 
 
 def split(entries: Sequence[Entry], topic: str) -> Iterator[pa.RecordBatch]:
@@ -47,10 +41,8 @@ def with_crowded_entries_placed(rows: pa.RecordBatch) -> pa.RecordBatch:
     """
     if not rows["__publishTime"].null_count:
         return rows
-    times, sizes = (
-        rows["__publishTime"].view(pa.int64()).to_pylist(),
-        rows["__batchSize"].to_pylist(),
-    )
+    times = rows["__publishTime"].view(pa.int64()).to_pylist()
+    sizes = rows["__batchSize"].to_pylist()
     for row, reason in enumerate(rows["__opaque"].to_pylist()):
         if reason == Opaque.OVERSIZED and times[row] is None:
             with suppress(MalformedEntryError):
@@ -81,17 +73,18 @@ def join(rows: pa.RecordBatch) -> list[Entry]:
 
 
 def join_packed(rows: pa.RecordBatch) -> PackedEntries:
+    """As `join`, into one buffer."""
     if not rows.num_rows:
         return PackedEntries.of([])
     bodies, cuts = Joiner(rows).run()
     firsts, codecs, middles, ends = np.asarray(cuts).T
     # Given a numpy array, Arrow imports pandas if it is installed, which takes 40 MB.
     indexes = pa.Array.from_buffers(pa.int64(), len(firsts), [None, pa.py_buffer(firsts.copy())])
-    facts = rows.select(_ENTRY_COLUMNS).take(indexes)
+    entries = rows.select(_ENTRY_COLUMNS).take(indexes)
     offsets = np.append(0, ends)
     metadata_sizes = middles - offsets[:-1]
     if codecs.any():
-        view, original_sizes = memoryview(bodies), facts["__compressedSize"].to_pylist()
+        view, original_sizes = memoryview(bodies), entries["__compressedSize"].to_pylist()
         parts: list[bytes] = []
         for start, (_, codec, middle, end), size in zip(
             offsets.tolist(), np.asarray(cuts).tolist(), original_sizes, strict=False
@@ -101,10 +94,9 @@ def join_packed(rows: pa.RecordBatch) -> PackedEntries:
         sizes = np.fromiter(map(len, parts), np.int64)
         bodies, offsets = pa.py_buffer(b"".join(parts)), offsets_of(sizes)[::2].copy()
         metadata_sizes = sizes[::2]
-    offsets, data = wrap_entries(
-        bodies, offsets, metadata_sizes, facts["__brokerMetadata"], facts["__opaque"].is_valid()
-    )
-    ledgers, ids, batch_sizes = (facts[name].to_numpy() for name in _ENTRY_COLUMNS[:3])
+    broker_metadata, is_whole = entries["__brokerMetadata"], entries["__opaque"].is_valid()
+    offsets, data = wrap_entries(bodies, offsets, metadata_sizes, broker_metadata, is_whole)
+    ledgers, ids, batch_sizes = (entries[name].to_numpy() for name in _NUMBER_COLUMNS)
     return PackedEntries(ledgers, ids, np.maximum(batch_sizes, 1, dtype=np.int64), offsets, data)
 
 

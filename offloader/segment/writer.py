@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+from base64 import b64encode
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -49,7 +50,7 @@ class _Outbox(io.RawIOBase):
 
 
 class SegmentWriter:
-    """Calls `write` with the object's bytes, in order. One that is not finished needs no care.
+    """Calls `write` with the object's bytes, in order. An unfinished one needs no closing.
 
     A row group is compressed on another thread, while the caller makes the rows of the next.
     """
@@ -111,27 +112,31 @@ class SegmentWriter:
             self._write_row_group()
             self._pass_on(leaving=_GROUPS_AHEAD)
 
-    def finish(self, story: str) -> SegmentStats:
+    def finish(self, metadata: str) -> SegmentStats:
+        """Writes the last rows, and the footer with `metadata` in it."""
         self._write_row_group()
         self._pass_on(leaving=0)
         self._encoder.shutdown()
         contents = Contents(
-            self._blocks.size, self._blocks.digest(), self._stored_entries, self._decoded_sizes
+            body_size=self._blocks.size,
+            block_checksums=b64encode(self._blocks.digest()).decode(),
+            stored_entries=self._stored_entries,
+            decoded_sizes=self._decoded_sizes,
         )
         self._parquet.add_key_value_metadata(
             {
-                footer.STORY_KEY: story,
-                footer.CONTENTS_KEY: contents.to_json(),
-                footer.SEAL_KEY: footer.BLANK_SEAL,
+                footer.METADATA_KEY: metadata,
+                footer.CONTENTS_KEY: contents.model_dump_json(),
+                footer.HASH_KEY: footer.BLANK_HASH,
             }
         )
         self._parquet.close()
-        sealed = footer.seal(b"".join(self._take_output()))
+        data = footer.with_own_hash(b"".join(self._take_output()))
         # Reading it back now means that no object is completed that a reader would refuse.
-        parsed = footer.Footer("The new segment", sealed, contents.body_size + len(sealed))
-        self._checksum.update(sealed)
-        self._write(sealed)
-        return parsed.facts(self._checksum.hexdigest())
+        parsed = footer.Footer("The new segment", data, contents.body_size + len(data))
+        self._checksum.update(data)
+        self._write(data)
+        return parsed.stats(self._checksum.hexdigest())
 
     def _merge_small(self) -> None:
         if self._small:

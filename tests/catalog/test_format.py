@@ -32,21 +32,21 @@ def read(objects, names):
     generation = json.loads(objects[f"catalog/topics/{path}/topic.json"])["generations"][-1]
     for index in map(int, generation["created_at"]):
         part = "unpartitioned" if index == -1 else f"p{index:05}"
-        home = f"{path}/g{generation['number']:04}/{part}"
-        head = json.loads(objects[f"catalog/heads/{home}.json"])
+        partition = f"{path}/g{generation['number']:04}/{part}"
+        head = json.loads(objects[f"catalog/heads/{partition}.json"])
         assert head["gaps"] == []
         for digest in head["schemas"].values():
             schema = json.loads(by_hash(f"catalog/schemas/{digest}.json", digest))
             assert base64.urlsafe_b64decode(schema["data"]) == b""
         segments = []
         for page in head["pages"]:
-            key = f"catalog/pages/{home}/{page['first_ledger']:019}-{page['hash']}.json"
+            key = f"catalog/pages/{partition}/{page['first_ledger']:019}-{page['hash']}.json"
             segments += json.loads(by_hash(key, page["hash"]))["segments"]
         for segment in segments + head["recent"]:
-            body = by_hash(f"data/{home}/{segment['ledger']:019}.parquet", segment["checksum"])
+            body = by_hash(f"data/{partition}/{segment['ledger']:019}.parquet", segment["checksum"])
             file = pq.ParquetFile(io.BytesIO(body))
-            story = json.loads(file.metadata.metadata[b"offloader.story"])
-            assert story["previous"] == segment["previous"]
+            metadata = json.loads(file.metadata.metadata[b"offloader.story"])
+            assert metadata["previous"] == segment["previous"]
             yield from file.read(["value"])["value"].to_pylist()
 
 
@@ -64,12 +64,6 @@ def test_the_documented_rules_are_enough_to_read_an_archive(small_pages):
 def test_every_stored_field_is_documented():
     text = (Path(__file__).parents[2] / "docs" / "format.md").read_text()
     kinds = [catalog.Manifest, catalog.TopicRecord, catalog.Generation, deletions.Deletion]
-    kinds += [
-        records.Head,
-        records.Gap,
-        records.Segment,
-        records.SegmentMetadata,
-        records.PagePointer,
-    ]
-    kinds += [records.ExpiryNotice, records.HoldIdentity]
+    kinds += [catalog.Head, catalog.Gap, catalog.Segment, catalog.SegmentMetadata]
+    kinds += [records.PagePointer, records.ExpiryNotice, catalog.HoldIdentity]
     assert [name for kind in kinds for name in kind.model_fields if f"`{name}`" not in text] == []

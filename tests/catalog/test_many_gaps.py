@@ -11,11 +11,11 @@ from tests.support.archives import Archive, closing_time, listed_segment
 LEDGERS = range(10, 20_010, 10)
 
 
-def with_gaps(home):
+def with_gaps(catalog):
     """Every second gap is on record, and the others show only as a break in the chain."""
     segments = [listed_segment(ledger, ledger - 1 if ledger > 10 else None) for ledger in LEDGERS]
     known = [bucket_gap(ledger - 10, ledger, "lost", 0) for ledger in LEDGERS[1::2]]
-    return home.edit(lambda head: rebuilt(home, head, segments, [], [], known * 2, 0))
+    return catalog.edit(lambda head: rebuilt(catalog, head, segments, [], [], known * 2, 0))
 
 
 @pytest.fixture
@@ -35,8 +35,8 @@ def test_rebuilding_and_looking_up_compare_each_ledger_with_few_gaps(comparisons
 
 
 def test_judging_every_gap_by_time_reads_each_page_once():
-    home = Archive().home()
-    head, selection = with_gaps(home), Selection(until=closing_time(100))
+    catalog = Archive().home()
+    head, selection = with_gaps(catalog), Selection(until=closing_time(100))
 
-    assert sum(may_hide(home, gap, selection) for gap in head.gaps) == 10
-    assert home.read_page.cache_info().misses == len(head.pages)
+    assert sum(may_hide(catalog, gap, selection) for gap in head.gaps) == 10
+    assert catalog.read_page.cache_info().misses == len(head.pages)

@@ -1,3 +1,5 @@
+"""Any change to a segment's bytes is noticed."""
+
 import random
 from contextlib import contextmanager
 
@@ -59,7 +61,7 @@ def test_a_change_of_length_is_noticed(entries, change):
     assert_noticed(stored)
 
 
-def test_a_sound_segment_in_the_wrong_place_is_noticed():
+def test_a_valid_segment_in_the_wrong_place_is_noticed():
     stored, other = StoredSegment([plain()], "one"), StoredSegment([plain()], "two")
     assert other.facts.size == stored.facts.size
     stored.data = other.data
@@ -69,10 +71,10 @@ def test_a_sound_segment_in_the_wrong_place_is_noticed():
 
 def test_an_object_replaced_during_a_read_is_noticed():
     stored = StoredSegment(random_batches(12))
-    [stretch] = stored.open().stretches()
+    [request] = stored.open().stretches()
     stored.data = StoredSegment(random_batches(12, seed=1)).data
     with pytest.raises(CorruptArchiveError, match=KEY):
-        stretch.fetch()
+        request.fetch()
 
 
 @pytest.mark.parametrize("change", [lambda data: data[:-1], lambda data: data + b"\0"])

@@ -1,3 +1,5 @@
+"""The framer writes the frames that protobuf would."""
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

@@ -1,3 +1,5 @@
+"""Splitting and joining agree with a plain reference, compiled or not."""
+
 import random
 import subprocess
 import sys

@@ -1,3 +1,5 @@
+"""No entry takes more memory than the limits allow."""
+
 import gc
 import tracemalloc
 

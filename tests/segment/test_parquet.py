@@ -1,3 +1,5 @@
+"""Writing a segment, and reading it by ranges of bytes or with other engines."""
+
 import hashlib
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -25,15 +27,15 @@ def entry_ids(batches):
     return sorted({entry for rows in batches for entry in rows["__entryId"].to_pylist()})
 
 
-def test_pieces_hold_whole_entries_and_load_on_any_thread(large):
-    pieces = [piece for stretch in large.open().stretches() for piece in stretch.fetch()]
+def test_row_groups_hold_whole_entries_and_load_on_any_thread(large):
+    groups = [group for request in large.open().stretches() for group in request.fetch()]
     with ThreadPoolExecutor(4) as pool:
-        batches = [rows for loaded in pool.map(lambda p: p.decode(), pieces) for rows in loaded]
+        batches = [rows for loaded in pool.map(lambda p: p.decode(), groups) for rows in loaded]
     assert len(batches) > 2
     assert all(rows.schema == segment.ROW_SCHEMA for rows in batches)
     assert [entry for rows in batches for entry in segment.join(rows)] == large.entries
-    assert [piece.size for piece in pieces] == pytest.approx([b.nbytes for b in batches], rel=0.02)
-    assert len(large.reads) == 1 + len(pieces)
+    assert [group.size for group in groups] == pytest.approx([b.nbytes for b in batches], rel=0.02)
+    assert len(large.reads) == 1 + len(groups)
 
 
 def test_neighbours_after_the_first_share_a_request_unless_bytes_lie_between(large):
@@ -44,7 +46,7 @@ def test_neighbours_after_the_first_share_a_request_unless_bytes_lie_between(lar
     assert sum(length for _, length in large.reads) < large.facts.size / 30
 
 
-def test_the_facts_are_true_and_can_be_found_again_from_the_object(large):
+def test_the_stats_are_true_and_can_be_found_again_from_the_object(large):
     footer = large.data[-8 - int.from_bytes(large.data[-8:-4], "little") :]
     assert large.facts == segment.SegmentStats(
         size=len(large.data),
@@ -104,11 +106,11 @@ def test_a_small_segment_costs_one_request():
     assert stored.reads == [(0, stored.facts.size)]
 
 
-@pytest.mark.parametrize("story", ["", "é" * 10**6, "offloader.seal\x18@" + "0" * 64], ids=len)
+@pytest.mark.parametrize("metadata", ["", "é" * 10**6, "offloader.seal\x18@" + "0" * 64], ids=len)
 @pytest.mark.parametrize("catalogued", [True, False])
-def test_a_segment_with_no_rows_still_tells_its_story(story, catalogued):
-    stored = StoredSegment([], story)
-    assert stored.open(catalogued).story == story
+def test_a_segment_with_no_rows_still_has_its_metadata(metadata, catalogued):
+    stored = StoredSegment([], metadata)
+    assert stored.open(catalogued).footer.metadata == metadata
     assert stored.load(catalogued) == []
     assert (stored.facts.messages, stored.facts.min_publish_time) == (0, None)
     assert stored.describe() == stored.facts
@@ -167,6 +169,6 @@ def test_errors_of_the_store_pass_through(large):
     def only_footer(start, length):
         return large.read(start, length) if start + length == large.facts.size else fail()
 
-    stretch = segment.SegmentFile(KEY, only_footer, large.facts.size).stretches()[0]
+    request = segment.SegmentFile(KEY, only_footer, large.facts.size).stretches()[0]
     with pytest.raises(StoreUnavailableError):
-        stretch.fetch()
+        request.fetch()
