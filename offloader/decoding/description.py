@@ -5,42 +5,35 @@ from base64 import b64encode
 from typing import Any
 
 from offloader.broker import Schema
-from offloader.decoding.codec import BAD_INPUT, Codec
 from offloader.decoding.decoder import RowDecoder
-from offloader.decoding.evolution import merge
+from offloader.decoding.failures import BAD_INPUT
+from offloader.decoding.parser import Parser
 from offloader.decoding.registry import SchemaRegistry, Superseded
-from offloader.decoding.shapes import Kind, Shape
-from offloader.decoding.versions import codec_of, format_version, key_and_value, type_name
-
-_SQL_NAMES = {
-    Kind.INT: "integer",
-    Kind.LONG: "bigint",
-    Kind.BYTES: "binary",
-    Kind.TIMESTAMP: "timestamptz",
-    Kind.LOCAL_TIMESTAMP: "timestamp",
-}
+from offloader.decoding.values.evolution import merge
+from offloader.decoding.values.types import Kind, ValueType
+from offloader.decoding.versions import format_version, key_and_value, parser_of, type_name
 
 
-def describe(book: SchemaRegistry) -> dict[str, Any]:
+def describe(registry: SchemaRegistry) -> dict[str, Any]:
     return {
-        "versions": [_version(each, book.is_in_bucket(each)) for each in book.schemas],
+        "versions": [_version(each, registry.is_in_bucket(each)) for each in registry.schemas],
         "columns": [
-            {"name": column.column, "type": _format(column.shape)}
-            for column in RowDecoder(book.schemas).columns
+            {"name": column.column, "type": _format(column.type)}
+            for column in RowDecoder(registry.schemas).columns
         ],
     }
 
 
 def _version(schema: Schema, is_in_bucket: bool) -> dict[str, Any]:
-    codec, number = codec_of(schema), format_version(schema.version)
-    fields = codec.columns() if isinstance(codec, Codec) else ()
+    parser, number = parser_of(schema), format_version(schema.version)
+    fields = parser.columns() if isinstance(parser, Parser) else ()
     return {
         "version": int(number) if number.isdigit() else number,
         "type": type_name(schema),
         "in_bucket": is_in_bucket,
         "superseded": isinstance(schema, Superseded),
-        "fields": [{"name": each.name, "type": _format(merge([each.shape]))} for each in fields],
-        "error": None if isinstance(codec, Codec) else codec.reason,
+        "fields": [{"name": each.name, "type": _format(merge([each.type]))} for each in fields],
+        "error": None if isinstance(parser, Parser) else parser.reason,
         "definition": _definition(type_name(schema), schema.data, dict(schema.properties)),
         "properties": dict(schema.properties),
     }
@@ -56,15 +49,15 @@ def _definition(type_: str, data: bytes, properties: dict[str, str]) -> Any:
         return b64encode(data).decode()
 
 
-def _format(shape: Shape) -> str:
-    match shape.kind:
+def _format(type_: ValueType) -> str:
+    match type_.kind:
         case Kind.RECORD | Kind.UNION:
-            fields = ", ".join(f"{each.column} {_format(each.shape)}" for each in shape.fields)
+            fields = ", ".join(f"{each.column} {_format(each.type)}" for each in type_.fields)
             return f"struct({fields})"
         case Kind.LIST:
-            return f"list({_format(shape.item)})"
+            return f"list({_format(type_.item)})"
         case Kind.MAP:
-            return f"map(string, {_format(shape.item)})"
+            return f"map(string, {_format(type_.item)})"
         case Kind.DECIMAL:
-            return f"decimal({shape.precision}, {shape.scale})"
-    return _SQL_NAMES.get(shape.kind, shape.kind.name.lower())
+            return f"decimal({type_.precision}, {type_.scale})"
+    return str(type_.kind.value)

@@ -1,11 +1,15 @@
-"""What users are told of messages that did not decode, or not wholly. Rows go by their index."""
+"""Messages that do not decode, or not wholly, and what users are warned. Rows go by their index."""
 
 import logging
+import struct
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from google.protobuf.message import Error as ProtobufError
 
-from offloader.decoding.remarks import EXTRA, Remark
 from offloader.errors import OffloaderError
 from offloader.reading.rows import position_at
 from offloader.segment import Opaque
@@ -13,9 +17,57 @@ from offloader.topics import Topic
 
 log = logging.getLogger(__name__)
 
+EXTRA = "__extra"  # the column for what no other holds
+
+# How the parsers, and Arrow, say that bytes or a definition are not what they should be.
+BAD_INPUT = (
+    ValueError,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    RecursionError,
+    struct.error,
+    ProtobufError,
+)
+
 
 class DecodeError(OffloaderError):
     """A message is not what its schema version says."""
+
+
+@dataclass(frozen=True)
+class Undecodable:
+    reason: str
+
+
+class Mismatch(NamedTuple):
+    """How a message that did decode differs from its schema."""
+
+    subject: str  # Users are warned once of each.
+    text: str
+    is_misfit: bool  # A value is in `EXTRA`, and not in its own column.
+
+
+Mismatches = dict[int, list[Mismatch]]
+
+# Set by whoever goes through a batch. An argument would have to pass through every converter.
+noted_mismatches: ContextVar[list[Mismatch]] = ContextVar("noted_mismatches")
+
+
+def note_mismatch(subject: str, text: str, *, is_misfit: bool) -> None:
+    noted_mismatches.get([]).append(Mismatch(subject, text, is_misfit))
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, RecursionError):
+        return "it nests too deeply"
+    if isinstance(error, EOFError):
+        return "it ends too soon"
+    if isinstance(error, KeyError):
+        return f"{error} is missing"
+    return str(error)[:200] or type(error).__name__
 
 
 def first_error(rows: pa.RecordBatch, failures: dict[int, str]) -> DecodeError:
@@ -26,24 +78,22 @@ def first_error(rows: pa.RecordBatch, failures: dict[int, str]) -> DecodeError:
     )
 
 
-def warn(
-    rows: pa.RecordBatch, remarks: dict[int, list[Remark]], told: set[tuple[Topic, str]]
-) -> None:
-    """Of each subject that is not yet in `told`, at the first message that raised it."""
-    last_first = sorted(remarks, reverse=True)
-    firsts = {each.subject: (row, each) for row in last_first for each in remarks[row]}
-    for subject, (row, remark) in firsts.items():
-        if (key := (_partition(rows, row).base, subject)) not in told:
-            told.add(key)
+def warn(rows: pa.RecordBatch, mismatches: Mismatches, warned: set[tuple[Topic, str]]) -> None:
+    """Logs each subject that is not yet in `warned`, with the first message that raised it."""
+    last_first = sorted(mismatches, reverse=True)
+    firsts = {each.subject: (row, each) for row in last_first for each in mismatches[row]}
+    for subject, (row, mismatch) in firsts.items():
+        if (key := (_partition(rows, row).base, subject)) not in warned:
+            warned.add(key)
             kept = f". Such a value is null in its column, and is kept in the column {EXTRA}"
-            log.warning("%s: %s%s.", _name(rows, row), remark.text, kept * remark.is_misfit)
+            log.warning("%s: %s%s.", _name(rows, row), mismatch.text, kept * mismatch.is_misfit)
 
 
-def misfits(remarks: dict[int, list[Remark]]) -> dict[int, str]:
+def misfits(mismatches: Mismatches) -> dict[int, str]:
     return {
         row: f"has a value that does not fit its schema: {each.text}"
-        for row, made in remarks.items()
-        for each in reversed(made)
+        for row, found in mismatches.items()
+        for each in reversed(found)
         if each.is_misfit
     }
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from offloader.decoding.codec import Codec
-from offloader.decoding.shapes import Field, Kind, Shape
+from offloader.decoding.parser import Parser
+from offloader.decoding.values.types import Field, Kind, ValueType
 
 _LENGTH_BYTES = 4
 _NULL_LENGTH = -1
@@ -31,27 +31,27 @@ def halves(joined: bytes) -> Halves:
     return parts[0], parts[1]
 
 
-class _Message(NamedTuple):
+class _KeyAndValue(NamedTuple):
     written: dict[str, bytes | str | None]
     key_is_base64: bool
     halves: dict[str, Any]  # those that have been parsed
 
 
-class KeyValueCodec(Codec):
-    def __init__(self, key: Codec, value: Codec, *, is_separated: bool) -> None:
+class KeyValueParser(Parser):
+    def __init__(self, key: Parser, value: Parser, *, is_separated: bool) -> None:
         self._parts = {"key": key, "value": value}
         self._is_separated = is_separated
         self.has_extra = key.has_extra or value.has_extra
         fields = [
-            Field(name, part.shape, take=partial(self._take, name))
+            Field(name, part.type, take=partial(self._take, name))
             for name, part in self._parts.items()
         ]
-        self.shape = Shape(Kind.RECORD, fields=fields)
+        self.type = ValueType(Kind.RECORD, fields=fields)
 
-    def adopt_shape(self, merged: Shape) -> None:
+    def borrow_from(self, merged: ValueType) -> None:
         for column in merged.fields:
             if column.name in self._parts:
-                self._parts[column.name].adopt_shape(column.shape)
+                self._parts[column.name].borrow_from(column.type)
 
     def payloads(self, rows: pa.RecordBatch) -> list[Any]:
         if not self._is_separated:
@@ -60,35 +60,35 @@ class KeyValueCodec(Codec):
         columns = (rows[name].to_numpy(zero_copy_only=False).tolist() for name in names)
         return list(zip(*columns, strict=True))
 
-    def parse(self, payload: Any) -> _Message:
+    def parse(self, payload: Any) -> _KeyAndValue:
         """Each half is parsed when it is taken, so that a bad one does not spoil the other."""
         if self._is_separated:
             key, is_base64, value = payload
-            return _Message({"key": key, "value": value}, is_base64, {})
-        return _Message(dict(zip(self._parts, halves(payload), strict=True)), False, {})
+            return _KeyAndValue({"key": key, "value": value}, is_base64, {})
+        return _KeyAndValue(dict(zip(self._parts, halves(payload), strict=True)), False, {})
 
-    def value(self, parsed: _Message) -> dict[str, Any]:
+    def value(self, parsed: _KeyAndValue) -> dict[str, Any]:
         return {name: self._take(name, parsed) for name in self._parts}
 
-    def extra(self, parsed: _Message) -> str | None:
+    def extra(self, parsed: _KeyAndValue) -> str | None:
         left = {name: self._parts[name].extra(half) for name, half in parsed.halves.items()}
         members = [f'"{name}":{text}' for name, text in left.items() if text]
         return f"{{{','.join(members)}}}" if members else None
 
-    def show(self, payload: Any) -> dict[str, Any]:
+    def printable(self, payload: Any) -> dict[str, Any]:
         message = self.parse(payload)
         return {
-            name: None if (raw := self._raw(name, message)) is None else part.show(raw)
+            name: None if (raw := self._raw(name, message)) is None else part.printable(raw)
             for name, part in self._parts.items()
         }
 
-    def _take(self, name: str, message: _Message) -> Any:
+    def _take(self, name: str, message: _KeyAndValue) -> Any:
         if (raw := self._raw(name, message)) is None:
             return None
         message.halves[name] = parsed = self._parts[name].parse(raw)
         return self._parts[name].value(parsed)
 
-    def _raw(self, name: str, message: _Message) -> bytes | None:
+    def _raw(self, name: str, message: _KeyAndValue) -> bytes | None:
         raw = message.written[name]
         if isinstance(raw, str):
             raw = b64decode(raw, validate=True) if message.key_is_base64 else raw.encode()

@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from offloader.decoding.codec import Codec
-from offloader.decoding.scalars import MICROS_A_DAY, MICROS_A_SECOND, time_of_day
-from offloader.decoding.shapes import Field, Kind, Shape
+from offloader.decoding.parser import Parser
+from offloader.decoding.values.scalars import MICROS_A_DAY, MICROS_A_SECOND, time_of_day
+from offloader.decoding.values.types import Columns, Kind, Pairs, ValueType
 
 # Schema type -> what it is, its layout, and its plain value from the parts of that.
 FIXED_WIDTH: dict[str, tuple[Kind, str, Callable[..., Any]]] = {
@@ -21,9 +21,7 @@ FIXED_WIDTH: dict[str, tuple[Kind, str, Callable[..., Any]]] = {
     "FLOAT": (Kind.FLOAT, "f", float),
     "DOUBLE": (Kind.DOUBLE, "d", float),
     # java.util.Date and its two subclasses are all instants.
-    "DATE": (Kind.TIMESTAMP, "q", lambda millis: millis * 1000),
-    "TIME": (Kind.TIMESTAMP, "q", lambda millis: millis * 1000),
-    "TIMESTAMP": (Kind.TIMESTAMP, "q", lambda millis: millis * 1000),
+    **dict.fromkeys(["DATE", "TIME", "TIMESTAMP"], (Kind.TIMESTAMP, "q", lambda ms: ms * 1000)),
     "INSTANT": (Kind.TIMESTAMP, "qi", lambda whole, nanos: whole * MICROS_A_SECOND + nanos // 1000),
     "LOCAL_DATE": (Kind.DATE, "q", int),
     "LOCAL_TIME": (Kind.STRING, "q", time_of_day),
@@ -36,12 +34,12 @@ FIXED_WIDTH: dict[str, tuple[Kind, str, Callable[..., Any]]] = {
 _SWAPPED_BY_GO = ("INT16", "INT32", "INT64")  # Its floating-point numbers are as Java's.
 
 
-class FixedWidthCodec(Codec):
+class FixedWidthParser(Parser):
     def __init__(self, type_name: str, *, is_little_endian: bool) -> None:
         kind, layout, self._combine = FIXED_WIDTH[type_name]
         is_swapped = is_little_endian and type_name in _SWAPPED_BY_GO
         self._layout = Struct(("<" if is_swapped else ">") + layout)
-        self.shape = Shape(kind)
+        self.type = ValueType(kind)
 
     def parse(self, payload: bytes) -> Any:
         if len(payload) != self._layout.size:
@@ -49,23 +47,21 @@ class FixedWidthCodec(Codec):
         return self._combine(*self._layout.unpack(payload))
 
 
-class BytesCodec(Codec):
+class BytesParser(Parser):
     has_empty_value = True
-    shape = Shape(Kind.BYTES)
+    type = ValueType(Kind.BYTES)
 
     def parse(self, payload: bytes) -> bytes:
         return payload
 
-    def read_at_once(
-        self, payloads: pa.Array, pairs: dict[Field, Field], *, wants_extra: bool
-    ) -> dict[Field, pa.Array] | None:
-        is_kept = all(column.shape.kind is Kind.BYTES for column in pairs)
+    def read_batch(self, payloads: pa.Array, pairs: Pairs, *, wants_extra: bool) -> Columns | None:
+        is_kept = all(column.type.kind is Kind.BYTES for column in pairs)
         return dict.fromkeys(pairs, payloads) if is_kept else None
 
 
-class StringCodec(Codec):
+class StringParser(Parser):
     has_empty_value = True
-    shape = Shape(Kind.STRING)
+    type = ValueType(Kind.STRING)
 
     def __init__(self, charset: str) -> None:
         self._charset = codecs.lookup(charset).name
@@ -73,10 +69,8 @@ class StringCodec(Codec):
     def parse(self, payload: bytes) -> str:
         return payload.decode(self._charset)
 
-    def read_at_once(
-        self, payloads: pa.Array, pairs: dict[Field, Field], *, wants_extra: bool
-    ) -> dict[Field, pa.Array] | None:
-        if self._charset != "utf-8" or any(each.shape.kind is not Kind.STRING for each in pairs):
+    def read_batch(self, payloads: pa.Array, pairs: Pairs, *, wants_extra: bool) -> Columns | None:
+        if self._charset != "utf-8" or any(each.type.kind is not Kind.STRING for each in pairs):
             return None
         try:
             return dict.fromkeys(pairs, payloads.cast(pa.string()))

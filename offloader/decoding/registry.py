@@ -25,7 +25,7 @@ class Superseded(Schema):
 
 
 class SchemaRegistry:
-    """Of one generation of one topic. A cold ledger goes by the copies that were made with it."""
+    """The versions of one generation of a topic. A cold ledger goes by the copies made with it."""
 
     def __init__(self, tiers: Tiers, sources: Sequence[Source]) -> None:
         self._catalog = tiers.catalog

@@ -6,10 +6,19 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offloader.decoding.codec import BAD_INPUT, Codec, explain
-from offloader.decoding.evolution import MisfitError, adapter, pair_up
-from offloader.decoding.remarks import Remark, remarks
-from offloader.decoding.shapes import Convert, Field, Kind, Shape, salvaging
+from offloader.decoding.failures import (
+    BAD_INPUT,
+    EXTRA,
+    Mismatch,
+    Mismatches,
+    explain,
+    noted_mismatches,
+)
+from offloader.decoding.parser import Parser
+from offloader.decoding.values.evolution import IncompatibleError, adapter, pair_up
+from offloader.decoding.values.types import Columns, Convert, Field, Kind, ValueType, salvaging
+
+EXTRA_COLUMN = Field(EXTRA, ValueType(Kind.STRING), column=EXTRA)
 
 # When a batch cannot be read at once, only the pieces that are to blame are read one by one.
 _PIECE_ROWS = 1024
@@ -18,33 +27,31 @@ _PIECE_ROWS = 1024
 class Decoded(NamedTuple):
     columns: list[pa.Array]  # null where a value failed
     failures: dict[int, str]
-    remarks: dict[int, list[Remark]]
+    mismatches: Mismatches
 
 
 class VersionReader:
-    """Raises MisfitError if the `wanted` columns cannot hold this version's fields.
+    """Raises IncompatibleError if the `wanted` columns cannot hold this version's fields.
 
-    `extra` is the column for what no other holds. If it is wanted, it comes after all the others.
+    If EXTRA_COLUMN is wanted, it must come last, since it gets what the others have left.
     """
 
-    def __init__(
-        self, codec: Codec, columns: Sequence[Field], wanted: Sequence[Field], extra: Field
-    ) -> None:
-        self._codec = codec
-        self._types = {column: column.shape.arrow_type() for column in wanted}
-        pairs = pair_up(columns, codec.columns())
+    def __init__(self, parser: Parser, columns: Sequence[Field], wanted: Sequence[Field]) -> None:
+        self._parser = parser
+        self._types = {column: column.type.arrow_type() for column in wanted}
+        pairs = pair_up(columns, parser.columns())
         self._pairs = {column: pairs[column] for column in wanted if column in pairs}
         self._takers = {column: _taker(field, column) for column, field in self._pairs.items()}
-        if extra in wanted and codec.has_extra:
-            self._takers[extra] = codec.extra
-        self._wants_extra = extra in self._takers
+        if EXTRA_COLUMN in wanted and parser.has_extra:
+            self._takers[EXTRA_COLUMN] = parser.extra
+        self._wants_extra = EXTRA_COLUMN in self._takers
 
     def read(self, rows: pa.RecordBatch) -> Decoded:
-        codec, payloads = self._codec, rows["value"]
+        parser, payloads = self._parser, rows["value"]
         if self._pairs and (
-            arrays := codec.read_at_once(payloads, self._pairs, wants_extra=self._wants_extra)
+            arrays := parser.read_batch(payloads, self._pairs, wants_extra=self._wants_extra)
         ):
-            shortest = 0 if codec.has_empty_value else 1
+            shortest = 0 if parser.has_empty_value else 1
             present = pc.greater_equal(pc.binary_length(payloads), shortest)
             return Decoded(self._with_defaults(arrays, present), {}, {})
         if rows.num_rows <= _PIECE_ROWS:
@@ -55,37 +62,37 @@ class VersionReader:
         whole = Decoded([pa.concat_arrays(parts) for parts in columns], {}, {})
         for start, piece in pieces.items():
             whole.failures.update({start + row: each for row, each in piece.failures.items()})
-            whole.remarks.update({start + row: each for row, each in piece.remarks.items()})
+            whole.mismatches.update({start + row: each for row, each in piece.mismatches.items()})
         return whole
 
     def _read_each(self, rows: pa.RecordBatch) -> Decoded:
-        parse, takers = self._codec.parse, list(self._takers.values())
+        parse, takers = self._parser.parse, list(self._takers.values())
         blank: list[Any] = [None] * len(takers)
-        records, failures, remarked = [], {}, {}
-        made: list[Remark] = []
-        token = remarks.set(made)
-        for row, payload in enumerate(self._codec.payloads(rows)):
+        records, failures, mismatches = [], {}, {}
+        noted: list[Mismatch] = []
+        token = noted_mismatches.set(noted)
+        for row, payload in enumerate(self._parser.payloads(rows)):
             try:
                 parsed = None if payload is None else parse(payload)
                 records.append(blank if parsed is None else [take(parsed) for take in takers])
             except BAD_INPUT as error:
                 record, failures[row] = self._salvage(payload) or (blank, explain(error))
                 records.append(record)
-            if made:
-                remarked[row] = made.copy()
-                made.clear()
-        remarks.reset(token)
+            if noted:
+                mismatches[row] = noted.copy()
+                noted.clear()
+        noted_mismatches.reset(token)
         arrays = {
             column: self._to_arrow(column, values, failures)
             for column, values in zip(self._takers, zip(*records, strict=True), strict=True)
         }
         present = pa.array([record is not blank for record in records], pa.bool_())
-        return Decoded(self._with_defaults(arrays, present), failures, remarked)
+        return Decoded(self._with_defaults(arrays, present), failures, mismatches)
 
     def _salvage(self, payload: Any) -> tuple[list[Any], str] | None:
         """The fields that can be had of a message that has failed, and why another cannot."""
         try:
-            parsed = self._codec.parse(payload)
+            parsed = self._parser.parse(payload)
         except BAD_INPUT:
             return None
         record = []
@@ -107,12 +114,12 @@ class VersionReader:
             kept = []
         for row, value in enumerate(values):
             reasons: list[str] = []
-            kept.append(_fitting(column.shape, value, column.column, reasons))
+            kept.append(_fitting(column.type, value, column.column, reasons))
             if reasons:
                 failures.setdefault(row, reasons[0])
         return pa.array(kept, self._types[column])
 
-    def _with_defaults(self, arrays: dict[Field, pa.Array], present: pa.Array) -> list[pa.Array]:
+    def _with_defaults(self, arrays: Columns, present: pa.Array) -> list[pa.Array]:
         return [
             arrays[column]
             if column in arrays
@@ -121,28 +128,27 @@ class VersionReader:
         ]
 
 
-def _fitting(shape: Shape, value: Any, name: str, reasons: list[str]) -> Any:
+def _fitting(type_: ValueType, value: Any, name: str, reasons: list[str]) -> Any:
     """The value without those of its fields that Arrow refuses, each of which gets a reason."""
     try:
-        pa.array([value], shape.arrow_type())
+        pa.array([value], type_.arrow_type())
     except BAD_INPUT as error:
-        if shape.kind is not Kind.RECORD:
-            reasons.append(f"{name} does not fit {shape.arrow_type()}: {explain(error)}")
+        if type_.kind is not Kind.RECORD:
+            reasons.append(f"{name} does not fit {type_.arrow_type()}: {explain(error)}")
             return None
         return {
-            f.column: _fitting(f.shape, value.get(f.column), f"{name}.{f.column}", reasons)
-            for f in shape.fields
+            f.column: _fitting(f.type, value.get(f.column), f"{name}.{f.column}", reasons)
+            for f in type_.fields
         }
     return value
 
 
 def _taker(field: Field, column: Field) -> Convert:
     take = field.take
-    assert take is not None
     try:
-        adapt = adapter(field.shape, column.shape)
-    except MisfitError as error:
-        raise MisfitError(f"{column.column} has {error}") from error
+        adapt = adapter(field.type, column.type)
+    except IncompatibleError as error:
+        raise IncompatibleError(f"{column.column} has {error}") from error
     if adapt is None:
         return take
     return lambda parsed: None if (value := take(parsed)) is None else adapt(value)

@@ -1,40 +1,30 @@
-"""One schema version, and its codec."""
+"""Chooses the parser for a schema version. A new format is added here."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from offloader.broker import Schema
-from offloader.decoding.avro import AvroCodec
-from offloader.decoding.codec import BAD_INPUT, Codec, explain
-from offloader.decoding.json_codec import JsonCodec
-from offloader.decoding.key_value import KeyValueCodec, halves
-from offloader.decoding.plain_protobuf import PARSING_INFO, descriptors
-from offloader.decoding.primitives import FIXED_WIDTH, BytesCodec, FixedWidthCodec, StringCodec
-from offloader.decoding.protobuf import ProtobufCodec, native_descriptors
+from offloader.decoding.avro.parser import AvroParser
+from offloader.decoding.failures import BAD_INPUT, Undecodable, explain
+from offloader.decoding.json.parser import JsonParser
+from offloader.decoding.key_value import KeyValueParser, halves
+from offloader.decoding.parser import Parser
+from offloader.decoding.primitives import FIXED_WIDTH, BytesParser, FixedWidthParser, StringParser
+from offloader.decoding.protobuf.parser import ProtobufParser, native_descriptors
+from offloader.decoding.protobuf.plain import PARSING_INFO, descriptors
 
 VERSION_BYTES = 8
 
 # By their numbers in Pulsar's protocol.
-_TYPE_NAMES = dict(
-    enumerate(
-        [
-            *("NONE", "STRING", "JSON", "PROTOBUF", "AVRO", "BOOLEAN", "INT8", "INT16", "INT32"),
-            *("INT64", "FLOAT", "DOUBLE", "DATE", "TIME", "TIMESTAMP", "KEY_VALUE", "INSTANT"),
-            *("LOCAL_DATE", "LOCAL_TIME", "LOCAL_DATE_TIME", "PROTOBUF_NATIVE", "AUTO_CONSUME"),
-            "EXTERNAL",
-        ]
-    )
+_TYPE_NAMES = (
+    *("NONE", "STRING", "JSON", "PROTOBUF", "AVRO", "BOOLEAN", "INT8", "INT16", "INT32", "INT64"),
+    *("FLOAT", "DOUBLE", "DATE", "TIME", "TIMESTAMP", "KEY_VALUE", "INSTANT", "LOCAL_DATE"),
+    *("LOCAL_TIME", "LOCAL_DATE_TIME", "PROTOBUF_NATIVE", "AUTO_CONSUME", "EXTERNAL"),
 )
 
 
-@dataclass(frozen=True)
-class Undecodable:
-    reason: str
-
-
 def type_name(schema: Schema) -> str:
-    return _TYPE_NAMES.get(schema.type, str(schema.type))
+    return _TYPE_NAMES[schema.type] if 0 <= schema.type < len(_TYPE_NAMES) else str(schema.type)
 
 
 def format_version(version: bytes) -> str:
@@ -42,35 +32,35 @@ def format_version(version: bytes) -> str:
     return str(int.from_bytes(version)) if is_number else f"0x{version[:16].hex()}"
 
 
-def codec_of(schema: Schema, *, is_little_endian: bool = False) -> Codec | Undecodable:
+def parser_of(schema: Schema, *, is_little_endian: bool = False) -> Parser | Undecodable:
     try:
-        return _codec(type_name(schema), schema.data, dict(schema.properties), is_little_endian)
+        return _parser(type_name(schema), schema.data, dict(schema.properties), is_little_endian)
     except BAD_INPUT as error:
         return Undecodable(f"its definition cannot be used: {explain(error)}")
 
 
-def _codec(
+def _parser(
     type_: str, definition: bytes, properties: Mapping[str, str], is_little_endian: bool
-) -> Codec:
+) -> Parser:
     match type_:
         case "AVRO":
-            return AvroCodec(definition, properties)
+            return AvroParser(definition, properties)
         case "JSON":
-            return JsonCodec(definition, properties)
+            return JsonParser(definition, properties)
         case "PROTOBUF_NATIVE":
-            return ProtobufCodec(*native_descriptors(definition))
+            return ProtobufParser(*native_descriptors(definition))
         case "PROTOBUF" if PARSING_INFO in properties:  # Go's has no field numbers.
-            return ProtobufCodec(*descriptors(definition, properties[PARSING_INFO]))
+            return ProtobufParser(*descriptors(definition, properties[PARSING_INFO]))
         case "STRING":
-            return StringCodec(properties.get("__charset", "utf-8"))
+            return StringParser(properties.get("__charset", "utf-8"))
         case "KEY_VALUE":
             parts = key_and_value(definition, properties)
-            key, value = (_codec(*part, is_little_endian) for part in parts)
+            key, value = (_parser(*part, is_little_endian) for part in parts)
             is_separated = properties.get("kv.encoding.type") == "SEPARATED"
-            return KeyValueCodec(key, value, is_separated=is_separated)
+            return KeyValueParser(key, value, is_separated=is_separated)
     if type_ in FIXED_WIDTH:
-        return FixedWidthCodec(type_, is_little_endian=is_little_endian)
-    return BytesCodec()
+        return FixedWidthParser(type_, is_little_endian=is_little_endian)
+    return BytesParser()
 
 
 def key_and_value(

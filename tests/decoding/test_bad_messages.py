@@ -86,7 +86,7 @@ def test_one_bad_message_among_thousands_is_the_only_one_lost():
     assert [n for n, row in enumerate(found) if row["__error"]] == [3000]
 
 
-def test_json_as_other_writers_spell_it():
+def test_json_as_other_writers_format_it():
     payloads = [b' {"a": "5", "s": 1.50}\r\n', b'{"a": 1, "a": 2.0, "other": {}}', b"null", b""]
     found = [(row["a"], row["s"]) for row in decode(JSON_ORDER, payloads)]
     assert found == [(5, "1.50"), (2, None), (None, None), (None, None)]

@@ -43,8 +43,8 @@ def values(table):
 
 @pytest.mark.parametrize("name", CASES)
 def test_columns_hold_what_the_stock_client_read(typed_topics, tiers, name):
-    book, rows = load(tiers, typed_topics[name].topic)
-    table = pa.table(RowDecoder(book.schemas).decode(rows))
+    registry, rows = load(tiers, typed_topics[name].topic)
+    table = pa.table(RowDecoder(registry.schemas).decode(rows))
     assert values(table) == typed_topics[name].rows
 
     file = io.BytesIO()
@@ -52,7 +52,7 @@ def test_columns_hold_what_the_stock_client_read(typed_topics, tiers, name):
     assert values(pq.read_table(file)) == typed_topics[name].rows
     assert values(duckdb.from_arrow(table).to_arrow_table()) == typed_topics[name].rows
     for column in table.column_names:
-        alone = RowDecoder(book.schemas, fields=[column]).decode(rows)
+        alone = RowDecoder(registry.schemas, fields=[column]).decode(rows)
         assert values(alone) == values(table.select([column]))
 
 
@@ -70,23 +70,23 @@ def test_old_messages_take_the_new_names_and_defaults_as_in_java(typed_topics, t
         kept = {key: without_coupon(value) for key, value in row.items() if key != "coupon"}
         return kept if any(value is not None for value in kept.values()) else None
 
-    book, rows = load(tiers, typed_topics[name].topic)
-    decoded = values(RowDecoder(book.schemas).decode(rows))
+    registry, rows = load(tiers, typed_topics[name].topic)
+    decoded = values(RowDecoder(registry.schemas).decode(rows))
     decoded = [row["value"] if list(row) == ["value"] else row for row in decoded]
     assert list(map(without_coupon, decoded)) == typed_topics[name].stock
 
 
 def test_the_bucket_alone_decodes_what_is_cold(typed_topics, cold_tiers):
-    book, rows = load(cold_tiers, typed_topics["java_avro"].topic)
-    decoded = RowDecoder(book.schemas).decode(rows)
+    registry, rows = load(cold_tiers, typed_topics["java_avro"].topic)
+    decoded = RowDecoder(registry.schemas).decode(rows)
     assert decoded["customer"].to_pylist() == ["ann\nb", None, None]
     assert decoded.schema.field("id").type == pa.int32()
 
 
 def test_values_for_printing_follow_each_messages_own_version(typed_topics, tiers):
     def shown(name):
-        book, rows = load(tiers, typed_topics[name].topic)
-        found = RowDecoder(book.schemas).python_values(rows)
+        registry, rows = load(tiers, typed_topics[name].topic)
+        found = RowDecoder(registry.schemas).python_values(rows)
         return json.loads(json.dumps(found, allow_nan=False))
 
     first, _, tombstone, later = shown("java_avro")

@@ -1,6 +1,6 @@
 """Classes in Models.java whose JSON is not as their schemas say.
 
-For each: an object, as Jackson spells it with ISO times, and the columns that it must give.
+For each: an object, as Jackson writes it with ISO times, and the columns that it must give.
 """
 
 from datetime import UTC, date, datetime

@@ -26,7 +26,7 @@ from tests.support.stack import create_namespace
 @dataclass
 class TypedTopic:
     topic: str
-    # What the stock client read, spelled as `to_pylist(maps_as_pydicts="strict")` spells columns.
+    # What the stock client read, as `to_pylist(maps_as_pydicts="strict")` gives columns.
     rows: list[dict] = field(default_factory=list)
     cold: int = 0  # how many of them
     schema: object = None  # the last that it was written with

@@ -1,4 +1,4 @@
-"""One description of types, for every format.
+"""The types of values, described in one way for every format.
 
 Each format reads payloads into *plain* values, which Arrow takes as they are: days for a date,
 microseconds for a timestamp, a Decimal, a dict for a record or a map, and `{branch: value}` for a
@@ -8,7 +8,7 @@ union. Any value may be None.
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
 from typing import Any
 
 import pyarrow as pa
@@ -25,23 +25,25 @@ salvaging: ContextVar[list[tuple[str, Exception]] | None] = ContextVar("salvagin
 
 
 class Kind(Enum):
-    NULL = auto()
-    BOOLEAN = auto()
-    INT = auto()
-    LONG = auto()
-    FLOAT = auto()
-    DOUBLE = auto()
-    STRING = auto()
-    BYTES = auto()
-    DECIMAL = auto()
-    DATE = auto()
-    TIMESTAMP = auto()
-    LOCAL_TIMESTAMP = auto()
-    LIST = auto()
-    MAP = auto()
-    RECORD = auto()
-    UNION = auto()
-    RECURSION = auto()
+    """The value of a scalar kind is what `offloader schema` calls it."""
+
+    NULL = "null"
+    BOOLEAN = "boolean"
+    INT = "integer"
+    LONG = "bigint"
+    FLOAT = "float"
+    DOUBLE = "double"
+    STRING = "string"
+    BYTES = "binary"
+    DECIMAL = "decimal"
+    DATE = "date"
+    TIMESTAMP = "timestamptz"
+    LOCAL_TIMESTAMP = "timestamp"
+    LIST = "list"
+    MAP = "map"
+    RECORD = "record"
+    UNION = "union"
+    RECURSION = "recursion"
 
 
 _SCALAR_TYPES = {
@@ -60,13 +62,14 @@ _SCALAR_TYPES = {
 
 
 @dataclass(eq=False)
-class Shape:
+class ValueType:
     kind: Kind
     read: Convert | None = None  # from what the format's parser gives; None: that is plain already
     fields: Sequence["Field"] = ()  # of a record, or a union's branches
-    inner: "Shape | None" = None  # a list's items, a map's values, the record that recurs
+    inner: "ValueType | None" = None  # a list's items, a map's values, the record that recurs
     precision: int = 0
     scale: int = 0
+    unit: int = 0  # of a time that is written as a number, in nanoseconds
     name: str = ""  # of a named type
     symbols: Sequence[str] = ()  # of an Avro enum
 
@@ -76,12 +79,15 @@ class Shape:
         return self.name or self.kind.name.lower()
 
     @property
-    def item(self) -> "Shape":
+    def item(self) -> "ValueType":
         assert self.inner is not None
         return self.inner
 
+    def plain(self, parsed: Any) -> Any:
+        return parsed if parsed is None or self.read is None else self.read(parsed)
+
     def arrow_type(self) -> pa.DataType:
-        """Of a shape that `evolution.merge` made."""
+        """Only for a type that `evolution.merge` made."""
         match self.kind:
             case Kind.DECIMAL:
                 return pa.decimal128(self.precision, self.scale)
@@ -90,31 +96,35 @@ class Shape:
             case Kind.MAP:
                 return pa.map_(pa.string(), self.item.arrow_type())
             case Kind.RECORD | Kind.UNION:
-                return pa.struct([(each.column, each.shape.arrow_type()) for each in self.fields])
+                return pa.struct([(each.column, each.type.arrow_type()) for each in self.fields])
         return _SCALAR_TYPES[self.kind]
 
 
 @dataclass(eq=False)
 class Field:
     name: str
-    shape: Shape
+    type: ValueType
     default: Any = None  # plain; for messages whose version lacks the field
     aliases: frozenset[str] = frozenset()
     number: int | None = None  # in Protobuf, where it outlasts a change of name
     column: str = ""  # once merged: the name, changed if it clashes
-    take: Convert | None = None  # gets its plain value from the parser's record
+    take: Convert = lambda _: None  # gets its plain value from the parser's record
     written_as: str = ""  # in JSON: another name that it has been found under
-    json_origin: "Field | None" = None  # itself, and so in a column the field that it was made from
-    is_adopted: bool = False  # in JSON: only another version declares it
+    json_origin: "Field | None" = None  # in JSON: itself, so that a column made from it leads back
+    is_borrowed: bool = False  # in JSON: only another version declares it
 
 
-class Budget:
+Pairs = dict[Field, Field]  # column -> the field of one version that fills it
+Columns = dict[Field, pa.Array]
+
+
+class SchemaLimits:
     """Stops a small definition from unfolding into an enormous type."""
 
     def __init__(self) -> None:
         self._types = 0
 
-    def spend(self, depth: int) -> None:
+    def count(self, depth: int) -> None:
         self._types += 1
         if depth > MAX_SCHEMA_DEPTH:
             raise ValueError(f"it nests more than {MAX_SCHEMA_DEPTH} levels deep")
@@ -122,24 +132,18 @@ class Budget:
             raise ValueError(f"it unfolds into more than {MAX_SCHEMA_SIZE:,} fields")
 
 
-def plain(shape: Shape, parsed: Any) -> Any:
-    return parsed if parsed is None or shape.read is None else shape.read(parsed)
-
-
-def each_item(convert: Convert | None) -> Convert | None:
+def for_each(kind: Kind, convert: Convert | None) -> Convert | None:
+    """Applies `convert` to each item of a list, or each value of a map."""
     if convert is None:
         return None
-    return lambda items: [None if item is None else convert(item) for item in items]
-
-
-def each_value(convert: Convert | None) -> Convert | None:
-    if convert is None:
-        return None
+    if kind is Kind.LIST:
+        return lambda items: [None if item is None else convert(item) for item in items]
     return lambda items: {k: None if v is None else convert(v) for k, v in items.items()}
 
 
 def whole_record(fields: Sequence[Field]) -> Convert:
-    takers = [(field.name, field.take) for field in fields if field.take]
+    """A reader that takes every field."""
+    takers = [(field.name, field.take) for field in fields]
 
     def read(record: Any) -> dict[str, Any]:
         if (causes := salvaging.get()) is None:
@@ -155,6 +159,6 @@ def whole_record(fields: Sequence[Field]) -> Convert:
     return read
 
 
-def recursion(record: Shape) -> Shape:
-    """`record` is still being built, so its reader is looked up at each call."""
-    return Shape(Kind.RECURSION, lambda parsed: plain(record, parsed), inner=record)
+def recursion(record: ValueType) -> ValueType:
+    """A record inside itself. It is still being built, so `record.read` is not there yet."""
+    return ValueType(Kind.RECURSION, record.plain, inner=record)

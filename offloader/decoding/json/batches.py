@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.json
 from numpy.typing import NDArray
 
-from offloader.decoding import json_values
-from offloader.decoding.shapes import Field, Kind, Shape
+from offloader.decoding.json import scalars
+from offloader.decoding.values.types import Columns, Field, Kind, Pairs, ValueType
 
 _LITERAL = (Kind.BOOLEAN, Kind.LONG, Kind.DOUBLE)
 _STRING = r'"(?:[^"\\]|\\.)*"'
@@ -25,47 +25,40 @@ _ANYTHING = f"(?:{_SCALAR}|{_NESTED})"
 
 
 def read_batch(
-    record: Shape, payloads: pa.Array, pairs: dict[Field, Field], *, wants_extra: bool
-) -> dict[Field, pa.Array] | None:
-    """Column -> its values. None unless every payload is one object of just the declared types."""
+    record: ValueType, payloads: pa.Array, pairs: Pairs, *, wants_extra: bool
+) -> Columns | None:
+    """None unless every payload is one object of just the declared types."""
     if not all(_is_literal_field(field, column) for column, field in pairs.items()):
         return None
     # Other threads may learn new names meanwhile.
     names = {field: field.written_as or field.name for field in _fields_in(record)}
-    schema = pa.schema(
-        [(names[field], _written_type(field.shape, names)) for field in pairs.values()]
-    )
+    schema = pa.schema([(names[f], _written_type(f.type, names)) for f in pairs.values()])
     try:
         texts = _as_objects(payloads)
         if texts is None:
             return None
-        lines = pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), "\n")[
-            0
-        ].as_buffer()
+        in_one_list = pa.ListArray.from_arrays([0, len(texts)], texts)
+        lines = pc.binary_join(in_one_list, "\n")[0].as_buffer()
         undeclared = "error" if wants_extra else "ignore"
         table = pyarrow.json.read_json(
             pa.BufferReader(lines),
             pyarrow.json.ReadOptions(use_threads=False, block_size=lines.size + 1),
             pyarrow.json.ParseOptions(schema, unexpected_field_behavior=undeclared),
         )
-        table.validate(full=True)  # An escape can spell half of a surrogate pair.
+        table.validate(full=True)  # An escape can stand for half of a surrogate pair.
         if table.num_rows != len(payloads):
             return None
         found = {field: table[names[field]].combine_chunks() for field in pairs.values()}
         if not wants_extra and _may_misname(record, names, texts, found):
             return None
-        return {
-            column: found[field]
-            .view(_written_type(field.shape, {}))
-            .cast(column.shape.arrow_type())
-            for column, field in pairs.items()
-        }
+        declared = {f: array.view(_written_type(f.type, {})) for f, array in found.items()}
+        return {column: declared[f].cast(column.type.arrow_type()) for column, f in pairs.items()}
     except pa.ArrowException:
         return None
 
 
 def _may_misname(
-    record: Shape, names: dict[Field, str], texts: pa.Array, found: dict[Field, pa.Array]
+    record: ValueType, names: dict[Field, str], texts: pa.Array, found: Columns
 ) -> bool:
     """Whether a document with a null field has a member that could be that field, renamed."""
     if all(field.name == name for field, name in names.items()):
@@ -89,43 +82,43 @@ def _rows_with_nulls(array: pa.Array) -> NDArray[np.intp]:
     return np.concatenate(found)
 
 
-def _object_pattern(record: Shape, names: dict[Field, str], wanted: Collection[Field]) -> str:
+def _object_pattern(record: ValueType, names: dict[Field, str], wanted: Collection[Field]) -> str:
     """For RE2. Of valid JSON, it matches only objects whose members are all declared.
 
     So must those of the records in the wanted fields be.
     """
     members = defaultdict(list)
     for field in record.fields:
-        value = _value_pattern(field.shape, names) if field in wanted else _ANYTHING
+        value = _value_pattern(field.type, names) if field in wanted else _ANYTHING
         members[value].append(re.escape(names[field]))
     choices = (rf'"(?:{"|".join(keys)})"\s*:\s*{value}' for value, keys in members.items())
     return rf"\{{(?:[\s,]|{'|'.join(choices)})*\}}"
 
 
-def _value_pattern(shape: Shape, names: dict[Field, str]) -> str:
-    if shape.kind is Kind.RECORD:
-        return f"(?:null|{_object_pattern(shape, names, frozenset(shape.fields))})"
-    if shape.kind is Kind.LIST:
-        return rf"(?:null|\[(?:[\s,]|{_value_pattern(shape.item, names)})*\])"
+def _value_pattern(type_: ValueType, names: dict[Field, str]) -> str:
+    if type_.kind is Kind.RECORD:
+        return f"(?:null|{_object_pattern(type_, names, frozenset(type_.fields))})"
+    if type_.kind is Kind.LIST:
+        return rf"(?:null|\[(?:[\s,]|{_value_pattern(type_.item, names)})*\])"
     return _SCALAR
 
 
-def _fields_in(shape: Shape) -> Iterator[Field]:
-    if shape.kind is Kind.LIST:
-        yield from _fields_in(shape.item)
-    for field in shape.fields:
+def _fields_in(type_: ValueType) -> Iterator[Field]:
+    if type_.kind is Kind.LIST:
+        yield from _fields_in(type_.item)
+    for field in type_.fields:
         yield field
-        yield from _fields_in(field.shape)
+        yield from _fields_in(field.type)
 
 
-def _written_type(shape: Shape, names: dict[Field, str]) -> pa.DataType:
-    if shape.kind is Kind.LIST:
-        return pa.list_(_written_type(shape.item, names))
-    if shape.kind is Kind.RECORD:
+def _written_type(type_: ValueType, names: dict[Field, str]) -> pa.DataType:
+    if type_.kind is Kind.LIST:
+        return pa.list_(_written_type(type_.item, names))
+    if type_.kind is Kind.RECORD:
         return pa.struct(
-            [(names.get(f, f.name), _written_type(f.shape, names)) for f in shape.fields]
+            [(names.get(f, f.name), _written_type(f.type, names)) for f in type_.fields]
         )
-    return shape.arrow_type()
+    return type_.arrow_type()
 
 
 def _as_objects(payloads: pa.Array) -> pa.Array | None:
@@ -144,28 +137,22 @@ def _as_objects(payloads: pa.Array) -> pa.Array | None:
 
 
 def _are_braced(texts: pa.Array) -> bool:
-    _, offset_buffer, data_buffer = texts.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int32, len(texts) + 1, 4 * texts.offset)
-    starts, ends = offsets[:-1], offsets[1:]
-    if (starts == ends).any():
-        return False
-    data = np.frombuffer(data_buffer, np.uint8)
-    return bool((data[starts] == ord("{")).all() and (data[ends - 1] == ord("}")).all())
+    return bool(pc.all(pc.and_(pc.starts_with(texts, "{"), pc.ends_with(texts, "}"))).as_py())
 
 
 def _is_literal_field(field: Field, column: Field) -> bool:
     """Arrow does not tell an absent member, which has its default, from one that is null."""
-    has_default = field.is_adopted and field.default is not None
-    return not has_default and _is_literal(field.shape, column.shape)
+    has_default = field.is_borrowed and field.default is not None
+    return not has_default and _is_literal(field.type, column.type)
 
 
-def _is_literal(source: Shape, target: Shape) -> bool:
+def _is_literal(source: ValueType, target: ValueType) -> bool:
     """Whether the column holds what the JSON says, with nothing to convert, rename or fill in."""
     if source.kind is not target.kind:
         return (source.kind, target.kind) == (Kind.LONG, Kind.DOUBLE)
     match source.kind:
         case Kind.STRING:
-            return source.read is json_values.text
+            return source.read is scalars.text
         case Kind.LIST:
             return _is_literal(source.item, target.item)
         case Kind.RECORD:

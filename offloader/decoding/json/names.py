@@ -10,20 +10,21 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from offloader.decoding.remarks import EXTRA, remark
-from offloader.decoding.shapes import Field, Kind
+from offloader.decoding.failures import EXTRA, note_mismatch
+from offloader.decoding.json.scalars import unexpected
+from offloader.decoding.values.types import Field, Kind
 
 _SEPARATORS = re.compile(r"[\W_]")
-_NAMES_TOLD = 5
+_NAMES_LISTED = 5
 
 
 class MemberNames:
-    """Of one record."""
+    """The names under which the fields of one record may be written."""
 
     def __init__(self, record_name: str, fields: Sequence[Field]) -> None:
         self._record_name = record_name
-        self._expected = [field.name for field in fields if not field.is_adopted]
-        self.declared = frozenset(field.name for field in fields)
+        self._expected = [field.name for field in fields if not field.is_borrowed]
+        self._declared = frozenset(field.name for field in fields)
         forms = [(form, field) for field in fields for form in _forms(field)]
         uses = Counter(form for form, _ in forms)
         self._forms = frozenset(uses)
@@ -33,9 +34,16 @@ class MemberNames:
         """Whether a member of that name could be one of these fields."""
         return not self._forms.isdisjoint(_forms(field))
 
-    def rename(self, members: dict[str, Any]) -> None:
+    def members_of(self, value: Any) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise unexpected(value, "an object")
+        if not self._declared.issuperset(value):
+            self._rename(value)
+        return value
+
+    def _rename(self, members: dict[str, Any]) -> None:
         """Gives a member its field's name, where only the one can be meant for the other."""
-        undeclared = [name for name in members if name not in self.declared]
+        undeclared = [name for name in members if name not in self._declared]
         claims: dict[Field, list[str]] = {}
         for name in undeclared:
             if (field := self._by_form.get(_letters(name))) and field.name not in members:
@@ -51,12 +59,12 @@ class MemberNames:
                 f"its schema does not declare. A field that was renamed so is null, and its value "
                 f"is in the column {EXTRA}"
             )
-            remark(self._record_name, text, is_misfit=False)
+            note_mismatch(self._record_name, text, is_misfit=False)
 
 
 def _forms(field: Field) -> set[str]:
     forms = set(map(_letters, (field.name, *field.aliases)))
-    if field.shape.kind is Kind.BOOLEAN:  # The getter `isPaid` is the property `paid`.
+    if field.type.kind is Kind.BOOLEAN:  # The getter `isPaid` is the property `paid`.
         name = _letters(field.name)
         forms |= {name.removeprefix("is"), f"is{name}"}
     return forms - {""}
@@ -68,6 +76,5 @@ def _letters(name: str) -> str:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:_NAMES_TOLD]) + (
-        " and more" if names[_NAMES_TOLD:] else ""
-    )
+    listed = ", ".join(repr(name[:40]) for name in names[:_NAMES_LISTED])
+    return f"{listed} and more" if len(names) > _NAMES_LISTED else listed

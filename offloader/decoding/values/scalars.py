@@ -64,7 +64,7 @@ def exact_double(number: float) -> float:
     return float(number)
 
 
-def unscaled_decimal(raw: bytes, scale: int) -> Decimal:
+def unscaled_decimal(scale: int, raw: bytes) -> Decimal:
     if len(raw) > _LONGEST_DECIMAL_BYTES:
         raise ValueError(f"a decimal is longer than {_LONGEST_DECIMAL_BYTES} bytes")
     return Decimal(f"{int.from_bytes(raw, signed=True)}E{-scale}")
@@ -72,7 +72,7 @@ def unscaled_decimal(raw: bytes, scale: int) -> Decimal:
 
 def decimal_text(raw: bytes, scale: int) -> str:
     """For a scale that comes with the value, and so could ask for any number of zeros."""
-    number = unscaled_decimal(raw, scale)
+    number = unscaled_decimal(scale, raw)
     return f"{number:f}" if abs(scale) <= _LONGEST_DECIMAL_BYTES else str(number)
 
 

@@ -59,7 +59,7 @@ def test_a_spelling_is_not_guessed_where_two_could_be_meant():
 
 
 @pytest.mark.parametrize("column", ["code", "inner"])
-def test_a_null_that_may_be_a_renamed_field_is_told_of_once(column, caplog):
+def test_a_null_that_may_be_a_renamed_field_is_warned_of_once(column, caplog):
     definition = record(n="long", code="string", inner=record("N", code="string"))
     documents = {"code": b'{"n":1,"sku":"a","inner":null}', "inner": b'{"inner":{"sku":"a"}}'}
     decoder = RowDecoder([schema(JSON, definition)], fields=[column])
@@ -139,7 +139,7 @@ def test_any_other_is_kept_as_json_and_spoils_no_sibling(kind, written, caplog):
     assert flagged == expected | {"__raw": document.encode()}
 
 
-def test_each_field_that_does_not_fit_is_told_of_by_its_place(caplog):
+def test_each_field_that_does_not_fit_is_warned_of_by_its_place(caplog):
     definition = record(
         a=array("long"), b=array("long"), m=LONGS, id="long", n=record("N", id="long")
     )

@@ -12,7 +12,7 @@ from google.protobuf import descriptor_pb2, timestamp_pb2, wrappers_pb2
 from google.protobuf.descriptor_pb2 import DescriptorProto
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Described
 
-from offloader.decoding.definitions import is_null
+from offloader.decoding.avro_schema.builder import type_name_of
 
 PARSING_INFO = "__PARSING_INFO__"
 
@@ -58,7 +58,7 @@ def _describe_message(root: Any, field: Any, type_: Any) -> None:
     entry = {} if is_named else {each["name"]: each["type"] for each in type_.get("fields", ())}
     map_name = "".join(word[:1].upper() + word[1:] for word in field.name.split("_")) + "Entry"
     is_map = short_name == map_name and list(entry) == ["key", "value"]
-    parts = [_CERTAIN.get(_primitive(each)) for each in entry.values()]
+    parts = [_CERTAIN.get(str(type_name_of(each))) for each in entry.values()]
     field.type = Described.TYPE_MESSAGE
     if package.startswith("com.google.protobuf") and short_name in _KNOWN_MESSAGES:
         field.type_name = f".google.protobuf.{short_name}"
@@ -74,12 +74,8 @@ def _describe_message(root: Any, field: Any, type_: Any) -> None:
 def _single(type_: Any) -> Any:
     """Without the array or the union with null that is around it."""
     if isinstance(type_, list):
-        return next(each for each in type_ if not is_null(each))
+        return next(each for each in type_ if type_name_of(each) != "null")
     return type_["items"] if isinstance(type_, dict) and type_["type"] == "array" else type_
-
-
-def _primitive(type_: Any) -> str:
-    return str(type_["type"] if isinstance(type_, dict) else type_)
 
 
 def _default(type_: str, default: Any) -> str:

@@ -1,4 +1,4 @@
-"""One set of columns for all versions of a schema, and the way into it from each."""
+"""One set of columns for all versions of a schema, and how each version's values get there."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -7,17 +7,17 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from offloader.decoding.scalars import capped_day, capped_timestamp, exact_double
-from offloader.decoding.shapes import (
+from offloader.decoding.values.printing import as_text
+from offloader.decoding.values.scalars import capped_day, capped_timestamp, exact_double
+from offloader.decoding.values.types import (
     MAX_DECIMAL_DIGITS,
     Convert,
     Field,
     Kind,
-    Shape,
-    each_item,
-    each_value,
+    Pairs,
+    ValueType,
+    for_each,
 )
-from offloader.decoding.showing import as_text
 
 # What each kind can hold besides itself, narrowest first: Avro's promotions.
 _WIDER = {
@@ -33,35 +33,35 @@ _CAPS: dict[Kind, Convert] = {
 }
 
 
-class MisfitError(ValueError):
+class IncompatibleError(ValueError):
     """A version that came after the columns were fixed has a value that they cannot hold."""
 
 
-def merge(shapes: Sequence[Shape]) -> Shape:
-    """The narrowest shape that holds them all, newest first. Text holds anything."""
-    shapes = [shape for shape in shapes if shape.kind is not Kind.NULL]
-    kinds = {shape.kind for shape in shapes}
+def merge(types: Sequence[ValueType]) -> ValueType:
+    """The narrowest type that holds them all, newest first. Text holds anything."""
+    types = [type_ for type_ in types if type_.kind is not Kind.NULL]
+    kinds = {type_.kind for type_ in types}
     if Kind.UNION in kinds:
-        return Shape(Kind.UNION, fields=merge_fields([branches_of(shape) for shape in shapes]))
+        return ValueType(Kind.UNION, fields=merge_fields([branches_of(type_) for type_ in types]))
     if len(kinds) != 1:
         holders = (kind for kind, held in _WIDER.items() if kinds and kinds <= {kind, *held})
-        return Shape(next(holders, Kind.STRING))
+        return ValueType(next(holders, Kind.STRING))
     kind = kinds.pop()
     match kind:
         case Kind.LIST | Kind.MAP:
-            return Shape(kind, inner=merge([shape.item for shape in shapes]))
+            return ValueType(kind, inner=merge([type_.item for type_ in types]))
         case Kind.RECORD:
             # Neither Parquet nor DuckDB has a struct without fields.
-            fields = merge_fields([shape.fields for shape in shapes])
-            return Shape(kind if fields else Kind.STRING, fields=fields)
+            fields = merge_fields([type_.fields for type_ in types])
+            return ValueType(kind if fields else Kind.STRING, fields=fields)
         case Kind.DECIMAL:
-            scale = max(0, *(shape.scale for shape in shapes))
-            precision = scale + max(shape.precision - shape.scale for shape in shapes)
+            scale = max(0, *(type_.scale for type_ in types))
+            precision = scale + max(type_.precision - type_.scale for type_ in types)
             fits = precision <= MAX_DECIMAL_DIGITS
-            return Shape(kind if fits else Kind.STRING, precision=precision, scale=scale)
+            return ValueType(kind if fits else Kind.STRING, precision=precision, scale=scale)
         case Kind.RECURSION:
-            return Shape(Kind.STRING)
-    return Shape(kind)
+            return ValueType(Kind.STRING)
+    return ValueType(kind)
 
 
 def merge_fields(
@@ -80,19 +80,19 @@ def merge_fields(
             if field not in paired
         ]
     pairings = [pair_up(columns, fields) for fields in versions]
-    shapes = [merge([pairs[each].shape for pairs in pairings if each in pairs]) for each in columns]
-    for column, shape in zip(columns, shapes, strict=True):
-        if column.default is not None and (adapt := adapter(column.shape, shape)):
+    types = [merge([pairs[each].type for pairs in pairings if each in pairs]) for each in columns]
+    for column, type_ in zip(columns, types, strict=True):
+        if column.default is not None and (adapt := adapter(column.type, type_)):
             default, column.default = column.default, None
             with suppress(ValueError):  # as for a default that is not of the field's type
                 column.default = adapt(default)
-        column.shape = shape
+        column.type = type_
     _name(columns, reserved)
     return columns
 
 
-def pair_up(columns: Sequence[Field], fields: Sequence[Field]) -> dict[Field, Field]:
-    """Column -> the field that fills it: by name, else by alias or Protobuf number."""
+def pair_up(columns: Sequence[Field], fields: Sequence[Field]) -> Pairs:
+    """Matches fields to columns by name, else by alias or Protobuf number."""
     left = {field.name: field for field in fields}
     pairs = {column: left.pop(column.name) for column in columns if column.name in left}
     by_alias = {alias: field.name for field in left.values() for alias in field.aliases}
@@ -109,7 +109,7 @@ def has_more_fields(fields: Sequence[Field], columns: Sequence[Field]) -> bool:
     """Whether one of them, at any depth, has no column."""
     pairs = pair_up(columns, fields)
     for column, field in pairs.items():
-        source, target = field.shape, column.shape
+        source, target = field.type, column.type
         while source.inner and target.inner:
             source, target = source.inner, target.inner
         if source.kind is target.kind and has_more_fields(source.fields, target.fields):
@@ -117,8 +117,8 @@ def has_more_fields(fields: Sequence[Field], columns: Sequence[Field]) -> bool:
     return len(pairs) < len(fields)
 
 
-def adapter(source: Shape, target: Shape) -> Convert | None:
-    """From plain values of one shape to those of a merged one. None: they need no change."""
+def adapter(source: ValueType, target: ValueType) -> Convert | None:
+    """From plain values of one type to those of a merged one. None: they need no change."""
     if source.kind is Kind.NULL:
         return None
     if target.kind is Kind.STRING:
@@ -128,12 +128,12 @@ def adapter(source: Shape, target: Shape) -> Convert | None:
     if source.kind in _WIDER.get(target.kind, ()):
         return _WIDEN.get(target.kind)
     if source.kind is not target.kind:
-        raise MisfitError(f"{source.kind.name.lower()} in place of {target.kind.name.lower()}")
+        raise IncompatibleError(
+            f"{source.kind.name.lower()} in place of {target.kind.name.lower()}"
+        )
     match target.kind:
-        case Kind.LIST:
-            return each_item(adapter(source.item, target.item))
-        case Kind.MAP:
-            return each_value(adapter(source.item, target.item))
+        case Kind.LIST | Kind.MAP:
+            return for_each(target.kind, adapter(source.item, target.item))
         case Kind.RECORD:
             return _record_adapter(source.fields, target.fields)
     return _CAPS.get(target.kind)
@@ -143,7 +143,7 @@ def _record_adapter(fields: Sequence[Field], columns: Sequence[Field]) -> Conver
     pairs = pair_up(columns, fields)
     defaults = {column.column: column.default for column in columns if column not in pairs}
     steps = [
-        (column.column, field.name, adapter(field.shape, column.shape))
+        (column.column, field.name, adapter(field.type, column.type))
         for column, field in pairs.items()
     ]
     if not defaults and all(to == name and adapt is None for to, name, adapt in steps):
@@ -159,10 +159,10 @@ def _record_adapter(fields: Sequence[Field], columns: Sequence[Field]) -> Conver
     return adapt_record
 
 
-def _union_adapter(source: Shape, target: Shape) -> Convert | None:
+def _union_adapter(source: ValueType, target: ValueType) -> Convert | None:
     branches = branches_of(source)
     if len(pair_up(target.fields, branches)) < len(branches):
-        raise MisfitError("a union with a new branch")
+        raise IncompatibleError("a union with a new branch")
     adapt = _record_adapter(branches, target.fields)
     if source.kind is Kind.UNION:
         return adapt
@@ -170,8 +170,8 @@ def _union_adapter(source: Shape, target: Shape) -> Convert | None:
     return lambda value: adapt({name: value}) if adapt else {name: value}
 
 
-def branches_of(shape: Shape) -> Sequence[Field]:
-    return shape.fields if shape.kind is Kind.UNION else [Field(shape.label, shape)]
+def branches_of(type_: ValueType) -> Sequence[Field]:
+    return type_.fields if type_.kind is Kind.UNION else [Field(type_.label, type_)]
 
 
 def _name(columns: Sequence[Field], reserved: Collection[str]) -> None:

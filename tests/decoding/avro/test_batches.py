@@ -82,7 +82,7 @@ def test_it_gives_the_same_interpreted():
 from tests.support.interpreted import ignore_compiled_kernels
 ignore_compiled_kernels()
 from offloader.segment.kernels import avro
-from tests.decoding.test_avro_kernel import test_scalars_come_back_as_they_were_written as check
+from tests.decoding.avro.test_batches import test_scalars_come_back_as_they_were_written as check
 assert avro.__file__.endswith(".py")
 check()
 """

@@ -13,16 +13,9 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from offloader.decoding import connect
-from offloader.decoding.definitions import (
-    MICRO,
-    MILLI,
-    PRIMITIVES,
-    Definition,
-    decimal_digits,
-    temporal,
-)
-from offloader.decoding.scalars import (
+from offloader.decoding.avro_schema import logical_types
+from offloader.decoding.avro_schema.logical_types import MICRO, MILLI, Definition
+from offloader.decoding.values.scalars import (
     LAST_MICRO,
     MICROS_A_DAY,
     MICROS_A_SECOND,
@@ -34,7 +27,7 @@ from offloader.decoding.scalars import (
     time_of_day,
     unscaled_decimal,
 )
-from offloader.decoding.shapes import Kind, Shape
+from offloader.decoding.values.types import Kind, ValueType
 from offloader.segment.limits import MAX_TIME
 
 _LONG_DIGITS = 19
@@ -59,58 +52,57 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 bytes_are_text = ContextVar("bytes_are_text", default=False)
 
 
-class Fraction(str):
+class NumberText(str):
     """A number with a point or an exponent, as it was written."""
 
     __slots__ = ()
 
 
-def scalar_shape(definition: Definition, *, is_from_java: bool) -> Shape:
-    if timed := temporal(definition):
-        kind, unit = timed
-        if kind is Kind.STRING:
-            return Shape(kind, partial(_time, unit), name="time")
-        if kind is Kind.DATE:
-            return Shape(kind, _date)
-        is_instant = is_from_java and (kind, unit) == (Kind.TIMESTAMP, MICRO)
-        return Shape(kind, _java_instant if is_instant else partial(_timestamp, unit))
-    if digits := decimal_digits(definition):
-        precision, scale = digits
-        read = _connect_decimal if connect.connect_name(definition) else _decimal
-        return Shape(
-            Kind.DECIMAL, partial(read, precision, scale), precision=precision, scale=scale
-        )
-    if connect.connect_name(definition) == connect.ZONED_TIMESTAMP:
-        return Shape(Kind.TIMESTAMP, partial(_timestamp, MILLI))
+def scalar_type(definition: Definition, *, is_from_java: bool) -> ValueType:
+    connect_name = logical_types.connect_name(definition)
+    if logical := logical_types.logical_type(definition):
+        match logical.kind:
+            case Kind.STRING:
+                logical.read = partial(_time, logical.unit)
+            case Kind.DATE:
+                logical.read = _date
+            case Kind.DECIMAL:
+                read = _connect_decimal if connect_name else _decimal
+                logical.read = partial(read, logical.precision, logical.scale)
+            case Kind.TIMESTAMP if is_from_java and logical.unit == MICRO:
+                logical.read = _java_instant
+            case _:
+                logical.read = partial(_timestamp, logical.unit)
+        return logical
+    if connect_name == logical_types.ZONED_TIMESTAMP:
+        return ValueType(Kind.TIMESTAMP, partial(_timestamp, MILLI))
     if definition.get("java-class") == "java.lang.Character":
-        return Shape(Kind.STRING, text)
+        return ValueType(Kind.STRING, text)
     # JSON numbers have no width, and Python's client does not keep to the declared one.
-    match PRIMITIVES.get(definition["type"]):
-        case Kind.NULL:
-            return Shape(Kind.NULL, _null)
-        case Kind.BOOLEAN:
-            return Shape(Kind.BOOLEAN, _boolean)
-        case Kind.INT | Kind.LONG:
-            return Shape(Kind.LONG, _long)
-        case Kind.FLOAT | Kind.DOUBLE:
-            return Shape(Kind.DOUBLE, _double)
-    if definition["type"] in ("bytes", "fixed"):
-        return Shape(Kind.BYTES, _bytes)
-    return Shape(Kind.STRING, text)
+    match definition["type"]:
+        case "null":
+            return ValueType(Kind.NULL, _null)
+        case "boolean":
+            return ValueType(Kind.BOOLEAN, _boolean)
+        case "int" | "long":
+            return ValueType(Kind.LONG, _long)
+        case "float" | "double":
+            return ValueType(Kind.DOUBLE, _double)
+        case "bytes" | "fixed":
+            return ValueType(Kind.BYTES, _bytes)
+    return ValueType(Kind.STRING, text)
 
 
-def record_as_scalar(name: str, *, has_fields: bool) -> Shape | None:
+def record_as_scalar(name: str, *, has_fields: bool) -> ValueType | None:
     """For a record whose fields do not describe what is written."""
     if name in _JAVA_INSTANTS:
-        return Shape(Kind.TIMESTAMP, partial(_timestamp, MILLI))
-    if name == connect.VARIABLE_SCALE_DECIMAL:
-        return Shape(Kind.STRING, _variable_scale_decimal)
+        return ValueType(Kind.TIMESTAMP, partial(_timestamp, MILLI))
+    if name == logical_types.VARIABLE_SCALE_DECIMAL:
+        return ValueType(Kind.STRING, _variable_scale_decimal)
     # Reflection finds no fields in the JDK's classes, in an interface or in a JsonNode.
-    return free_form() if not has_fields or name.startswith(_JACKSON_NODES) else None
-
-
-def free_form() -> Shape:
-    return Shape(Kind.STRING, text)
+    return (
+        ValueType(Kind.STRING, text) if not has_fields or name.startswith(_JACKSON_NODES) else None
+    )
 
 
 def unexpected(value: Any, wanted: str) -> ValueError:
@@ -124,7 +116,7 @@ def as_json(value: Any) -> str:
         return f"{{{','.join([f'{as_json(k)}:{as_json(v)}' for k, v in value.items()])}}}"
     if isinstance(value, list):
         return f"[{','.join(map(as_json, value))}]"
-    if isinstance(value, Fraction):
+    if isinstance(value, NumberText):
         return str(value)
     # Half of a surrogate pair is not UTF-8, and Python's escape for it is JSON's too.
     return _encode(value).encode(errors="backslashreplace").decode()
@@ -144,7 +136,7 @@ def _null(value: Any) -> None:
 def _timestamp(unit: int, value: Any) -> int:
     if type(value) is int:
         return value * unit // MICRO
-    if isinstance(value, Fraction):
+    if isinstance(value, NumberText):
         micros = int(_bounded(value) * MICROS_A_SECOND // 1)
         if parts := _JACKSON_INSTANT.fullmatch(value):
             return int(parts[1]) * MICROS_A_SECOND + int(parts[2]) // MICRO
@@ -196,7 +188,7 @@ def _decimal(precision: int, scale: int, value: Any) -> Decimal:
 def _connect_decimal(precision: int, scale: int, value: Any) -> Decimal:
     """A string is always base64, even if it is all digits. `decimal.format` can ask for numbers."""
     if type(value) is str:
-        value = str(unscaled_decimal(b64decode(value, validate=True), scale))
+        value = str(unscaled_decimal(scale, b64decode(value, validate=True)))
     return _decimal(precision, scale, value)
 
 

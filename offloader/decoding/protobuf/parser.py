@@ -4,21 +4,20 @@ import json
 from base64 import b64decode
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import FieldDescriptor as Described
 
-from offloader.decoding.codec import Codec
-from offloader.decoding.scalars import MICROS_A_SECOND
-from offloader.decoding.shapes import (
-    Budget,
-    Convert,
+from offloader.decoding.parser import Parser
+from offloader.decoding.values.scalars import MICROS_A_SECOND
+from offloader.decoding.values.types import (
     Field,
     Kind,
-    Shape,
-    plain,
+    SchemaLimits,
+    ValueType,
     recursion,
     whole_record,
 )
@@ -36,13 +35,13 @@ _UINT64_DIGITS = 20
 _WRAPPERS = "google/protobuf/wrappers.proto"
 
 
-class ProtobufCodec(Codec):
+class ProtobufParser(Parser):
     has_empty_value = True
 
     def __init__(self, files: Iterable[Any], root_name: str) -> None:
         root = _pool_of({file.name: file for file in files}).FindMessageTypeByName(root_name)
         self._class = message_factory.GetMessageClass(root)
-        self.shape = _message(root, {}, Budget())
+        self.type = _message(root, {}, SchemaLimits())
 
     def parse(self, payload: bytes) -> Any:
         return self._class.FromString(payload)
@@ -70,59 +69,59 @@ def _pool_of(files: dict[str, Any]) -> Any:
     return pool
 
 
-def _message(descriptor: Any, inside: dict[str, Shape], budget: Budget) -> Shape:
+def _message(descriptor: Any, inside: dict[str, ValueType], limits: SchemaLimits) -> ValueType:
     name = descriptor.full_name
     if name in inside:
         return recursion(inside[name])
     if name == "google.protobuf.Timestamp":
-        return Shape(Kind.TIMESTAMP, lambda at: at.seconds * MICROS_A_SECOND + at.nanos // 1000)
+        return ValueType(Kind.TIMESTAMP, lambda at: at.seconds * MICROS_A_SECOND + at.nanos // 1000)
     if descriptor.file.name == _WRAPPERS:
-        wrapped = _single(descriptor.fields_by_name["value"], inside, budget)
+        wrapped = _single(descriptor.fields_by_name["value"], inside, limits)
         read = wrapped.read
         wrapped.read = (lambda box: read(box.value)) if read else attrgetter("value")
         return wrapped
-    shape = Shape(Kind.RECORD, name=descriptor.name)
-    shape.fields = [_field(each, inside | {name: shape}, budget) for each in descriptor.fields]
-    shape.read = whole_record(shape.fields)
-    return shape
+    type_ = ValueType(Kind.RECORD, name=descriptor.name)
+    type_.fields = [_field(each, inside | {name: type_}, limits) for each in descriptor.fields]
+    type_.read = whole_record(type_.fields)
+    return type_
 
 
-def _field(described: Any, inside: dict[str, Shape], budget: Budget) -> Field:
-    budget.spend(len(inside))
+def _field(described: Any, inside: dict[str, ValueType], limits: SchemaLimits) -> Field:
+    limits.count(len(inside))
     name, entry = described.name, described.message_type
     default: Any
     if entry and entry.GetOptions().map_entry:
-        item = _single(entry.fields_by_name["value"], inside, budget)
-        shape, default = Shape(Kind.MAP, _map_reader(item), inner=item), {}
+        item = _single(entry.fields_by_name["value"], inside, limits)
+        type_, default = ValueType(Kind.MAP, partial(_read_map, item), inner=item), {}
     elif described.is_repeated:
-        item = _single(described, inside, budget)
-        shape = Shape(Kind.LIST, lambda items: [plain(item, each) for each in items], inner=item)
+        item = _single(described, inside, limits)
+        type_ = ValueType(Kind.LIST, lambda items: list(map(item.plain, items)), inner=item)
         default = []
     else:
-        shape = _single(described, inside, budget)
+        type_ = _single(described, inside, limits)
         is_nullable = described.has_presence and not described.has_default_value
-        default = None if is_nullable else plain(shape, described.default_value)
+        default = None if is_nullable else type_.plain(described.default_value)
 
     def take(message: Any) -> Any:
         if default is None and not message.HasField(name):
             return None
-        return plain(shape, getattr(message, name))
+        return type_.plain(getattr(message, name))
 
-    return Field(name, shape, default, number=described.number, take=take)
+    return Field(name, type_, default, number=described.number, take=take)
 
 
-def _single(described: Any, inside: dict[str, Shape], budget: Budget) -> Shape:
+def _single(described: Any, inside: dict[str, ValueType], limits: SchemaLimits) -> ValueType:
     if described.message_type:
-        return _message(described.message_type, inside, budget)
+        return _message(described.message_type, inside, limits)
     if described.enum_type:
         names = {each.number: each.name for each in reversed(described.enum_type.values)}
-        return Shape(Kind.STRING, lambda number: names.get(number) or str(number))
+        return ValueType(Kind.STRING, lambda number: names.get(number) or str(number))
     if described.cpp_type == Described.CPPTYPE_UINT64:
-        return Shape(Kind.DECIMAL, Decimal, precision=_UINT64_DIGITS)
+        return ValueType(Kind.DECIMAL, Decimal, precision=_UINT64_DIGITS)
     if described.type == Described.TYPE_BYTES:
-        return Shape(Kind.BYTES)
+        return ValueType(Kind.BYTES)
     kind = _SCALARS[described.cpp_type]
-    return Shape(kind, _checked_text if kind is Kind.STRING else None)
+    return ValueType(kind, _checked_text if kind is Kind.STRING else None)
 
 
 def _checked_text(text: str | bytes) -> str:
@@ -130,12 +129,9 @@ def _checked_text(text: str | bytes) -> str:
     return text if isinstance(text, str) else text.decode()
 
 
-def _map_reader(item: Shape) -> Convert:
-    def read(entries: Any) -> dict[str, Any]:
-        # Sorted, because the order of a Protobuf map differs from one process to the next.
-        return {
-            key if isinstance(key, str) else json.dumps(key): plain(item, entries[key])
-            for key in sorted(entries)
-        }
-
-    return read
+def _read_map(item: ValueType, entries: Any) -> dict[str, Any]:
+    # Sorted, because the order of a Protobuf map differs from one process to the next.
+    return {
+        key if isinstance(key, str) else json.dumps(key): item.plain(entries[key])
+        for key in sorted(entries)
+    }

@@ -1,0 +1,1 @@
+"""Avro's schema language, in which Pulsar defines Avro, JSON and plain Protobuf payloads."""

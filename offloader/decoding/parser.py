@@ -1,0 +1,62 @@
+"""What each format implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from offloader.decoding.values.evolution import pair_up
+from offloader.decoding.values.printing import printable
+from offloader.decoding.values.types import Columns, Field, Kind, Pairs, ValueType
+
+
+class Parser(ABC):
+    """Reads the payloads of one schema version."""
+
+    type: ValueType
+    # Compaction takes an empty payload for a tombstone, unless the format gives it a meaning.
+    has_empty_value = False
+    has_extra = False  # whether a payload can hold more than its schema declares
+
+    @abstractmethod
+    def parse(self, payload: Any) -> Any:
+        """The payload in the form that `value` and each field's `take` accept."""
+
+    def value(self, parsed: Any) -> Any:
+        return self.type.plain(parsed)
+
+    def extra(self, parsed: Any) -> str | None:
+        """As JSON, what is left once every field has been taken."""
+        return None
+
+    def borrow(self, columns: Sequence[Field]) -> None:
+        """Lets a payload fill those of the topic's columns that this version does not declare."""
+        if self.columns() is self.type.fields:
+            self.borrow_from(ValueType(Kind.RECORD, fields=columns))
+        else:
+            for column in pair_up(columns, self.columns()):
+                self.borrow_from(column.type)
+
+    def borrow_from(self, merged: ValueType) -> None:  # noqa: B027 (most formats have nothing)
+        """`merged` is what all versions together have in the place of this one's type."""
+
+    def payloads(self, rows: pa.RecordBatch) -> list[Any]:
+        """What `parse` takes, for each row. None for a tombstone."""
+        values: list[Any] = rows["value"].to_numpy(zero_copy_only=False).tolist()
+        return values if self.has_empty_value else [value or None for value in values]
+
+    def printable(self, payload: Any) -> Any:
+        return printable(self.type, self.value(self.parse(payload)))
+
+    def columns(self) -> Sequence[Field]:
+        if self.type.kind is Kind.RECORD and self.type.fields:
+            return self.type.fields
+        return [Field("value", self.type, take=self.value)]
+
+    def read_batch(self, payloads: pa.Array, pairs: Pairs, *, wants_extra: bool) -> Columns | None:
+        """Columns, with no Python for each message. None if that would not work for every one.
+
+        That includes any message with something extra, if that is wanted.
+        """
+        return None

@@ -1,0 +1,1 @@
+"""Types and plain values, which all formats share."""
