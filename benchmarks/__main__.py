@@ -15,6 +15,7 @@ from localstack.s3 import AWS_ENVIRONMENT
 from localstack.scratch import scratch_folder
 
 ROOT = Path(__file__).parent.parent
+PAGE = ROOT / "docs/internals/benchmarks.md"
 
 # A section is a function that takes a Bench and yields Rows.
 SECTIONS = {
@@ -48,7 +49,7 @@ SECTIONS = {
     type=click.Path(path_type=Path, resolve_path=True),
     help="Leave the servers and their data in this folder, or use those left there.",
 )
-@click.option("--update-docs", is_flag=True, help="Write the tables into docs/.")
+@click.option("--update-docs", is_flag=True, help=f"Write the tables into {PAGE.name}.")
 def main(
     sections: tuple[str, ...],
     scale: float,
@@ -72,8 +73,7 @@ def main(
                     results.forget(section)
                 _measure(section, bench, results)
     if update_docs:
-        for page in (ROOT / "docs").glob("*.md"):
-            results.update(page)
+        results.update(PAGE)
     click.echo(f"The tables are in {results.page}.")
 
 

@@ -1,7 +1,7 @@
 # From the root of a clone: docker build -f deploy/Dockerfile -t offloader .
 FROM python:3.12-bookworm AS build
 COPY . /source
-# The kernels fall back to Python if they do not compile, which an image should not do unnoticed.
+# The install succeeds even if the C extensions do not compile, so check that they did.
 RUN python -m venv /opt/offloader \
     && /opt/offloader/bin/pip install --no-cache-dir /source \
     && /opt/offloader/bin/python -I -c "from offloader.segment import COMPILED; assert COMPILED"

@@ -1,5 +1,5 @@
-# It takes the ConfigMap `offloader` of kubernetes.yaml, and credentials of its own, for which
-# iam/gateway.json is enough. In a copy of this file, set the image. Then:
+# The gateway uses the ConfigMap `offloader` from kubernetes.yaml, and credentials of its own with
+# the policy iam/gateway.json. In a copy of this file, set the image. Then:
 #   kubectl create secret generic offloader-gateway --from-env-file=gateway-credentials.env
 #   kubectl apply -f kubernetes-gateway.yaml
 # Clients connect to pulsar://offloader-gateway:6660, and admins to http://offloader-gateway:6680.
@@ -80,7 +80,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/offloader, readOnly: true}
-            - {name: tmp, mountPath: /tmp} # for a moment, the key of its peer certificate
+            - {name: tmp, mountPath: /tmp} # its peer certificate's key is briefly written here
       volumes:
         - name: config
           configMap: {name: offloader}

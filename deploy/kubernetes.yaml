@@ -22,6 +22,7 @@ metadata:
   name: offloader-policies
 data:
   # One key for each policy. Runs refuse this one until it names your topics.
+  # The first run takes the hold. To begin with a trial that only copies, add `hold: false`.
   default.yaml: |
     topics: [] # such as ["acme/shop/*"]
     older_than: 1h

@@ -31,7 +31,7 @@ groups:
         annotations:
           summary: "{{ $labels.archive }} has a gap or is damaged."
 
-      # A margin is as of its check, so it goes on shrinking here after runs have stopped.
+      # Subtracts the time since the margin was measured, so that it fires even if runs have stopped.
       - alert: OffloaderLimitNear
         expr: >-
           max by (archive, partition, limit) (

@@ -23,7 +23,7 @@ groups:
         annotations:
           summary: "Subscriptions at {{ $labels.job }} are stalled. The log has the cause."
 
-      # Longer than the window, so that one burst does not raise it.
+      # `for` is longer than the rate's window, so that one burst of failures does not fire it.
       - alert: OffloaderGatewayFailing
         expr: sum by (job, error) (rate(offloader_gateway_failures_total[5m])) > 0
         for: 15m

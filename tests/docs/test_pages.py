@@ -14,7 +14,9 @@ from click.testing import CliRunner
 from offloader.cli.main import COMMANDS, main
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+INTERNALS = ROOT / "docs/internals"
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 _BLOCK = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```")
 
 
@@ -96,13 +98,30 @@ def test_the_readme_leads_from_init_to_a_scheduled_run_and_back(rig, tmp_path, m
     assert capsys.readouterr().out.splitlines() == list(map(str, sent))
 
 
-def test_the_commands_page_has_a_row_for_each_command():
-    table = prose(ROOT / "docs/commands.md").partition("\n## ")[0]
+def test_the_reference_has_a_row_for_each_command():
+    table = prose(ROOT / "docs/reference.md").partition("\n## Commands\n")[2].partition("\n## ")[0]
 
     assert sorted(re.findall(r"(?m)^\| `(\w+)`", table)) == sorted(COMMANDS)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
+def test_examples_use_commands_and_options_that_exist(page):
+    for _, script in _BLOCK.findall(page.read_text()):
+        for arguments in command_lines(script):
+            result = CliRunner().invoke(main, [*arguments, "--help"])
+            assert result.exit_code == 0, (arguments, result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("index", "folder"), [(ROOT / "README.md", ROOT / "docs"), (INTERNALS / "README.md", INTERNALS)]
+)
+def test_each_page_is_in_its_index(index, folder):
+    links = [page.relative_to(index.parent) for page in folder.glob("*.md") if page != index]
+
+    assert [link for link in links if f"]({link})" not in prose(index)] == []
+
+
+@each_page
 def test_links_lead_to_files_and_headings_that_exist(page):
     broken = []
     for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose(page)):

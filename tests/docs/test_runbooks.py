@@ -19,7 +19,7 @@ def steps(page, heading):
 def follow(rig, block, *codes):
     results = []
     for line, code in zip(block, codes or [0] * len(block), strict=True):
-        program, *arguments = shlex.split(line.replace("acme/shop", rig.namespace))
+        program, *arguments = shlex.split(line.replace("acme/shop", rig.namespace), comments=True)
         assert program == "offloader"
         results.append(rig.cli(*arguments, expect=code))
     return results
@@ -35,7 +35,7 @@ def quiet_rig(make_rig, secured_pulsar):
 
 
 def test_a_stalled_hold(rig):
-    look, catch_up, last_resort = steps("runbooks.md", "A stalled hold")
+    look, catch_up, last_resort = steps("troubleshooting.md", "A stalled hold")
     topic = rig.topic()
     rig.policy(topics=[topic])
     ledger, sent = rig.ledger(topic, 20, size=1000)
@@ -67,30 +67,49 @@ def test_a_stalled_hold(rig):
 
 
 def test_a_gap(rig):
-    look, acknowledge, read = steps("runbooks.md", "A gap")
+    look, acknowledge, read, open_gap = steps("troubleshooting.md", "A gap")
     topic = rig.topic()
     rig.policy(topics=[topic])
-    _, before = rig.ledger(topic)
+    ledger_before, before = rig.ledger(topic)
     rig.run()
     lost, _ = rig.ledger(topic)
     [hold] = [name for name in rig.cursors(topic) if rig.prefix in name and "read" not in name]
     rig.admin.post(f"{topic_path(topic)}/subscription/{hold}/skip_all").raise_for_status()
     rig.wait_until_trimmed(topic, lost)
-    _, after = rig.ledger(topic)
+    ledger_after, after = rig.ledger(topic)
     rig.configure(metrics={"textfile": "m.prom"})
     rig.run(expect=4)
     assert value((rig.folder / "m.prom").read_text(), "gaps") == 1
 
-    assert "Not acknowledged" in follow(rig, look)[0].text
+    gaps, segments = follow(rig, look)
+    assert "Not acknowledged" in gaps.text
+    assert re.search(rf"{ledger_before} .* Gap ahead of ledger {ledger_after}:", segments.text)
     follow(rig, acknowledge)
     assert value((rig.folder / "m.prom").read_text(), "gaps") == 0
     [passed] = follow(rig, read)
     assert [line["value"].encode() for line in passed.lines] == before + after
+    assert "Subscriptions now pass over them" in follow(rig, open_gap)[0].text
+
+
+def test_stopping_offloading_a_topic(rig):
+    [[exclude, *unhold]] = steps("how-to.md", "Stopping offloading a topic")
+    (rig.folder / "policies/main.yaml").unlink()
+    rig.policy("orders")
+    topic = rig.topic()
+    rig.ledger(topic)
+    rig.run()
+
+    follow(rig, [exclude])
+    rig.run(expect=3)
+    follow(rig, unhold)
+
+    rig.run()
+    wait_until(lambda: not rig.cursors(topic))
 
 
 def test_uninstalling(quiet_rig):
     rig = quiet_rig
-    copy, remove = steps("runbooks.md", "Uninstalling")
+    copy, remove = steps("how-to.md", "Uninstalling")
     (rig.folder / "policies/main.yaml").unlink()
     rig.policy("orders", older_than="7d")
     topic = rig.topic()
@@ -104,7 +123,7 @@ def test_uninstalling(quiet_rig):
 
 def test_moving_an_archive(quiet_rig, s3):
     rig, bucket = quiet_rig, s3.create_bucket()
-    [[*take_over, drop_old_holds]] = steps("operations.md", "Moving an archive")
+    [[*take_over, drop_old_holds]] = steps("how-to.md", "Moving an archive")
     topic = rig.topic()
     ledger, sent = rig.ledger(topic)
     rig.run()
