@@ -34,8 +34,8 @@ def rates(bench: Bench) -> Iterator[Row]:
 def stored_bytes(bench: Bench) -> Iterator[Row]:
     for workload in bench.chosen([*STANDARD, RANDOM]):
         topic = Topic.parse(bench.hot(workload).topic)
-        with open_context(load_config(bench.cold(workload))) as deployment:
-            [segment] = deployment.catalog.partition(topic, generation=1).segments()
+        with open_context(load_config(bench.cold(workload))) as context:
+            [segment] = context.catalog.partition(topic, generation=1).segments()
         ratio = segment.size / segment.ledger_size
         ledger = f"ledger: {format_megabytes(segment.ledger_size)}"
         row = (workload.title, format_megabytes(segment.size), ledger, f"{ratio:.2f}")

@@ -80,7 +80,7 @@ def test_every_library_that_the_package_imports_is_a_declared_dependency():
         ("pyspark", "import offloader.tables.spark"),
         (
             "distributed",
-            "from offloader.offload.workers.local import workers_at; workers_at('a:1')",
+            "from offloader.offload.workers import workers_at; workers_at('a:1')",
         ),
     ],
 )

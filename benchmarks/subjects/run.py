@@ -1,23 +1,23 @@
 """`run`, with start-up ending where the first ledger's copy begins."""
 
 import queue
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from offloader.catalog import LedgerInfo
 from offloader.config import load_config
 from offloader.jobs.context import open_context
-from offloader.offload import run as lifecycle
-from offloader.offload.progress import Progress
+from offloader.offload.report import RunProgress
+from offloader.offload.run import RunOptions
+from offloader.offload.run import run as offload
 from offloader.policy.files import load_policies
 from offloader.topics import Topic
 
 
-class _Start(Progress):
+class _Start(RunProgress):
     def __init__(self) -> None:
         self.signals: queue.SimpleQueue[object] = queue.SimpleQueue()
 
-    def planned(self, partition: Topic, ledgers: Sequence[LedgerInfo]) -> None:
+    def planned(self, partition: Topic, size: int) -> None:
         self.signals.put(partition)
 
 
@@ -25,8 +25,8 @@ def run(config_path: str) -> Iterator[int]:
     """The steady state includes finishing the upload, the commit and the release."""
     config, start = load_config(config_path), _Start()
     policies = load_policies(config.policies)
-    with open_context(config) as deployment, ThreadPoolExecutor(1) as pool:
-        running = pool.submit(lifecycle.run, deployment, policies, progress=start)
+    with open_context(config) as context, ThreadPoolExecutor(1) as pool:
+        running = pool.submit(offload, context, policies, options=RunOptions(progress=start))
         running.add_done_callback(start.signals.put)
         start.signals.get()
         yield 0

@@ -20,6 +20,11 @@ class Ledger:
     closed_at: int | None
     """None while the ledger is open. It can be UNKNOWN_TIME."""
 
+    @property
+    def end(self) -> Position:
+        """Its last entry. A cursor that stands there or later has let go of the ledger."""
+        return Position(self.id, self.entries - 1)
+
 
 @dataclass(frozen=True, slots=True)
 class LedgerList:

@@ -16,26 +16,26 @@ from offloader.config import Config
 from offloader.errors import ExitCode, OffloaderError
 from offloader.monitoring.server import serving_metrics
 from offloader.monitoring.sinks import Memory
-from offloader.offload.metrics import HELPS, Outcome, RunMetrics
-from offloader.offload.run import RunReport
+from offloader.offload.metrics import HELPS, RunMetrics
+from offloader.offload.report import RunReport
 from offloader.policy.patterns import Pattern
 
 log = logging.getLogger(__name__)
 
 # One run, which gives its interim reports to the second argument.
-Sweep = Callable[[Config, Callable[[RunReport], None]], RunReport]
+RunOnce = Callable[[Config, Callable[[RunReport], None]], RunReport]
 
 
 class Schedule:
-    def __init__(self, config: Config, patterns: Sequence[Pattern], sweep: Sweep) -> None:
+    def __init__(self, config: Config, patterns: Sequence[Pattern], run: RunOnce) -> None:
         self._config = config  # the last that loaded, which says where to report a broken one
         self._patterns = patterns
-        self._sweep = sweep
+        self._run_once = run
         self._served = Memory(HELPS)
         self._exit_code: int = ExitCode.DONE
 
     def once(self) -> int:
-        self._run(lambda: self._config)
+        self._run_and_publish(lambda: self._config)
         return self._exit_code
 
     def every(self, interval: timedelta) -> NoReturn:
@@ -47,7 +47,7 @@ class Schedule:
             while True:
                 next_start = time.monotonic() + interval.total_seconds()
                 try:
-                    self._run(current_config)
+                    self._run_and_publish(current_config)
                 except OffloaderError as error:
                     log.error("%s", error, extra={"exit_code": int(error.exit_code)})
                 except Exception as error:
@@ -55,14 +55,14 @@ class Schedule:
                 flush()
                 time.sleep(max(0, next_start - time.monotonic()))
 
-    def _run(self, load_config: Callable[[], Config]) -> None:
-        started_at, report = time.time(), None
+    def _run_and_publish(self, load_config: Callable[[], Config]) -> None:
+        report = None
         code: int = ExitCode.FAILED
         metrics = RunMetrics(self._patterns, [self._served])
         try:
             self._config = load_config()
             with _logging_stray_output():
-                report = self._sweep(self._config, partial(metrics.publish_interim, self._config))
+                report = self._run_once(self._config, partial(metrics.publish, self._config))
             code = report.exit_code
         except OffloaderError as error:
             code = error.exit_code
@@ -72,7 +72,7 @@ class Schedule:
             raise
         finally:
             self._exit_code = code
-            metrics.publish(self._config, Outcome(started_at, time.time(), code, report))
+            metrics.publish(self._config, report, code)
 
     def _trouble(self) -> str | None:
         failed = self._exit_code in (ExitCode.FAILED, ExitCode.USAGE)

@@ -30,7 +30,7 @@ from offloader.topics import Topic
 from offloader.units import now_millis
 
 
-def origin_of_compacted(head: Head, generation: Generation, state: PartitionState) -> LedgerInfo:
+def info_of_compacted(head: Head, generation: Generation, state: PartitionState) -> LedgerInfo:
     """Its entries and size are not known yet. It is no newer than any ledger that follows it."""
     first_gap = head.gap_around(head.start)
     start = first_gap.before if first_gap else head.start
@@ -54,16 +54,17 @@ def origin_of_compacted(head: Head, generation: Generation, state: PartitionStat
 
 @repeating_lost_uploads
 def copy_compacted(
-    task: CopyTask, broker: Broker, catalog: Catalog, control: Cancellation
+    task: CopyTask, broker: Broker, catalog: Catalog, cancellation: Cancellation
 ) -> Segment | None:
     """None if there is no such state. Safe to repeat, and to race. The object is read back."""
-    origin, store = task.origin, catalog.store
-    home = PartitionCatalog(store, Topic.parse(origin.topic), origin.generation)
-    key, written = home.keys.compacted, None
+    info, store = task.info, catalog.store
+    partition = Topic.parse(info.topic)
+    partition_catalog = PartitionCatalog(store, partition, info.generation)
+    key, written = partition_catalog.keys.compacted, None
     if task.overwrite or store.size(key) is None:
-        control.check()
-        stop = Position(origin.ledger + 1, 0)
-        blocks = compacted_entries(broker, home.partition, EARLIEST, stop, whole=True)
+        cancellation.check()
+        stop = Position(info.ledger + 1, 0)
+        blocks = compacted_entries(broker, partition, EARLIEST, stop, whole=True)
         with closing(blocks):
             if (first := next(blocks, None)) is None:
                 return None
@@ -72,31 +73,31 @@ def copy_compacted(
                 key, storage_class=task.storage_class, overwrite=task.overwrite
             ) as upload:
                 writer, count, total = SegmentWriter(upload.write), 0, 0
-                for entries, size in in_groups(chain([first], blocks), control):
+                for entries, size in in_groups(chain([first], blocks), cancellation):
                     count, total = count + len(entries), total + size
-                    for rows in split(entries, origin.topic):
+                    for rows in split(entries, info.topic):
                         writer.write(rows)
-                _require_still_compacted(broker, home.partition, origin)
+                _require_still_compacted(broker, partition, info)
                 versions = writer.schema_versions
-                story = SegmentMetadata(
-                    **dict(origin.changed(entries=count, ledger_size=total)),
+                metadata = SegmentMetadata(
+                    **dict(info.changed(entries=count, ledger_size=total)),
                     format=version,
                     markers=0,
                     aborted=0,
-                    schemas=store_schemas(broker, catalog, home.partition, versions, None),
+                    schemas=store_schemas(broker, catalog, partition, versions, None),
                 )
-                facts = writer.finish(story.model_dump_json())
-                written = facts.checksum if upload.complete() else None
+                stats = writer.finish(metadata.model_dump_json())
+                written = stats.checksum if upload.complete() else None
     if (stored_size := store.size(key)) is None:
         raise OffloaderError(f"{key} was deleted before it was recorded. Run again.")
-    _, found = home.examine_compacted(stored_size, now_millis())
+    _, found = partition_catalog.examine_compacted(stored_size, now_millis())
     if written not in (None, found.checksum):
         raise CorruptArchiveError(f"{key} does not read back as it was written. {REPAIR}")
     return found
 
 
-def _require_still_compacted(broker: Broker, partition: Topic, origin: LedgerInfo) -> None:
+def _require_still_compacted(broker: Broker, partition: Topic, info: LedgerInfo) -> None:
     """A reader whose compacted ledger is deleted goes on in the log, as if that had ended."""
     state = broker.admin.state(partition)
-    if state.compacted_through is None or state.created_at != origin.created_at:
+    if state.compacted_through is None or state.created_at != info.created_at:
         raise BrokerUnavailableError(f"{partition} lost its compacted ledger during its copy.")

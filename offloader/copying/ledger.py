@@ -56,7 +56,7 @@ class Loss:
 class CopyTask:
     """Plain data, with no credentials, so that any process can do it."""
 
-    origin: LedgerInfo
+    info: LedgerInfo
     storage_class: str
     overwrite: bool = False  # for repair alone
     loss: Loss | None = None
@@ -78,7 +78,7 @@ def copy_tasks(
     gaps = tuple(gap for gap in head.gaps if previous is None or gap.after >= previous)
     for ledger in ledgers:
         assert ledger.closed_at is not None
-        origin = LedgerInfo(
+        info = LedgerInfo(
             topic=state.partition.url,
             generation=generation.number,
             partition_count=generation.partition_count,
@@ -90,7 +90,7 @@ def copy_tasks(
             previous=previous,
             gaps=gaps,
         )
-        tasks.append(CopyTask(origin, storage_class, looks_for_filters=not tasks))
+        tasks.append(CopyTask(info, storage_class, looks_for_filters=not tasks))
         previous, gaps = ledger.id, ()
     return tasks
 
@@ -100,16 +100,16 @@ def copy_ledger(
     task: CopyTask,
     broker: Broker,
     catalog: Catalog,
-    control: Cancellation,
+    cancellation: Cancellation,
     on_progress: Callable[[int], None] = lambda _size: None,
 ) -> Segment:
     """Safe to repeat, and to race: whoever finds the object already there adopts it."""
-    origin, store = task.origin, catalog.store
-    partition = Topic.parse(origin.topic)
-    home = PartitionCatalog(store, partition, origin.generation)
-    key = home.keys.segment(origin.ledger)
+    info, store = task.info, catalog.store
+    partition = Topic.parse(info.topic)
+    partition_catalog = PartitionCatalog(store, partition, info.generation)
+    key = partition_catalog.keys.segment(info.ledger)
     if not task.overwrite and (size := store.size(key)) is not None:
-        return _adopt(home, origin, size)
+        return _adopt(partition_catalog, info, size)
 
     def may_lose(position: Position) -> bool:
         # A repair may know only how many were given up, and not which.
@@ -117,13 +117,13 @@ def copy_ledger(
         return loss is not None and loss.covers(position) and len(unsent.lost) < loss.gap.entries
 
     unsent: UnsentEntries = UnsentEntries(broker, partition, may_lose)
-    proof = LedgerProof(broker, partition, origin.ledger, range(origin.entries), control, unsent)
+    proof = LedgerProof(broker, partition, info.ledger, range(info.entries), cancellation, unsent)
     has_filters = None
 
     def blocks() -> Iterator[list[Entry]]:
         nonlocal has_filters
         is_asked = not task.looks_for_filters
-        for block in proof.read(origin.ledger_size, task.through):
+        for block in proof.read(info.ledger_size, task.through):
             if block and not is_asked:
                 is_asked, has_filters = True, proof.has_entry_filters()
             yield block
@@ -131,20 +131,20 @@ def copy_ledger(
     with store.upload(
         key,
         storage_class=task.storage_class,
-        expected_size=origin.ledger_size,
+        expected_size=info.ledger_size,
         overwrite=task.overwrite,
     ) as upload:
         writer = SegmentWriter(upload.write)
-        for entries, size in in_groups(blocks(), control):
-            for rows in split(entries, origin.topic):
+        for entries, size in in_groups(blocks(), cancellation):
+            for rows in split(entries, info.topic):
                 writer.write(rows)
             on_progress(size)
         gap, version = None, FORMAT
         if task.loss and unsent.lost:
             gap = task.loss.gap.changed(entries=len(unsent.lost))
             version = upgrade(store, Feature.PARTIAL_GAPS).format
-        story = SegmentMetadata(
-            **dict(origin),
+        metadata = SegmentMetadata(
+            **dict(info),
             format=version,
             lost=entry_ranges(position.entry for position in unsent.lost),
             partial_gap=gap,
@@ -152,25 +152,25 @@ def copy_ledger(
             aborted=unsent.aborted,
             schemas=store_schemas(broker, catalog, partition, writer.schema_versions, task.loss),
         )
-        facts = writer.finish(story.model_dump_json())
-        if facts.stored_entries + story.left_out != origin.entries:
+        stats = writer.finish(metadata.model_dump_json())
+        if stats.stored_entries + metadata.left_out != info.entries:
             raise CorruptArchiveError(
-                f"{partition}: the copy of ledger {origin.ledger} does not add up to its "
-                f"{origin.entries} entries, so it was not stored. Please report this."
+                f"{partition}: the copy of ledger {info.ledger} does not add up to its "
+                f"{info.entries} entries, so it was not stored. Please report this."
             )
         if upload.complete():
-            return Segment.of(story, facts, now_millis()).changed(has_entry_filters=has_filters)
-    return _adopt(home, origin, store.size(key))
+            return Segment.of(metadata, stats, now_millis()).changed(has_entry_filters=has_filters)
+    return _adopt(partition_catalog, info, store.size(key))
 
 
 def in_groups(
-    blocks: Iterable[list[Entry]], control: Cancellation
+    blocks: Iterable[list[Entry]], cancellation: Cancellation
 ) -> Iterator[tuple[list[Entry], int]]:
     group: list[Entry] = []
     group_size = 0
     for block in blocks:
         size = sum([len(entry.data) for entry in block])
-        control.pace(size)
+        cancellation.pace(size)
         group += block
         group_size += size
         if group_size >= _GROUP_BYTES:
@@ -205,15 +205,15 @@ def store_schemas(
     return hashes
 
 
-def _adopt(home: PartitionCatalog, origin: LedgerInfo, size: int | None) -> Segment:
+def _adopt(catalog: PartitionCatalog, info: LedgerInfo, size: int | None) -> Segment:
     """With no `size`, the rival's object has gone again."""
-    found = None if size is None else home.examine_uncommitted(origin.ledger, size, now_millis())
+    found = None if size is None else catalog.examine_uncommitted(info.ledger, size, now_millis())
     if found is None:
-        raise LedgerGoneError(f"{home.partition}: ledger {origin.ledger} expired during its copy.")
-    story, segment = found
-    if (story.created_at, story.entries) != (origin.created_at, origin.entries):
+        raise LedgerGoneError(f"{catalog.partition}: ledger {info.ledger} expired during its copy.")
+    metadata, segment = found
+    if (metadata.created_at, metadata.entries) != (info.created_at, info.entries):
         raise CorruptArchiveError(
-            f"{home.keys.segment(origin.ledger)} was not made from the broker's ledger "
-            f"{origin.ledger}, which has {origin.entries} entries. {REPAIR}"
+            f"{catalog.keys.segment(info.ledger)} was not made from the broker's ledger "
+            f"{info.ledger}, which has {info.entries} entries. {REPAIR}"
         )
     return segment

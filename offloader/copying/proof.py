@@ -34,14 +34,14 @@ class LedgerProof:
         partition: Topic,
         ledger: int,
         entries: range,
-        control: Cancellation,
+        cancellation: Cancellation,
         unsent: UnsentEntries,
     ) -> None:
         self._broker = broker
         self._partition = partition
         self._ledger = ledger
         self._next, self._end = entries.start, entries.stop
-        self._control = control
+        self._cancellation = cancellation
         self._unsent = unsent
         self._stream: EntryStream | None = None
 
@@ -57,7 +57,7 @@ class LedgerProof:
             ) as stream:
                 self._stream = stream
                 try:
-                    yield from self._read_until_owed(stream, until)
+                    yield from self._read_until_undelivered(stream, until)
                 except DamagedEntryError as damage:
                     self._pass_damaged(damage.position)
 
@@ -72,10 +72,10 @@ class LedgerProof:
     def _failed_attempts(self) -> int:
         return self._unsent.failed_attempts(Position(self._ledger, self._next))
 
-    def _read_until_owed(self, stream: EntryStream, until: int) -> Iterator[list[Entry]]:
+    def _read_until_undelivered(self, stream: EntryStream, until: int) -> Iterator[list[Entry]]:
         idle_polls = 0
         while self._stream is stream and self._next < until:
-            self._control.check()
+            self._cancellation.check()
             if received := stream.receive(_POLL_SECONDS):
                 idle_polls = 0
                 ours = [each for each in received if each[:2] < (self._ledger, self._end)]
@@ -98,22 +98,22 @@ class LedgerProof:
             self._next += 1
 
     def _account_for(self, received: Sequence[Entry], end: int, *, jumped: bool = False) -> bool:
-        """Advance to `end`, or else to the first entry that is owed. True if it was `end`."""
-        owed = None
+        """Advance to `end`, or else to the first undelivered entry. True if it was `end`."""
+        undelivered = None
         if len(received) != end - self._next:
-            owed = self._unsent.first_owed(
+            undelivered = self._unsent.first_owed(
                 self._ledger, self._missing(received, end), self._close_stream, jumped=jumped
             )
-        if owed is None:
+        if undelivered is None:
             self._next = end
             return True
-        self._next = owed.position.entry
-        if owed.kind is EntryKind.GONE:
+        self._next = undelivered.position.entry
+        if undelivered.kind is EntryKind.GONE:
             raise LedgerGoneError(
                 f"{self._partition}: the broker deleted ledger {self._ledger} during its copy."
             )
         # A topic that has just loaded calls every entry uncommitted, so we ask twice.
-        if owed.kind is EntryKind.UNCOMMITTED and self._failed_attempts > 1:
+        if undelivered.kind is EntryKind.UNCOMMITTED and self._failed_attempts > 1:
             raise OpenTransactionError(
                 f"ledger {self._ledger} waits for a transaction that is still open."
             )
@@ -128,5 +128,5 @@ class LedgerProof:
         have = {entry.entry for entry in received}
         for entry in range(self._next, end):
             if entry not in have:
-                self._control.check()
+                self._cancellation.check()
                 yield entry

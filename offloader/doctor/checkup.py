@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 from offloader import segment
 from offloader.broker import Broker, PartitionState
-from offloader.catalog import Catalog, Head, find_manifest
+from offloader.catalog import Catalog, Head, Manifest, find_manifest
 from offloader.config import Config
 from offloader.doctor.bucket import check_bucket
 from offloader.doctor.results import Result, compare_clocks, guarded
@@ -15,7 +15,8 @@ from offloader.doctor.topics import TopicChecks
 from offloader.errors import ExitCode
 from offloader.jobs.context import open_context
 from offloader.jobs.findings import Level
-from offloader.offload.hold.choice import HoldNames, head_of
+from offloader.jobs.topic_state import head_of
+from offloader.offload.hold.names import HoldNames
 from offloader.policy.files import load_policies
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
@@ -49,7 +50,7 @@ class _Checkup:
         # What the earlier checks learn for the later ones.
         self._policies: list[Policy] | None = None
         self._admin_answers = self._can_connect = False
-        self._archive: int | None = None
+        self._manifest: Manifest | None = None
         self._archived: set[Topic] = set()
 
     def results(self) -> Iterator[Result]:
@@ -105,19 +106,18 @@ class _Checkup:
         with open_store(self._config.store) as store, reached as broker:
             yield from check_bucket(store, self._config.store, broker)
             self._archived = set(Catalog(store).topics())
-            if marker := find_manifest(store):
-                self._archive = marker.hold("").archive
+            self._manifest = find_manifest(store)
 
     def _topics(self, policies: list[Policy]) -> Iterator[Result]:
-        names = HoldNames.of(self._config, self._archive)
-        with open_context(self._config) as deployment:
+        names = HoldNames.of(self._config, self._manifest)
+        with open_context(self._config) as context:
 
             def head_if_archived(state: PartitionState) -> Head | None:
                 """Nothing is known to be archived while the store is down, so it is not asked."""
                 is_archived = state.partition.base in self._archived
-                return head_of(deployment, state) if is_archived else None
+                return head_of(context, state) if is_archived else None
 
-            broker = deployment.broker
+            broker = context.broker
             checks = TopicChecks(
                 broker, broker.inspector, names, head_if_archived, self._can_connect
             )

@@ -11,8 +11,8 @@ from offloader.broker.admin.policies import PolicyLevel, PulsarPolicy
 from offloader.doctor.places import Place
 from offloader.doctor.results import Command, Result
 from offloader.jobs.findings import Level
-from offloader.offload.hold.choice import lack_of_room
-from offloader.policy.holding import Holding, format_burst
+from offloader.offload.findings import lack_of_room
+from offloader.policy.hold_choice import HoldChoice, format_burst
 from offloader.policy.limits import EVICTION, TOO_SHORT, retains_between_runs
 from offloader.policy.model import Policy
 from offloader.topics import Topic
@@ -27,20 +27,20 @@ class LimitChecks:
     topic: Topic
     policy: Policy
     limits: Limits
-    holding: Holding
+    hold_choice: HoldChoice
 
     def results(self) -> Iterator[Result]:
-        if self.holding.holds:
+        if self.hold_choice.holds:
             yield from self._ttl()
             yield from self._quotas()
             yield from self._subscription_expiry()
         elif self.policy.hold is False:
             yield from self._retention_instead_of_hold()
-        elif self.holding.has_room:
+        elif self.hold_choice.has_room:
             namespace = f"{self.topic.tenant}/{self.topic.namespace}"
-            text = f"Runs keep no hold on topics of {namespace} where {self.holding.reason}."
+            text = f"Runs keep no hold on topics of {namespace} where {self.hold_choice.reason}."
             yield Result("hold", Level.NOTE, text)
-        for finding in lack_of_room(self.topic, self.holding, self.limits):
+        for finding in lack_of_room(self.topic, self.hold_choice, self.limits):
             yield Result("subscription-limit", finding.level, finding.text)
         yield from self._ttl_and_archive()
         yield from self._inactive_deletion()
@@ -94,9 +94,9 @@ class LimitChecks:
         if action != EVICTION:
             dropping = "" if action else ", or drop what is not yet copied"
             effect = f"So {format_burst(self.limits)} can block producers{dropping}."
-        if action != EVICTION and self.holding.instead:
+        if action != EVICTION and self.hold_choice.instead:
             remedy = (
-                f"With a retention of {self.holding.instead}, runs keep no hold. "
+                f"With a retention of {self.hold_choice.instead}, runs keep no hold. "
                 "Otherwise raise the quota, or lift it:"
             )
         return Result(
@@ -137,7 +137,7 @@ class LimitChecks:
         deletion = self.inspector.inactive_deletion(self.topic)
         # Pulsar's default mode spares a topic that has a subscription, as the hold is.
         # Any mode spares one whose last messages are within its retention.
-        is_kept = self.holding.holds or retains_between_runs(self.limits)
+        is_kept = self.hold_choice.holds or retains_between_runs(self.limits)
         if deletion and (deletion.despite_subscriptions or not is_kept):
             place = self._place(policies.INACTIVE_DELETION)
             harm = "splits its history" if is_kept else "can lose what is not yet copied"

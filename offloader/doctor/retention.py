@@ -8,7 +8,7 @@ from offloader.broker import Limits, PartitionState
 from offloader.doctor.places import Place
 from offloader.doctor.results import Command, Result
 from offloader.jobs.findings import Level
-from offloader.policy.holding import DAY, Holding, Retention, retention_for
+from offloader.policy.hold_choice import DAY, HoldChoice, Retention, retention_for
 from offloader.policy.limits import format_retention, retains_between_runs
 from offloader.policy.model import Policy
 from offloader.positions import Position
@@ -37,7 +37,7 @@ def need_of(
     state: PartitionState,
     policy: Policy,
     limits: Limits,
-    holding: Holding,
+    choice: HoldChoice,
     *,
     hold: Position | None,
     frontier: int | None,
@@ -46,13 +46,12 @@ def need_of(
     """`frontier` is None where the catalog has nothing on the partition, or did not answer."""
     # Pulsar refuses a retention that is not longer than the time quota.
     past_quota = (limits.quota_age or timedelta()) + timedelta(minutes=1)
-    age = max(DAY, past_quota, holding.instead.age if holding.instead else DAY)
+    age = max(DAY, past_quota, choice.instead.age if choice.instead else DAY)
     topic, obstacle = state.partition.base, None
     exposed = [
         each
         for each in state.ledgers
-        if (frontier is None or each.id > frontier)
-        and (hold is None or hold >= Position(each.id, each.entries - 1))
+        if (frontier is None or each.id > frontier) and (hold is None or hold >= each.end)
     ]
     if policy.hold is False:
         obstacle = Obstacle(
@@ -60,7 +59,7 @@ def need_of(
             "End the trial, let a run finish, and ask again:",
             ("offloader", "policy", "set", policy.name, "--unset", "hold"),
         )
-    elif frontier is None or (holding.holds and hold is None):
+    elif frontier is None or (choice.holds and hold is None):
         text = f"no run is known to have secured {topic}"
         obstacle = Obstacle(text, "Let a run finish, and ask again:", ("offloader", "run"))
     elif retention_for(exposed, now).age > age:

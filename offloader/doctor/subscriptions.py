@@ -9,7 +9,6 @@ from offloader.errors import UsageError
 from offloader.jobs.findings import Level
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern, is_literal
-from offloader.positions import Position
 from offloader.topics import Topic
 from offloader.units import format_duration, format_size
 
@@ -28,11 +27,7 @@ def check_subscriptions(
     partition = state.partition
     for name, cursor in state.cursors.items():
         subscription = stats.subscriptions.get(name)
-        pinned = [
-            ledger
-            for ledger in state.ledgers[:-1]
-            if cursor.mark_delete < Position(ledger.id, ledger.entries - 1)
-        ]
+        pinned = [ledger for ledger in state.ledgers[:-1] if cursor.mark_delete < ledger.end]
         if name in holds and not (policy and policy.hold):
             yield _stray_hold(partition, name)
         elif policy and subscription and pinned and name != _COMPACTOR:

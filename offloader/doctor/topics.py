@@ -18,8 +18,9 @@ from offloader.doctor.subscriptions import check_subscriptions
 from offloader.errors import AccessDeniedError, UnknownTopicError
 from offloader.jobs.discovery import LiveTopic, Namespace, Scope, find_scope
 from offloader.jobs.findings import Level
-from offloader.offload.hold.choice import HoldNames, decide_hold
-from offloader.policy.holding import Holding, choose_hold
+from offloader.offload.hold.names import HoldNames
+from offloader.offload.plan import Planner
+from offloader.policy.hold_choice import HoldChoice, choose_hold
 from offloader.policy.limits import format_unknown
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern, is_literal
@@ -59,10 +60,9 @@ class TopicChecks:
             if is_literal(each.tenant + each.namespace)
             and (each.tenant, each.namespace) in scope.denied
         ]
-        topics = [topic for topic in scope.topics if topic.policy or topic.name in archived]
         pool = ThreadPoolExecutor(_THREADS)
         try:
-            checked = list(pool.map(self._of_topic, topics))
+            checked = list(pool.map(self._of_topic, scope.covered_or_archived))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         found += [result for each in checked for result in each.results]
@@ -110,25 +110,23 @@ class TopicChecks:
                 f"{names}, so runs cannot keep ahead of them. Inactive-topic deletion and the "
                 "built-in offloader may be hidden too.",
             )
-        holdings = [self._holding(state, policy, limits) for state in states]
-        for state, holding in zip(states, holdings, strict=True):
+        choices = [self._choose_hold(state, policy, limits) for state in states]
+        for state, choice in zip(states, choices, strict=True):
             head, hold = self.head_of(state), self.hold_names.position(state)
             frontier, now = head.frontier if head else None, now_millis()
             checked.needs.append(
-                need_of(state, policy, limits, holding, hold=hold, frontier=frontier, now=now)
+                need_of(state, policy, limits, choice, hold=hold, frontier=frontier, now=now)
             )
         # A topic whose partitions do not answer is judged as one that has a hold.
-        for holding in holdings or [Holding(bool(policy.hold), "")]:
-            yield from LimitChecks(self.inspector, topic.name, policy, limits, holding).results()
+        for choice in choices or [HoldChoice(bool(policy.hold), "")]:
+            yield from LimitChecks(self.inspector, topic.name, policy, limits, choice).results()
 
-    def _holding(self, state: PartitionState, policy: Policy, limits: Limits) -> Holding:
+    def _choose_hold(self, state: PartitionState, policy: Policy, limits: Limits) -> HoldChoice:
+        hold, now = self.hold_names.position(state), now_millis()
         if self.can_connect:
             with suppress(AccessDeniedError):  # which `_may_consume` explains
-                return decide_hold(
-                    self.broker, state, policy, limits, self.hold_names, now_millis()
-                )
-        hold = self.hold_names.position(state)
-        return choose_hold(policy, limits, state, hold, has_room=True, now=now_millis())
+                return Planner(self.broker, policy, limits).choose_hold(state, hold, now)
+        return choose_hold(policy, limits, state, hold, has_room=True, now=now)
 
     def _retention(self, scope: Scope, checked: Sequence[_Checked]) -> Iterator[Result]:
         needs: dict[Place, list[Need]] = defaultdict(list)

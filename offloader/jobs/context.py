@@ -1,11 +1,12 @@
 """One archive together with its cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from offloader.broker import Broker
-from offloader.catalog import Catalog, hold_name
+from offloader.catalog import Catalog
 from offloader.config import Config
 from offloader.store import open_store
 
@@ -15,10 +16,7 @@ class JobContext:
     config: Config
     broker: Broker
     catalog: Catalog
-
-    @property
-    def hold_name(self) -> str:
-        return hold_name(self.config.store.url, self.config.require_pulsar().subscription_prefix)
+    threads: Callable[..., Executor] = ThreadPoolExecutor
 
 
 @contextmanager

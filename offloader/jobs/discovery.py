@@ -29,8 +29,11 @@ class LiveTopic:
 
 @dataclass
 class Scope:
+    """The topics that a job was asked about, and how complete that list is."""
+
     policies: Sequence[Policy]
     patterns: Sequence[Pattern]  # from the command line; none means all
+    archived: Collection[Topic] = ()
     topics: list[LiveTopic] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     listed: set[Namespace] = field(default_factory=set)
@@ -47,6 +50,11 @@ class Scope:
     @property
     def uncovered(self) -> list[LiveTopic]:
         return [topic for topic in self.topics if not topic.policy]
+
+    @property
+    def covered_or_archived(self) -> list[LiveTopic]:
+        """A topic without a policy is of interest only for what earlier runs left on it."""
+        return [topic for topic in self.topics if topic.policy or topic.name in self.archived]
 
     @cached_property
     def _names(self) -> set[Topic]:
@@ -96,7 +104,7 @@ def find_scope(
 
     A tenant or namespace that fails is one finding. It raises only if the broker lists nothing.
     """
-    scope, listings = Scope(policies, patterns), _Listings(broker.admin)
+    scope, listings = Scope(policies, patterns, archived), _Listings(broker.admin)
     enabled = [policy for policy in policies if policy.enabled]
     wanted = {(topic.tenant, topic.namespace) for topic in archived if scope.includes(topic)}
     searches = [(each, policy.exclude) for policy in enabled for each in policy.topics]
@@ -115,7 +123,7 @@ def find_scope(
     listings.require_an_answer()
     scope.findings = list(dict.fromkeys(scope.findings))
     if all(finding.level is not Level.ERROR for finding in scope.findings):
-        _report_unmatched(scope, enabled, archived)
+        _report_unmatched(scope, enabled)
     return scope
 
 
@@ -222,15 +230,15 @@ def _v1_namespace(name: str) -> Finding:
     )
 
 
-def _require_match(scope: Scope, pattern: Pattern, archived: Collection[Topic]) -> None:
+def _require_match(scope: Scope, pattern: Pattern) -> None:
     if any(pattern.matches(each) for topic in scope.topics for each in topic.partitions):
         return
     if any(map(pattern.base.matches, scope.scalable)):
         return
     if any(map(pattern.base.matches, scope.seen)):
         raise UnknownTopicError(f"{pattern.base} has no partition {pattern.index}.")
-    if not any(map(pattern.base.matches, archived)):
-        known = {topic.name: topic for topic in sorted({*scope.seen, *archived})}
+    if not any(map(pattern.base.matches, scope.archived)):
+        known = {topic.name: topic for topic in sorted({*scope.seen, *scope.archived})}
         near = get_close_matches(pattern.name, known, n=1, cutoff=0.8)
         advice = f" Did you mean {known[near[0]]}?" if near else ""
         raise UnknownTopicError(
@@ -238,10 +246,10 @@ def _require_match(scope: Scope, pattern: Pattern, archived: Collection[Topic]) 
         )
 
 
-def _report_unmatched(scope: Scope, enabled: Sequence[Policy], archived: Collection[Topic]) -> None:
+def _report_unmatched(scope: Scope, enabled: Sequence[Policy]) -> None:
     names = [*(topic.name for topic in scope.topics), *scope.scalable]
     for pattern in scope.patterns:
-        _require_match(scope, pattern, archived)
+        _require_match(scope, pattern)
     if scope.patterns:
         return
     if not enabled:
@@ -251,6 +259,6 @@ def _report_unmatched(scope: Scope, enabled: Sequence[Policy], archived: Collect
     winners = {topic.policy.name for topic in scope.topics if topic.policy}
     for policy in enabled:
         # A policy that expires a deleted topic's history still has work to do.
-        known = [*names, *archived] if policy.expire_after is not None else names
-        if policy.name not in winners and not any(choose([policy], name) for name in known):
+        known = [*names, *scope.archived] if policy.expire_after is not None else names
+        if policy.name not in winners and not any(map(policy.covers, known)):
             scope.findings.append(Finding(Level.WARNING, f"Policy {policy.name} matches no topic."))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -21,8 +21,13 @@ _THREADS = 8
 
 
 class ParallelMap:
-    def __init__(self, control: Cancellation | None = None) -> None:
-        self._control = control or Cancellation()
+    def __init__(
+        self,
+        cancellation: Cancellation | None = None,
+        threads: Callable[[int], Executor] = ThreadPoolExecutor,
+    ) -> None:
+        self.cancellation = cancellation or Cancellation()
+        self._threads = threads
         self.findings: list[Finding] = []
         self.was_stopped = False
         self.busy: set[Topic] = set()  # left to another run
@@ -37,11 +42,11 @@ class ParallelMap:
 
         def guarded(item: Item) -> Result | None:
             with self.guard(name(item)):
-                self._control.check()
+                self.cancellation.check()
                 return work(item)
             return None
 
-        pool = ThreadPoolExecutor(_THREADS)
+        pool = self._threads(_THREADS)
         try:
             return [result for result in pool.map(guarded, items) if result is not None]
         finally:

@@ -1,40 +1,77 @@
 """A live topic as the broker and the catalog each have it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from offloader.broker import Limits, PartitionState
 from offloader.broker.errors import WillNotLoadError
 from offloader.broker.model import LedgerList
-from offloader.catalog import Catalog, Generation, TopicRecord, live_generation, live_partitions
+from offloader.catalog import (
+    Catalog,
+    Generation,
+    Head,
+    TopicRecord,
+    generation_of,
+    live_generation,
+    live_partitions,
+)
 from offloader.catalog.identity import Likeness, UnclearGenerationError
 from offloader.errors import UnknownTopicError
 from offloader.jobs.context import JobContext
-from offloader.jobs.discovery import LiveTopic
+from offloader.jobs.discovery import LiveTopic, Scope, find_scope
 from offloader.jobs.findings import Finding, Level
 from offloader.jobs.parallel import ParallelMap
+from offloader.policy.model import Policy
+from offloader.policy.patterns import Pattern
 from offloader.topics import Topic
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class TopicState:
-    topic: LiveTopic
+    name: Topic
+    policy: Policy | None
     states: Sequence[PartitionState]  # of the partitions that answered
     limits: Limits
     record: TopicRecord | None
-    instants: dict[int, int]
+    creation_times: dict[int, int]  # by partition index
     generation: Generation | None  # None if no run has met the topic since it was created
 
 
-def view_topics(
-    deployment: JobContext,
+def survey(
+    context: JobContext,
+    policies: Sequence[Policy],
+    patterns: Sequence[Pattern],
+    parallel: ParallelMap,
+    *,
+    everywhere: bool = False,
+    if_unclear: Likeness = Likeness.UNCLEAR,
+) -> tuple[Scope, list[TopicState]]:
+    """The topics that a run deals with, and that `plan` and `status` show."""
+    archived = set(context.catalog.topics())
+    scope = find_scope(context.broker, policies, patterns, archived=archived, everywhere=everywhere)
+    return scope, topic_states(context, scope.covered_or_archived, parallel, if_unclear)
+
+
+def map_partitions(
+    work: Callable[[TopicState, PartitionState], T],
+    topics: Sequence[TopicState],
+    parallel: ParallelMap,
+) -> list[T]:
+    pairs = [(topic, state) for topic in topics for state in topic.states]
+    return parallel.map(lambda pair: work(*pair), pairs, lambda pair: pair[1].partition)
+
+
+def topic_states(
+    context: JobContext,
     topics: Sequence[LiveTopic],
-    fanout: ParallelMap,
+    parallel: ParallelMap,
     if_unclear: Likeness = Likeness.UNCLEAR,
 ) -> list[TopicState]:
-    broker, admin, catalog = deployment.broker, deployment.broker.admin, deployment.catalog
-
+    broker, admin, catalog = context.broker, context.broker.admin, context.catalog
     covered = {topic.name for topic in topics if topic.policy}
 
     def state_of(partition: Topic) -> PartitionState | None:
@@ -48,34 +85,41 @@ def view_topics(
             if not _is_cold_to_its_end(catalog, partition, admin.ledgers(partition)):
                 raise
             text = "it was migrated to another cluster, and all that it had here is archived."
-            fanout.findings.append(Finding(Level.NOTE, text, partition))
+            parallel.findings.append(Finding(Level.NOTE, text, partition))
             return None
 
-    def view(topic: LiveTopic) -> TopicState | None:
+    def with_catalog(topic: LiveTopic) -> TopicState | None:
         answered = states[topic.name]
         limits = admin.limits(answered[0].partition)
         record = catalog.topic(topic.name)
-        instants = {state.partition.index: state.created_at for state in answered}
+        times = {state.partition.index: state.created_at for state in answered}
         if record is None:
-            return TopicState(topic, answered, limits, None, instants, None)
+            return TopicState(topic.name, topic.policy, answered, limits, None, times, None)
         try:
             generation = live_generation(
-                catalog, broker, record, instants, states=answered, if_unclear=if_unclear
+                catalog, broker, record, times, states=answered, if_unclear=if_unclear
             )
         except UnclearGenerationError:
             if topic.policy:
                 raise
             return None  # it has no hold either, so there is nothing to do
         if generation is None:
-            instants = live_partitions(broker, topic.name) | instants
-        return TopicState(topic, answered, limits, record, instants, generation)
+            times = live_partitions(broker, topic.name) | times
+        return TopicState(topic.name, topic.policy, answered, limits, record, times, generation)
 
     states: dict[Topic, list[PartitionState]] = defaultdict(list)
     partitions = [partition for topic in topics for partition in topic.partitions]
-    for state in fanout.map(state_of, partitions, lambda partition: partition):
+    for state in parallel.map(state_of, partitions, lambda partition: partition):
         states[state.partition.base].append(state)
     answering = [topic for topic in topics if states[topic.name]]
-    return fanout.map(view, answering, lambda topic: topic.name)
+    return parallel.map(with_catalog, answering, lambda topic: topic.name)
+
+
+def head_of(context: JobContext, state: PartitionState) -> Head | None:
+    """What the catalog has of the partition as it now is."""
+    catalog = context.catalog
+    generation = generation_of(catalog, context.broker, state)
+    return catalog.partition(state.partition, generation.number).head if generation else None
 
 
 def _is_cold_to_its_end(catalog: Catalog, partition: Topic, listing: LedgerList) -> bool:

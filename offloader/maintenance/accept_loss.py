@@ -16,7 +16,7 @@ from offloader.jobs.context import JobContext
 from offloader.jobs.discovery import find_scope
 from offloader.jobs.operator import operator
 from offloader.jobs.parallel import ParallelMap
-from offloader.jobs.topic_state import TopicState, view_topics
+from offloader.jobs.topic_state import TopicState, topic_states
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
 from offloader.reading.boundary import UnsentEntries
@@ -34,30 +34,30 @@ class Stalled:
 
     @property
     def losses(self) -> list[tuple[int, Loss]]:
-        return [(task.origin.ledger, task.loss) for task in self.tasks if task.loss]
+        return [(task.info.ledger, task.loss) for task in self.tasks if task.loss]
 
 
 def find_stalled(
-    deployment: JobContext,
+    context: JobContext,
     policies: Sequence[Policy],
     patterns: Sequence[Pattern],
     fanout: ParallelMap,
 ) -> list[Stalled]:
     """Reads every closed ledger that is not yet cold. It changes nothing."""
-    check_cluster(deployment.catalog, deployment.broker, require_manifest(deployment.catalog.store))
-    scope = find_scope(deployment.broker, policies, patterns)
+    check_cluster(context.catalog, context.broker, require_manifest(context.catalog.store))
+    scope = find_scope(context.broker, policies, patterns)
     fanout.findings += scope.findings
     found = []
-    for view in view_topics(deployment, scope.covered, fanout):
-        for state in view.states:
+    for topic in topic_states(context, scope.covered, fanout):
+        for state in topic.states:
             with fanout.guard(state.partition):
-                found.append(_survey(deployment, view, state))
+                found.append(_survey(context, topic, state))
     return [each for each in found if each.tasks]
 
 
-def accept(deployment: JobContext, found: Sequence[Stalled], fanout: ParallelMap) -> list[Stalled]:
+def accept(context: JobContext, found: Sequence[Stalled], fanout: ParallelMap) -> list[Stalled]:
     """Returns those that are done. It loses only what was found and is still missing."""
-    broker, catalog, done = deployment.broker, deployment.catalog, []
+    broker, catalog, done = context.broker, context.catalog, []
     claim(catalog.store, broker.admin.cluster_name(), now_millis())
     for stalled in found:
         with fanout.guard(stalled.home.partition):
@@ -67,12 +67,12 @@ def accept(deployment: JobContext, found: Sequence[Stalled], fanout: ParallelMap
     return done
 
 
-def _survey(deployment: JobContext, view: TopicState, state: PartitionState) -> Stalled:
-    generation, policy = view.generation, view.topic.policy
+def _survey(context: JobContext, topic: TopicState, state: PartitionState) -> Stalled:
+    generation, policy = topic.generation, topic.policy
     assert policy is not None
-    home = generation and deployment.catalog.partition(state.partition, generation.number)
+    home = generation and context.catalog.partition(state.partition, generation.number)
     head = home.head if home else None
-    if not (generation and home and head) or find_gap(head, state, view.limits, now_millis()):
+    if not (generation and home and head) or find_gap(head, state, topic.limits, now_millis()):
         raise UsageError(f"{state.partition} has changed since the last run. Run `offloader run`.")
     due = [
         ledger
@@ -80,7 +80,7 @@ def _survey(deployment: JobContext, view: TopicState, state: PartitionState) -> 
         if ledger.id > head.frontier and ledger.entries and ledger.closed_at is not None
     ]
     tasks = copy_tasks(head, generation, state, due, policy.storage_class)
-    losses = _losses(deployment.broker, state.partition, due)
+    losses = _losses(context.broker, state.partition, due)
     tasks = [replace(task, loss=loss) for task, loss in zip(tasks, losses, strict=False)]
     while tasks and tasks[-1].loss is None:
         tasks.pop()

@@ -16,22 +16,22 @@ from offloader.topics import Topic
 
 
 def cold_backlogs(
-    deployment: JobContext, partitions: Sequence[PartitionStatus]
+    context: JobContext, partitions: Sequence[PartitionStatus]
 ) -> tuple[dict[Topic, dict[str, Count]], list[Finding]]:
     """By topic and subscription, summed over partitions, as gateways last saved them."""
-    fanout, counter, store = ParallelMap(), EntryCounter(), deployment.catalog.store
+    parallel, counter, store = ParallelMap(), EntryCounter(), context.catalog.store
 
-    def count(survey: PartitionStatus) -> tuple[Topic, dict[str, Count]]:
-        assert survey.head is not None
-        partition, edge = survey.state.partition, Position(survey.state.ledgers[0].id, 0)
-        catalog = deployment.catalog.partition(partition, survey.head.generation)
+    def count(status: PartitionStatus) -> tuple[Topic, dict[str, Count]]:
+        assert status.head is not None
+        partition, edge = status.state.partition, Position(status.state.ledgers[0].id, 0)
+        catalog = context.catalog.partition(partition, status.head.generation)
         counts = {}
-        for name, subscription in deployment.broker.admin.stats(partition).subscriptions.items():
+        for name, subscription in context.broker.admin.stats(partition).subscriptions.items():
             try:
                 found = ColdProperty.among(subscription.properties)
             except ForeignPropertyError as error:
                 text = f"the cold backlog of its subscription {name} is unknown. {error}"
-                fanout.findings.append(Finding(Level.NOTE, text, partition))
+                parallel.findings.append(Finding(Level.NOTE, text, partition))
                 continue
             if found:
                 stored = Editable(store, keys.cursor(partition, "durable", name), StoredCursor)
@@ -46,9 +46,9 @@ def cold_backlogs(
         if each.head and len(each.state.cursors) > (each.hold is not None)
     ]
     totals: dict[Topic, dict[str, Count]] = defaultdict(dict)
-    for topic, counts in fanout.map(count, asked, lambda each: each.state.partition):
+    for topic, counts in parallel.map(count, asked, lambda each: each.state.partition):
         for name, (entries, size) in counts.items():
             before = totals[topic].get(name, Count())
             if entries:
                 totals[topic][name] = Count(before.entries + entries, before.size + size)
-    return totals, fanout.findings
+    return totals, parallel.findings

@@ -1,4 +1,4 @@
-"""Keeping generations apart: noting a topic's present life, and closing those that have ended."""
+"""Keeping generations apart: registering a topic's present one, and ending those that are gone."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,17 +23,17 @@ from offloader.jobs.topic_state import TopicState
 from offloader.positions import LATEST
 
 
-def register(deployment: JobContext, view: TopicState, hold: HoldIdentity) -> TopicState:
-    """Put the topic's partitions in the catalog, before anything is held or copied."""
-    name, live = view.topic.name, view.instants
-    known = view.generation
+def register(context: JobContext, topic: TopicState, hold: HoldIdentity) -> TopicState:
+    """The topic, once the catalog has its generation and all its partitions."""
+    name, live = topic.name, topic.creation_times
+    known = topic.generation
     if known and known.ended_at is None and live.items() <= known.created_at.items():
-        return view
-    if view.record:
-        for state in view.states:
-            _check_really_new(deployment, view.record, known, state, hold)
-    count = max(deployment.broker.admin.partition_count(name), max(live) + 1)
-    judged = view.record.generations if view.record else ()
+        return topic
+    if topic.record:
+        for state in topic.states:
+            _check_really_new(context, topic.record, known, state, hold)
+    count = max(context.broker.admin.partition_count(name), max(live) + 1)
+    judged = topic.record.generations if topic.record else ()
 
     def generation_in(record: TopicRecord) -> Generation | None:
         """A rival, or our own write whose reply was lost, may have begun it since we looked."""
@@ -44,14 +44,14 @@ def register(deployment: JobContext, view: TopicState, hold: HoldIdentity) -> To
         generation = generation_in(record)
         return record.with_live(live, count, generation.number if generation else None)
 
-    record = deployment.catalog.edit_topic(name, with_partitions)
+    record = context.catalog.edit_topic(name, with_partitions)
     generation = generation_in(record) or record.created_as(live)
     assert generation is not None
-    return replace(view, record=record, generation=record.generation(generation.number))
+    return replace(topic, record=record, generation=record.generation(generation.number))
 
 
 def _check_really_new(
-    deployment: JobContext,
+    context: JobContext,
     record: TopicRecord,
     known: Generation | None,
     state: PartitionState,
@@ -61,7 +61,7 @@ def _check_really_new(
     recorded = generation.created_at.get(state.partition.index, state.created_at)
     if recorded == state.created_at:
         return
-    head = deployment.catalog.partition(state.partition, generation.number).head
+    head = context.catalog.partition(state.partition, generation.number).head
     if head is None:
         return
     verdict = likeness(head, recorded, state)
@@ -78,25 +78,24 @@ def _check_really_new(
         )
 
 
-def end_dead_lives(
-    deployment: JobContext, record: TopicRecord, view: TopicState | None, now: int
+def end_deleted(
+    context: JobContext, record: TopicRecord, topic: TopicState | None, now: int
 ) -> Iterator[Finding]:
     """Close the history of each generation, or single partition, that the broker no longer has."""
-    catalog = deployment.catalog
+    catalog = context.catalog
     for generation in record.generations:
-        seen = view.instants if view and view.generation == generation else {}
+        seen = topic.creation_times if topic and topic.generation == generation else {}
         if generation.ended_at is not None or generation.created_at.keys() <= seen.keys():
             continue
         # Our listing is a moment old, and another run may have met a newer topic since.
-        live = live_partitions(deployment.broker, record.name)
-        is_alive = is_live(catalog, deployment.broker, record, generation, live)
+        live = live_partitions(context.broker, record.name)
+        is_alive = is_live(catalog, context.broker, record, generation, live)
         last_ledgers = {}
         for partition in record.partitions(generation):
             if not (is_alive and partition.index in live):
-                home = catalog.partition(partition, generation.number)
-                _end_history(home, now)
-                if home.head and home.head.last_ledger is not None:
-                    last_ledgers[partition.index] = home.head.last_ledger
+                head = _end_history(catalog.partition(partition, generation.number), now)
+                if head and head.last_ledger is not None:
+                    last_ledgers[partition.index] = head.last_ledger
         if is_alive:
             continue
         ended = generation.changed(ended_at=now, last_ledgers=last_ledgers)
@@ -109,13 +108,14 @@ def end_dead_lives(
         )
 
 
-def _end_history(home: PartitionCatalog, now: int) -> None:
+def _end_history(catalog: PartitionCatalog, now: int) -> Head | None:
     """Save what a crashed run had uploaded, and record what is known to have been lost."""
 
     def with_last_gap(head: Head) -> Head:
         gap = gap_at_end(head, now)
         return head.with_gap(gap) if gap else head
 
-    if home.head:
-        home.adopt_uncommitted(LATEST.ledger, now)
-        home.edit(with_last_gap)
+    if catalog.head:
+        catalog.adopt_uncommitted(LATEST.ledger, now)
+        catalog.edit(with_last_gap)
+    return catalog.head

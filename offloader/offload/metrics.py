@@ -3,8 +3,7 @@
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from offloader.catalog import Totals
@@ -12,9 +11,9 @@ from offloader.config import Config
 from offloader.errors import ExitCode, OffloaderError
 from offloader.jobs.findings import Level
 from offloader.monitoring.sinks import MetricsSink, Pushgateway, Samples, Series, Textfile
-from offloader.offload.run import PartitionReport, RunReport
+from offloader.offload.report import PartitionResult, RunReport
+from offloader.policy.decisions import Action
 from offloader.policy.patterns import Pattern
-from offloader.policy.plan import Action
 from offloader.topics import Topic
 
 log = logging.getLogger(__name__)
@@ -45,44 +44,23 @@ _COUNTERS = [name for name in _HELPS if name.endswith("_total")]
 _TROUBLE = (Level.RISK, Level.ERROR, Level.LOSS)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    started_at: float  # Unix seconds
-    ended_at: float
-    exit_code: int
-    report: RunReport | None  # None if the run broke off, or never began
-
-
 class RunMetrics:
     """Of one run. A sink's failure is logged: it must neither hide the result nor stop a loop."""
 
     def __init__(self, patterns: Sequence[Pattern], also: Sequence[MetricsSink] = ()) -> None:
         self._scope = " ".join(sorted({str(pattern) for pattern in patterns})) or "all"
         self._also = also
+        self._started_at = time.time()
         self._counted: dict[type[MetricsSink], Counter[str]] = defaultdict(Counter)
 
-    def publish_interim(self, config: Config, report: RunReport) -> None:
-        """The `last_run` figures stay those of the last run that ended, unless this has errors."""
-        errors = _errors(report)
-        gauges: dict[str, float] = {"last_run_errors": errors} if errors else {}
-        self._publish(config, report, time.time(), _counts(report), lambda _before: gauges)
+    def publish(self, config: Config, report: RunReport | None, code: int | None = None) -> None:
+        """A run that broke off has no `report`, and one that has not ended has no exit `code`."""
+        now, counts = time.time(), _counts(report) + Counter(runs_total=int(code is not None))
 
-    def publish(self, config: Config, outcome: Outcome) -> None:
-        report = outcome.report
-        counts = _counts(report) + Counter(runs_total=1)
-        self._publish(config, report, outcome.ended_at, counts, partial(_of_ended_run, outcome))
-
-    def _publish(
-        self,
-        config: Config,
-        report: RunReport | None,
-        now: float,
-        counts: Counter[str],
-        gauges: Callable[[Samples], dict[str, float]],
-    ) -> None:
         def after(increments: Counter[str], before: Samples) -> Samples:
             kept = {name: before.get(_series(name), 0) + increments[name] for name in _COUNTERS}
-            whole = {_series(name): value for name, value in (kept | gauges(before)).items()}
+            figures = kept | self._last_run(report, code, now, before)
+            whole = {_series(name): value for name, value in figures.items()}
             return _of_partitions(report, now, before) | whole
 
         sinks = list(self._also)
@@ -100,6 +78,22 @@ class RunMetrics:
                 counted += increments
             except OffloaderError as error:
                 log.warning("%s", error)
+
+    def _last_run(
+        self, report: RunReport | None, code: int | None, now: float, before: Samples
+    ) -> dict[str, float]:
+        errors, busy = _errors(report), report.busy if report else set()
+        if code is None:
+            # The figures stay those of the last run that ended, unless this one has errors.
+            return {"last_run_errors": errors} if errors else {}
+        return {
+            "last_run_timestamp_seconds": now,
+            "last_run_duration_seconds": now - self._started_at,
+            "last_run_exit_code": code,
+            "last_run_errors": errors,
+            "last_run_busy_partitions": len(busy),
+            "last_success_timestamp_seconds": _last_success(code, busy, now, before),
+        }
 
 
 def _series(name: str, **labels: object) -> Series:
@@ -120,18 +114,6 @@ def _counts(report: RunReport | None) -> Counter[str]:
     )
 
 
-def _of_ended_run(outcome: Outcome, before: Samples) -> dict[str, float]:
-    busy = outcome.report.busy if outcome.report else set()
-    return {
-        "last_run_timestamp_seconds": outcome.ended_at,
-        "last_run_duration_seconds": outcome.ended_at - outcome.started_at,
-        "last_run_exit_code": outcome.exit_code,
-        "last_run_errors": _errors(outcome.report),
-        "last_run_busy_partitions": len(busy),
-        "last_success_timestamp_seconds": _last_success(outcome, busy, before),
-    }
-
-
 def _of_partitions(report: RunReport | None, now: float, before: Samples) -> Samples:
     """`before`, with the figures of each partition brought up to date."""
     if report is None:
@@ -144,18 +126,18 @@ def _of_partitions(report: RunReport | None, now: float, before: Samples) -> Sam
     return after | {_series("gaps", partition=topic): n for topic, n in losses.items()}
 
 
-def _last_success(outcome: Outcome, busy: set[Topic], before: Samples) -> float:
+def _last_success(code: int, busy: set[Topic], now: float, before: Samples) -> float:
     """A busy partition counts as of its last check, so a rival that hangs is noticed."""
     previous = before.get(_series("last_success_timestamp_seconds"), 0)
-    if outcome.exit_code != ExitCode.DONE:
+    if code != ExitCode.DONE:
         return previous
     checks = (before.get(_series("checked_timestamp_seconds", partition=p), 0) for p in busy)
-    return max(previous, min(checks, default=outcome.ended_at))
+    return max(previous, min(checks, default=now))
 
 
 def _of_unseen_partitions(report: RunReport, before: Samples) -> Samples:
     """Those that the run failed to look at. One that is deleted or has no policy drops out."""
-    seen = {str(each.after.partition) for each in report.partitions}
+    seen = {str(each.plan.partition) for each in report.partitions}
     failed = {each.topic for each in report.findings if each.level is Level.ERROR}
     skipped = report.busy | {each.topic for each in report.findings if each.level in _TROUBLE}
 
@@ -171,15 +153,15 @@ def _of_unseen_partitions(report: RunReport, before: Samples) -> Samples:
     return {series: value for series, value in before.items() if is_kept(series)}
 
 
-def _of_partition(report: PartitionReport, now: float) -> Iterator[tuple[Series, float]]:
-    after, series = report.after, partial(_series, partition=report.after.partition)
-    waiting = after.situation.uncopied
-    began_at = after.situation.began_at[waiting[0].id] / 1000 if waiting else now
-    overdue = [each for each in after.ledgers(Action.OFFLOAD) if each.id > report.head.frontier]
+def _of_partition(result: PartitionResult, now: float) -> Iterator[tuple[Series, float]]:
+    plan, series = result.plan, partial(_series, partition=result.plan.partition)
+    waiting = plan.facts.uncopied
+    began_at = plan.facts.began_at[waiting[0].id] / 1000 if waiting else now
+    overdue = [each for each in plan.ledgers(Action.OFFLOAD) if each.id > result.head.frontier]
     yield series("checked_timestamp_seconds"), now
     yield series("waiting_bytes"), sum(ledger.size for ledger in waiting)
     yield series("waiting_age_seconds"), max(now - began_at, 0)
     yield series("overdue_bytes"), sum(ledger.size for ledger in overdue)
-    yield series("gaps"), len(report.head.open_gaps)
-    for margin in after.margins:
+    yield series("gaps"), len(result.head.open_gaps)
+    for margin in plan.margins:
         yield series("margin_seconds", limit=margin.limit), margin.left.total_seconds()

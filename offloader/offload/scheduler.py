@@ -1,167 +1,174 @@
-"""Copying many ledgers at once, while each partition commits and releases in ledger order."""
+"""Copying many ledgers at once, and handing each partition its segments in ledger order."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from offloader.broker import Ledger, NoRoomError
 from offloader.catalog import Segment
 from offloader.copying.ledger import CopyTask
 from offloader.copying.proof import LedgerGoneError, OpenTransactionError
-from offloader.jobs.cancellation import Cancellation
 from offloader.jobs.findings import Finding, Level
 from offloader.jobs.parallel import ParallelMap
+from offloader.offload.backfill import out_of_order, release_before_commit
 from offloader.offload.partition import PartitionRun
-from offloader.offload.progress import Progress
-from offloader.units import now_millis
+from offloader.offload.release import release
+from offloader.offload.report import RunProgress
+from offloader.offload.workers.local import Workers
+from offloader.policy.decisions import Action
+from offloader.units import now_millis, to_millis
 
-Submit = Callable[[CopyTask], Future[Segment]]
-
+_SHORTEST_ROUND = timedelta(minutes=1)
+# With no limit to watch, a round ends only to report, and workers idle as it does.
+_ROUND_WITHOUT_LIMITS = timedelta(minutes=5)
+_COPYING_PER_PLANNING = 4
 _MOST_REPLANS = 3
 # Each release lists the partition's ledgers, so one for every commit would be quadratic.
 _MOST_RELEASES = 200
 
 
+def copying_millis(partitions: Sequence[PartitionRun], planning_millis: int) -> int:
+    """For how long a round starts copies, before the run plans again."""
+    has_limits = any(each.plan.margins or each.limits.quota_size for each in partitions)
+    shortest = _SHORTEST_ROUND if has_limits else _ROUND_WITHOUT_LIMITS
+    return max(to_millis(shortest), planning_millis * _COPYING_PER_PLANNING)
+
+
 @dataclass(eq=False)
-class _Queue:
-    run: PartitionRun
+class CopyQueue:
+    """One partition's copies."""
+
+    partition: PartitionRun
     waiting: deque[CopyTask] = field(default_factory=deque)
-    started: deque[Future[Segment]] = field(default_factory=deque)  # in ledger order
-    ahead: deque[Ledger] = field(default_factory=deque)  # copied first, and committed in turn
-    unreleased: int = 0  # commits
-    failure: Exception | None = None
+    started: deque[Future[Segment]] = field(default_factory=deque)
+    out_of_order: deque[Ledger] = field(default_factory=deque)  # those of the first copies
+    failure: BaseException | None = None
     replans: int = 0
+
+    def take_proved(self) -> list[Segment]:
+        """The segments that are next to be committed, as far as their copies have ended well."""
+        segments = []
+        while self.started and self.started[0].done():
+            copy = self.started.popleft()
+            if error := copy.exception():
+                self._stop(error)
+            elif self.out_of_order:
+                release_before_commit(self.partition, self.out_of_order.popleft())
+            else:
+                segments.append(copy.result())
+        return segments
+
+    @property
+    def is_release_due(self) -> bool:
+        is_last = not (self.waiting or self.started)
+        skipped = 0 if is_last else len(self.partition.plan.decisions) // _MOST_RELEASES
+        return self.partition.commits_since_release > skipped
+
+    @contextmanager
+    def stopping_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._stop(error)
+
+    def _stop(self, failure: BaseException) -> None:
+        # What was uploaded beyond the failure is adopted by the next attempt.
+        self.failure = failure
+        self.waiting.clear()
+        self.started.clear()
 
 
 class Scheduler:
-    """Partitions take turns in the order given, so that a long one cannot starve the others.
+    """Partitions take turns, the most urgent first, so that a long one cannot starve the others.
 
     Those that a broker's limit threatens take turns among themselves first.
     """
 
-    def __init__(
-        self,
-        submit: Submit,
-        width: int,
-        control: Cancellation,
-        fanout: ParallelMap,
-        progress: Progress,
-    ) -> None:
-        self._submit = submit
-        self._width = width
-        self._control = control
-        self._fanout = fanout
+    def __init__(self, workers: Workers, parallel: ParallelMap, progress: RunProgress) -> None:
+        self._workers = workers
+        self._parallel = parallel
         self._progress = progress
-        self._urgent_turns: deque[_Queue] = deque()
-        self._other_turns: deque[_Queue] = deque()
-        self._paused: dict[_Queue, deque[_Queue]] = {}  # until their one copy is settled
-        self._in_flight: dict[Future[Segment], _Queue] = {}
-        self._until = 0
+        self._urgent_turns: deque[CopyQueue] = deque()
+        self._other_turns: deque[CopyQueue] = deque()
+        self._paused: dict[CopyQueue, deque[CopyQueue]] = {}  # until their one copy has ended
+        self._in_flight: dict[Future[Segment], CopyQueue] = {}
         self._has_committed = False
 
-    def copy(self, runs: Sequence[PartitionRun], until: int) -> bool:
-        """After the time `until` it starts no more. False if that, or a stop, left some waiting."""
-        self._until = until
-        for run in runs:
-            self._enqueue(_Queue(run))
-        while self._start_more():
-            done, _ = wait(self._in_flight, return_when=FIRST_COMPLETED)
-            queues = {self._in_flight.pop(future): None for future in done}
-            self._start_more()  # so that no worker idles while we commit
+    @property
+    def unfinished(self) -> list[PartitionRun]:
+        return [each.partition for each in self._urgent_turns + self._other_turns if each.waiting]
+
+    def copy(self, partitions: Sequence[PartitionRun], millis: int) -> Iterator[CopyQueue]:
+        """Yields a queue whenever a copy of its ends. After `millis` it starts no more."""
+        until = now_millis() + millis
+        due = [each for each in partitions if each.plan.ledgers(Action.OFFLOAD)]
+        for partition in sorted(due, key=lambda each: each.plan.urgency):
+            self._enqueue(CopyQueue(partition))
+        while self._start_more(until):
+            wait(self._in_flight, return_when=FIRST_COMPLETED)
+            done = [copy for copy in self._in_flight if copy.done()]
+            queues = dict.fromkeys(map(self._in_flight.pop, done))
+            self._start_more(until)  # so that no worker idles while the run commits
             for queue in queues:
-                self._settle(queue)
-        left = [queue for queue in (*self._urgent_turns, *self._other_turns) if queue.waiting]
-        for queue in left:
-            if queue.unreleased and not self._control.is_stopped:
-                with self._fanout.guard(queue.run.partition):
-                    queue.run.release()
-        return not left
+                if queue.failure is None:
+                    yield queue
+                self._end_turn(queue)
+        for partition in self.unfinished:
+            if partition.commits_since_release and not self._parallel.cancellation.is_stopped:
+                with self._parallel.guard(partition.name):
+                    release(partition)
 
-    def _enqueue(self, queue: _Queue, *, in_order: bool = False) -> None:
-        tasks = queue.run.tasks()
-        queue.ahead = deque([] if in_order else queue.run.assessment.ahead)
-        early = {ledger.id for ledger in queue.ahead}
+    def _enqueue(self, queue: CopyQueue, *, in_order: bool = False) -> None:
+        partition, tasks = queue.partition, queue.partition.tasks()
+        queue.out_of_order = deque([] if in_order else out_of_order(partition.plan))
+        first = {ledger.id for ledger in queue.out_of_order}
         # When their turn comes, the second task finds the object and adopts it.
-        queue.waiting.extend([*(task for task in tasks if task.origin.ledger in early), *tasks])
-        self._progress.planned(queue.run.partition, [task.origin for task in tasks])
-        turns = self._urgent_turns if queue.run.assessment.is_urgent else self._other_turns
-        turns.append(queue)
+        queue.waiting.extend([*(task for task in tasks if task.info.ledger in first), *tasks])
+        self._progress.planned(partition.name, sum(task.info.ledger_size for task in tasks))
+        (self._urgent_turns if partition.plan.is_urgent else self._other_turns).append(queue)
 
-    def _start_more(self) -> bool:
-        while len(self._in_flight) < self._width and not self._is_over():
+    def _start_more(self, until: int) -> bool:
+        while len(self._in_flight) < self._workers.width:
             turns = self._urgent_turns or self._other_turns
-            if not turns:
+            is_late = self._has_committed and now_millis() > until
+            if not turns or is_late or self._parallel.cancellation.is_stopped:
                 break
             queue = turns.popleft()
-            if queue.started and queue.run.copies_one_at_a_time:
+            if queue.started and queue.partition.copies_one_at_a_time:
                 self._paused[queue] = turns
             elif queue.waiting:
-                future = self._submit(queue.run.prepare(queue.waiting.popleft()))
-                queue.started.append(future)
-                self._in_flight[future] = queue
+                copy = self._workers.submit(queue.partition.with_room(queue.waiting.popleft()))
+                queue.started.append(copy)
+                self._in_flight[copy] = queue
                 turns.append(queue)
         return bool(self._in_flight)
 
-    def _is_over(self) -> bool:
-        is_late = now_millis() > self._until
-        return self._control.is_stopped or (is_late and self._has_committed)
-
-    def _settle(self, queue: _Queue) -> None:
-        if queue.failure is None:
-            try:
-                self._commit_finished(queue)
-            except Exception as error:
-                # What was uploaded beyond the failure is adopted by the next attempt.
-                queue.failure = error
-                queue.waiting.clear()
-                queue.started.clear()
+    def _end_turn(self, queue: CopyQueue) -> None:
+        self._has_committed |= bool(queue.partition.committed)
         # A copy that is under way may yet save its ledger, so no gap is judged before it ends.
         if queue.failure is not None and queue not in self._in_flight.values():
             failure, queue.failure = queue.failure, None
-            with self._fanout.guard(queue.run.partition):
+            with self._parallel.guard(queue.partition.name):
                 self._recover(queue, failure)
         if queue in self._paused:
             self._paused.pop(queue).append(queue)
         if not (queue.waiting or queue.started or queue.failure):
-            queue.run.close()
+            queue.partition.hold.close()
 
-    def _commit_finished(self, queue: _Queue) -> None:
-        run, started = queue.run, queue.started
-        segments = []
-        while started and started[0].done() and started[0].exception() is None:
-            segment = started.popleft().result()
-            if queue.ahead:
-                run.release_ahead(queue.ahead.popleft())
-            else:
-                segments.append(segment)
-        if segments:
-            run.commit(segments)
-            self._progress.committed(run.partition, segments)
-            self._has_committed = True
-            queue.unreleased += len(segments)
-        failure = started[0].exception() if started and started[0].done() else None
-        is_last = failure or not (queue.waiting or started)
-        if queue.unreleased > (0 if is_last else len(run.assessment.decisions) // _MOST_RELEASES):
-            queue.unreleased = 0
-            run.release()
-        if failure:
-            raise failure
-
-    def _recover(self, queue: _Queue, error: Exception) -> None:
-        if isinstance(error, LedgerGoneError) and queue.replans < _MOST_REPLANS:
-            # Looking again records the gap, and the later ledgers can still be saved.
-            queue.replans += 1
-            queue.run.look_again()
+    def _recover(self, queue: CopyQueue, error: BaseException) -> None:
+        # A new plan records the gap, and the later ledgers can still be saved.
+        is_gone = isinstance(error, LedgerGoneError) and queue.replans < _MOST_REPLANS
+        if is_gone or (isinstance(error, NoRoomError) and queue.partition.make_room()):
+            queue.replans += is_gone
+            queue.partition.plan_again()
             self._enqueue(queue)
             return
-        if isinstance(error, NoRoomError) and queue.run.make_room():
-            queue.run.look_again()
-            self._enqueue(queue)
-            return
-        if queue.ahead:
+        if queue.out_of_order:
             # Nothing holds the history, so it must not wait for a newer ledger that fails.
             self._enqueue(queue, in_order=True)
         if not isinstance(error, OpenTransactionError):
             raise error
-        self._fanout.findings.append(Finding(Level.NOTE, str(error), queue.run.partition))
+        self._parallel.findings.append(Finding(Level.NOTE, str(error), queue.partition.name))

@@ -35,7 +35,7 @@ def load_policy(path: Path) -> Policy:
 
 
 def load_if_valid(path: Path) -> Policy | None:
-    """For a file that is about to be mended or removed."""
+    """For a file that is about to be fixed or removed."""
     try:
         return load_policy(path)
     except UsageError:

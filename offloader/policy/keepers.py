@@ -5,7 +5,6 @@ from datetime import timedelta
 
 from offloader.broker import Limits, PartitionState
 from offloader.policy.limits import format_retention, retains_anything
-from offloader.positions import Position
 
 
 def other_keepers(
@@ -15,13 +14,12 @@ def other_keepers(
     keepers = {}
     newer_size = 0
     for ledger in reversed(state.ledgers):
-        last = Position(ledger.id, ledger.entries - 1)
         # As the broker does, this takes an unknown close time for 1970.
         closed_at = now if ledger.closed_at is None else ledger.closed_at
         reasons = [
             f"subscription {name}"
             for name, cursor in sorted(state.cursors.items())
-            if name not in holds and cursor.mark_delete < last
+            if name not in holds and cursor.mark_delete < ledger.end
         ]
         if ledger is state.ledgers[-1]:
             reasons = ["the end of a terminated topic" if state.terminated else "the open ledger"]

@@ -1,6 +1,5 @@
-"""Staying ahead of the broker's own limits, which pass over a hold or block producers for it."""
+"""When the broker's own limits, which pass over a hold or block producers, call for action."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -15,37 +14,15 @@ EVICTION = "consumer_backlog_eviction"
 
 # A new hold takes in the history only if that leaves producers room while it is copied.
 _QUOTA_SHARE_FOR_HISTORY = 0.8
-_FARTHEST_PROJECTION = timedelta(days=3650)
 
 
 @dataclass(frozen=True)
 class Pressure:
+    """Why a ledger cannot wait for its policy."""
+
     reason: str
-    needs_release: bool  # copying alone does not relieve it
-    needs_seal: bool  # it threatens a ledger that stays open
-
-
-@dataclass(frozen=True)
-class Margin:
-    """How long runs could stop before a limit bites. Zero or less: it already does."""
-
-    limit: str  # "ttl", "quota_size", "quota_age", "subscription_expiry" or "retention"
-    left: timedelta
-
-    def __str__(self) -> str:
-        name = _LIMIT_NAMES[self.limit]
-        if self.left <= timedelta():
-            return f"{name} is already reached"
-        return f"{name} in {format_duration(self.left)}"
-
-
-_LIMIT_NAMES = {
-    "ttl": "message TTL",
-    "quota_size": "backlog size quota",
-    "quota_age": "backlog time quota",
-    "subscription_expiry": "subscription expiry",
-    "retention": "end of retention",
-}
+    needs_release: bool = False  # copying alone does not relieve it
+    needs_seal: bool = False  # it threatens a ledger that stays open
 
 
 _UNKNOWN_NAMES = {
@@ -106,10 +83,10 @@ def pressure_on(
         return Pressure(reason, needs_release=True, needs_seal=True)
     if limits.ttl and age > limits.ttl * EARLY:
         reason = f"{oldest}, against a message TTL of {format_duration(limits.ttl)}"
-        return Pressure(reason, needs_release=False, needs_seal=not _outlasts(limits, limits.ttl))
+        return Pressure(reason, needs_seal=not retention_outlasts_ttl(limits))
     if ledger.closed_at is not None and not limits.unknown.isdisjoint({"ttl", "quota"}):
         reason = "these credentials cannot read the limits that may be near"
-        return Pressure(reason, needs_release="quota" in limits.unknown, needs_seal=False)
+        return Pressure(reason, needs_release="quota" in limits.unknown)
     return None
 
 
@@ -118,7 +95,7 @@ def retention_pressure(ledger: Ledger, limits: Limits, size: int, now: int) -> P
         return None
     if not retains_between_runs(limits):
         reason = "there is no hold, and no retention that is known to last until the next run"
-        return Pressure(reason, needs_release=False, needs_seal=False)
+        return Pressure(reason)
     closed_for = timedelta(milliseconds=now - ledger.closed_at)
     if limits.retention_age and closed_for > limits.retention_age * EARLY:
         limit = format_duration(limits.retention_age)
@@ -126,43 +103,11 @@ def retention_pressure(ledger: Ledger, limits: Limits, size: int, now: int) -> P
         limit = format_size(limits.retention_size)
     else:
         return None
-    reason = f"it is past half the retention of {limit}"
-    return Pressure(reason, needs_release=False, needs_seal=False)
+    return Pressure(f"it is past half the retention of {limit}")
 
 
-def _outlasts(limits: Limits, ttl: timedelta) -> bool:
+def retention_outlasts_ttl(limits: Limits) -> bool:
     """Retention counts from a ledger's closing, so a long one leaves time to copy it then."""
-    uncapped = retains_anything(limits) and limits.retention_size is None
-    return uncapped and (limits.retention_age is None or limits.retention_age >= ttl)
-
-
-def margins(
-    limits: Limits,
-    *,
-    hold: bool,
-    uncopied: Sequence[Ledger],
-    uncopied_age: timedelta,
-    backlog_size: int,
-    backlog_age: timedelta,
-    now: int,
-) -> list[Margin]:
-    """Nearest first. A size quota is projected from the rate at which the backlog grew."""
-    found = []
-    rests_on_retention = not hold or (limits.ttl is not None and _outlasts(limits, limits.ttl))
-    if rests_on_retention and limits.retention_age and retains_anything(limits):
-        closed_at = (uncopied[0].closed_at if uncopied else None) or now
-        closed_for = timedelta(milliseconds=now - closed_at)
-        found.append(Margin("retention", limits.retention_age - closed_for))
-    if not hold:
-        return found
-    if limits.ttl and not rests_on_retention:
-        found.append(Margin("ttl", limits.ttl - uncopied_age))
-    if limits.quota_age:
-        found.append(Margin("quota_age", limits.quota_age - backlog_age))
-    if limits.quota_size and backlog_size:
-        seconds = max(backlog_age.total_seconds(), 1) * (limits.quota_size / backlog_size - 1)
-        if seconds < _FARTHEST_PROJECTION.total_seconds():
-            found.append(Margin("quota_size", timedelta(seconds=seconds)))
-    if limits.subscription_expiry:
-        found.append(Margin("subscription_expiry", limits.subscription_expiry))
-    return sorted(found, key=lambda margin: margin.left)
+    if limits.ttl is None or limits.retention_size is not None or not retains_anything(limits):
+        return False
+    return limits.retention_age is None or limits.retention_age >= limits.ttl

@@ -5,7 +5,7 @@ more. Patterns that merely overlap are not ranked: a guess between them could pi
 deletes sooner.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -29,12 +29,11 @@ class Outcome(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
-    """How one policy fares for a topic. `pattern` is the one that decided it."""
+class Explanation:
+    """How one policy fares for a topic."""
 
     policy: Policy
     outcome: Outcome
-    pattern: Pattern | None
     reason: str
 
 
@@ -43,7 +42,7 @@ _Claim = tuple[Policy, Pattern]
 
 def choose(policies: Iterable[Policy], topic: Topic) -> Policy | None:
     """The enabled policy with the most specific pattern for `topic`, or None if none covers it."""
-    best = _narrowest(_claims(policies, topic))
+    best = _best_claims(policies, topic)
     rivals = {policy.name: pattern for policy, pattern in best}
     if len(rivals) > 1:
         listed = " and ".join(f"{name} ({pattern})" for name, pattern in rivals.items())
@@ -54,39 +53,19 @@ def choose(policies: Iterable[Policy], topic: Topic) -> Policy | None:
     return best[0][0] if best else None
 
 
-def is_covered(policies: Iterable[Policy], topic: Topic) -> bool:
-    """Also where policies tie."""
-    return bool(_claims(policies, topic))
+def explain(policies: Sequence[Policy], topic: Topic) -> list[Explanation]:
+    """One for each policy, the winner or those that tie first."""
+    best = _best_claims(policies, topic)
+    found = [Explanation(policy, *_outcome(policy, topic, best)) for policy in policies]
+    return sorted(found, key=lambda each: list(Outcome).index(each.outcome))
 
 
-def is_paused(policies: Iterable[Policy], topic: Topic) -> bool:
-    """Whether a disabled policy would cover it."""
-    return any(_verdict(each, topic, []).outcome is Outcome.DISABLED for each in policies)
+def _best_claims(policies: Iterable[Policy], topic: Topic) -> list[_Claim]:
+    return _narrowest([each for each in policies if each.enabled and each.covers(topic)], topic)
 
 
-def explain(policies: Iterable[Policy], topic: Topic) -> list[Verdict]:
-    """A verdict for each policy, the winner or those that tie first."""
-    policies = list(policies)
-    best = _narrowest(_claims(policies, topic))
-    verdicts = [_verdict(policy, topic, best) for policy in policies]
-    return sorted(verdicts, key=lambda verdict: list(Outcome).index(verdict.outcome))
-
-
-def _claims(policies: Iterable[Policy], topic: Topic) -> list[_Claim]:
-    return [
-        (policy, pattern)
-        for policy in policies
-        if policy.enabled
-        for pattern in policy.topics
-        if pattern.matches(topic) and not _exclusion(policy, topic)
-    ]
-
-
-def _exclusion(policy: Policy, topic: Topic) -> Pattern | None:
-    return next((pattern for pattern in policy.exclude if pattern.matches(topic)), None)
-
-
-def _narrowest(claims: list[_Claim]) -> list[_Claim]:
+def _narrowest(policies: Iterable[Policy], topic: Topic) -> list[_Claim]:
+    claims = [(each, glob) for each in policies for glob in each.topics if glob.matches(topic)]
     return [
         (policy, pattern)
         for policy, pattern in claims
@@ -94,23 +73,21 @@ def _narrowest(claims: list[_Claim]) -> list[_Claim]:
     ]
 
 
-def _verdict(policy: Policy, topic: Topic, best: list[_Claim]) -> Verdict:
-    own = _narrowest([(policy, pattern) for pattern in policy.topics if pattern.matches(topic)])
+def _outcome(policy: Policy, topic: Topic, best: list[_Claim]) -> tuple[Outcome, str]:
+    own = _narrowest([policy], topic)
     if not own:
         reason = "system topics are left alone" if topic.is_system else "no pattern matches"
-        return Verdict(policy, Outcome.NO_MATCH, None, reason)
+        return Outcome.NO_MATCH, reason
     pattern = next((claim for claim in own if claim in best), own[0])[1]
-    if exclusion := _exclusion(policy, topic):
-        return Verdict(policy, Outcome.EXCLUDED, exclusion, f"it excludes {exclusion}")
+    if exclusion := policy.exclusion_of(topic):
+        return Outcome.EXCLUDED, f"it excludes {exclusion}"
     if not policy.enabled:
-        return Verdict(policy, Outcome.DISABLED, pattern, f"{pattern} matches, but it is disabled")
+        return Outcome.DISABLED, f"{pattern} matches, but it is disabled"
     rivals = [claim for claim in best if claim[0] is not policy]
     if not rivals:
-        return Verdict(policy, Outcome.WINS, pattern, f"{pattern} is the most specific match")
+        return Outcome.WINS, f"{pattern} is the most specific match"
     for rival, theirs in rivals:
         if theirs.is_narrower_than(pattern):
-            reason = f"{pattern} is less specific than {theirs} of {rival.name}"
-            return Verdict(policy, Outcome.LOSES, pattern, reason)
+            return Outcome.LOSES, f"{pattern} is less specific than {theirs} of {rival.name}"
     rival, theirs = rivals[0]
-    reason = f"neither {pattern} nor {theirs} of {rival.name} is more specific"
-    return Verdict(policy, Outcome.TIES, pattern, reason)
+    return Outcome.TIES, f"neither {pattern} nor {theirs} of {rival.name} is more specific"

@@ -26,7 +26,7 @@ from offloader.config.fields import (
     read_with,
 )
 from offloader.policy.patterns import Pattern
-from offloader.topics import UNPARTITIONED
+from offloader.topics import UNPARTITIONED, Topic
 from offloader.units import format_duration
 
 STORAGE_CLASSES = (
@@ -164,3 +164,10 @@ class Policy(Rules):
     """A file's rules, under the file's name."""
 
     name: str
+
+    def exclusion_of(self, topic: Topic) -> Pattern | None:
+        return next((pattern for pattern in self.exclude if pattern.matches(topic)), None)
+
+    def covers(self, topic: Topic) -> bool:
+        """Even if it is not enabled, or another policy is more specific."""
+        return any(each.matches(topic) for each in self.topics) and not self.exclusion_of(topic)

@@ -118,7 +118,7 @@ class Pattern:
 
 
 def as_argument(topic: Topic) -> str:
-    """A pattern for this topic, to paste into a shell. ? stands for what a pattern cannot spell."""
+    """A pattern for this topic, to paste into a shell. ? stands for what a pattern cannot say."""
     name = str(topic)
     with suppress(UsageError):
         if is_literal(name) and str(Pattern.parse(name)) == name:

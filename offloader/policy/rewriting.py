@@ -1,4 +1,7 @@
-"""Changing the values in a policy's text, and leaving the rest as its author wrote it."""
+"""Changing the values in a policy's text, and leaving the rest as its author wrote it.
+
+A YAML library's round trip would re-indent the file, and drop the comments of what it removes.
+"""
 
 import re
 from collections.abc import Mapping

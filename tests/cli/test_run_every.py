@@ -13,7 +13,6 @@ from click.testing import CliRunner
 from localstack.process import free_port
 from offloader.cli.exits import Stopped
 from offloader.cli.main import main
-from offloader.offload import run as lifecycle
 from tests.support.fault_proxy import Fault, FaultProxy
 from tests.support.operating import value, values
 from tests.support.topics import wait_until
@@ -111,7 +110,7 @@ def test_usage_errors_warnings_and_crashes_are_json_too(rig, monkeypatch):
         raise next(failures)
 
     failures = iter([RuntimeError("a bug"), Stopped(signal.SIGTERM)])
-    monkeypatch.setattr(lifecycle, "run", faulty)
+    monkeypatch.setattr("offloader.offload.run.run", faulty)
     arguments = ["-c", str(rig.config_path), "run", "--every", "1s", "--log-format", "json"]
     outcome = CliRunner().invoke(main, arguments)
     logged = str([json.loads(line) for line in outcome.stderr.splitlines()])

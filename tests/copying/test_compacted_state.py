@@ -67,8 +67,8 @@ def test_the_first_run_copies_it_outside_the_log_and_raises_the_format(rig, earl
 
     assert archived(rig, early) == SURVIVORS
     assert rig.objects("compacted/") == before
-    marker = json.loads(rig.get(keys.MARKER))
-    assert (marker["format"], marker["features"]) == (2, ["compacted_state"])
+    manifest = json.loads(rig.get(keys.MARKER))
+    assert (manifest["format"], manifest["features"]) == (2, ["compacted_state"])
     assert rig.values(early) == later
     assert "copied from the compacted ledger: 1 in" in rig.cli("ls", early).text
     assert rig.cli("verify", "--deep", "--quiet").text == ""
@@ -100,15 +100,15 @@ def test_a_ttl_that_strikes_during_the_copy_takes_no_key(rig):
     producer.close()
     stop = Position(expired.ledger_id(), 0)
 
-    with rig.deployment() as deployment:
+    with rig.deployment() as context:
         partition = Topic.parse(topic)
-        blocks = compacted_entries(deployment.broker, partition, EARLIEST, stop, 1)
+        blocks = compacted_entries(context.broker, partition, EARLIEST, stop, 1)
         found = next(blocks)
         (reader,) = set(rig.cursors(topic)) - {"__compaction"}
         path = f"{topics.topic_path(topic)}/subscription/{reader}/expireMessages"
         rig.admin.post(path, json={"ledgerId": stop.ledger, "entryId": 0}).raise_for_status()
         topics.wait_until(
-            lambda: deployment.broker.admin.stats(partition).subscriptions[reader].expired
+            lambda: context.broker.admin.stats(partition).subscriptions[reader].expired
         )
         found += [entry for block in blocks for entry in block]
 

@@ -92,8 +92,8 @@ def test_only_the_entries_that_a_filter_rejects_are_given_up(faulty):
 
     [loss] = rig.cli("gaps", "accept", topic, "--yes", "--json").json["losses"]
     assert (loss["ledger"], loss["entries"]) == (ledger, [[2, 4], [6, 7], [9, 10]])
-    marker = json.loads(rig.get("archive.json"))
-    assert (marker["format"], marker["features"]) == (2, ["partial_gaps"])
+    manifest = json.loads(rig.get("archive.json"))
+    assert (manifest["format"], manifest["features"]) == (2, ["partial_gaps"])
 
     rig.run(topic)
     rig.wait_until_trimmed(topic, later)
@@ -348,8 +348,8 @@ def test_messages_behind_an_open_transaction_are_never_given_up(rig, java, befor
     rig.seal(topic)
     ledger, _ = rig.ledger(topic, 1)
 
-    with rig.deployment() as deployment:
-        broker, partition = deployment.broker, Topic.parse(topic)
+    with rig.deployment() as context:
+        broker, partition = context.broker, Topic.parse(topic)
         unsent = UnsentEntries(broker, partition, may_lose=lambda _position: True)
         with pytest.raises(OpenTransactionError):
             list(
@@ -438,8 +438,8 @@ def test_a_gateway_serves_no_compacted_state_that_a_filter_has_not_seen(faulty):
 
 def test_a_role_that_may_not_read_policies_sees_a_filter_once_it_has_been_run(faulty, monkeypatch):
     def has_filters():
-        with faulty.deployment() as deployment:
-            return deployment.broker.admin.has_entry_filters(Topic.parse(topic))
+        with faulty.deployment() as context:
+            return context.broker.admin.has_entry_filters(Topic.parse(topic))
 
     monkeypatch.setattr(PolicyFinder, "applied", lambda *_, **__: None)
     topic = faulty.topic(held=False)

@@ -262,7 +262,7 @@ def test_a_run_clears_only_old_uploads_of_its_own(rig, monkeypatch):
 
     rig.run()
     assert unfinished() == keys
-    monkeypatch.setattr("offloader.offload.run._ABANDONED_AFTER", timedelta())
+    monkeypatch.setattr("offloader.offload.upkeep._ABANDONED_AFTER", timedelta())
     rig.run()
     assert unfinished() == keys[1:]
 

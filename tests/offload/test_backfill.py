@@ -1,11 +1,8 @@
 """A history that is over the quota takes long to copy, and traffic does not wait for it."""
 
-from datetime import timedelta
-
 import pytest
 
 from offloader.errors import StoreUnavailableError
-from offloader.offload import run
 from tests.support.interception import Crash, run_with
 from tests.support.mishaps import head_of, hold_name, hold_position, lift_quotas, set_quota
 from tests.support.topics import topic_path
@@ -14,10 +11,8 @@ QUOTA = 20_000
 
 
 @pytest.fixture
-def backfill(rig, monkeypatch):
-    """The topic, and ledger id -> values. Every commit outlasts a round."""
-    monkeypatch.setattr(run, "_SHORTEST_ROUND", timedelta())
-    monkeypatch.setattr(run, "_COPYING_PER_PLANNING", 0)
+def backfill(rig):
+    """The topic, and ledger id -> values."""
     rig.configure(run={"readers": 1})
     rig.policy(older_than="1d", release_after="1d", hold=True)
     topic = rig.topic(held=False)
@@ -28,12 +23,14 @@ def backfill(rig, monkeypatch):
     lift_quotas(rig)
 
 
-def on_upload(action):
+def run_in_short_rounds(rig, on_upload):
+    """Every commit ends a round."""
+
     def step(moment, name, arguments):
         if (moment, name) == ("before", "upload"):
-            action(int(arguments[0].rpartition("/")[2].removesuffix(".parquet")))
+            on_upload(int(arguments[0].rpartition("/")[2].removesuffix(".parquet")))
 
-    return step
+    return run_with(rig, step, copying_millis=lambda *_: 0)
 
 
 def crash(_ledger):
@@ -54,7 +51,7 @@ def test_traffic_of_more_than_the_quota_flows_during_the_copy(rig, backfill):
             stats = rig.admin.get(f"{topic_path(topic)}/stats").json()
             backlogs.append(stats["subscriptions"][hold_name(rig)]["msgBacklog"])
 
-    report = run_with(rig, on_upload(publish))
+    report = run_in_short_rounds(rig, publish)
 
     assert backlogs == [12, 12, 12]
     assert report.findings == []
@@ -62,13 +59,13 @@ def test_traffic_of_more_than_the_quota_flows_during_the_copy(rig, backfill):
     assert rig.values(topic, "--cold-only") == sent
 
 
-def test_what_was_released_ahead_outlives_a_crash_and_the_loss_of_the_history(rig, backfill):
+def test_what_was_released_out_of_order_outlives_a_crash_and_the_loss_of_the_history(rig, backfill):
     topic, history = backfill
     with pytest.raises(Crash):
-        run_with(rig, on_upload(crash))
+        run_in_short_rounds(rig, crash)
     newer, sent = rig.ledger(topic, 12, size=1000)
     with pytest.raises(Crash):
-        run_with(rig, on_upload(lambda ledger: ledger in history and crash(ledger)))
+        run_in_short_rounds(rig, lambda ledger: ledger in history and crash(ledger))
     assert hold_position(rig, topic) >= (newer, 11)
     assert "No damage" in rig.cli("verify").text
 
@@ -83,14 +80,14 @@ def test_what_was_released_ahead_outlives_a_crash_and_the_loss_of_the_history(ri
 def test_a_newer_ledger_that_fails_stays_held_and_does_not_stop_the_history(rig, backfill):
     topic, history = backfill
     with pytest.raises(Crash):
-        run_with(rig, on_upload(crash))
+        run_in_short_rounds(rig, crash)
     newer, _ = rig.ledger(topic, 12, size=1000)
 
     def refuse(ledger):
         if ledger == newer:
             raise StoreUnavailableError("refused")
 
-    assert run_with(rig, on_upload(refuse)).exit_code == 3
+    assert run_in_short_rounds(rig, refuse).exit_code == 3
 
     assert hold_position(rig, topic) < (newer, 0)
     assert rig.values(topic, "--cold-only") == joined(history)

@@ -1,4 +1,4 @@
-"""A run keeps ahead of the broker's limits, so that it neither loses data nor blocks producers."""
+"""A run acts before it reaches the broker's limits, to lose no data and block no producer."""
 
 import pulsar
 import pytest
@@ -85,7 +85,7 @@ def test_a_run_frees_producers_that_a_stalled_hold_has_blocked(rig):
 
 
 @pytest.mark.parametrize("quota", [{"size": 20_000}, {"seconds": 2}], ids=["size", "time"])
-def test_first_contact_with_a_history_over_the_quota_blocks_nobody(rig, quota):
+def test_an_initial_backfill_of_a_history_over_the_quota_blocks_nobody(rig, quota):
     rig.retain()
     rig.policy(**PATIENT, hold=True)
     topic = rig.topic(held=False)
@@ -132,12 +132,12 @@ def test_half_way_to_the_ttl_a_ledger_is_sealed_and_copied(rig):
     assert rig.values(topic, "--cold-only") == sent
 
 
-@pytest.mark.parametrize("cause", ["first contact", "expiry", "clear backlog"])
+@pytest.mark.parametrize("cause", ["first run", "expiry", "clear backlog"])
 def test_an_open_ledger_that_nothing_holds_is_saved(rig, cause):
     rig.policy(**PATIENT, hold=True)
-    topic = rig.topic(held=cause != "first contact")
+    topic = rig.topic(held=cause != "first run")
     sent = rig.publish(topic, 30, size=1000)
-    if cause == "first contact":
+    if cause == "first run":
         set_quota(rig, "producer_exception", size=20_000)
     else:
         MOVES[cause](rig.admin, Topic.parse(topic), hold_name(rig), now_millis())

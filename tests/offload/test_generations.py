@@ -28,10 +28,10 @@ def make_again(rig, topic):
 
 def generations(rig, topic):
     """(number, cold messages, whether it has ended)"""
-    with rig.deployment() as deployment:
-        record = deployment.catalog.topic(Topic.parse(topic))
-        homes = zip(record.generations, deployment.catalog.partitions(record), strict=True)
-        return [(g.number, home.head.totals.messages, bool(g.ended_at)) for g, home in homes]
+    with rig.deployment() as context:
+        record = context.catalog.topic(Topic.parse(topic))
+        stored = zip(record.generations, context.catalog.partitions(record), strict=True)
+        return [(g.number, each.head.totals.messages, bool(g.ended_at)) for g, each in stored]
 
 
 def test_on_etcd_a_topic_outlives_its_ledgers_and_one_that_is_made_again_is_new(rig, metadata):

@@ -1,6 +1,6 @@
 """A run that takes hours tells of what it finds as it goes."""
 
-from datetime import timedelta
+from functools import partial
 
 from offloader.offload import run
 from offloader.offload.metrics import RunMetrics
@@ -19,16 +19,15 @@ def test_a_backfill_reports_gaps_expiry_and_metrics_before_it_ends(rig, monkeypa
     for _ in range(4):
         rig.ledger(history, 5)
     rig.policy("short", topics=[damaged], expire_after="0s", expire_grace="0s")
-    monkeypatch.setattr(run, "_ROUND_WITHOUT_LIMITS", timedelta())
-    monkeypatch.setattr(run, "_SHORTEST_ROUND", timedelta())
-    monkeypatch.setattr(run, "_COPYING_PER_PLANNING", 0)
-    moments, publish_interim = [], RunMetrics.publish_interim
+    short_rounds = partial(run.RunOptions, copying_millis=lambda *_: 0)
+    moments, publish = [], RunMetrics.publish
 
     def watch(*arguments):
-        publish_interim(*arguments)
+        publish(*arguments)
         moments.append((caplog.text, metrics()))
 
-    monkeypatch.setattr(RunMetrics, "publish_interim", watch)
+    monkeypatch.setattr(run, "RunOptions", short_rounds)
+    monkeypatch.setattr(RunMetrics, "publish", watch)
 
     result = rig.cli("run", "--quiet", expect=4)
 

@@ -8,6 +8,7 @@ import pytest
 from offloader.monitoring.sinks import Series, Textfile
 from offloader.topics import Topic
 from tests.support.fault_proxy import ACCESS_DENIED, FaultProxy
+from tests.support.mishaps import hold_name
 from tests.support.operating import closed_port, held_topic, namespace_path, value, values
 from tests.support.topics import internal_stats, topic_path
 
@@ -89,7 +90,7 @@ def test_a_busy_partition_counts_as_of_its_last_check(rig, metrics):
     before = metrics()
     with (
         rig.deployment() as rival,
-        rival.broker.hold(Topic.parse(busy), rival.hold_name, {}, at_latest=False),
+        rival.broker.hold(Topic.parse(busy), hold_name(rig), {}, at_latest=False),
     ):
         rig.run()
 

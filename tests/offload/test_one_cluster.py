@@ -51,9 +51,9 @@ def test_the_second_cluster_of_a_name_is_refused_before_it_writes(rig, make_rig,
 def test_the_only_topic_can_be_made_again_behind_another_address(rig, broker_proxy, is_bound):
     topic = rig.topic()
     if not is_bound:  # as 0.1.0 left it
-        marker = json.loads(rig.get("archive.json"))
-        del marker["binding"]
-        rig.put("archive.json", json.dumps(marker))
+        manifest = json.loads(rig.get("archive.json"))
+        del manifest["binding"]
+        rig.put("archive.json", json.dumps(manifest))
     rig.admin.delete(topic_path(topic), params={"force": "true"}).raise_for_status()
     create_topic(rig.admin, topic)
     rig.configure(pulsar={"service_url": broker_proxy.service_url})
@@ -89,8 +89,8 @@ def test_without_system_topics_the_address_and_the_topics_age_tell(second, sign)
     world = Simulation(0)
 
     def run_on(broker):
-        run(replace(world.deployment, broker=broker), [world.policy])
-        return len(world.deployment.catalog.topic(TOPIC).generations)
+        run(replace(world.context, broker=broker), [world.policy])
+        return len(world.context.catalog.topic(TOPIC).generations)
 
     run_on(WithoutSystemTopics(10 * HOUR, 100))
     if sign:

@@ -1,3 +1,5 @@
+"""What a run copies and releases, and what it says of that."""
+
 import io
 
 import duckdb
@@ -10,11 +12,6 @@ from tests.support.topics import topic_path, wait_until
 pytestmark = pytest.mark.usefixtures("on_localstack")  # most other tests use MinIO
 
 CODECS = ["NONE", "LZ4", "ZLib", "ZSTD", "SNAPPY"]
-
-
-def decisions(rig, *arguments):
-    [partition] = rig.cli("plan", "--json", *arguments).json["partitions"]
-    return {each["ledger"]: each for each in partition["ledgers"]}
 
 
 def test_every_codec_comes_back_as_a_stock_reader_saw_it(rig):
@@ -59,39 +56,6 @@ def test_the_summary_and_plain_lines_say_what_moved(rig):
     assert "\x1b" not in result.text
 
 
-def test_plan_changes_nothing_and_gives_reasons(rig):
-    rig.retain()
-    topic = rig.topic(held=False)
-    closed, _ = rig.ledger(topic)
-    rig.publish(topic)
-    ledgers = rig.hot_ledgers(topic)
-
-    planned = decisions(rig)
-
-    assert planned[closed]["action"] == "offload"
-    assert "older_than is 0s" in planned[closed]["reason"]
-    assert (planned[ledgers[-1]]["action"], planned[ledgers[-1]]["reason"]) == (
-        "keep",
-        "still open",
-    )
-    assert "The broker will free 0 B. Retention" in rig.cli("plan").text
-    assert rig.objects() == {}
-    assert rig.hot_ledgers(topic) == ledgers
-    wait_until(lambda: rig.cursors(topic) == {})
-
-
-def test_young_ledgers_stay_held_until_they_are_due(rig):
-    rig.policy(older_than="1h")
-    topic = rig.topic()
-    ledger, sent = rig.ledger(topic)
-
-    assert rig.run()["ledgers"] == 0
-    assert decisions(rig)[ledger]["action"] == "keep"
-    assert decisions(rig, "--at", "in 61min")[ledger]["action"] == "offload"
-    assert f"ledger {ledger} is due at" in rig.cli("policy", "explain", topic).text
-    assert [message["data"] for message in rig.read_stock(topic)] == sent
-
-
 def test_size_over_takes_the_oldest_until_the_rest_fits(rig):
     rig.policy(older_than=None, size_over="25KB")
     topic = rig.topic()
@@ -100,30 +64,6 @@ def test_size_over_takes_the_oldest_until_the_rest_fits(rig):
     assert rig.run()["partitions"][0]["offloaded"] == ledgers[:2]
     rig.wait_until_trimmed(topic, ledgers[1])
     assert rig.hot_ledgers(topic)[:2] == ledgers[2:]
-
-
-def test_seal_after_closes_an_old_open_ledger_and_spares_a_young_one(rig):
-    rig.policy(seal_after="1h")
-    topic = rig.topic()
-    sent = rig.publish(topic)
-    assert rig.run()["ledgers"] == 0
-
-    rig.policy(seal_after="0s")
-    assert [each["action"] for each in decisions(rig).values()] == ["seal"]
-    assert rig.run()["messages"] == 10
-    assert rig.values(topic, "--cold-only") == sent
-    assert not rig.run()["partitions"][0]["sealed"]
-
-
-def test_a_run_seals_no_more_than_its_cap(rig):
-    rig.configure(run={"max_seals": 1})
-    rig.policy(seal_after="0s")
-    topic = rig.topic(partitions=2)
-    for index in range(2):
-        rig.publish(f"{topic}-partition-{index}")
-
-    assert "run.max_seals allows 1" in rig.cli("plan").text
-    assert [rig.run()["ledgers"] for _ in range(3)] == [1, 1, 0]
 
 
 def test_release_after_keeps_a_copied_ledger_held(rig):
@@ -166,29 +106,6 @@ def test_new_topics_and_partitions_are_found(rig):
     assert rig.values(topic, "--cold-only") == in_new_partition
     assert rig.values(other, "--cold-only") == in_new_topic
     assert [each["generation"] for each in rig.cli("ls", "--json").json["generations"]] == [1, 1]
-
-
-def test_status_says_what_keeps_data_hot(rig):
-    topic = rig.topic()
-    gone, _ = rig.ledger(topic, size=1000)
-    rig.run()
-    rig.wait_until_trimmed(topic, gone)
-    rig.client.subscribe(topic, "billing").close()
-    rig.ledger(topic, size=2000)
-    rig.run()
-    rig.publish(topic, size=3000)
-
-    [status] = rig.cli("status", "--json").json["topics"]
-
-    sizes = [status[f"{tier}_bytes"] // 10_000 for tier in ("cold", "both", "hot")]
-    assert sizes == [1, 2, 3]
-    assert status["kept_hot_by"] == {
-        "subscription billing": status["both_bytes"],
-        "the open ledger": status["hot_bytes"],
-    }
-    bar = rig.cli("status").out.splitlines()[1].strip()
-    assert len(bar) == 60
-    assert bar.count("█") < bar.count("▒") < bar.count("░")
 
 
 def test_segments_are_plain_parquet(rig, tmp_path):

@@ -1,4 +1,4 @@
-"""Set OFFLOADER_TEST_SEEDS to play more worlds. A failure names its seed, and repeats with it."""
+"""Runs and reads in seeded worlds. Set OFFLOADER_TEST_SEEDS to play more of them."""
 
 import os
 import time
@@ -9,9 +9,8 @@ import pytest
 
 from offloader import units
 from offloader.catalog import PartitionCatalog, gaps
-from offloader.jobs import parallel
-from offloader.maintenance.verify import verification
-from offloader.offload.workers import local
+from offloader.offload.status import find_status
+from offloader.policy.decisions import Action
 from offloader.reading import cold
 from offloader.reading.log import PartitionLog
 from offloader.segment import writer
@@ -21,15 +20,25 @@ SEEDS = range(int(os.environ.get("OFFLOADER_TEST_SEEDS", "60")))
 
 
 @pytest.fixture
-def play(monkeypatch):
-    for module in local, parallel, verification, writer:
-        monkeypatch.setattr(module, "ThreadPoolExecutor", InlineExecutor)
+def new_world(monkeypatch):
+    monkeypatch.setattr(writer, "ThreadPoolExecutor", InlineExecutor)
     monkeypatch.setattr(cold, "_decoders", InlineExecutor)
     monkeypatch.setattr(time, "sleep", lambda _: None)
 
-    def play(seed):
+    def new_world(seed):
         world = Simulation(seed)
         monkeypatch.setattr(units, "time", SimpleNamespace(time_ns=lambda: world.now * 10**6))
+        return world
+
+    return new_world
+
+
+@pytest.fixture
+def play(new_world):
+    """A failure names its seed, and repeats with it."""
+
+    def play(seed):
+        world = new_world(seed)
         try:
             world.play()
         except Exception as error:
@@ -67,6 +76,28 @@ def test_nothing_is_lost_in_silence_or_repeated_in_any_world(play):
     losses = "certain gap", "possible gap", "partial gap"
     for event in "expiry", "purge", "repair", "hold given up", *losses:
         assert happened[event] > len(SEEDS) / 50, event
+
+
+def test_a_run_executes_the_plan_that_was_shown(new_world):
+    seen = Counter()
+    for world in (world for world in map(new_world, SEEDS) if not world.is_faulty):
+        for _ in range(4):
+            for change in world.chance.choices(world.changes, k=12):
+                change()
+            shown = find_status(world.context, [world.policy]).plans
+
+            results = world.run(undisturbed=True).partitions
+
+            for plan, result in zip(shown, results, strict=True):
+                seen.update(decision.action for decision in plan.decisions)
+                assert result.plan.hold_choice == plan.hold_choice
+                assert result.sealed == bool(plan.ledgers(Action.SEAL))
+                if not result.sealed:  # after which a run plans again
+                    assert result.plan.decisions == plan.decisions
+                    copied = [segment.ledger for segment in result.segments]
+                    assert copied == [ledger.id for ledger in plan.ledgers(Action.OFFLOAD)]
+                    assert result.released == sum(each.release for each in plan.decisions)
+    assert set(seen) == set(Action)
 
 
 def test_a_seed_fixes_the_world(play):

@@ -40,21 +40,21 @@ def test_a_ledger_with_no_close_time_is_copied_at_once_and_does_not_expire(rig, 
     [(0, 0, Likeness.SAME), (1, 0, Likeness.UNCLEAR), (0, 1, Likeness.UNCLEAR)],
 )
 def test_another_clusters_ledger_under_a_cold_ones_id_proves_nothing(more_entries, later, verdict):
-    home, cold = Archive().home(), listed_segment(10, None)
+    catalog, cold = Archive().home(), listed_segment(10, None)
     closed = Ledger(10, cold.entries + more_entries, 1, cold.closed_at + later)
-    state = PartitionState(home.partition, UNKNOWN_TIME, (closed, Ledger(11, 0, 0, None)))
+    state = PartitionState(catalog.partition, UNKNOWN_TIME, (closed, Ledger(11, 0, 0, None)))
 
-    assert likeness(home.commit([cold]), UNKNOWN_TIME, state) is verdict
+    assert likeness(catalog.commit([cold]), UNKNOWN_TIME, state) is verdict
 
 
 def test_on_etcd_a_dask_worker_tells_another_clusters_ledger_of_the_same_id(rig, metadata):
     metadata.on_etcd()
     partition = Topic.parse(rig.topic())
     rig.ledger(str(partition), 3)
-    with rig.deployment() as deployment:
-        broker = deployment.broker
+    with rig.deployment() as context:
+        broker = context.broker
         ledger = broker.admin.state(partition).ledgers[0]
-        origin = LedgerInfo.model_construct(
+        info = LedgerInfo.model_construct(
             topic=partition.url,
             created_at=UNKNOWN_TIME,
             ledger=ledger.id,
@@ -62,6 +62,6 @@ def test_on_etcd_a_dask_worker_tells_another_clusters_ledger_of_the_same_id(rig,
             closed_at=ledger.closed_at,
         )
 
-        assert _has_ledger_of(broker, origin)
-        assert not _has_ledger_of(broker, origin.changed(entries=2))
-        assert not _has_ledger_of(broker, origin.changed(closed_at=ledger.closed_at - 1))
+        assert _has_ledger_of(broker, info)
+        assert not _has_ledger_of(broker, info.changed(entries=2))
+        assert not _has_ledger_of(broker, info.changed(closed_at=ledger.closed_at - 1))

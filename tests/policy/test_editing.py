@@ -1,3 +1,5 @@
+"""Changing and removing policy files."""
+
 import os
 import stat
 
@@ -45,9 +47,9 @@ def file(tmp_path):
             "---\n  older_than: 1h\n  topics:\n    - a\n  hold: false\n...\n",
         ),
         (
-            "topics: [a]\nolder_than:  # mend me\n",
+            "topics: [a]\nolder_than:  # fix me\n",
             {"older_than": "1h"},
-            "topics: [a]\nolder_than: 1h  # mend me\n",
+            "topics: [a]\nolder_than: 1h  # fix me\n",
         ),
         (
             '# json\n{"topics": ["a"], "older_than": "1h"}',

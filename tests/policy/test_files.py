@@ -1,3 +1,5 @@
+"""Loading the folder of policies."""
+
 import json
 import re
 from datetime import timedelta
@@ -162,9 +164,9 @@ def test_a_config_map_loads_each_file_once(tmp_path):
 def test_the_starting_policy_shows_the_true_defaults(tmp_path):
     text = starter_policy(topics=["acme/orders/*"])
     head, defaults = text.split("The rest are the defaults.")
-    spelled_out = head + re.sub(r"(?m)^# ([a-z_]+: \S+)$", r"\1", defaults)
-    assert len(yaml.safe_load(spelled_out)) == 8
-    assert dict(load(tmp_path, spelled_out)) == dict(load(tmp_path, BASE))
+    written_out = head + re.sub(r"(?m)^# ([a-z_]+: \S+)$", r"\1", defaults)
+    assert len(yaml.safe_load(written_out)) == 8
+    assert dict(load(tmp_path, written_out)) == dict(load(tmp_path, BASE))
 
 
 def test_the_ready_policies_load_and_fit_together():

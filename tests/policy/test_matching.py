@@ -1,3 +1,5 @@
+"""What a pattern matches, and which policy governs a topic."""
+
 from itertools import permutations, product
 
 import pytest

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from offloader.catalog import Catalog
-from offloader.offload import run as lifecycle
+from offloader.offload.run import RunOptions, run
 from offloader.policy.files import load_policies
 
 _RETURN_HANDLES = ("hold", "upload", "read")
@@ -45,9 +45,9 @@ class Intercepted:
         return call
 
 
-def intercepted(deployment, step):
-    store = Intercepted(deployment.catalog.store, step)
-    return replace(deployment, broker=Intercepted(deployment.broker, step), catalog=Catalog(store))
+def intercepted(context, step):
+    store = Intercepted(context.catalog.store, step)
+    return replace(context, broker=Intercepted(context.broker, step), catalog=Catalog(store))
 
 
 def once(moment, name, action, where=lambda *_: True):
@@ -62,10 +62,10 @@ def once(moment, name, action, where=lambda *_: True):
     return step
 
 
-def run_with(rig, step):
+def run_with(rig, step, **options):
     """A run on the real stack, in this process. Returns its report."""
-    with rig.deployment() as deployment:
-        policies = load_policies(deployment.config.policies)
-        report = lifecycle.run(intercepted(deployment, step), policies)
+    with rig.deployment() as context:
+        policies = load_policies(context.config.policies)
+        report = run(intercepted(context, step), policies, options=RunOptions(**options))
     assert getattr(step, "fired", True), "the run never came to that step"
     return report

@@ -1,13 +1,14 @@
 """What an admin, or the broker itself, can do to a topic behind a run's back."""
 
+from offloader.config import load_config
+from offloader.offload.hold.names import HoldNames
 from offloader.positions import Position
 from offloader.topics import Topic
 from tests.support.topics import topic_path
 
 
 def hold_name(rig):
-    with rig.deployment() as deployment:
-        return deployment.hold_name
+    return HoldNames.of(load_config(rig.config_path)).current
 
 
 def hold_position(rig, topic):
@@ -15,8 +16,8 @@ def hold_position(rig, topic):
 
 
 def head_of(rig, topic):
-    with rig.deployment() as deployment:
-        return deployment.catalog.partition(Topic.parse(topic), 1).head
+    with rig.deployment() as context:
+        return context.catalog.partition(Topic.parse(topic), 1).head
 
 
 def clear_backlog(rig, topic):

@@ -259,8 +259,8 @@ class ModelStream:
 
     def _next_read(self):
         broker = self._broker
-        ahead = [each for each in broker.stored() if each.position >= self.next]
-        read = ahead[: broker.chance.randint(1, self._longest_read)]
+        unread = [each for each in broker.stored() if each.position >= self.next]
+        read = unread[: broker.chance.randint(1, self._longest_read)]
         read = [each for each in read if each.position.ledger == read[0].position.ledger]
         if broker.skips_lost:
             return read

@@ -59,3 +59,9 @@ def faults(rig, expect=None):
     """What doctor finds, from warnings up."""
     checks = rig.cli("doctor", "--json", expect=expect).json["checks"]
     return [each for each in checks if each["level"] not in ("ok", "note")]
+
+
+def decisions(rig, *arguments):
+    """What `plan` says of the only partition, by ledger id."""
+    [partition] = rig.cli("plan", "--json", *arguments).json["partitions"]
+    return {each["ledger"]: each for each in partition["ledgers"]}

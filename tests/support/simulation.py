@@ -20,8 +20,8 @@ from offloader.jobs.parallel import ParallelMap
 from offloader.maintenance import accept_loss
 from offloader.maintenance.purge import carry_out, plan_purge
 from offloader.maintenance.verify.verification import Repair, verify
-from offloader.offload import run as lifecycle
 from offloader.offload.coverage import note_coverage
+from offloader.offload.run import run
 from offloader.policy.model import Policy
 from offloader.positions import EARLIEST, Position
 from offloader.reading.boundary import UndeliverableError
@@ -88,11 +88,11 @@ class Simulation:
             pulsar={"service_url": "pulsar://127.0.0.1:1", "admin_url": "http://127.0.0.1:1"},
             store={"url": self.store.url},
         )
-        self.deployment = JobContext(config, self.broker, Catalog(self.store))
-        marker = claim(self.store, self.broker.cluster_name(), self.now)
+        self.context = JobContext(config, self.broker, Catalog(self.store), InlineExecutor)
+        manifest = claim(self.store, self.broker.cluster_name(), self.now)
         if not self.is_calm:
             # A topic that is younger than its policy can lose its start, which no calm world may.
-            note_coverage(self.store, marker, Scope([self.policy], ()), self.now - 1)
+            note_coverage(self.store, manifest, Scope([self.policy], ()), self.now - 1)
         self.changes = [self.wait] * len(self.partitions)
         for each in self.partitions:
             each.on_release = partial(self._check_release, each)
@@ -153,8 +153,8 @@ class Simulation:
     def run(self, *, undisturbed=False, policy=None):
         leases = [each.lease for each in self.partitions]
         try:
-            deployment = self.deployment if undisturbed else self._disturbed(90 * len(leases))
-            report = lifecycle.run(deployment, [policy or self.policy])
+            context = self.context if undisturbed else self._disturbed(90 * len(leases))
+            report = run(context, [policy or self.policy])
         except Crash:
             self.happened["crash"] += 1
             for each, lease in zip(self.partitions, leases, strict=True):
@@ -166,32 +166,32 @@ class Simulation:
 
     def accept(self, *, undisturbed=False):
         """As `gaps accept` does. What it gives up is checked at the end."""
-        deployment, findings = self.deployment if undisturbed else self._disturbed(), ParallelMap()
-        stalled = accept_loss.find_stalled(deployment, [self.policy], [], findings)
-        accept_loss.accept(deployment, stalled, findings)
+        context = self.context if undisturbed else self._disturbed()
+        parallel = ParallelMap(threads=InlineExecutor)
+        stalled = accept_loss.find_stalled(context, [self.policy], [], parallel)
+        accept_loss.accept(context, stalled, parallel)
 
     def purge(self):
         if all(map(self.head, self.partitions)):
             before = self.now - self.chance.choice([0, 20, 90]) * 60_000
-            purges = plan_purge(self.deployment.catalog, TOPIC, None, before)
+            purges = plan_purge(self.context.catalog, TOPIC, None, before)
             self.happened["purge"] += any(each.segments for each in purges)
             carry_out(purges, before)
 
     def repair(self):
         """Lose a head or a segment. A calm world loses only what the broker can give again."""
         partition = self.chance.choice(self.partitions)
-        home = self.deployment.catalog.partition(partition.topic, 1)
+        catalog = self.context.catalog.partition(partition.topic, 1)
         hot = {ledger.id for ledger in partition.log}
-        ledgers = [s.ledger for s in home.segments() if s.ledger in hot or not self.is_calm]
+        ledgers = [s.ledger for s in catalog.segments() if s.ledger in hot or not self.is_calm]
         # A repair stops, rightly, at a loss that nobody has accepted.
         lost = {each.position.ledger for each in partition.stored() if each.kind is EntryKind.LOST}
         if not (ledgers := [each for each in ledgers if each not in lost]):
             return
-        key = home.keys.segment(self.chance.choice(ledgers))
-        self.store.delete([self.chance.choice([key, home.keys.head])])
-        verdict = verify(
-            self.deployment.catalog, repair=Repair(self.broker, "", lambda _topic: "STANDARD")
-        )
+        key = catalog.keys.segment(self.chance.choice(ledgers))
+        self.store.delete([self.chance.choice([key, catalog.keys.head])])
+        repair = Repair(self.broker, "", lambda _topic: "STANDARD")
+        verdict = verify(self.context.catalog, repair=repair, threads=InlineExecutor)
         self.happened["repair"] += 1
         assert verdict.repaired, verdict.findings
         self._check_findings(verdict.findings)
@@ -208,7 +208,7 @@ class Simulation:
             self._check_read(partition, self.chance.choice(history).next_message())
 
     def _check_read(self, partition, start):
-        owed, got, stopped = self._history(partition), [], False
+        expected, got, stopped = self._history(partition), [], False
         try:
             got.extend(self._positions(self._disturbed(), partition, start))
         except GapError:
@@ -222,12 +222,12 @@ class Simulation:
         wanted = [each for each in partition.messages if each >= start]
         if start == EARLIEST:
             # It begins wherever the history does, which expiry may have moved meanwhile.
-            owed = [each for each in owed if each.ledger > expired_through]
-            wanted = [each for each in wanted if got and each >= got[0]] or owed
-        owed = [each for each in owed if each >= start]
+            expected = [each for each in expected if each.ledger > expired_through]
+            wanted = [each for each in wanted if got and each >= got[0]] or expected
+        expected = [each for each in expected if each >= start]
         assert got == wanted[: len(got)], "a reader passed over messages in silence"
         if not stopped:
-            assert set(owed) <= set(got), "a reader passed over messages in silence"
+            assert set(expected) <= set(got), "a reader passed over messages in silence"
         elif self.is_calm and head and (not got or got[0].ledger >= head.start):
             is_justified = wanted[len(got) :] and wanted[len(got)].ledger <= expired_through
             assert is_justified, "a reader saw a gap where nothing was lost"
@@ -237,9 +237,9 @@ class Simulation:
         head = self.head(partition)
         return [each for each in partition.messages if head and each.ledger >= head.start]
 
-    def _positions(self, deployment, partition, start=EARLIEST, *, cold_only=False, **options):
-        broker = None if cold_only else deployment.broker
-        tiers = Tiers(deployment.catalog, broker, InlineExecutor())
+    def _positions(self, context, partition, start=EARLIEST, *, cold_only=False, **options):
+        broker = None if cold_only else context.broker
+        tiers = Tiers(context.catalog, broker, InlineExecutor())
         [source] = find_sources(tiers, partition.topic)
         with closing(PartitionStream(tiers, source, start, **options)) as stream:
             for rows in stream.read():
@@ -258,7 +258,7 @@ class Simulation:
                 raise Crash
             self._meddle()
 
-        return intercepted(self.deployment, step)
+        return intercepted(self.context, step)
 
     def _meddle(self):
         if self._depth or self.chance.random() > _CHANGE_BETWEEN_CALLS:
@@ -285,7 +285,7 @@ class Simulation:
     def _check_release(self, partition, passed, properties):
         catalog = Catalog(self.store).partition(partition.topic, 1)
         cold = {segment.ledger for segment in catalog.segments()}
-        if not properties["offloader.released_before"]:  # ahead of its commit, in a backfill
+        if not properties["offloader.released_before"]:  # before its commit, in a backfill
             cold |= {ledger for ledger, _size in catalog.stored_ledgers()}
         uncopied = {entry.position.ledger for entry in passed} - cold
         if uncopied and max(uncopied) > catalog.head.expired_through:
@@ -308,18 +308,18 @@ class Simulation:
     def _check_cold(self, partition, head):
         history = self._history(partition)
         lost = {each for each in history if head.gap_around(each.ledger)}
-        home = Catalog(self.store).partition(partition.topic, 1)
+        catalog = Catalog(self.store).partition(partition.topic, 1)
         given_up = {
             Position(gap.after + 1, entry)
             for gap in head.partial_gaps
-            for ends in home.lost_entries(gap.after + 1)
+            for ends in catalog.lost_entries(gap.after + 1)
             for entry in range(*ends)
         }
         assert given_up <= partition.undeliverable, "an entry that could be had was given up"
         lost |= {each for each in history if each._replace(batch=-1) in given_up}
         self.happened["partial gap"] += len(head.partial_gaps)
         kept = [each for each in history if each not in lost and each.ledger >= head.first_ledger]
-        cold = list(self._positions(self.deployment, partition, cold_only=True, skip_gaps=True))
+        cold = list(self._positions(self.context, partition, cold_only=True, skip_gaps=True))
         assert cold == kept, "a loss has no gap"
         self.happened["expiry"] += bool(self.policy.expire_after and head.expired_through >= 0)
         self.happened.update("certain gap" if gap.certain else "possible gap" for gap in head.gaps)

@@ -356,8 +356,7 @@ class EntryStream:
 
 
 def _last_entry_in(ledgers: Iterable[Ledger]) -> Position | None:
-    ends = (Position(each.id, each.entries - 1) for each in ledgers if each.entries)
-    return max(ends, default=None)
+    return max((each.end for each in ledgers if each.entries), default=None)
 
 
 def _first_entry_from(start: Position) -> Position:

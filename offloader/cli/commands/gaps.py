@@ -85,16 +85,14 @@ def accept(
     if not patterns:
         raise click.UsageError("Name the topics or partitions that are stuck.")
     fanout = ParallelMap()
-    with open_context(config) as deployment:
-        found = accept_loss.find_stalled(
-            deployment, load_policies(config.policies), patterns, fanout
-        )
+    with open_context(config) as context:
+        found = accept_loss.find_stalled(context, load_policies(config.policies), patterns, fanout)
         if not as_json:
             _show_losses(found)
         if found and not dry_run:
             if not yes:
                 click.confirm("Give these up for good?", abort=True, err=True)
-            found = accept_loss.accept(deployment, found, fanout)
+            found = accept_loss.accept(context, found, fanout)
     if as_json:
         losses = [
             {

@@ -7,7 +7,7 @@ import click
 
 from offloader.cli.options import COMING_TIME, examples, json_option, pass_config, patterns_argument
 from offloader.cli.output.findings import count, findings_json, margins_json, show_findings
-from offloader.cli.output.terminal import print_json, print_table, say, styled
+from offloader.cli.output.terminal import Cell, print_json, print_table, say, styled
 from offloader.policy.patterns import Pattern
 from offloader.units import format_duration, format_size, format_time, to_millis
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from offloader.offload.costs import Costs
     from offloader.offload.plan import PartitionPlan
     from offloader.offload.status import StatusReport
+    from offloader.policy.decisions import Decision
 
 _ACTION_STYLES = {"offload": "green", "seal": "yellow", "cold": "blue", "keep": ""}
 _UNCOVERED_SHOWN = 5
@@ -33,65 +34,54 @@ def plan(
     """Show what a run would do with each ledger, and why. It changes nothing."""
     from offloader.jobs.context import open_context
     from offloader.offload.costs import estimate
-    from offloader.offload.status import survey
+    from offloader.offload.status import find_status
     from offloader.policy.files import load_policies
 
     policies = load_policies(config.policies)
-    with open_context(config) as deployment:
-        found = survey(deployment, policies, patterns, at=to_millis(at) if at else None)
-    costs = estimate(found, config.prices)
+    with open_context(config) as context:
+        status = find_status(context, policies, patterns, at=to_millis(at) if at else None)
+    costs = estimate(status, config.prices)
     if as_json:
-        print_json(_as_json(found, costs))
+        print_json(_as_json(status, costs))
     else:
         if at:
             say(f"As of {format_time(to_millis(at))}, if nothing is published or run until then.")
-        for partition in found.partitions:
-            if partition.assessment:
-                _show_partition(partition.assessment)
-        for expiry in found.expiries:
+        for each in status.plans:
+            _show_partition(each)
+        for expiry in status.expiries:
             _show_expiry(expiry)
-        _show_totals(found, costs)
-        if found.uncovered:
+        _show_totals(status, costs)
+        if status.uncovered:
             say("")
-        show_uncovered(found)
-    show_findings(found.findings, notes=not as_json)
-    raise click.exceptions.Exit(found.exit_code)
+        show_uncovered(status)
+    show_findings(status.findings, notes=not as_json)
+    raise click.exceptions.Exit(status.exit_code)
 
 
-def show_uncovered(found: "StatusReport") -> None:
-    if found.uncovered:
-        names = ", ".join(map(str, found.uncovered[:_UNCOVERED_SHOWN]))
-        more = len(found.uncovered) - _UNCOVERED_SHOWN
+def show_uncovered(status: "StatusReport") -> None:
+    if status.uncovered:
+        names = ", ".join(map(str, status.uncovered[:_UNCOVERED_SHOWN]))
+        more = len(status.uncovered) - _UNCOVERED_SHOWN
         rest = f", and {more:,} more (--json lists them)" if more > 0 else ""
-        say(f"No policy covers {count(len(found.uncovered), 'topic')}: {names}{rest}.")
+        say(f"No policy covers {count(len(status.uncovered), 'topic')}: {names}{rest}.")
 
 
-def _show_partition(assessment: "PartitionPlan") -> None:
-    say(styled(assessment.partition, "bold"), f" (policy {assessment.policy.name})")
-    print_table(
-        ["ledger", "entries", "size", "action", "why"],
-        [
-            [
-                str(decision.ledger.id),
-                f"{decision.ledger.entries:,}",
-                format_size(decision.ledger.size),
-                styled(
-                    "release"
-                    if decision.release and decision.action == "cold"
-                    else decision.action,
-                    _ACTION_STYLES[decision.action],
-                ),
-                decision.reason,
-            ]
-            for decision in assessment.decisions
-        ],
-        right=["ledger", "entries", "size"],
-    )
-    if not assessment.holding.holds or assessment.holding.instead:
-        say(f"{assessment.holding}.")
-    if assessment.margins:
-        say(f"If runs stop: {'; '.join(map(str, assessment.margins))}.")
+def _show_partition(plan: "PartitionPlan") -> None:
+    say(styled(plan.partition, "bold"), f" (policy {plan.policy.name})")
+    headers = ["ledger", "entries", "size", "action", "why"]
+    print_table(headers, map(_row, plan.decisions), right=headers[:3])
+    if not plan.hold_choice.holds or plan.hold_choice.instead:
+        say(f"{plan.hold_choice}.")
+    if plan.margins:
+        say(f"If runs stop: {'; '.join(map(str, plan.margins))}.")
     say("")
+
+
+def _row(decision: "Decision") -> list[Cell]:
+    ledger, action = decision.ledger, decision.action
+    verb = "release" if decision.release and action == "cold" else action
+    figures = [str(ledger.id), f"{ledger.entries:,}", format_size(ledger.size)]
+    return [*figures, styled(verb, _ACTION_STYLES[action]), decision.reason]
 
 
 def _show_expiry(expiry: "Expiry") -> None:
@@ -120,23 +110,21 @@ def _show_expiry(expiry: "Expiry") -> None:
     say("")
 
 
-def _totals(found: "StatusReport") -> dict[str, int]:
-    decisions = [
-        d for each in found.partitions if each.assessment for d in each.assessment.decisions
-    ]
+def _totals(status: "StatusReport") -> dict[str, int]:
+    decisions = [decision for each in status.plans for decision in each.decisions]
     offloads = [decision.ledger for decision in decisions if decision.action == "offload"]
     return {
         "ledgers_to_offload": len(offloads),
         "ledgers_to_seal": sum(decision.action == "seal" for decision in decisions),
         "bytes_to_move": sum(ledger.size for ledger in offloads),
         "bytes_to_release": sum(d.ledger.size for d in decisions if d.release),
-        "bytes_freed": sum(each.size_to_free for each in found.partitions),
-        "bytes_to_expire": sum(each.deleting.size for each in found.expiries),
+        "bytes_freed": sum(each.size_to_free for each in status.partitions),
+        "bytes_to_expire": sum(each.deleting.size for each in status.expiries),
     }
 
 
-def _show_totals(found: "StatusReport", costs: "Costs") -> None:
-    totals = _totals(found)
+def _show_totals(status: "StatusReport", costs: "Costs") -> None:
+    totals = _totals(status)
     ledgers, seals = count(totals["ledgers_to_offload"], "ledger"), totals["ledgers_to_seal"]
     sealing = f" To seal: {count(seals, 'ledger')}." if seals else ""
     say(styled(f"To offload: {ledgers}, {format_size(totals['bytes_to_move'])}.{sealing}", "bold"))
@@ -155,15 +143,14 @@ def _show_totals(found: "StatusReport", costs: "Costs") -> None:
     )
 
 
-def _as_json(found: "StatusReport", costs: "Costs") -> dict[str, Any]:
-    assessments = [each.assessment for each in found.partitions if each.assessment]
+def _as_json(status: "StatusReport", costs: "Costs") -> dict[str, Any]:
     return {
         "partitions": [
             {
-                "partition": assessment.partition,
-                "policy": assessment.policy.name,
-                "hold": assessment.holding.holds,
-                "hold_reason": assessment.holding.reason,
+                "partition": plan.partition,
+                "policy": plan.policy.name,
+                "hold": plan.hold_choice.holds,
+                "hold_reason": plan.hold_choice.reason,
                 "ledgers": [
                     {
                         "ledger": decision.ledger.id,
@@ -175,11 +162,11 @@ def _as_json(found: "StatusReport", costs: "Costs") -> dict[str, Any]:
                         "reason": decision.reason,
                         "due_at": decision.due_at,
                     }
-                    for decision in assessment.decisions
+                    for decision in plan.decisions
                 ],
-                "margin_seconds": margins_json(assessment.margins),
+                "margin_seconds": margins_json(plan.margins),
             }
-            for assessment in assessments
+            for plan in status.plans
         ],
         "expiry": [
             {
@@ -194,11 +181,11 @@ def _as_json(found: "StatusReport", costs: "Costs") -> dict[str, Any]:
                 "announced_at": notice.announced_at,
                 "deletes_at": expiry.deletes_at(notice),
             }
-            for expiry in found.expiries
+            for expiry in status.expiries
             for notice in expiry.notices
         ],
-        "totals": _totals(found),
+        "totals": _totals(status),
         "monthly_cost": costs,
-        "uncovered": found.uncovered,
-        "findings": findings_json(found.findings),
+        "uncovered": status.uncovered,
+        "findings": findings_json(status.findings),
     }

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 def explain(config: "Config", topic: Topic, as_json: bool) -> None:
     """Show which policy governs a topic, why, and when its next ledger is due."""
     from offloader.jobs.context import open_context
-    from offloader.offload.status import survey
+    from offloader.offload.status import find_status
     from offloader.policy import matching
     from offloader.policy.files import load_policies
 
@@ -46,10 +46,10 @@ def explain(config: "Config", topic: Topic, as_json: bool) -> None:
     else:
         pattern = Pattern(topic.tenant, topic.namespace, glob.escape(topic.name), topic.index)
         try:
-            with open_context(config) as deployment:
-                found = survey(deployment, policies, [pattern])
+            with open_context(config) as context:
+                found = find_status(context, policies, [pattern])
             findings += [each for each in found.findings if each.level is Level.ERROR]
-            upcoming = [_next_due(each.assessment) for each in found.partitions if each.assessment]
+            upcoming = list(map(_next_due, found.plans))
         except UnknownTopicError:
             findings.append(Finding(Level.WARNING, f"The broker has no topic {topic} yet."))
         except UnavailableError as error:
@@ -71,11 +71,11 @@ def explain(config: "Config", topic: Topic, as_json: bool) -> None:
     raise click.exceptions.Exit(exit_code(findings, anything_worked=bool(upcoming)))
 
 
-def _next_due(assessment: "PartitionPlan") -> dict[str, Any]:
-    waiting = assessment.situation.uncopied
-    decision = next((each for each in assessment.decisions if each.ledger in waiting[:1]), None)
+def _next_due(plan: "PartitionPlan") -> dict[str, Any]:
+    waiting = plan.facts.uncopied
+    decision = next((each for each in plan.decisions if each.ledger in waiting[:1]), None)
     return {
-        "partition": assessment.partition,
+        "partition": plan.partition,
         "ledger": decision and decision.ledger.id,
         "action": decision and decision.action,
         "due_at": decision and decision.due_at,

@@ -23,7 +23,7 @@ from offloader.units import format_duration, format_size, parse_duration, parse_
 
 if TYPE_CHECKING:
     from offloader.config import Config
-    from offloader.offload.run import RunReport
+    from offloader.offload.report import RunReport
 
 
 def _parse_rate(text: str) -> int:
@@ -85,17 +85,17 @@ def run(
     from offloader.cli.schedule import Schedule
     from offloader.jobs.cancellation import Cancellation
     from offloader.jobs.context import open_context
-    from offloader.offload import run as lifecycle
-    from offloader.offload.workers.local import workers_at
+    from offloader.offload.run import RunOptions, run
+    from offloader.offload.workers import workers_at
     from offloader.policy.files import load_policies
 
     if treat_as and (every or not patterns):
         raise UsageError(
             "--treat-as answers once, for certain topics. Name them, and leave out --every."
         )
-    open_workers = workers_at(scheduler)
+    open_workers, if_unclear = workers_at(scheduler), Likeness(treat_as or Likeness.UNCLEAR)
 
-    def sweep(config: "Config", publish_interim: Callable[["RunReport"], None]) -> "RunReport":
+    def run_once(config: "Config", publish_interim: Callable[["RunReport"], None]) -> "RunReport":
         shown: set[Finding] = set()
 
         def show_new(report: "RunReport") -> None:
@@ -107,19 +107,11 @@ def run(
             show_new(report)
             publish_interim(report)
 
-        control = Cancellation(max_duration, max_rate)
+        cancellation = Cancellation(max_duration, max_rate)
         policies = load_policies(config.policies)
-        with open_context(config) as deployment, showing_progress(quiet=quiet) as progress:
-            report = lifecycle.run(
-                deployment,
-                policies,
-                patterns,
-                control=control,
-                progress=progress,
-                open_workers=open_workers,
-                on_interim=on_interim,
-                if_unclear=Likeness(treat_as or Likeness.UNCLEAR),
-            )
+        with open_context(config) as context, showing_progress(quiet=quiet) as progress:
+            options = RunOptions(cancellation, progress, open_workers, if_unclear, on_interim)
+            report = run(context, policies, patterns, options)
         if as_json:
             print_json(_as_json(report))
         elif not quiet:
@@ -129,7 +121,7 @@ def run(
         show_new(report)
         return report
 
-    schedule = Schedule(config, patterns, sweep)
+    schedule = Schedule(config, patterns, run_once)
     if every:
         schedule.every(every)
     raise click.exceptions.Exit(schedule.once())
@@ -137,7 +129,7 @@ def run(
 
 def _show_summary(report: "RunReport") -> None:
     totals, seconds = report.totals, report.elapsed.total_seconds()
-    released = sum(each.work.released for each in report.partitions)
+    released = sum(each.released for each in report.partitions)
     if totals.segments:
         say(
             f"Offloaded {count(totals.segments, 'ledger')}, {count(totals.messages, 'message')}: "
@@ -167,13 +159,13 @@ def _as_json(report: "RunReport") -> dict[str, Any]:
         "bytes_per_second": totals.ledger_size / seconds,
         "partitions": [
             {
-                "partition": each.after.partition,
-                "policy": each.after.policy.name,
-                "offloaded": [segment.ledger for segment in each.work.segments],
-                "released": each.work.released,
-                "sealed": each.work.sealed,
-                "waiting_bytes": sum(ledger.size for ledger in each.after.situation.uncopied),
-                "margin_seconds": margins_json(each.after.margins),
+                "partition": each.plan.partition,
+                "policy": each.plan.policy.name,
+                "offloaded": [segment.ledger for segment in each.segments],
+                "released": each.released,
+                "sealed": each.sealed,
+                "waiting_bytes": sum(ledger.size for ledger in each.plan.facts.uncopied),
+                "margin_seconds": margins_json(each.plan.margins),
             }
             for each in report.partitions
         ],

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from offloader.catalog.counting import Count
     from offloader.config import Config
     from offloader.offload.status import TopicStatus
-    from offloader.policy.limits import Margin
+    from offloader.policy.margins import Margin
 
 _BAR_WIDTH = 60
 # Tier -> its block, the block for a terminal without Unicode, and its colour.
@@ -32,13 +32,13 @@ def status(config: "Config", patterns: tuple[Pattern, ...], as_json: bool) -> No
     """Show how much is hot, cold or both, and what keeps it hot."""
     from offloader.jobs.context import open_context
     from offloader.offload.cold_backlogs import cold_backlogs
-    from offloader.offload.status import survey
+    from offloader.offload.status import find_status
     from offloader.policy.files import load_policies
 
     policies = load_policies(config.policies)
-    with open_context(config) as deployment:
-        found = survey(deployment, policies, patterns)
-        backlogs, findings = cold_backlogs(deployment, found.partitions)
+    with open_context(config) as context:
+        found = find_status(context, policies, patterns)
+        backlogs, findings = cold_backlogs(context, found.partitions)
         found.findings.extend(findings)
     if as_json:
         print_json(
@@ -72,7 +72,7 @@ def _kept_by(topic: "TopicStatus") -> dict[str, int]:
 
 def _margins(topic: "TopicStatus") -> "list[Margin]":
     """The nearest of each kind, over all partitions."""
-    margins = [m for each in topic.partitions if each.assessment for m in each.assessment.margins]
+    margins = [m for each in topic.partitions if each.plan for m in each.plan.margins]
     nearest: dict[str, Margin] = {}
     for margin in sorted(margins, key=lambda margin: margin.left):
         nearest.setdefault(margin.limit, margin)
@@ -122,8 +122,8 @@ def _show(topic: "TopicStatus", backlogs: "dict[str, Count]") -> None:
         say(f"Cold backlog of {name}: {amount}, {format_size(size)}", indent=2)
     for reason, size in facts["kept_hot_by"].items():
         say(f"Kept hot by {reason}: {format_size(size)}", indent=2)
-    holdings = [each.assessment.holding for each in topic.partitions if each.assessment]
-    for text in sorted({str(each) for each in holdings if each.instead or not each.holds}):
+    choices = [each.plan.hold_choice for each in topic.partitions if each.plan]
+    for text in sorted({str(each) for each in choices if each.instead or not each.holds}):
         say(text, indent=2)
     if margins := _margins(topic):
         say(f"If runs stop: {'; '.join(map(str, margins))}", indent=2)

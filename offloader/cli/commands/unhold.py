@@ -38,33 +38,34 @@ def unhold(
 
     if everywhere == bool(patterns):
         raise click.UsageError("Give either patterns or --all.")
-    fanout, given_up = ParallelMap(), []
+    parallel, given_up = ParallelMap(), []
+    findings = parallel.findings
     try:
         policies = load_policies(config.policies)
     except UsageError as error:
         # A broken policy stops the runs, which is just when holds fill disks.
         policies = None
         text = f"{error} So it is not known which holds a run would take again."
-        fanout.findings.append(Finding(Level.WARNING, text))
-    with open_context(config) as deployment:
-        holds = find_holds(deployment, policies or [], patterns, fanout)
+        findings.append(Finding(Level.WARNING, text))
+    with open_context(config) as context:
+        holds = find_holds(context, policies or [], patterns, parallel)
         if not dry_run:
-            holds = remove_holds(deployment, holds, fanout)
+            holds = remove_holds(context, holds, parallel)
             if policies is not None and all(each.is_exact for each in holds):
-                given_up = record_uncovered(deployment, policies, patterns, fanout)
+                given_up = record_uncovered(context, policies, patterns, parallel)
     if as_json:
-        print_json({"dry_run": dry_run, "holds": holds, "findings": findings_json(fanout.findings)})
+        print_json({"dry_run": dry_run, "holds": holds, "findings": findings_json(findings)})
     elif holds:
         _show(holds, dry_run=dry_run)
-    elif not fanout.findings:
+    elif not findings:
         say("This archive has no hold there." if patterns else "This archive has no holds.")
     if given_up and not as_json:
         say(
             f"Recorded {count(len(given_up), 'topic')} as no longer offloaded. The gateway's "
             "subscriptions pass over what the broker deletes there."
         )
-    show_findings(fanout.findings)
-    raise click.exceptions.Exit(exit_code(fanout.findings, anything_worked=bool(holds)))
+    show_findings(findings)
+    raise click.exceptions.Exit(exit_code(findings, anything_worked=bool(holds)))
 
 
 def _show(holds: Sequence["Held"], *, dry_run: bool) -> None:

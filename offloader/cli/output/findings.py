@@ -9,7 +9,7 @@ from offloader.cli.output.terminal import say, styled
 from offloader.jobs.findings import Finding, Level
 
 if TYPE_CHECKING:
-    from offloader.policy.limits import Margin
+    from offloader.policy.margins import Margin
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 from rich import progress as rich
 
-from offloader.catalog import LedgerInfo, Segment
+from offloader.catalog import Segment
 from offloader.cli.output import logs
 from offloader.cli.output.findings import count
 from offloader.cli.output.terminal import console, plain
-from offloader.offload.progress import Progress
+from offloader.offload.report import RunProgress
 from offloader.topics import Topic
 from offloader.units import format_size
 
@@ -21,7 +21,7 @@ _MOST_BARS = 12
 _LONGEST_LABEL = 30
 
 
-class Lines(Progress):
+class Lines(RunProgress):
     def sealed(self, partition: Topic, reason: str) -> None:
         log.info("%s: sealed its open ledger: %s", partition, reason, extra={"topic": partition})
 
@@ -49,9 +49,9 @@ class Bars(Lines):
         self._overall = bars.add_task("all", total=0, visible=False)
         self._tasks: dict[Topic, rich.TaskID] = {}
 
-    def planned(self, partition: Topic, ledgers: Sequence[LedgerInfo]) -> None:
+    def planned(self, partition: Topic, size: int) -> None:
         # A new plan replaces what was left of the last one.
-        size = self._copied[partition] + sum(ledger.ledger_size for ledger in ledgers)
+        size += self._copied[partition]
         self._total += size - self._totals[partition]
         self._totals[partition] = size
         if partition not in self._tasks and len(self._tasks) < _MOST_BARS:
@@ -72,7 +72,7 @@ class Bars(Lines):
 
 
 @contextmanager
-def showing_progress(*, quiet: bool) -> Iterator[Progress]:
+def showing_progress(*, quiet: bool) -> Iterator[RunProgress]:
     log.setLevel(logging.NOTSET if quiet else logging.INFO)
     terminal = console(stderr=True)
     if quiet or logs.is_json() or not terminal.is_terminal:

@@ -23,7 +23,7 @@ from offloader.catalog.deletions import applied_deletions
 from offloader.catalog.gaps import observed, released_through, stamped_by
 from offloader.catalog.rebuilding import bucket_gap, rebuilt
 from offloader.catalog.records import SchemaHashes
-from offloader.copying.compacted import copy_compacted, origin_of_compacted
+from offloader.copying.compacted import copy_compacted, info_of_compacted
 from offloader.copying.ledger import CopyTask, Loss, copy_ledger
 from offloader.copying.proof import LedgerGoneError
 from offloader.errors import CorruptArchiveError, UnknownTopicError
@@ -206,7 +206,7 @@ class PartitionRepair:
             return base.with_compacted(audit.compacted) if audit.compacted else base
         if means.broker and self._state:
             start = base.start if audit.head else min([*audit.stored, self._state.ledgers[0].id])
-            origin = origin_of_compacted(base.changed(start=start), self._generation, self._state)
+            origin = info_of_compacted(base.changed(start=start), self._generation, self._state)
             task = CopyTask(origin, means.storage_class(home.partition), overwrite=True)
             if copied := copy_compacted(task, means.broker, means.catalog, Cancellation()):
                 self.has_copied_compacted = True

@@ -70,11 +70,12 @@ def verify(
     *,
     share: Fraction = Fraction(0),
     repair: Repair | None = None,
+    threads: Callable[[int], Executor] = ThreadPoolExecutor,
 ) -> Verdict:
     """`share` of the segments are read byte for byte."""
-    pool = ThreadPoolExecutor(_READERS)
+    pool, parallel = threads(_READERS), ParallelMap(threads=threads)
     try:
-        return _Verification(catalog, patterns, share, repair, pool).run()
+        return _Verification(catalog, patterns, share, repair, pool, parallel).run()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -87,13 +88,14 @@ class _Verification:
         share: Fraction,
         repair: Repair | None,
         pool: Executor,
+        parallel: ParallelMap,
     ) -> None:
         self._catalog = catalog
         self._store = store = catalog.store
         self._patterns = patterns
         self._repair = repair
         self._now = now = now_millis()
-        self._fanout = ParallelMap()
+        self._fanout = parallel
         self._verdict = Verdict(findings=self._fanout.findings)
         self._sample = Sample(store, share, list(map(str, patterns))) if 0 < share < 1 else None
         is_deep = self._sample.includes if self._sample else lambda _key: share == 1

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import TypeVar
@@ -15,18 +15,17 @@ from offloader.jobs.context import JobContext
 from offloader.jobs.discovery import find_scope, includes
 from offloader.jobs.findings import Finding, Level
 from offloader.jobs.parallel import ParallelMap
+from offloader.jobs.topic_state import head_of
 from offloader.offload.coverage import note_uncovered
-from offloader.offload.hold.choice import HoldNames, head_of
-from offloader.policy.matching import is_covered
+from offloader.offload.hold.names import HoldNames
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
-from offloader.positions import Position
 from offloader.topics import Topic
 from offloader.units import now_millis
 
 T = TypeVar("T")
 
-_STORE_PATIENCE_SECONDS = 5.0
+_STORE_WAIT_SECONDS = 5.0
 _STORE_THREADS = 8
 
 
@@ -43,20 +42,20 @@ class Held:
 
 
 def find_holds(
-    deployment: JobContext,
+    context: JobContext,
     policies: Sequence[Policy],
     patterns: Sequence[Pattern],
-    fanout: ParallelMap,
+    parallel: ParallelMap,
 ) -> list[Held]:
-    broker, names = deployment.broker, HoldNames.of(deployment.config)
+    broker, names = context.broker, HoldNames.of(context.config)
     scope = find_scope(broker, policies, patterns, everywhere=True)
-    fanout.findings += [f for f in scope.findings if f.level is Level.ERROR and f.topic is None]
+    parallel.findings += [f for f in scope.findings if f.level is Level.ERROR and f.topic is None]
     if not patterns and not scope.is_whole_cluster:
         text = (
             "These credentials cannot list every namespace, so holds may remain outside those "
             "that the policies name. Give such a namespace as a pattern."
         )
-        fanout.findings.append(Finding(Level.RISK, text))
+        parallel.findings.append(Finding(Level.RISK, text))
 
     def state_if_held(partition: Topic) -> PartitionState | None:
         try:
@@ -66,13 +65,13 @@ def find_holds(
         return state if names.present(state) else None
 
     policy_of = {each: topic.policy for topic in scope.topics for each in topic.partitions}
-    states = fanout.map(state_if_held, policy_of, lambda partition: partition)
+    states = parallel.map(state_if_held, policy_of, lambda partition: partition)
     if any(map(names.former, states)):
-        [marker] = _ask_store([lambda: find_manifest(deployment.catalog.store)])
-        names = replace(names, archive=marker.hold("").archive if marker else None)
+        [manifest] = _ask_store([lambda: find_manifest(context.catalog.store)])
+        names = HoldNames.of(context.config, manifest)
 
     def frontier_of(state: PartitionState) -> int:
-        head = head_of(deployment, state)
+        head = head_of(context, state)
         return head.frontier if head else -1
 
     frontiers = _ask_store([partial(frontier_of, state) for state in states])
@@ -83,28 +82,28 @@ def find_holds(
     ]
 
 
-def remove_holds(deployment: JobContext, holds: Sequence[Held], fanout: ParallelMap) -> list[Held]:
+def remove_holds(context: JobContext, holds: Sequence[Held], parallel: ParallelMap) -> list[Held]:
     """Returns those that are gone now."""
 
     def remove(held: Held) -> Held:
-        deployment.broker.admin.delete_subscription(held.partition, held.name)
+        context.broker.admin.delete_subscription(held.partition, held.name)
         return held
 
-    return fanout.map(remove, holds, lambda held: held.partition)
+    return parallel.map(remove, holds, lambda held: held.partition)
 
 
 def record_uncovered(
-    deployment: JobContext,
+    context: JobContext,
     policies: Sequence[Policy],
     patterns: Sequence[Pattern],
-    fanout: ParallelMap,
+    parallel: ParallelMap,
 ) -> list[Topic]:
     """So that subscriptions go on past the end of these archives, even if no run comes again.
 
     For a topic that had no hold, nothing else shows that it was given up on purpose. Returns
     the topics of which that is now on record.
     """
-    broker, catalog, names = deployment.broker, deployment.catalog, HoldNames.of(deployment.config)
+    broker, catalog, names = context.broker, context.catalog, HoldNames.of(context.config)
 
     def record(partition: Topic) -> bool:
         with suppress(UnknownTopicError):
@@ -121,7 +120,7 @@ def record_uncovered(
             return [topic] if sum(map(record, asked)) else []
         except OffloaderError as error:
             text = f"repeat this to record that it is no longer offloaded. {error}"
-            fanout.findings.append(Finding(Level.WARNING, text, topic))
+            parallel.findings.append(Finding(Level.WARNING, text, topic))
             return []
 
     [archived] = _ask_store([lambda: list(catalog.topics())])
@@ -130,29 +129,26 @@ def record_uncovered(
             "The store did not answer. If a topic is no longer to be offloaded, repeat this later, "
             "or the gateway's subscriptions can stall at the end of its archive."
         )
-        fanout.findings.append(Finding(Level.NOTE, text))
+        parallel.findings.append(Finding(Level.NOTE, text))
     asked = (topic for topic in archived or () if includes(patterns, topic))
-    uncovered = [topic for topic in asked if not is_covered(policies, topic)]
-    return list(chain.from_iterable(fanout.map(record_all, uncovered, lambda topic: topic)))
+    enabled = [policy for policy in policies if policy.enabled]
+    uncovered = [topic for topic in asked if not any(each.covers(topic) for each in enabled)]
+    return list(chain.from_iterable(parallel.map(record_all, uncovered, lambda topic: topic)))
 
 
 def _ask_store(questions: Sequence[Callable[[], T]]) -> list[T | None]:
     """None where the store fails or is slow: this must not wait out its retries."""
     pool = ThreadPoolExecutor(_STORE_THREADS)
     futures = [pool.submit(question) for question in questions]
-    done, _ = wait(futures, _STORE_PATIENCE_SECONDS)
+    done, _ = wait(futures, _STORE_WAIT_SECONDS)
     pool.shutdown(wait=False, cancel_futures=True)
     return [each.result() if each in done and not each.exception() else None for each in futures]
 
 
 def _held(state: PartitionState, name: str, frontier: int | None, policy: Policy | None) -> Held:
     hold = state.cursors[name].mark_delete
-    exposed = [
-        ledger
-        for ledger in state.ledgers
-        if hold < Position(ledger.id, ledger.entries - 1)
-        and (frontier is None or ledger.id > frontier)
-    ]
+    kept = (ledger for ledger in state.ledgers if hold < ledger.end)
+    exposed = [ledger for ledger in kept if frontier is None or ledger.id > frontier]
     return Held(
         state.partition,
         name,

@@ -15,7 +15,7 @@ from offloader.copying.ledger import CopyTask
 from offloader.errors import OffloaderError, UnavailableError, UsageError
 from offloader.jobs.cancellation import Cancellation
 from offloader.jobs.context import JobContext
-from offloader.offload.progress import Progress
+from offloader.offload.report import RunProgress
 from offloader.offload.workers.dask_task import VERSION, Failure, Order, carry_out
 from offloader.offload.workers.local import Workers, on_threads
 from offloader.topics import Topic
@@ -28,18 +28,18 @@ _MOST_SECONDS_WITHOUT_WORKERS = 300.0
 
 @contextmanager
 def dask_workers(
-    address: str, deployment: JobContext, control: Cancellation, progress: Progress
+    address: str, context: JobContext, cancellation: Cancellation, progress: RunProgress
 ) -> Iterator[Workers]:
     """Each task is one reader, so `run.readers` of them are out at once, whatever the cluster."""
-    width = deployment.config.run.readers
-    with _connect(address, deployment) as client:
-        cluster = _Cluster(client, address, deployment, control, progress)
-        with on_threads(cluster.copy, width, deployment, control) as workers:
+    width = context.config.run.readers
+    with _connect(address, context) as client:
+        cluster = _Cluster(client, address, context, cancellation, progress)
+        with on_threads(cluster.copy, width, context, cancellation) as workers:
             yield workers
 
 
-def _connect(address: str, deployment: JobContext) -> Any:
-    seconds = min(deployment.config.require_pulsar().timeout.total_seconds(), _CONNECT_SECONDS)
+def _connect(address: str, context: JobContext) -> Any:
+    seconds = min(context.config.require_pulsar().timeout.total_seconds(), _CONNECT_SECONDS)
     connect: Any = Client
     try:
         parse_host_port(address.partition("://")[2] or address)
@@ -58,33 +58,34 @@ class _Cluster:
         self,
         client: Any,
         address: str,
-        deployment: JobContext,
-        control: Cancellation,
-        progress: Progress,
+        context: JobContext,
+        cancellation: Cancellation,
+        progress: RunProgress,
     ) -> None:
         self._client = client
         self._name = f"The Dask cluster at {address}"
-        self._store = deployment.catalog.store
-        self._control = control
+        self._store = context.catalog.store
+        self._cancellation = cancellation
         self._progress = progress
         self._archive_id = require_manifest(self._store).id
-        self._share = control.max_rate and max(1, control.max_rate // deployment.config.run.readers)
+        rate = cancellation.max_rate
+        self._share = rate and max(1, rate // context.config.run.readers)
         self._had_workers_at = time.monotonic()
 
     def copy(self, task: CopyTask) -> Segment:
-        origin, store = task.origin, self._store
+        info, store = task.info, self._store
         outcome = self._outcome(Order(task, store.url, self._archive_id, self._share, VERSION))
         if isinstance(outcome, Failure):
             raise outcome.error()
         # A copy of the bucket on another server would pass the worker's own checks.
-        partition = Topic.parse(origin.topic)
-        key = PartitionKeys(partition, origin.generation).segment(origin.ledger)
+        partition = Topic.parse(info.topic)
+        key = PartitionKeys(partition, info.generation).segment(info.ledger)
         if store.size(key) != outcome.size:
             raise UsageError(
-                f"A Dask worker wrote ledger {origin.ledger}, but this run's store does not have "
+                f"A Dask worker wrote ledger {info.ledger}, but this run's store does not have "
                 "it. Give the workers the same `store` settings as this run."
             )
-        self._progress.copied(partition, origin.ledger_size)
+        self._progress.copied(partition, info.ledger_size)
         return outcome
 
     def _outcome(self, order: Order) -> Segment | Failure:
@@ -95,7 +96,7 @@ class _Cluster:
             raise
         except KilledWorker as error:
             raise OffloaderError(
-                f"{self._name} lost each worker that tried ledger {order.task.origin.ledger}. "
+                f"{self._name} lost each worker that tried ledger {order.task.info.ledger}. "
                 "Allow 400 MB of memory for each of a worker's threads."
             ) from error
         except (CancelledError, OSError) as error:
@@ -110,7 +111,7 @@ class _Cluster:
         try:
             # Polling `result` would cancel a fetch that is under way, on which Dask breaks.
             while not future.done():
-                self._control.check()
+                self._cancellation.check()
                 self._require_workers()
                 time.sleep(_POLL_SECONDS)
             self._had_workers_at = time.monotonic()

@@ -60,37 +60,37 @@ def carry_out(order: Order) -> Segment | Failure:
     try:
         if order.version != VERSION:
             raise UsageError(f"it has offloader {VERSION}, and this run has {order.version}.")
-        with open_context(load_config()) as deployment:
-            _check_same_places(deployment, order)
-            control = _UntilCancelled(order.max_rate)
-            return copy_ledger(order.task, deployment.broker, deployment.catalog, control)
+        with open_context(load_config()) as context:
+            _check_same_places(context, order)
+            cancellation = _UntilCancelled(order.max_rate)
+            return copy_ledger(order.task, context.broker, context.catalog, cancellation)
     except OffloaderError as error:
         return Failure(type(error), f"{worker}: {error}")
     except Exception as error:
-        log.exception("The copy of ledger %d failed", order.task.origin.ledger)
+        log.exception("The copy of ledger %d failed", order.task.info.ledger)
         return Failure(OffloaderError, f"{worker}: unexpected {type(error).__name__}. See its log.")
 
 
-def _check_same_places(deployment: JobContext, order: Order) -> None:
+def _check_same_places(context: JobContext, order: Order) -> None:
     """Another cluster can have a topic of the same name, with a ledger of the same id."""
-    store, origin = deployment.catalog.store, order.task.origin
+    store, info = context.catalog.store, order.task.info
     advice = "Give the workers the same `pulsar` and `store` settings as this run."
     if store.url != order.archive_url or require_manifest(store).id != order.archive_id:
         raise UsageError(f"its archive, at {store.url}, is not this run's. {advice}")
-    if not _has_ledger_of(deployment.broker, origin):
+    if not _has_ledger_of(context.broker, info):
         raise UsageError(f"its broker has another topic of this name. {advice}")
 
 
-def _has_ledger_of(broker: Broker, origin: LedgerInfo) -> bool:
+def _has_ledger_of(broker: Broker, info: LedgerInfo) -> bool:
     """Or had it: the copy itself finds out that a ledger is gone."""
-    partition = Topic.parse(origin.topic)
-    if broker.admin.ledgers(partition).created_at != origin.created_at:
+    partition = Topic.parse(info.topic)
+    if broker.admin.ledgers(partition).created_at != info.created_at:
         return False
-    if origin.created_at != UNKNOWN_TIME:
+    if info.created_at != UNKNOWN_TIME:
         return True
     state = broker.admin.state(partition)
     return all(
-        each.entries == origin.entries and (state.terminated or each.closed_at == origin.closed_at)
+        each.entries == info.entries and (state.terminated or each.closed_at == info.closed_at)
         for each in state.ledgers
-        if each.id == origin.ledger
+        if each.id == info.ledger
     )

@@ -1,7 +1,7 @@
-"""Where ledgers are copied: on this machine's threads, unless the run names a Dask scheduler."""
+"""Copying ledgers on this machine's threads."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -9,11 +9,9 @@ from functools import partial
 from offloader.catalog import Segment
 from offloader.config import RunSettings
 from offloader.copying.ledger import CopyTask, copy_ledger
-from offloader.extras import needing_extra
 from offloader.jobs.cancellation import Cancellation
 from offloader.jobs.context import JobContext
-from offloader.offload.progress import Progress
-from offloader.offload.scheduler import Submit
+from offloader.offload.report import RunProgress
 from offloader.offload.workers.cores import usable_cores
 from offloader.topics import Topic
 
@@ -23,30 +21,22 @@ _COPIES_PER_CORE = 2
 
 @dataclass(frozen=True)
 class Workers:
-    submit: Submit
+    submit: Callable[[CopyTask], Future[Segment]]
     width: int  # how many ledgers are copied at once
 
 
-OpenWorkers = Callable[[JobContext, Cancellation, Progress], AbstractContextManager[Workers]]
-
-
-def workers_at(scheduler: str | None) -> OpenWorkers:
-    if scheduler is None:
-        return local_workers
-    with needing_extra("dask", "distributed"):
-        from offloader.offload.workers.dask_cluster import dask_workers
-
-    return partial(dask_workers, scheduler)
+OpenWorkers = Callable[[JobContext, Cancellation, RunProgress], AbstractContextManager[Workers]]
 
 
 def local_workers(
-    deployment: JobContext, control: Cancellation, progress: Progress
+    context: JobContext, cancellation: Cancellation, progress: RunProgress
 ) -> AbstractContextManager[Workers]:
     def copy(task: CopyTask) -> Segment:
-        on_progress = partial(progress.copied, Topic.parse(task.origin.topic))
-        return copy_ledger(task, deployment.broker, deployment.catalog, control, on_progress)
+        on_progress = partial(progress.copied, Topic.parse(task.info.topic))
+        return copy_ledger(task, context.broker, context.catalog, cancellation, on_progress)
 
-    return on_threads(copy, local_width(deployment.config.run, usable_cores()), deployment, control)
+    width = local_width(context.config.run, usable_cores())
+    return on_threads(copy, width, context, cancellation)
 
 
 def local_width(settings: RunSettings, cores: int) -> int:
@@ -56,14 +46,14 @@ def local_width(settings: RunSettings, cores: int) -> int:
 
 @contextmanager
 def on_threads(
-    copy: Callable[[CopyTask], Segment], width: int, deployment: JobContext, control: Cancellation
+    copy: Callable[[CopyTask], Segment], width: int, context: JobContext, cancellation: Cancellation
 ) -> Iterator[Workers]:
-    with ThreadPoolExecutor(width, "copy") as pool:
+    with context.threads(width, "copy") as pool:
         try:
             yield Workers(lambda task: pool.submit(copy, task), width)
         except BaseException:
             # The pool waits for its threads, so end whatever they may be waiting for.
-            control.stop()
-            deployment.broker.close()
-            deployment.catalog.store.close()
+            cancellation.stop()
+            context.broker.close()
+            context.catalog.store.close()
             raise

@@ -1,6 +1,6 @@
 """What to do with each ledger of a partition, and why. Pure: the caller brings facts and time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from enum import StrEnum
@@ -38,6 +38,8 @@ class Decision:
 
 @dataclass(frozen=True)
 class PlanInput:
+    """The facts about one partition."""
+
     ledgers: tuple[Ledger, ...]
     began_at: Mapping[int, int]  # no later than the first message of each ledger that has one
     limits: Limits = field(default_factory=Limits)
@@ -49,7 +51,7 @@ class PlanInput:
     open_transaction_in: int | None = None  # the first ledger that one keeps us from reading
 
     def is_held(self, ledger: Ledger) -> bool:
-        return self.hold is not None and self.hold < Position(ledger.id, ledger.entries - 1)
+        return self.hold is not None and self.hold < ledger.end
 
     def held_size(self, ledger: Ledger) -> int:
         """Where the hold stands inside a ledger, the broker too goes by the share of entries."""
@@ -62,6 +64,10 @@ class PlanInput:
         """Whether nothing that we know of would keep it from being deleted, once it is closed."""
         is_kept = self.is_held(ledger) or retains_between_runs(self.limits)
         return bool(ledger.entries) and not is_kept
+
+    def age_of(self, ledgers: Sequence[Ledger], now: int) -> timedelta:
+        """That of their oldest message, at most."""
+        return timedelta(milliseconds=now - self.began_at[ledgers[0].id] if ledgers else 0)
 
     @property
     def uncopied(self) -> list[Ledger]:
@@ -77,15 +83,15 @@ class PlanInput:
         return sum(map(self.held_size, self.ledgers))
 
 
-def plan(situation: PlanInput, policy: Policy, now: int) -> list[Decision]:
+def decide(facts: PlanInput, policy: Policy, now: int) -> list[Decision]:
     """One decision for each ledger. Offloads, and releases, are always a prefix of what is left."""
-    decisions = list(_decide_each(situation, policy, now))
+    decisions = list(_decide_each(facts, policy, now))
     # The log is copied and released in order, so a ledger that is due takes older ones with it.
     offload_through = max(
         (d.ledger.id for d in decisions if d.action is Action.OFFLOAD), default=-1
     )
     release_through = max((d.ledger.id for d in decisions if d.release), default=-1)
-    blocked_from = situation.open_transaction_in
+    blocked_from = facts.open_transaction_in
     result = []
     for decision in decisions:
         ledger, action, reason = decision.ledger, decision.action, decision.reason
@@ -98,7 +104,7 @@ def plan(situation: PlanInput, policy: Policy, now: int) -> list[Decision]:
             # A rival may have closed and copied what we saw open, so its end is unknown to us.
             and ledger.closed_at is not None
             and ledger.id <= release_through
-            and situation.is_held(ledger)
+            and facts.is_held(ledger)
         )
         due_at = decision.due_at if action is decision.action and not release else None
         urgent = decision.urgent and action in (Action.OFFLOAD, Action.SEAL)
@@ -106,44 +112,44 @@ def plan(situation: PlanInput, policy: Policy, now: int) -> list[Decision]:
     return result
 
 
-def _decide_each(situation: PlanInput, policy: Policy, now: int) -> Iterator[Decision]:
-    uncopied_size = sum(ledger.size for ledger in situation.uncopied)
-    backlog_size = situation.backlog_size
-    for ledger in situation.ledgers:
+def _decide_each(facts: PlanInput, policy: Policy, now: int) -> Iterator[Decision]:
+    uncopied_size = sum(ledger.size for ledger in facts.uncopied)
+    backlog_size = facts.backlog_size
+    for ledger in facts.ledgers:
         if not ledger.entries:
             state = "still open, and empty" if ledger.closed_at is None else "empty"
             yield Decision(ledger, Action.KEEP, state)
             continue
-        held = situation.is_held(ledger)
+        held = facts.is_held(ledger)
         pressure = pressure_on(
             ledger,
-            situation.limits,
-            age=timedelta(milliseconds=now - situation.began_at.get(ledger.id, now)),
+            facts.limits,
+            age=facts.age_of([ledger], now),
             size=(backlog_size if held else 0) if policy.hold else uncopied_size,
             hold=bool(policy.hold),
             now=now,
         )
-        if situation.hold_is_leaving and not pressure:
-            pressure = retention_pressure(ledger, situation.limits, backlog_size, now)
-        if ledger.id <= situation.frontier:
-            decision = _decide_cold(ledger, situation, policy, pressure, now)
+        if facts.hold_is_leaving and not pressure:
+            pressure = retention_pressure(ledger, facts.limits, backlog_size, now)
+        if ledger.id <= facts.frontier:
+            decision = _decide_cold(ledger, facts, policy, pressure, now)
         elif ledger.closed_at is None:
-            decision = _decide_open(ledger, situation, policy, pressure, now)
+            decision = _decide_open(ledger, facts, policy, pressure, now)
         else:
-            decision = _decide_closed(ledger, situation, policy, pressure, uncopied_size, now)
+            decision = _decide_closed(ledger, facts, policy, pressure, uncopied_size, now)
             uncopied_size -= ledger.size
         yield replace(decision, urgent=pressure is not None or (policy.hold and not held))
-        backlog_size -= situation.held_size(ledger)
+        backlog_size -= facts.held_size(ledger)
 
 
 def _decide_cold(
-    ledger: Ledger, situation: PlanInput, policy: Policy, pressure: Pressure | None, now: int
+    ledger: Ledger, facts: PlanInput, policy: Policy, pressure: Pressure | None, now: int
 ) -> Decision:
     if not policy.hold:
         return Decision(ledger, Action.COLD, "copied")
-    if not situation.is_held(ledger):
+    if not facts.is_held(ledger):
         return Decision(ledger, Action.COLD, "copied and released")
-    due_at = situation.offloaded_at.get(ledger.id, 0) + to_millis(policy.release_after)
+    due_at = facts.offloaded_at.get(ledger.id, 0) + to_millis(policy.release_after)
     if now >= due_at or not policy.release_after:
         return Decision(ledger, Action.COLD, "copied, and due for release", release=True)
     if pressure and pressure.needs_release:
@@ -155,7 +161,7 @@ def _decide_cold(
 
 def _decide_closed(
     ledger: Ledger,
-    situation: PlanInput,
+    facts: PlanInput,
     policy: Policy,
     pressure: Pressure | None,
     uncopied_size: int,
@@ -168,38 +174,38 @@ def _decide_closed(
     assert ledger.closed_at is not None
     if ledger.closed_at == UNKNOWN_TIME:
         return offload("early: it has no close time, so the broker takes it to be past retention")
-    # The broker's clock may be a little ahead of ours, and `0s` must still mean at once.
+    # The broker's clock may be a little fast, and `0s` must still mean at once.
     age = timedelta(milliseconds=max(0, now - ledger.closed_at))
-    facts, due = [], []
+    reasons, due = [], []
     if policy.older_than is not None:
         older_than = format_duration(policy.older_than)
-        facts.append(f"closed {format_duration(age)} ago; older_than is {older_than}")
+        reasons.append(f"closed {format_duration(age)} ago; older_than is {older_than}")
         if age >= policy.older_than:
-            return offload(facts[-1])
+            return offload(reasons[-1])
         due.append(ledger.closed_at + to_millis(policy.older_than))
     if policy.size_over is not None:
         size_over = format_size(policy.size_over)
-        facts.append(f"{format_size(uncopied_size)} not yet cold; size_over is {size_over}")
+        reasons.append(f"{format_size(uncopied_size)} not yet cold; size_over is {size_over}")
         if uncopied_size > policy.size_over:
-            return offload(facts[-1])
+            return offload(reasons[-1])
     if pressure:
         return offload(f"early: {pressure.reason}")
-    if policy.hold and not situation.is_held(ledger):
+    if policy.hold and not facts.is_held(ledger):
         return offload("early: the hold does not cover it, so the broker may delete it")
-    if situation.terminated:
+    if facts.terminated:
         return offload("the topic is terminated")
     if policy.hold:
-        began_at = situation.began_at.get(ledger.id, now)
-        due += [began_at + to_millis(age * EARLY) for age in age_limits(situation.limits)]
-    return Decision(ledger, Action.KEEP, ", and ".join(facts), due_at=min(due, default=None))
+        began_at = facts.began_at[ledger.id]
+        due += [began_at + to_millis(age * EARLY) for age in age_limits(facts.limits)]
+    return Decision(ledger, Action.KEEP, ", and ".join(reasons), due_at=min(due, default=None))
 
 
 def _decide_open(
-    ledger: Ledger, situation: PlanInput, policy: Policy, pressure: Pressure | None, now: int
+    ledger: Ledger, facts: PlanInput, policy: Policy, pressure: Pressure | None, now: int
 ) -> Decision:
     if policy.seal_after == "never":
         return Decision(ledger, Action.KEEP, "still open; seal_after is never")
-    if situation.is_exposed(ledger):
+    if facts.is_exposed(ledger):
         if policy.hold:
             reason = "early: the hold does not cover it, so it would be deleted once it closed"
             return Decision(ledger, Action.SEAL, reason)
@@ -209,7 +215,7 @@ def _decide_open(
         return Decision(ledger, Action.SEAL, f"early: {pressure.reason}")
     if not isinstance(policy.seal_after, timedelta):
         return Decision(ledger, Action.KEEP, "still open")
-    began_at = situation.began_at.get(ledger.id, now)
+    began_at = facts.began_at[ledger.id]
     age = timedelta(milliseconds=max(0, now - began_at))
     reason = f"open for {format_duration(age)}; seal_after is {format_duration(policy.seal_after)}"
     if age >= policy.seal_after:

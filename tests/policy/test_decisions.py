@@ -1,3 +1,5 @@
+"""What is decided for each ledger, and how near that leaves the broker's limits."""
+
 from dataclasses import replace
 from datetime import timedelta
 
@@ -6,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from offloader.broker import Ledger, Limits
-from offloader.policy.limits import history_fits_quota, margins
+from offloader.policy.decisions import Action, PlanInput, decide
+from offloader.policy.limits import history_fits_quota
+from offloader.policy.margins import margins
 from offloader.policy.model import Policy
-from offloader.policy.plan import Action, PlanInput, plan
 from offloader.positions import EARLIEST, Position
 
 MINUTE = 60_000
@@ -21,7 +24,7 @@ def policy(**rules):
     return Policy(name="p", topics=["a/b/*"], **{"older_than": "1d"} | rules)
 
 
-def situation(*closed_minutes_ago, **facts):
+def facts_of(*closed_minutes_ago, **facts):
     """Ledgers 1, 2, ... of 10 entries and 100 bytes, and then an open one.
 
     Each began as the one before it closed, and the first 10 minutes before it closed itself.
@@ -34,7 +37,7 @@ def situation(*closed_minutes_ago, **facts):
 
 
 def outline(facts, **rules):
-    decisions = plan(facts, policy(**rules), NOW)
+    decisions = decide(facts, policy(**rules), NOW)
     return " ".join(each.action + "+release" * each.release for each in decisions)
 
 
@@ -43,29 +46,29 @@ def limited(**limits):
 
 
 def test_age_counts_from_closing_and_includes_the_threshold():
-    facts = situation(61, 60, 59)
+    facts = facts_of(61, 60, 59)
 
     assert outline(facts, older_than="1h") == "offload+release offload+release keep keep"
-    assert plan(facts, policy(older_than="1h"), NOW)[2].due_at == NOW + MINUTE
+    assert decide(facts, policy(older_than="1h"), NOW)[2].due_at == NOW + MINUTE
 
 
-def test_at_once_holds_though_the_brokers_clock_is_ahead():
-    assert outline(situation(-1), older_than="0s") == "offload+release keep"
+def test_at_once_holds_though_the_brokers_clock_is_fast():
+    assert outline(facts_of(-1), older_than="0s") == "offload+release keep"
 
 
 def test_size_takes_the_oldest_until_the_rest_fits():
-    assert outline(situation(3, 2, 1), size_over=200) == "offload+release offload+release keep keep"
+    assert outline(facts_of(3, 2, 1), size_over=200) == "offload+release offload+release keep keep"
 
 
 def test_release_waits_from_the_offload():
     offloaded_at = {1: NOW - 60 * MINUTE, 2: NOW - 59 * MINUTE}
-    facts = situation(90, 80, 70, frontier=2, offloaded_at=offloaded_at)
+    facts = facts_of(90, 80, 70, frontier=2, offloaded_at=offloaded_at)
 
     assert outline(facts, older_than="0s", release_after="1h") == "cold+release cold offload keep"
 
 
 def test_nothing_at_or_past_an_open_transaction_is_copied_or_released():
-    facts = situation(3, 2, 1, open_transaction_in=2)
+    facts = facts_of(3, 2, 1, open_transaction_in=2)
 
     assert outline(facts, older_than="0s") == "offload+release keep keep keep"
 
@@ -85,18 +88,18 @@ def test_nothing_at_or_past_an_open_transaction_is_copied_or_released():
     ],
 )
 def test_half_a_limit_is_a_trigger(limits, expected):
-    assert outline(situation(40, 20, limits=limits), release_after="1d") == expected
+    assert outline(facts_of(40, 20, limits=limits), release_after="1d") == expected
 
 
 def test_only_the_part_of_a_ledger_that_is_held_counts_against_a_quota():
-    facts = situation(limits=limited(quota_size=100))
+    facts = facts_of(limits=limited(quota_size=100))
 
     assert outline(replace(facts, hold=Position(1, 3))) == "seal"
     assert outline(replace(facts, hold=Position(1, 4))) == "keep"
 
 
 def test_with_no_hold_half_the_retention_is_a_trigger():
-    facts = situation(31, 29, hold=None, limits=Limits(retention_age=HOUR))
+    facts = facts_of(31, 29, hold=None, limits=Limits(retention_age=HOUR))
 
     assert outline(facts, hold=False) == "offload keep keep"
 
@@ -111,25 +114,25 @@ def test_with_no_hold_half_the_retention_is_a_trigger():
     ],
 )
 def test_what_the_hold_has_passed_is_saved_at_once(limits, rules, expected):
-    assert outline(situation(1, hold=Position(2, 9), limits=limits), **rules) == expected
+    assert outline(facts_of(1, hold=Position(2, 9), limits=limits), **rules) == expected
 
 
 @pytest.mark.parametrize("unknown", ["ttl", "quota"])
 def test_a_limit_that_cannot_be_read_may_be_near_so_closed_ledgers_go_at_once(unknown):
-    assert outline(situation(1, limits=Limits(unknown={unknown}))) == "offload+release keep"
+    assert outline(facts_of(1, limits=Limits(unknown={unknown}))) == "offload+release keep"
 
 
 @pytest.mark.parametrize("limits", [NO_RETENTION, Limits(unknown={"retention"})])
 def test_with_no_hold_and_no_known_retention_closed_ledgers_go_at_once(limits):
-    assert outline(situation(1, hold=None, limits=limits), hold=False) == "offload keep"
+    assert outline(facts_of(1, hold=None, limits=limits), hold=False) == "offload keep"
 
 
 def test_with_neither_hold_nor_retention_sealing_would_lose_the_ledger():
-    assert outline(situation(hold=None), hold=False, seal_after="1m") == "keep"
+    assert outline(facts_of(hold=None), hold=False, seal_after="1m") == "keep"
 
 
 def test_a_ledger_that_we_saw_open_is_not_released_at_the_count_that_we_saw():
-    assert outline(situation(frontier=1)) == "cold"
+    assert outline(facts_of(frontier=1)) == "cold"
 
 
 def test_a_new_hold_leaves_producers_room():
@@ -142,9 +145,9 @@ def test_a_new_hold_leaves_producers_room():
 
 def test_margins_say_how_long_runs_could_stop_nearest_first():
     limits = limited(ttl=3 * HOUR, quota_size=400, subscription_expiry=HOUR)
-    ages = {"uncopied_age": HOUR, "backlog_age": HOUR}
+    facts = replace(facts_of(limits=limits), began_at={1: NOW - 60 * MINUTE})
 
-    found = margins(limits, hold=True, uncopied=[], backlog_size=100, now=NOW, **ages)
+    found = margins(facts, holds=True, now=NOW)
 
     assert [(each.limit, each.left / HOUR) for each in found] == [
         ("subscription_expiry", 1),
@@ -174,7 +177,7 @@ def worlds(draw):
     )
     frontier = draw(st.integers(0, len(ages)))
     hold = Position(draw(st.integers(1, len(ages) + 1)), draw(st.sampled_from([-1, 4, 9])))
-    facts = situation(
+    facts = facts_of(
         *ages,
         limits=limits,
         frontier=frontier,
@@ -192,7 +195,7 @@ quickly = settings(max_examples=200, derandomize=True, deadline=None, database=N
 @given(worlds())
 def test_copies_and_releases_are_prefixes_and_only_what_is_copied_is_released(world):
     facts, rules = world
-    decisions = plan(facts, rules, NOW)
+    decisions = decide(facts, rules, NOW)
 
     assert tuple(each.ledger for each in decisions) == facts.ledgers
     assert all(each.reason for each in decisions)
@@ -213,7 +216,7 @@ def test_what_stays_held_is_within_half_of_each_quota(world):
     limits = facts.limits
     staying = [
         each.ledger
-        for each in plan(facts, rules, NOW)
+        for each in decide(facts, rules, NOW)
         if facts.is_held(each.ledger) and not each.release and each.action is not Action.SEAL
         if each.ledger.closed_at or rules.seal_after != "never"
     ]
@@ -229,6 +232,6 @@ def test_what_stays_held_is_within_half_of_each_quota(world):
 @given(worlds(), st.integers(1, 500))
 def test_waiting_never_undoes_a_decision_to_copy(world, minutes):
     def copied(at):
-        return {each.ledger for each in plan(*world, at) if each.action is Action.OFFLOAD}
+        return {each.ledger for each in decide(*world, at) if each.action is Action.OFFLOAD}
 
     assert copied(NOW) <= copied(NOW + minutes * MINUTE)

@@ -18,7 +18,7 @@ _SHORTEST_SAMPLE = timedelta(hours=1)
 
 @dataclass(frozen=True)
 class Retention:
-    """The least that is needed."""
+    """The least retention that is needed."""
 
     age: timedelta
     size: int = 0
@@ -41,7 +41,7 @@ class Retention:
 
 
 @dataclass(frozen=True)
-class Holding:
+class HoldChoice:
     holds: bool
     reason: str
     is_leaving: bool = False  # it is to go, once retention covers all that it keeps
@@ -50,9 +50,6 @@ class Holding:
 
     def __str__(self) -> str:
         return f"{'Held' if self.holds else 'No hold'}: {self.reason}"
-
-    def applied_to(self, policy: Policy) -> Policy:
-        return policy.model_copy(update={"hold": self.holds})
 
 
 def choose_hold(
@@ -63,33 +60,33 @@ def choose_hold(
     *,
     has_room: bool,
     now: int,
-) -> Holding:
+) -> HoldChoice:
     """`hold` is where the present one stands. Losing nothing comes before doing no harm."""
     if policy.hold is False:
-        return Holding(False, "the policy says hold: false")
-    if has_room and not may_block_producers(limits):
-        return Holding(True, "it can block no producer")
+        return HoldChoice(False, "the policy says hold: false")
+    if has_room and not _may_block_producers(limits):
+        return HoldChoice(True, "it can block no producer")
     if has_room and state.created_at == UNKNOWN_TIME:
-        return Holding(True, "nothing else here would show that the topic was made again")
+        return HoldChoice(True, "nothing else here would show that the topic was made again")
     ledgers = state.ledgers
-    needed = ample_retention(policy, limits, ledgers, now)
+    needed = _ample_retention(policy, limits, ledgers, now)
     harm = "it could block producers" if has_room else "the topic has no subscription to spare"
     reason = f"{harm}, but retention is not known to be enough"
-    holding = Holding(True, reason, has_room=has_room, instead=needed)
+    choice = HoldChoice(True, reason, has_room=has_room, instead=needed)
     if hold is None and not has_room:
-        return replace(holding, holds=False, reason=harm)
+        return replace(choice, holds=False, reason=harm)
     if policy.hold is True:
-        return replace(holding, reason="the policy says hold: true", instead=None)
+        return replace(choice, reason="the policy says hold: true", instead=None)
     if not needed.is_met_by(limits):
-        return holding
-    kept = [each for each in ledgers if hold and hold < Position(each.id, each.entries - 1)]
+        return choice
+    kept = [each for each in ledgers if hold and hold < each.end]
     if not retention_for(kept, now).is_met_by(limits):
         reason = "it keeps ledgers that are near the end of retention, and goes after them"
-        return replace(holding, reason=reason, is_leaving=True)
-    return replace(holding, holds=False, reason=f"{harm}, and retention keeps the data")
+        return replace(choice, reason=reason, is_leaving=True)
+    return replace(choice, holds=False, reason=f"{harm}, and retention keeps the data")
 
 
-def may_block_producers(limits: Limits) -> bool:
+def _may_block_producers(limits: Limits) -> bool:
     return bool(_blocking_size(limits) or _blocking_age(limits) or "quota" in limits.unknown)
 
 
@@ -103,7 +100,7 @@ def format_burst(limits: Limits) -> str:
     return " or ".join(causes) or "a burst that exceeds the backlog quota, if there is one,"
 
 
-def ample_retention(
+def _ample_retention(
     policy: Policy, limits: Limits, ledgers: Sequence[Ledger], now: int
 ) -> Retention:
     """Twice what the policy's waits and a day without runs take, in time and in size."""

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from offloader.offload.hold import release
+from offloader.offload import release
 from tests.support.archives import flipped
 from tests.support.interception import run_with
 from tests.support.mishaps import findings, hold_position
@@ -52,13 +52,13 @@ def test_a_segment_is_read_back_once_when_its_release_is_due(rig, monkeypatch):
     first, second = (rig.ledger(topic, 2)[0] for _ in range(2))
     assert segments_read() == segments_read() == []
     early, late = segment_key(rig, first), segment_key(rig, second)
-    sound = rig.get(late)
-    rig.put(late, flipped(sound))
+    valid = rig.get(late)
+    rig.put(late, flipped(valid))
     rig.policy()
 
     assert segments_read() == [early, late]
     assert (first, 1) <= hold_position(rig, topic)[:2] < (second, 0)
-    rig.put(late, sound)
+    rig.put(late, valid)
     assert segments_read() == [late]
     assert segments_read() == []
 

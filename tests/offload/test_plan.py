@@ -1,11 +1,11 @@
-"""`plan`'s costs and margins, against figures worked out from the broker's and the bucket's own."""
+"""`plan` shows what a run will do, with costs and margins that follow from the real figures."""
 
 import time
 from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.operating import namespace_path, set_quota
+from tests.support.operating import decisions, namespace_path, set_quota
 from tests.support.topics import internal_stats, wait_until
 
 GB = 2**30
@@ -15,6 +15,66 @@ def sizes(rig, topic):
     """Of each ledger, the open one last."""
     stats = internal_stats(rig.admin, topic)
     return [*(each["size"] for each in stats["ledgers"][:-1]), stats["currentLedgerSize"]]
+
+
+@pytest.mark.usefixtures("on_localstack")
+def test_plan_changes_nothing_and_gives_reasons(rig):
+    rig.retain()
+    topic = rig.topic(held=False)
+    closed, _ = rig.ledger(topic)
+    rig.publish(topic)
+    ledgers = rig.hot_ledgers(topic)
+
+    planned = decisions(rig)
+
+    assert planned[closed]["action"] == "offload"
+    assert "older_than is 0s" in planned[closed]["reason"]
+    assert (planned[ledgers[-1]]["action"], planned[ledgers[-1]]["reason"]) == (
+        "keep",
+        "still open",
+    )
+    assert "The broker will free 0 B. Retention" in rig.cli("plan").text
+    assert rig.objects() == {}
+    assert rig.hot_ledgers(topic) == ledgers
+    wait_until(lambda: rig.cursors(topic) == {})
+
+
+@pytest.mark.usefixtures("on_localstack")
+def test_young_ledgers_stay_held_until_they_are_due(rig):
+    rig.policy(older_than="1h")
+    topic = rig.topic()
+    ledger, sent = rig.ledger(topic)
+
+    assert rig.run()["ledgers"] == 0
+    assert decisions(rig)[ledger]["action"] == "keep"
+    assert decisions(rig, "--at", "in 61min")[ledger]["action"] == "offload"
+    assert f"ledger {ledger} is due at" in rig.cli("policy", "explain", topic).text
+    assert [message["data"] for message in rig.read_stock(topic)] == sent
+
+
+def test_a_first_run_does_what_plan_has_shown(rig):
+    rig.retain()
+    rig.configure(run={"max_seals": 1})
+    rig.policy(older_than=None, size_over="15KB", seal_after="0s")
+    topic = rig.topic(partitions=2, held=False)
+    for index, ledgers in enumerate([3, 2]):
+        for _ in range(ledgers):
+            rig.ledger(f"{topic}-partition-{index}", 10, size=1000)
+        rig.publish(f"{topic}-partition-{index}", 1)
+
+    shown = [
+        (
+            [each["ledger"] for each in partition["ledgers"] if each["action"] == "offload"],
+            sum(each["release"] for each in partition["ledgers"]),
+            partition["ledgers"][-1]["action"] == "seal",
+        )
+        for partition in rig.cli("plan", topic, "--json").json["partitions"]
+    ]
+    results = rig.run()["partitions"]
+    done = [(each["offloaded"], each["released"], each["sealed"]) for each in results]
+
+    assert done == shown
+    assert [(released, sealed) for _, released, sealed in done] == [(2, True), (1, False)]
 
 
 def test_costs_follow_from_sizes_and_prices(rig):

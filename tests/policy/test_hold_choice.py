@@ -1,10 +1,12 @@
+"""Whether a partition is to have a hold."""
+
 from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from offloader.broker import UNKNOWN_TIME, Ledger, Limits, PartitionState
-from offloader.policy.holding import choose_hold
+from offloader.policy.hold_choice import choose_hold
 from offloader.policy.model import Policy
 from offloader.positions import EARLIEST, Position
 from offloader.topics import Topic

@@ -1,0 +1,149 @@
+"""May the hold move? Only this file moves it on, which lets the broker delete its own copy.
+
+The hold passes a ledger when the plan releases it, the catalog has it with the broker's count of
+entries, its segment is known to be whole, and the broker still lists it in this very topic. The
+broker would take any id, and delete all before it. For the one exception, see `backfill.py`.
+"""
+
+import hashlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import takewhile
+
+from offloader.broker import Ledger
+from offloader.catalog import PartitionCatalog, Segment
+from offloader.catalog.documents import REPAIR
+from offloader.catalog.gaps import stamp
+from offloader.errors import AccessDeniedError, CorruptArchiveError, OffloaderError
+from offloader.jobs.cancellation import Cancellation
+from offloader.offload.hold.partition_hold import PartitionHold
+from offloader.offload.partition import PartitionRun
+from offloader.policy.patterns import as_argument
+from offloader.positions import Position
+from offloader.store import ObjectMissingError
+
+_BYTES_PER_STEP = 1 << 30
+
+
+def release(partition: PartitionRun, cancellation: Cancellation | None = None) -> None:
+    """Move the hold past the ledgers that the plan lets go and the catalog has."""
+    partition.commits_since_release = 0
+    hold, frontier = partition.hold, partition.head.frontier
+    if not hold.lease:
+        return
+    planned = (decision.ledger for decision in partition.plan.decisions if decision.release)
+    due = [ledger for ledger in planned if ledger.id <= frontier and hold.keeps(ledger)]
+    for number, step in enumerate(_steps(due, trusted=partition.committed)):
+        if cancellation and number:
+            cancellation.check()
+        if listed := partition.still_listed(step):
+            _check_cold(partition, listed)
+            move_past(partition, listed[-1], is_committed=True)
+            partition.result.released += len(step)
+            shrink_backlog(partition)
+
+
+def check_nothing_to_rescue(partition: PartitionRun) -> None:
+    """Releasing would let go of the last copy of a ledger whose segment was lost."""
+    for ledger in partition.state.ledgers:
+        gap = partition.head.gap_around(ledger.id)
+        if gap and gap.in_bucket and ledger.entries:
+            raise CorruptArchiveError(
+                f"{partition.name}: the broker still has ledger {ledger.id}, which the bucket "
+                f"has lost, so nothing is released. {REPAIR}"
+            )
+
+
+def move_past(partition: PartitionRun, ledger: Ledger, *, is_committed: bool) -> None:
+    """The stamp tells how far the catalog goes, so it names only a ledger that is committed."""
+    reached = _move(partition.hold, ledger.end, ledger.id if is_committed else None)
+    partition.hold.position = reached
+    if reached < ledger.end:
+        raise OffloaderError(
+            f"{partition.name}: the broker left the hold at {reached} when asked "
+            f"to move it to {ledger.end}. The next run will try again."
+        )
+
+
+def shrink_backlog(partition: PartitionRun) -> None:
+    """Where we may not seal, the open ledger would fill a quota. Its last entry keeps all of it."""
+    hold, (*closed, last) = partition.hold, partition.state.ledgers
+    if partition.may_seal or not partition.hold_choice.has_room:
+        return
+    if not hold.lease or hold.position is None or any(map(hold.keeps, closed)):
+        return
+    target = Position(last.id, last.entries - 2)
+    if last.entries > 1 and hold.position < target and partition.still_listed([last]):
+        hold.position = _move(hold, target, partition.head.last_ledger)
+
+
+@contextmanager
+def holding_again(partition: PartitionRun, ledger: Ledger) -> Iterator[None]:
+    """For sealing a ledger that the hold has passed. One entry adds little to the backlog."""
+    assert partition.hold.lease is not None
+    partition.hold.lease.take_back(ledger.end)
+    try:
+        yield
+    except AccessDeniedError:
+        if partition.limits.quota_age:
+            # The ledger stays open, and an old message in the hold would block producers.
+            _move(partition.hold, ledger.end, None)
+        raise
+
+
+def _move(hold: PartitionHold, target: Position, last_committed: int | None) -> Position:
+    assert hold.lease is not None
+    properties = stamp(hold.names.identity, -1 if last_committed is None else last_committed)
+    return hold.lease.release(target, properties)
+
+
+def _steps(ledgers: Sequence[Ledger], trusted: Collection[int]) -> Iterator[list[Ledger]]:
+    """Reading back a long backlog takes time, and a run that is stopped must keep what it did."""
+    step: list[Ledger] = []
+    size = 0
+    for ledger in ledgers:
+        step.append(ledger)
+        size += 0 if ledger.id in trusted else ledger.size
+        if size >= _BYTES_PER_STEP or ledger is ledgers[-1]:
+            yield step
+            step, size = [], 0
+
+
+def _check_cold(partition: PartitionRun, ledgers: Sequence[Ledger]) -> None:
+    head = partition.head
+    try:
+        _check_segments(partition, ledgers)
+    except CorruptArchiveError:
+        # Expiry or a repair may have changed the object since we loaded the head.
+        if partition.catalog.load() == head:
+            raise
+        _check_segments(partition, ledgers)
+
+
+def _check_segments(partition: PartitionRun, ledgers: Sequence[Ledger]) -> None:
+    """Each must be in the catalog. One that this round did not commit is read back too."""
+    catalog, expired_through = partition.catalog, partition.head.expired_through
+    listed = takewhile(lambda each: each.ledger <= ledgers[-1].id, catalog.segments(ledgers[0].id))
+    segments = {segment.ledger: segment for segment in listed}
+    for ledger in (each for each in ledgers if each.id > expired_through):
+        segment, stays = segments.get(ledger.id), f"{partition.name}: ledger {ledger.id} stays held"
+        if segment is None or segment.entries != ledger.entries:
+            raise CorruptArchiveError(
+                f"{stays}, since it is not in the catalog as the broker has it. {REPAIR}"
+            )
+        if ledger.id not in partition.committed and (damage := _damage_to(catalog, segment)):
+            raise CorruptArchiveError(
+                f"{stays}, since {damage}. To copy it again, run "
+                f"`offloader verify --deep --repair {as_argument(partition.name)}`."
+            )
+
+
+def _damage_to(catalog: PartitionCatalog, segment: Segment) -> str | None:
+    key, digest = catalog.keys.segment(segment.ledger), hashlib.sha256()
+    try:
+        for chunk in catalog.store.stream(key):
+            digest.update(chunk)
+    except ObjectMissingError:
+        return f"{key} is missing"
+    is_whole = digest.hexdigest() == segment.checksum
+    return None if is_whole else f"{key} has changed since it was stored"
