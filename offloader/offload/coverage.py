@@ -7,9 +7,8 @@ Any other has come under a policy later, and its history starts at what the brok
 from collections.abc import Sequence
 
 from offloader.broker import PartitionState
-from offloader.catalog import Head, PartitionCatalog, keys
-from offloader.catalog.documents import Editable
-from offloader.catalog.manifest import Manifest
+from offloader.catalog import Head, PartitionCatalog
+from offloader.catalog.manifest import Manifest, edit_manifest
 from offloader.jobs.discovery import Scope
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
@@ -28,11 +27,7 @@ def note_coverage(store: Store, manifest: Manifest, scope: Scope, now: int) -> M
         ours = {name: latest.covered_since.get(name, now) for name in names}
         return latest.changed(covered_since=others | ours)
 
-    if noted(manifest) == manifest:
-        return manifest
-    editable = Editable(store, keys.MARKER, Manifest)
-    editable.load()
-    return editable.edit(noted)
+    return manifest if noted(manifest) == manifest else edit_manifest(store, noted)
 
 
 def was_always_covered(state: PartitionState, policy: Policy, manifest: Manifest) -> bool:

@@ -110,14 +110,10 @@ def _steps(ledgers: Sequence[Ledger], trusted: Collection[int]) -> Iterator[list
 
 
 def _check_cold(partition: PartitionRun, ledgers: Sequence[Ledger]) -> None:
-    head = partition.head
-    try:
+    with partition.catalog.suppress_if_head_changed():
         _check_segments(partition, ledgers)
-    except CorruptArchiveError:
-        # Expiry or a repair may have changed the object since we loaded the head.
-        if partition.catalog.load() == head:
-            raise
-        _check_segments(partition, ledgers)
+        return
+    _check_segments(partition, ledgers)
 
 
 def _check_segments(partition: PartitionRun, ledgers: Sequence[Ledger]) -> None:
