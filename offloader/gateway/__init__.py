@@ -1,13 +1,20 @@
 """A broker that never deleted anything: a proxy that fills in from the bucket.
 
-    process         one gateway as a process: its signals and its health checks
-    workers/        several such processes on the same ports
-    server          one gateway: its ports, its limits, and how it stops
-    pulsar/         Pulsar's binary protocol, towards clients, brokers and other gateways
-    admin/          Pulsar's admin API, with the cold part in its answers
-    embedded        a gateway inside a Python program
-    subscriptions/  who is sent which entry and when, and which gateway decides that
-    cold/           what the bucket has of a partition, as pages of entries
+Each part imports only those below it.
 
-The last two know no protocol.
+    processes/      `offloader serve`: signals, health checks and workers
+    embedded        a gateway on a thread of a Python program
+    server          one gateway: its ports, its limits, and how it stops
+
+The front ends, one for each protocol. Another, such as Kafka's, would be a folder beside these
+that implements `subscriptions.consumer.Consumer`, and a port in `server`.
+
+    admin/          Pulsar's admin API, with the cold part in its answers
+    pulsar/         Pulsar's binary protocol, towards clients, brokers and other gateways
+
+The core, which has no sockets and knows no protocol's commands.
+
+    subscriptions/  who is sent which entry and when, and which gateway decides that
+    services        what the subscriptions and front ends of one gateway share
+    cold/           what the bucket has of a partition, as pages of entries
 """

@@ -4,16 +4,9 @@ import asyncio
 import secrets
 import threading
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
 
 from offloader.config import Config
-from offloader.gateway.listener import Listener
-from offloader.gateway.peers import Peers, own_address
-from offloader.gateway.pulsar.cold_only import NoBroker
-from offloader.gateway.pulsar.routes import Brokers, Cluster
-from offloader.gateway.server import Gateway
-from offloader.gateway.services import Services
-from offloader.reading.source import open_tiers
+from offloader.gateway.server import open_gateway
 
 _LOOPBACK = "127.0.0.1"
 
@@ -30,11 +23,11 @@ class EmbeddedGateway:
         has_token = pulsar and (pulsar.token or pulsar.token_file or pulsar.oauth2)
         needs_own = pulsar is None or (pulsar.tls.cert_file is not None and not has_token)
         self.token = secrets.token_hex(16) if needs_own else None
-        self._config = config
-        self._pulsar = pulsar
         self._stop = asyncio.Event()
         self._ready: Future[tuple[str, asyncio.AbstractEventLoop]] = Future()
-        self._thread = threading.Thread(target=self._run, name="gateway", daemon=True)
+        self._thread = threading.Thread(
+            target=self._run, args=(_with_own_ports(config), cold_only), name="gateway", daemon=True
+        )
         self._thread.start()
         self.url, self._loop = self._ready.result()
 
@@ -43,40 +36,27 @@ class EmbeddedGateway:
         self._loop.call_soon_threadsafe(self._stop.set)
         self._thread.join()
 
-    def _run(self) -> None:
-        def on_ready(url: str) -> None:
-            self._ready.set_result((url, asyncio.get_running_loop()))
+    def _run(self, config: Config, cold_only: bool) -> None:
+        def on_ready() -> None:
+            self._ready.set_result((gateway.url, asyncio.get_running_loop()))
 
         try:
-            with ExitStack() as resources:
-                asyncio.run(self._open(resources).run(self._stop, on_ready))
+            with open_gateway(config, cold_only=cold_only, own_token=self.token) as gateway:
+                asyncio.run(gateway.run(self._stop, on_ready))
         except Exception as error:
             if self._ready.done():
                 raise
             self._ready.set_exception(error)
 
-    def _open(self, resources: ExitStack) -> Gateway:
-        """The configuration may be that of `serve` too, so its ports are left alone."""
-        settings = self._config.gateway.model_copy(update={"cert_file": None, "key_file": None})
-        peer_host = settings.peer_listen.rpartition(":")[0] if settings.peer_listen else _LOOPBACK
-        listener, for_peers = (
-            resources.enter_context(closing(Listener(f"{host}:0", "gateway.peer_listen")))
-            for host in (_LOOPBACK, peer_host)
-        )
-        peers = Peers(
-            (settings.peer_listen and settings.peer_host) or own_address(for_peers),
-            for_peers.port,
-            can_forward=self.token is None,
-        )
-        opening = open_tiers(self._config, cold_only=self._pulsar is None, is_checked=False)
-        tiers = resources.enter_context(opening)
-        services = Services(
-            tiers, peers, settings.cache, serves_unfiltered=settings.serve_unfiltered
-        )
-        resources.callback(services.close)
-        cluster: Cluster
-        if self._pulsar:
-            cluster = Brokers(self._pulsar, token_for_certificate=self.token)
-        else:
-            cluster = NoBroker(lambda: self.token or "", services)
-        return Gateway(settings, listener, for_peers, cluster, services)
+
+def _with_own_ports(config: Config) -> Config:
+    """The configuration may be that of `serve` too, whose ports must be left alone."""
+    peer_listen = config.gateway.peer_listen
+    changes = {
+        "listen": f"{_LOOPBACK}:0",
+        "peer_listen": peer_listen and f"{peer_listen.rpartition(':')[0]}:0",
+        "peer_host": peer_listen and config.gateway.peer_host,
+        "workers": 1,
+        **dict.fromkeys(["admin_listen", "cert_file", "key_file"]),
+    }
+    return config.model_copy(update={"gateway": config.gateway.model_copy(update=changes)})

@@ -4,7 +4,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollecto
 
 
 class Metrics:
-    """No label holds a client's text, so clients cannot make them grow."""
+    """No label has a client's text, so clients cannot make them grow."""
 
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
@@ -12,7 +12,7 @@ class Metrics:
         self.connections = self._gauge("connections", "Client connections.")
         self.consumers = self._gauge("consumers", "Consumers of persistent topics.")
         self.cold_subscriptions = self._gauge(
-            "cold_subscriptions", "Subscriptions that are owed messages which only the bucket has."
+            "cold_subscriptions", "Subscriptions that have a cold backlog."
         )
         self.stalled_subscriptions = self._gauge(
             "stalled_subscriptions", "Subscriptions that a fault holds up. The log has the cause."

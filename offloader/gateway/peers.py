@@ -25,14 +25,16 @@ _VALID_FROM, _VALID_UNTIL = datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 1, 
 
 
 class Peers:
-    def __init__(self, host: str, port: int, *, can_forward: bool = True) -> None:
-        """That is where the others can reach this process.
+    def __init__(self, listener: Listener, host: str | None, *, can_forward: bool) -> None:
+        """`host` is what the others dial, if not the listener's own address.
 
         It cannot forward if its clients' credentials mean nothing to another.
         """
+        self.listener = listener
         self._can_forward = can_forward
         certificate, key = _new_certificate()
-        self.me = Peer(host=host, port=port, certificate=certificate.decode())
+        host = host or _own_address(listener)
+        self.me = Peer(host=host, port=listener.port, certificate=certificate.decode())
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         with tempfile.NamedTemporaryFile() as file:  # OpenSSL takes a key only from a file.
             file.write(key + certificate)
@@ -63,7 +65,7 @@ class _HangUp(asyncio.Protocol):
         transport.close()
 
 
-def own_address(listener: Listener) -> str:
+def _own_address(listener: Listener) -> str:
     """For one that listens everywhere, it is the address that this host's name stands for."""
     if not listener.ip.is_unspecified:
         return str(listener.ip)

@@ -1,4 +1,4 @@
-"""The gateway as a whole: its port, its limits, its health, and how it stops."""
+"""The gateway as a whole: its ports, its limits, its health, and how it stops."""
 
 import asyncio
 import logging
@@ -14,12 +14,12 @@ from offloader.errors import OffloaderError, UsageError
 from offloader.files.rotating import SecretFile
 from offloader.gateway.health import STUCK_SECONDS, Health
 from offloader.gateway.listener import CertificateFiles, Listener, is_loopback
-from offloader.gateway.peers import Peers, own_address
+from offloader.gateway.peers import Peers
 from offloader.gateway.pulsar.cold_only import NoBroker
 from offloader.gateway.pulsar.link import FrozenPeerError
+from offloader.gateway.pulsar.lookups import UnknownBrokerError
 from offloader.gateway.pulsar.relay import HANDSHAKE_SECONDS, Relay
-from offloader.gateway.pulsar.routes import Brokers, Cluster, UnknownBrokerError
-from offloader.gateway.pulsar.several_brokers import SeveralBrokers
+from offloader.gateway.pulsar.routes import Brokers, Cluster
 from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.reading.source import open_tiers
@@ -36,36 +36,43 @@ _DRAIN_SECONDS = 10.0
 
 
 @contextmanager
-def open_gateway(config: Config, *, cold_only: bool) -> Iterator["Gateway"]:
+def open_gateway(
+    config: Config, *, cold_only: bool, own_token: str | None = None
+) -> Iterator["Gateway"]:
+    """Only a client in this very process has `own_token`, which means nothing to other gateways."""
     settings = config.gateway
     if cold_only and settings.admin_listen:
         raise UsageError(
             "The admin API is the broker's, and --cold-only has no broker. Leave out "
             "--admin-listen and gateway.admin_listen."
         )
-    token = _cold_only_token(settings) if cold_only else None
+    token = _cold_only_token(settings, own_token) if cold_only else None
     with ExitStack() as resources:
-        listener = Listener(settings.listen, "--listen", is_shared=settings.workers > 1)
-        resources.callback(listener.close)
-        peer_listen = settings.peer_listen or f"{listener.host}:0"
-        for_peers = resources.enter_context(closing(Listener(peer_listen, "gateway.peer_listen")))
-        peers = Peers(settings.peer_host or own_address(for_peers), for_peers.port)
+
+        def listen(address: str, setting: str, *, is_shared: bool) -> Listener:
+            return resources.enter_context(closing(Listener(address, setting, is_shared=is_shared)))
+
+        has_workers = settings.workers > 1
+        for_clients = listen(settings.listen, "--listen", is_shared=has_workers)
+        peer_listen = settings.peer_listen or f"{for_clients.host}:0"
+        for_peers = listen(peer_listen, "gateway.peer_listen", is_shared=False)
+        peers = Peers(for_peers, settings.peer_host, can_forward=own_token is None)
         tiers = resources.enter_context(open_tiers(config, cold_only=cold_only, is_checked=False))
-        services = Services(
-            tiers, peers, settings.cache, serves_unfiltered=settings.serve_unfiltered
-        )
+        services = Services(tiers, settings, peers.me, peers.answers)
         resources.callback(services.close)
-        cluster = NoBroker(token, services) if cold_only else Brokers(config.require_pulsar())
-        gateway = Gateway(settings, listener, for_peers, cluster, services)
+        cluster: Cluster = (
+            NoBroker(token, services) if cold_only else Brokers(config.require_pulsar(), own_token)
+        )
+        gateway = Gateway(settings, for_clients, peers, cluster, services)
         if settings.admin_listen:
-            for_admins = Listener(
-                settings.admin_listen, "--admin-listen", is_shared=settings.workers > 1
-            )
-            gateway.serve_admin_api(resources.enter_context(closing(for_admins)), config)
+            for_admins = listen(settings.admin_listen, "--admin-listen", is_shared=has_workers)
+            gateway.serve_admin_api(for_admins, config)
         yield gateway
 
 
-def _cold_only_token(settings: GatewaySettings) -> Callable[[], str] | None:
+def _cold_only_token(settings: GatewaySettings, own_token: str | None) -> Callable[[], str] | None:
+    if own_token:
+        return lambda: own_token
     if settings.token_file:
         file = SecretFile(settings.token_file, "gateway.token_file")
         file.current()
@@ -86,13 +93,13 @@ class Gateway:
         self,
         settings: GatewaySettings,
         listener: Listener,
-        for_peers: Listener,
+        peers: Peers,
         cluster: Cluster,
         services: Services,
     ) -> None:
         self.services = services
         self._listener = listener
-        self._for_peers = for_peers
+        self._peers = peers
         self._certificate = None
         if settings.cert_file and settings.key_file:
             self._certificate = CertificateFiles(settings.cert_file, settings.key_file)
@@ -104,7 +111,7 @@ class Gateway:
         self._ticked_at: float | None = None
         self._last_refusal = ""
         services.metrics.connections.set_function(lambda: len(self._relays))
-        services.metrics.store_down.set_function(lambda: services.archive.is_down)
+        services.metrics.store_down.set_function(lambda: services.storage.watch.is_down)
 
     @property
     def url(self) -> str:
@@ -114,7 +121,7 @@ class Gateway:
     def serve_admin_api(self, listener: Listener, config: Config) -> None:
         from offloader.gateway.admin.server import AdminServer
 
-        admin = AdminServer(config, self._listener.port, self._subscriptions, self.services)
+        admin = AdminServer(config, self._listener.port, self._subscriptions)
         self._admin_ports[listener] = admin
         scheme = "https" if self._certificate else "http"
         log.info("The admin API is at %s://%s:%d", scheme, listener.host, listener.port)
@@ -128,29 +135,30 @@ class Gateway:
         is_stuck = time.monotonic() - self._ticked_at > STUCK_SECONDS
         return Health.STUCK if is_stuck else Health.SERVING
 
-    async def run(self, stop: asyncio.Event, on_ready: Callable[[str], None]) -> None:
-        await self.services.archive.open()
-        listeners = self._listener, self._for_peers, *self._admin_ports
-        chores = [*map(self._accept, listeners), self._tick(), self.services.archive.watch()]
+    async def run(self, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
+        watch = self.services.storage.watch
+        await watch.open()
+        listeners = self._listener, self._peers.listener, *self._admin_ports
+        chores = [*map(self._accept, listeners), self._tick(), watch.run()]
         async with asyncio.TaskGroup() as group:
             running = [group.create_task(chore) for chore in chores]
             self._ticked_at = time.monotonic()
-            on_ready(self.url)
+            on_ready()
             await stop.wait()
             for chore in running:
                 chore.cancel()
         for listener in listeners:
             listener.close()
-        giving_up = asyncio.create_task(self.services.archive.give_up_if_down())
+        giving_up = asyncio.create_task(watch.give_up_if_down())
         await asyncio.gather(self._drain(), *(each.drain() for each in self._admin_ports.values()))
         giving_up.cancel()
 
     async def _accept(self, listener: Listener) -> None:
-        is_for_peers, admin = listener is self._for_peers, self._admin_ports.get(listener)
-        cluster = self._cluster
-        # Those who come from an HTTP lookup, be it by way of another gateway.
-        if self.services.has_broker and (is_for_peers or self._admin_ports):
-            cluster = SeveralBrokers(cluster, self.services)
+        is_for_peers, admin = listener is self._peers.listener, self._admin_ports.get(listener)
+        # What another gateway has forwarded is not forwarded again.
+        peers = None if is_for_peers else self._peers
+        # For those who come from an HTTP lookup, be it by way of another gateway.
+        reaches_all = self.services.has_broker and (is_for_peers or bool(self._admin_ports))
         while True:
             try:
                 accepted, peer = await listener.accept()
@@ -166,10 +174,10 @@ class Gateway:
                 self.services.spawn(admin.take(accepted, tls))
             else:
                 relay = Relay(
-                    cluster, self._subscriptions, self.services, is_from_peer=is_for_peers
+                    self._cluster, self._subscriptions, peers=peers, reaches_all_brokers=reaches_all
                 )
                 self._relays.add(relay)
-                tls = self.services.peers.tls if is_for_peers else tls
+                tls = self._peers.tls if is_for_peers else tls
                 self.services.spawn(self._relay(relay, accepted, peer, tls))
             await asyncio.sleep(0)  # A queue of connections must not keep the others waiting.
 
@@ -208,7 +216,7 @@ class Gateway:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             self._subscriptions.tick()
-            self.services.loader.cache.forget_unused()
+            self.services.storage.loader.cache.forget_unused()
             forwarded = sum(relay.forwarded_consumers for relay in self._relays)
             self.services.metrics.forwarded_consumers.set(forwarded)
             self._ticked_at, self._last_refusal = time.monotonic(), ""

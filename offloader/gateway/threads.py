@@ -1,4 +1,4 @@
-"""Keeps blocking calls off the event loop."""
+"""Blocking calls and background tasks, as the event loop needs them."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,12 +9,12 @@ from typing import ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_THREADS = 8
-
 
 class Threads:
-    def __init__(self, name: str) -> None:
-        self._pool = ThreadPoolExecutor(_THREADS, name)
+    """A pool of threads whose calls can be awaited."""
+
+    def __init__(self, name: str, count: int = 8) -> None:
+        self._pool = ThreadPoolExecutor(count, name)
 
     async def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         loop = asyncio.get_running_loop()
@@ -26,3 +26,9 @@ class Threads:
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+def abandonable(task: asyncio.Task[T]) -> asyncio.Task[T]:
+    """The same task. Its failure is not logged, since all who waited for it may have gone."""
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task

@@ -1,4 +1,4 @@
-"""Nor can a Go consumer, on a durable subscription that starts in the cold part or seeks there."""
+"""A Go consumer that starts in the cold part, or seeks there, gets what a broker would send."""
 
 import pytest
 

@@ -1,7 +1,7 @@
 """The same history twice: kept whole on the broker, and trimmed there but served by gateways.
 
-Every scenario runs on both twins and expects the same of each, so the broker vouches for what the
-gateway is held to. A message's id and publish time are those the broker gave it, before any trim.
+Every scenario runs on both twins and expects the same of each, so the broker itself confirms what
+the gateway must do. A message's id and publish time are those the broker gave it, before any trim.
 """
 
 import time

@@ -129,6 +129,21 @@ def share(consumers, count):
     return found
 
 
+def cool(rig, topic, count=5):
+    ledger, _ = rig.ledger(topic, count)
+    rig.run(topic)
+    rig.wait_until_trimmed(topic, ledger)
+
+
+def read(reader, count):
+    return numbers([reader.read_next(PATIENCE_MILLIS) for _ in range(count)])
+
+
+def assert_nothing_comes(reader):
+    with pytest.raises(pulsar.Timeout):
+        reader.read_next(300)
+
+
 def stored_cursor(rig, topic, subscription):
     key = keys.cursor(Topic.parse(topic), "durable", subscription)
     return StoredCursor.decode(key, rig.get(key))
@@ -187,3 +202,9 @@ def twins(site):
     """Empty, and the next message to be published is number 0."""
     site.rig._published = 0
     return create_twins(site.rig, unique_name("twins"))
+
+
+@pytest.fixture
+def name():
+    """For a subscription."""
+    return unique_name("app")

@@ -1,1 +1,1 @@
-from tests.gateway.comparing import history, site, twins  # noqa: F401 (fixtures)
+from tests.gateway.comparing import history, name, site, twins  # noqa: F401 (fixtures)

@@ -3,31 +3,24 @@
 import re
 
 import pulsar
-import pytest
 
-from offloader.gateway.subscriptions.single_active import SingleActive
-from tests.gateway.comparing import ALL, PATIENCE_MILLIS, Side, numbers, poll, take
+from offloader.gateway.subscriptions.dispatch.single_active import SingleActive
+from tests.gateway.comparing import (
+    ALL,
+    Side,
+    assert_nothing_comes,
+    cool,
+    numbers,
+    poll,
+    read,
+    take,
+)
 from tests.support.fault_proxy import INTERNAL_ERROR, FaultProxy
 from tests.support.mishaps import lose
 from tests.support.stack import unique_name
 from tests.support.topics import topic_path, wait_until
 
 EARLIEST = pulsar.MessageId.earliest
-
-
-def cool(rig, topic, count=5):
-    ledger, _ = rig.ledger(topic, count)
-    rig.run(topic)
-    rig.wait_until_trimmed(topic, ledger)
-
-
-def read(reader, count):
-    return numbers([reader.read_next(PATIENCE_MILLIS) for _ in range(count)])
-
-
-def assert_nothing_comes(reader):
-    with pytest.raises(pulsar.Timeout):
-        reader.read_next(300)
 
 
 def test_a_store_that_is_down_stalls_only_those_who_need_it(rig, s3, start_gateway, connect):
@@ -53,7 +46,7 @@ def test_a_store_that_is_down_stalls_only_those_who_need_it(rig, s3, start_gatew
         assert gateway.metric("cold_entries_total") == 5
 
 
-def test_a_damaged_segment_is_named_and_read_once_it_is_mended(site):
+def test_a_damaged_segment_is_named_and_read_once_it_is_repaired(site):
     rig = site.rig
     rig._published = 0
     topic = rig.topic(name := unique_name("damaged"))
@@ -61,15 +54,15 @@ def test_a_damaged_segment_is_named_and_read_once_it_is_mended(site):
     cool(rig, topic)
     rig.publish(topic, 1)
     key = max(key for key in rig.objects("data/") if name in key)
-    sound = rig.get(key)
-    rig.put(key, sound[:20] + bytes([sound[20] ^ 1]) + sound[21:])
+    valid = rig.get(key)
+    rig.put(key, valid[:20] + bytes([valid[20] ^ 1]) + valid[21:])
 
     reader = site.client.create_reader(topic, EARLIEST)
     assert read(reader, 5) == list(range(5))
     site.gateway.wait_for_log(key)
     assert_nothing_comes(reader)
 
-    rig.put(key, sound)
+    rig.put(key, valid)
     assert read(reader, 6) == list(range(5, 11))
     reader.close()
 
@@ -99,7 +92,7 @@ def test_a_gap_stops_a_reader_whether_or_not_a_run_has_recorded_it(site):
 
 def test_a_bug_in_one_subscription_s_tick_ends_that_one_alone(site, history, monkeypatch, caplog):
     def tick(dispatcher, _now):
-        name = dispatcher._consumers[0].options.subscription.name
+        name = dispatcher.consumers[0].options.subscription.name
         ticks.append(name)
         if name == "unlucky" and ticks.count(name) == 1:
             raise ZeroDivisionError

@@ -24,7 +24,7 @@ from tests.gateway.comparing import (
 )
 from tests.gateway.raw_client import connected
 from tests.support.gateway import Gateway
-from tests.support.stack import stock_client, unique_name
+from tests.support.stack import stock_client
 from tests.support.topics import topic_path, wait_until
 
 LATEST = {"initial_position": pulsar.InitialPosition.Latest}
@@ -53,11 +53,6 @@ def here(site, history):
 @pytest.fixture
 def there(history, client_of_second):
     return Side(history, history.trimmed, client_of_second, None)
-
-
-@pytest.fixture
-def name():
-    return unique_name("app")
 
 
 @pytest.mark.parametrize("kind", ["Shared", "KeyShared"])

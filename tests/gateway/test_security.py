@@ -154,7 +154,7 @@ def test_an_expired_token_must_be_renewed(gateway, secured_pulsar, topic):
         assert client.receive() is None
 
 
-def test_a_program_subscribes_with_its_certificate_and_lends_that_to_nobody(secured, topic):
+def test_a_program_subscribes_with_its_certificate_and_shares_that_with_nobody(secured, topic):
     with secured.connect() as client:
         consumer = client.subscribe(topic, "own", initial_position=pulsar.InitialPosition.Earliest)
         assert numbers(take(consumer, 10)) == list(range(10))

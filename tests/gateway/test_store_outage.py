@@ -4,11 +4,11 @@ import pulsar
 import pytest
 
 from offloader.gateway.health import Health, health_checks
-from tests.gateway.comparing import Side, numbers, take
-from tests.gateway.test_faults import EARLIEST, assert_nothing_comes, cool, read
+from tests.gateway.comparing import Side, assert_nothing_comes, cool, numbers, read, take
 from tests.support.fault_proxy import INTERNAL_ERROR, Fault, FaultProxy
 from tests.support.topics import wait_until
 
+EARLIEST = pulsar.MessageId.earliest
 LATEST = {"initial_position": pulsar.InitialPosition.Latest}
 
 

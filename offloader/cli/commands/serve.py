@@ -61,11 +61,11 @@ def serve(
     gateway = config.gateway.model_copy(update={k: v for k, v in options.items() if v})
     config = config.model_copy(update={"gateway": gateway})
     if gateway.workers > 1:
-        from offloader.gateway.workers.supervisor import serve_with_workers
-        from offloader.gateway.workers.worker import Job
+        from offloader.gateway.processes.supervisor import serve_with_workers
+        from offloader.gateway.processes.worker import WorkerJob
 
-        serve_with_workers(Job(config, cold_only, logs.as_here()), announce)
+        serve_with_workers(WorkerJob(config, cold_only, logs.as_here()), announce)
     else:
-        from offloader.gateway import process
+        from offloader.gateway.processes import single
 
-        process.serve(config, cold_only=cold_only, on_ready=announce)
+        single.serve(config, cold_only=cold_only, on_ready=announce)

@@ -1,1 +1,1 @@
-"""Pulsar's admin API and HTTP lookups, with the cold part put in."""
+"""The front end for Pulsar's admin API and HTTP lookups. `endpoints` lists the calls it changes."""

@@ -15,8 +15,8 @@ T = TypeVar("T")
 Properties = dict[str, str | int | float | bool | None]
 
 
-class MessageId(BaseModel):
-    """Pulsar's ResetCursorData."""
+class ResetCursorData(BaseModel):
+    """A message id, under the name that Pulsar's admin API has for it."""
 
     ledger: int = Field(0, alias="ledgerId", ge=-(2**63), lt=2**63)
     entry: int = Field(0, alias="entryId", ge=-(2**63), lt=2**63)
@@ -37,7 +37,7 @@ class MessageId(BaseModel):
         return EARLIEST if self.ledger < 0 else Position(self.ledger, self.entry)
 
 
-_MESSAGE_ID: TypeAdapter[MessageId | None] = TypeAdapter(MessageId | None)
+_MESSAGE_ID: TypeAdapter[ResetCursorData | None] = TypeAdapter(ResetCursorData | None)
 _PROPERTIES: TypeAdapter[Properties | None] = TypeAdapter(Properties | None)
 
 
@@ -45,15 +45,15 @@ def json_of(position: Position) -> dict[str, Any]:
     return {"ledgerId": position.ledger, "entryId": position.entry}
 
 
-def position_in(reply: httpx.Response) -> Position:
-    return MessageId.model_validate(reply.json()).position
+def position_in_reply(reply: httpx.Response) -> Position:
+    return ResetCursorData.model_validate(reply.json()).position
 
 
-def id_in(call: Call, default: Position | None = None) -> MessageId:
+def id_in(call: Call, default: Position | None = None) -> ResetCursorData:
     found = _parse(call, _MESSAGE_ID, "a message id")
     if found is None and default is None:
         raise RefusedError(refusal(httpx.codes.BAD_REQUEST, "The body must be a message id."))
-    found = found or MessageId.model_validate(json_of(default or LATEST))
+    found = found or ResetCursorData.model_validate(json_of(default or LATEST))
     _refuse_our_property(found.properties or {})
     return found
 

@@ -11,7 +11,7 @@ import httpx
 from offloader.broker.admin.paths import subscription_path, topic_path
 from offloader.catalog.counting import EntryCounter
 from offloader.gateway.admin.cold_part import ColdPart
-from offloader.gateway.admin.upstream import Request, Upstream
+from offloader.gateway.admin.upstream import HttpRequest, Upstream
 from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.topics import UNPARTITIONED, Topic
@@ -33,6 +33,10 @@ class RefusedError(Exception):
         self.reply = reply
 
 
+def is_not_found(reply: httpx.Response) -> bool:
+    return reply.status_code == httpx.codes.NOT_FOUND
+
+
 def require(reply: httpx.Response) -> httpx.Response:
     if not reply.is_success:
         raise RefusedError(reply)
@@ -40,11 +44,10 @@ def require(reply: httpx.Response) -> httpx.Response:
 
 
 @dataclass(frozen=True)
-class Context:
+class AdminContext:
     """What all calls share."""
 
     upstream: Upstream
-    services: Services
     subscriptions: Subscriptions
     counter: EntryCounter
 
@@ -53,8 +56,8 @@ class Context:
 class Call:
     """Paths are written anew from its names, so the broker judges the very names that we act on."""
 
-    context: Context
-    request: Request
+    context: AdminContext
+    request: HttpRequest
     topic: Topic
     subscription: str | None
     action: str
@@ -69,9 +72,17 @@ class Call:
         assert self.subscription is not None
         return self.subscription
 
+    @property
+    def services(self) -> Services:
+        return self.context.subscriptions.services
+
     def cold_part(self) -> ColdPart:
         """It is read with the gateway's own rights, so get the broker's yes first."""
-        return ColdPart(self.context.services, self.context.counter, self.topic)
+        return ColdPart(self.services, self.context.counter, self.topic)
+
+    async def refreshed_cold_part(self) -> ColdPart:
+        await (cold := self.cold_part()).refresh()
+        return cold
 
     async def forward(self, **changes: Any) -> httpx.Response:
         """The call as it came, apart from those fields of its request."""
@@ -93,21 +104,18 @@ class Call:
             (b"content-type", _JSON),
         ]
         content = b"" if body is None else json.dumps(body).encode()
-        return await self.context.upstream.send(Request(method, path, query, headers, content))
+        return await self.context.upstream.send(HttpRequest(method, path, query, headers, content))
 
-    async def partitions(self) -> list[Topic]:
+    async def parts(self) -> list[Self]:
+        """The same call for each partition, or itself if the topic has none."""
         if self.topic.index != UNPARTITIONED:
-            return [self.topic]
+            return [self]
         reply = await self.ask_topic("/partitions", "checkAllowAutoCreation=false")
-        is_missing = reply.status_code == httpx.codes.NOT_FOUND
-        count = 0 if is_missing else require(reply).json()["partitions"]
-        return [self.topic.partition(index) for index in range(count)] or [self.topic]
+        count = 0 if is_not_found(reply) else require(reply).json()["partitions"]
+        return [self.about(self.topic.partition(index)) for index in range(count)] or [self]
 
-    async def on_partitions(
-        self, work: Callable[[Self], Awaitable[httpx.Response]]
-    ) -> httpx.Response:
-        """As a broker spreads a call over partitions."""
-        return await on_all(work, map(self.about, await self.partitions()))
+    async def is_partitioned(self) -> bool:
+        return (await self.parts())[0] is not self
 
     def _path(self, action: str, subscription: str | None) -> str:
         if subscription is None:
@@ -118,7 +126,7 @@ class Call:
 async def on_all(
     work: Callable[[Item], Awaitable[httpx.Response]], items: Iterable[Item]
 ) -> httpx.Response:
-    """The first failure, once all are done."""
+    """As a broker spreads a call over partitions: the first failure, once all are done."""
     replies = await for_each(work, items)
     done = httpx.Response(httpx.codes.NO_CONTENT)
     return next((reply for reply in replies if not reply.is_success), done)
@@ -128,13 +136,13 @@ async def for_each(
     work: Callable[[Item], Awaitable[Result]], items: Iterable[Item]
 ) -> list[Result]:
     """A few at a time. One that fails cuts no other short."""
-    turns = asyncio.Semaphore(_AT_ONCE)
+    slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def in_turn(item: Item) -> Result:
-        async with turns:
+    async def in_slot(item: Item) -> Result:
+        async with slots:
             return await work(item)
 
-    tasks = [asyncio.create_task(in_turn(item)) for item in items]
+    tasks = [asyncio.create_task(in_slot(item)) for item in items]
     await asyncio.gather(*tasks, return_exceptions=True)
     return [task.result() for task in tasks]
 

@@ -5,30 +5,26 @@ from contextlib import closing
 
 from offloader.catalog import PartitionCatalog
 from offloader.catalog.counting import Count, EntryCounter
-from offloader.gateway.cold.history import History
-from offloader.gateway.cold.pages import Page
+from offloader.gateway.cold.history import ColdHistory
+from offloader.gateway.cold.pages import EntryPage
 from offloader.gateway.services import Services
-from offloader.gateway.subscriptions.durable_cursor import DurableCursor
-from offloader.gateway.subscriptions.options import SubscriptionId
+from offloader.gateway.subscriptions.cursors.durable import DurableCursor
 from offloader.positions import Position, Span
 from offloader.topics import Topic
 
 
-class ColdPart:
-    """For one call. `history.look` must come before all but `cursor`."""
+class ColdPart(ColdHistory):
+    """A partition's history for one call, with its entries counted and its cursors."""
 
     def __init__(self, services: Services, counter: EntryCounter, partition: Topic) -> None:
-        self.history = History(services, partition)
+        super().__init__(services.storage, partition)
         self._services = services
         self._counter = counter
-        self._bucket = services.archive.threads
-        self._found: PartitionCatalog | None = None
+        self._loaded: PartitionCatalog | None = None
 
     def cursor(self, name: str) -> DurableCursor:
-        broker = self._services.tiers.broker
-        assert broker is not None
-        subscription = SubscriptionId(self.history.partition, name)
-        return DurableCursor(self._services, self.history, subscription, broker)
+        """It needs no `refresh` first."""
+        return DurableCursor(self._services, self, name)
 
     async def count(self, spans: Sequence[Span]) -> Count:
         if catalog := await self._catalog(spans):
@@ -56,15 +52,11 @@ class ColdPart:
                 start = page.stop
         return None
 
-    async def _page(self, start: Position, stop: Position) -> Page:
-        with closing(self.history):
-            return await self.history.page(start, stop, routed=False)
+    async def _page(self, start: Position, stop: Position) -> EntryPage:
+        with closing(self):
+            return await self.page(start, stop, routed=False)
 
     async def _catalog(self, spans: Sequence[Span]) -> PartitionCatalog | None:
-        history = self.history
-        if self._found is None and spans and await history.is_archived(spans[0][0]):
-            if history.generation is None:
-                return None
-            opening = self._services.tiers.catalog.partition
-            self._found = await self._bucket.call(opening, history.partition, history.generation)
-        return self._found
+        if self._loaded is None and spans and await self._open(spans[0][0]):
+            self._loaded = await self._bucket.call(self.load_catalog)
+        return self._loaded

@@ -4,7 +4,7 @@ import json
 import re
 from base64 import b64encode
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 import httpx
@@ -12,13 +12,13 @@ import httpx
 from offloader.gateway.admin.call import WARNING
 from offloader.positions import Position
 from offloader.segment.limits import MAX_INFLATED_SIZE, MAX_TIME
+from offloader.units import EPOCH
 from offloader.wire.compression import Codec, decompress
 from offloader.wire.entries import MalformedEntryError, ParsedEntry, parse_entry
 from offloader.wire.metadata_pb2 import BrokerEntryMetadata
 
 NOT_KEPT = "The archive does not keep this entry: it was a marker, was aborted, or is in a gap."
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _UNKNOWN_MARKER = "0"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NOT_FOR_A_HEADER = re.compile("[^\x20-\x7e\xa0-\xff]")
@@ -33,8 +33,8 @@ def _base64(data: bytes) -> str:
 
 
 def _time(millis: int) -> str:
-    instant = _EPOCH + timedelta(milliseconds=min(max(millis, 0), MAX_TIME))
-    return instant.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    moment = EPOCH + timedelta(milliseconds=min(max(millis, 0), MAX_TIME))
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def _long(number: int) -> str:
@@ -94,11 +94,11 @@ def _fields(entry: ParsedEntry, size: int, pulsar_major: int) -> Iterator[tuple[
     if pulsar_major == 3:  # Its early releases, and their clients, have a header a property.
         named = (each for each in properties.items() if _HEADER_NAME.fullmatch(each[0]))
         yield from ((f"PROPERTY-{name}", value) for name, value in named)
-    stamps = BrokerEntryMetadata.FromString(entry.broker_metadata or b"")
-    if stamps.HasField("broker_timestamp"):
-        yield "Broker-Entry-METADATA-timestamp", _time(stamps.broker_timestamp)
-    if stamps.HasField("index"):
-        yield "Broker-Entry-METADATA-index", _long(stamps.index)
+    of_broker = BrokerEntryMetadata.FromString(entry.broker_metadata or b"")
+    if of_broker.HasField("broker_timestamp"):
+        yield "Broker-Entry-METADATA-timestamp", _time(of_broker.broker_timestamp)
+    if of_broker.HasField("index"):
+        yield "Broker-Entry-METADATA-index", _long(of_broker.index)
     present = {field.name: value for field, value in metadata.ListFields()}
     yield from ((name, form(present[field])) for name, field, form in _FIELDS if field in present)
     if "num_messages_in_batch" in present:

@@ -1,12 +1,12 @@
-"""Looking at messages: `peek-messages`, `examine-messages`, and the calls by id and by time."""
+"""`peek-messages`, `examine-messages`, and the calls that find a message by id or by time."""
 
 import re
 
 import httpx
 
 from offloader.catalog.cursors import PROPERTY, Progress
-from offloader.gateway.admin.bodies import json_of, position_in
-from offloader.gateway.admin.call import ROOT, Call, RefusedError, edited, require
+from offloader.gateway.admin.bodies import json_of, position_in_reply
+from offloader.gateway.admin.call import ROOT, Call, RefusedError, edited, is_not_found, require
 from offloader.gateway.admin.cold_part import ColdPart
 from offloader.gateway.admin.entry_replies import NOT_KEPT, entry_reply
 from offloader.gateway.admin.subscriptions import stored_properties
@@ -19,14 +19,13 @@ _NO_MESSAGE = "Message not found"
 async def peek(call: Call, place: int) -> httpx.Response:
     """`place` counts the subscription's unacknowledged entries from 1."""
     before = await stored_properties(call)
-    is_new = before.status_code == httpx.codes.NOT_FOUND
+    is_new = is_not_found(before)
     reply = await call.forward()
     if not (reply.is_success or _is_past_the_end(reply)):
         return reply
     if not (is_new or PROPERTY in require(before).json()):
         return reply
-    cold = call.cold_part()
-    await cold.history.look()
+    cold = await call.refreshed_cold_part()
     if is_new and (await stored_properties(call)).is_success:
         # The broker has just made the subscription, at earliest.
         await cold.cursor(call.name).seek(Progress.starting_at(EARLIEST), _is_moved_already)
@@ -44,15 +43,15 @@ async def examine(call: Call) -> httpx.Response:
         return await call.forward()
     cold = await _permitted(call)
     while True:
-        edge = cold.history.edge
+        hot_start = cold.hot_start
         reply = await _examine(call, cold, place)
         # The broker counts from its own first entry, which may have changed meanwhile.
-        if await cold.history.look() == edge:
+        if await cold.refresh() == hot_start:
             return reply
 
 
 async def _examine(call: Call, cold: ColdPart, place: int) -> httpx.Response:
-    state, spans = cold.history.state, [(EARLIEST, cold.history.edge)]
+    state, spans = cold.state, [(EARLIEST, cold.hot_start)]
     hot = sum(ledger.entries for ledger in state.ledgers) if state else 0
     is_from_start = call.request.parameter("initialPosition") == "earliest"
     if (place <= hot and not is_from_start) or not (count := (await cold.count(spans)).entries):
@@ -69,7 +68,7 @@ async def _examine(call: Call, cold: ColdPart, place: int) -> httpx.Response:
 async def get_by_id(call: Call, ledger: int, entry: int) -> httpx.Response:
     position = Position(ledger, entry)
     cold = await _permitted(call)
-    if min(ledger, entry) < 0 or position >= cold.history.edge:
+    if min(ledger, entry) < 0 or position >= cold.hot_start:
         return await call.forward()
     data = await cold.entry(position)
     if data is None and not (await cold.count([(position, position.next_entry())])).entries:
@@ -77,38 +76,35 @@ async def get_by_id(call: Call, ledger: int, entry: int) -> httpx.Response:
     return await _message(call, position, data)
 
 
-async def id_by_time(call: Call, instant: int) -> httpx.Response:
+async def id_by_time(call: Call, timestamp: int) -> httpx.Response:
     reply = require(await call.forward())
-    history = call.cold_part().history
+    cold = call.cold_part()
     # Only an answer at the start of what the broker has can be too late.
-    is_at_start = position_in(reply) == await history.look()
-    if is_at_start and (found := await history.find_time(instant)):
+    is_at_start = position_in_reply(reply) == await cold.refresh()
+    if is_at_start and (found := await cold.find_time(timestamp)):
         return edited(reply, reply.json() | json_of(found))
     return reply
 
 
 async def last_id(call: Call) -> httpx.Response:
     reply = require(await call.forward())
-    if position_in(reply).entry >= 0:
+    if position_in_reply(reply).entry >= 0:
         return reply
-    history = call.cold_part().history
-    await history.look()
-    if (last := await history.last()) is None:
+    cold = await call.refreshed_cold_part()
+    if (last := await cold.last()) is None:
         return reply
     batch = {"batchIndex": last.batch} if last.batch >= 0 else {}
     return edited(reply, json_of(last) | {"partitionIndex": call.topic.index} | batch)
 
 
 async def _permitted(call: Call) -> ColdPart:
-    """Asking for the last id takes the same right as looking at any message."""
+    """Asking for the last id takes the same right as peeking at any message."""
     reply = await call.ask_topic("/lastMessageId")
     if not reply.is_success:
         # The call's own refusal says more, as on a partitioned topic.
         own = reply if reply.is_server_error else await call.forward()
         raise RefusedError(reply if own.is_success else own)
-    cold = call.cold_part()
-    await cold.history.look()
-    return cold
+    return await call.refreshed_cold_part()
 
 
 async def _message(call: Call, position: Position, data: bytes | None) -> httpx.Response:
@@ -125,7 +121,7 @@ async def _reply(call: Call, position: Position, data: bytes | None) -> httpx.Re
 
 
 def _is_past_the_end(reply: httpx.Response) -> bool:
-    return reply.status_code == httpx.codes.NOT_FOUND and f'"{_NO_MESSAGE}"' in reply.text
+    return is_not_found(reply) and f'"{_NO_MESSAGE}"' in reply.text
 
 
 async def _is_moved_already() -> bool:

@@ -6,47 +6,46 @@ from functools import partial
 import httpx
 
 from offloader.catalog.cursors import MAX_BATCH_MESSAGES, Progress
-from offloader.gateway.admin.bodies import MessageId, id_in, json_of, position_in
-from offloader.gateway.admin.call import Call, require
+from offloader.gateway.admin.bodies import ResetCursorData, id_in, json_of, position_in_reply
+from offloader.gateway.admin.call import Call, on_all, require
 from offloader.gateway.admin.cold_part import ColdPart
 from offloader.gateway.admin.subscriptions import stored_properties
 from offloader.gateway.admin.upstream import refusal
-from offloader.positions import EARLIEST, LATEST, Position
+from offloader.gateway.pulsar.translation import start_in
+from offloader.positions import LATEST, Position
 from offloader.wire.entries import message_count
 
 
-async def reset_to_time(call: Call, instant: int) -> httpx.Response:
+async def reset_to_time(call: Call, timestamp: int) -> httpx.Response:
     async def reset(each: Call) -> httpx.Response:
         cold = await _permitted(each)
-        on_broker = await each.ask_topic(f"/messageid/{instant}")
-        if on_broker.is_success and (position := position_in(on_broker)) > cold.history.edge:
+        on_broker = await each.ask_topic(f"/messageid/{timestamp}")
+        if on_broker.is_success and (position := position_in_reply(on_broker)) > cold.hot_start:
             return await _seek(each, cold, Progress.starting_at(position), each.forward)
-        if found := await cold.history.find_time(instant):
+        if found := await cold.find_time(timestamp):
             return await _seek(each, cold, Progress.starting_at(found), _reset_at(each, found))
         return await _seek(each, cold, Progress(), each.forward)
 
-    return await call.on_partitions(reset)
+    return await on_all(reset, await call.parts())
 
 
 async def reset_to_id(call: Call) -> httpx.Response:
     target = id_in(call)
-    if await call.partitions() != [call.topic]:
+    if await call.is_partitioned():
         return await call.forward()  # which refuses it
     cold = await _permitted(call)
     if target.position == LATEST:
         return await _seek(call, cold, Progress(), call.forward)
-    if target.position >= cold.history.edge:
+    if target.position >= cold.hot_start:
         return await _seek(call, cold, Progress.starting_at(target.position), call.forward)
     start, bits = await start_at(cold, target)
     return await _seek(call, cold, Progress.starting_at(start, bits), _reset_at(call, start))
 
 
-async def start_at(cold: ColdPart, target: MessageId) -> tuple[Position, int]:
+async def start_at(cold: ColdPart, target: ResetCursorData) -> tuple[Position, int]:
     """The first entry that a cold id stands for, and which of its messages, or 0 for all."""
-    if target.position == EARLIEST:
-        return EARLIEST, 0
-    if target.entry < 0:
-        return Position(target.ledger, 0), 0
+    if target.position.entry < 0:
+        return start_in(target.position), 0
     entry = await cold.entry(target.position) if target.batch_index >= 0 else None
     size = min(message_count(entry), MAX_BATCH_MESSAGES + 1) if entry else 1
     passed = (target.batch_index if entry else 0) + target.excluded
@@ -58,9 +57,7 @@ async def start_at(cold: ColdPart, target: MessageId) -> tuple[Position, int]:
 async def _permitted(call: Call) -> ColdPart:
     """A seek locks the cursor before the broker judges it, which a stranger must not get to do."""
     require(await stored_properties(call))
-    cold = call.cold_part()
-    await cold.history.look()
-    return cold
+    return await call.refreshed_cold_part()
 
 
 def _reset_at(call: Call, position: Position) -> Callable[[], Awaitable[httpx.Response]]:
@@ -73,9 +70,9 @@ async def _seek(
     progress: Progress,
     reset_on_broker: Callable[[], Awaitable[httpx.Response]],
 ) -> httpx.Response:
-    state = cold.history.state
+    state = cold.state
     is_reader = state is not None and call.name not in state.cursors
-    if is_reader and progress.first < cold.history.edge and await cold.history.is_archived():
+    if is_reader and progress.first < cold.hot_start and await cold.is_archived():
         reason = "A subscription that is not durable gets into the cold part only by its own seek."
         return refusal(httpx.codes.PRECONDITION_FAILED, reason)
     replies: list[httpx.Response] = []

@@ -16,10 +16,9 @@ from uvicorn.server import ServerState
 from offloader.catalog.counting import EntryCounter
 from offloader.config import Config
 from offloader.errors import UnavailableError
-from offloader.gateway.admin import lookups, routes
-from offloader.gateway.admin.call import Context, RefusedError
-from offloader.gateway.admin.upstream import Request, Upstream, end_to_end, refusal
-from offloader.gateway.services import Services
+from offloader.gateway.admin import endpoints, lookups
+from offloader.gateway.admin.call import AdminContext, RefusedError
+from offloader.gateway.admin.upstream import HttpRequest, Upstream, end_to_end, refusal
 from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.units import format_size
 
@@ -35,7 +34,7 @@ _DRAIN_SECONDS = 10.0
 Event = dict[str, Any]
 
 
-class _Connection(H11Protocol):
+class _HttpConnection(H11Protocol):
     """Ends unless an answer is sent in time. uvicorn alone would wait for a request for ever."""
 
     _ending: asyncio.TimerHandle
@@ -61,12 +60,10 @@ class _Connection(H11Protocol):
 class AdminServer:
     """uvicorn speaks HTTP on the sockets that the gateway accepts. It keeps headers as bytes."""
 
-    def __init__(
-        self, config: Config, binary_port: int, subscriptions: Subscriptions, services: Services
-    ) -> None:
-        self._services = services
+    def __init__(self, config: Config, binary_port: int, subscriptions: Subscriptions) -> None:
+        self._services = subscriptions.services
         self._upstream = Upstream(config.require_pulsar())
-        self._context = Context(self._upstream, services, subscriptions, EntryCounter())
+        self._context = AdminContext(self._upstream, subscriptions, EntryCounter())
         self._advertised = config.gateway.advertised_address
         self._binary_port = binary_port
         self._body_bytes = 0
@@ -75,7 +72,7 @@ class AdminServer:
         self._config = uvicorn.Config(
             self._serve_request,
             interface="asgi3",
-            http=_Connection,
+            http=_HttpConnection,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -95,7 +92,7 @@ class AdminServer:
         try:
             with suppress(OSError):
                 await asyncio.get_running_loop().connect_accepted_socket(
-                    lambda: _Connection(self._config, self._state, {}), accepted, ssl=tls
+                    lambda: _HttpConnection(self._config, self._state, {}), accepted, ssl=tls
                 )
         finally:
             self._handshakes -= 1
@@ -117,7 +114,7 @@ class AdminServer:
         try:
             await self._read_body(body, receive)
             path, query = scope["raw_path"].decode(), scope["query_string"].decode()
-            request = Request(scope["method"], path, query, scope["headers"], bytes(body))
+            request = HttpRequest(scope["method"], path, query, scope["headers"], bytes(body))
             reply = await self._in_time(request)
         except RefusedError as error:
             reply = error.reply
@@ -151,7 +148,7 @@ class AdminServer:
                         return
         raise RefusedError(refusal(status, reason))
 
-    async def _in_time(self, request: Request) -> httpx.Response:
+    async def _in_time(self, request: HttpRequest) -> httpx.Response:
         """A change goes on after its caller has given up, lest it be left half done."""
         if not request.path.startswith("/"):
             return refusal(httpx.codes.BAD_REQUEST, "The request must name a path.")
@@ -164,9 +161,9 @@ class AdminServer:
         reason = f"It has taken over {_CALL_SECONDS:.0f} s. A change may still take effect."
         return refusal(httpx.codes.GATEWAY_TIMEOUT, reason)
 
-    async def _answer(self, request: Request) -> httpx.Response:
+    async def _answer(self, request: HttpRequest) -> httpx.Response:
         try:
-            reply = await routes.answer(self._context, request)
+            reply = await endpoints.answer(self._context, request)
         except Exception as error:
             self._services.report(f"Cannot answer {request.method} {request.path}", error)
             # The cause names the bucket and its keys, which are the operator's business.

@@ -1,26 +1,23 @@
 """`skip`, `clear-backlog` and `expire-messages`: all that moves a subscription forward."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any
 
 import httpx
 
-from offloader.catalog.cursors import PROPERTY
 from offloader.gateway.admin.bodies import id_in
-from offloader.gateway.admin.call import Call, RefusedError, for_each, on_all, require
-from offloader.gateway.admin.readers import refuse_cold_readers
+from offloader.gateway.admin.broker_stats import BrokerStats, broker_stats, refuse_cold_readers
+from offloader.gateway.admin.call import Call, for_each, on_all, require
 from offloader.gateway.admin.resetting import start_at
 from offloader.gateway.admin.subscriptions import has_cold_backlog
 from offloader.gateway.admin.upstream import refusal
 from offloader.positions import LATEST
 from offloader.units import now_millis
 
-NOTHING_MOVED = "Nothing was moved:"
+_NOTHING_MOVED = "Nothing was moved:"
 OTHERS_MOVED = "The other backlogs were moved, but"
 
 _COMPACTION = "__compaction"
-_NO_STATS: dict[str, Any] = {"subscriptions": {}, "replication": {}}
 
 # It takes the call, and the numbers in its path.
 Handler = Callable[..., Awaitable[httpx.Response]]
@@ -30,7 +27,7 @@ def unless_a_cold_reader(move: Handler) -> Handler:
     """The broker would move such a subscription over hot messages, and leave it the cold ones."""
 
     async def checked(call: Call, *numbers: int) -> httpx.Response:
-        await refuse_cold_readers(await with_stats(await _parts(call)), NOTHING_MOVED)
+        await refuse_cold_readers(await broker_stats(await call.parts()), _NOTHING_MOVED)
         return await move(call, *numbers)
 
     return checked
@@ -53,7 +50,7 @@ async def skip(call: Call, count: int) -> httpx.Response:
 
 async def clear(call: Call) -> httpx.Response:
     reply = require(await call.forward())
-    await for_each(clear_cold, map(call.about, await call.partitions()))
+    await for_each(clear_cold, await call.parts())
     return reply
 
 
@@ -64,15 +61,15 @@ async def clear_cold(call: Call) -> None:
 
 async def truncate(call: Call) -> httpx.Response:
     """It would move the hold over what is not yet copied, and leave what is copied readable."""
-    for each, stats in await with_stats(await _parts(call)):
-        history = each.cold_part().history
-        if stats is not _NO_STATS and not has_hold(each, stats):
-            await history.look()
-        if has_hold(each, stats) or (history.state and await history.head()):
+    for stats in await broker_stats(await call.parts()):
+        cold = stats.call.cold_part()
+        if stats.exists and not stats.has_hold:
+            await cold.refresh()
+        if stats.has_hold or (cold.state and await cold.head()):
             reason = (
-                f"{each.topic} is offloaded, and a truncate deletes nothing from the bucket. To "
-                "empty its subscriptions, use clear-backlog. To delete its messages, truncate it "
-                "at a broker and run `offloader purge`."
+                f"{cold.partition} is offloaded, and a truncate deletes nothing from the bucket. "
+                "To empty its subscriptions, use clear-backlog. To delete its messages, truncate "
+                "it at a broker and run `offloader purge`."
             )
             return refusal(httpx.codes.PRECONDITION_FAILED, reason)
     return await call.forward()
@@ -87,26 +84,24 @@ async def expire_by_age(call: Call, seconds: int) -> httpx.Response:
         is_allowed = reply.is_success or reply.status_code == httpx.codes.CONFLICT
         if not (is_allowed and await has_cold_backlog(each)):
             return reply
-        cold = each.cold_part()
-        await cold.history.look()
-        await cold.cursor(each.name).skip_to(await cold.history.find_time(before) or LATEST)
+        cold = await each.refreshed_cold_part()
+        await cold.cursor(each.name).skip_to(await cold.find_time(before) or LATEST)
         return httpx.Response(httpx.codes.NO_CONTENT)
 
-    return await call.on_partitions(expire)
+    return await on_all(expire, await call.parts())
 
 
 async def expire_all_by_age(call: Call, seconds: int) -> httpx.Response:
     """One subscription at a time, so that the hold keeps what is not yet copied."""
 
-    async def expire(pair: tuple[Call, Any]) -> httpx.Response:
-        each, stats = pair
-        if not (names_with_cold_backlog(stats) or has_hold(each, stats)):
-            return await each.forward()
-        one = replace(each, action=f"/expireMessages/{seconds}")
-        names = [name for name in names_but_the_hold(each, stats) if name != _COMPACTION]
+    async def expire(stats: BrokerStats) -> httpx.Response:
+        if not (stats.with_cold_backlog or stats.has_hold):
+            return await stats.call.forward()
+        one = replace(stats.call, action=f"/expireMessages/{seconds}")
+        names = [name for name in stats.all_but_the_hold if name != _COMPACTION]
         return await on_all(lambda name: expire_by_age(one.about(one.topic, name), seconds), names)
 
-    found = await with_stats(await _parts(call))
+    found = await broker_stats(await call.parts())
     reply = require(await on_all(expire, found))
     await refuse_cold_readers(found, OTHERS_MOVED)
     return reply
@@ -114,11 +109,11 @@ async def expire_all_by_age(call: Call, seconds: int) -> httpx.Response:
 
 async def expire_by_id(call: Call) -> httpx.Response:
     target = id_in(call)
-    if not await has_cold_backlog(call) or await call.partitions() != [call.topic]:
+    if not await has_cold_backlog(call) or await call.is_partitioned():
         return await call.forward()
     cold, first_kept = call.cold_part(), LATEST
     cursor = cold.cursor(call.name)
-    if target.position < await cold.history.look():
+    if target.position < await cold.refresh():
         position, bits = await start_at(cold, target)
         if bits and (await cursor.progress()).first <= position:
             reason = (
@@ -131,42 +126,3 @@ async def expire_by_id(call: Call) -> httpx.Response:
     reply = require(await call.forward())
     await cursor.skip_to(first_kept)
     return reply
-
-
-async def _parts(call: Call) -> list[Call]:
-    return [call.about(partition) for partition in await call.partitions()]
-
-
-async def with_stats(calls: list[Call]) -> list[tuple[Call, Any]]:
-    """A partition that does not exist has no subscriptions."""
-
-    async def stats_if_there(call: Call) -> Any:
-        try:
-            return await _stats_of(call)
-        except RefusedError as error:
-            if error.reply.status_code != httpx.codes.NOT_FOUND:
-                raise
-            return _NO_STATS
-
-    return list(zip(calls, await for_each(stats_if_there, calls), strict=True))
-
-
-async def _stats_of(call: Call) -> Any:
-    query = "subscriptionBacklogSize=false&excludePublishers=true&excludeConsumers=true"
-    return require(await call.ask_topic("/stats", query)).json()
-
-
-def names_with_cold_backlog(stats: Any) -> list[str]:
-    subscriptions = stats["subscriptions"].items()
-    return [
-        n for n, each in subscriptions if PROPERTY in (each.get("subscriptionProperties") or ())
-    ]
-
-
-def has_hold(call: Call, stats: Any) -> bool:
-    return len(list(names_but_the_hold(call, stats))) < len(stats["subscriptions"])
-
-
-def names_but_the_hold(call: Call, stats: Any) -> Iterator[str]:
-    suffix = call.context.services.archive.hold_suffix
-    return (name for name in stats["subscriptions"] if not name.endswith(suffix))

@@ -8,17 +8,16 @@ import httpx
 from offloader.catalog.cursors import PROPERTY
 from offloader.errors import OffloaderError
 from offloader.gateway.admin.bodies import id_in
+from offloader.gateway.admin.broker_stats import BrokerStats
 from offloader.gateway.admin.call import WARNING, Call, RefusedError, edited, for_each, require
-from offloader.gateway.admin.readers import readers_maybe_cold
-from offloader.gateway.admin.skipping import names_with_cold_backlog
 from offloader.gateway.admin.subscriptions import has_cold_backlog
 from offloader.gateway.admin.upstream import refusal
 from offloader.gateway.cold.pages import metadata_of
-from offloader.gateway.pulsar.names import partition_named
+from offloader.gateway.pulsar.translation import partition_named
 
 _UNCOUNTED = "The backlog is larger: its cold part could not be counted. See the gateway's log."
 _OF_A_READER = "The backlog may be larger: its cold part is not counted, as it is not durable."
-_PATIENCE_SECONDS = 10.0
+_COUNT_SECONDS = 10.0
 _PROPERTIES = "subscriptionProperties"
 _EARLIEST_TIME = "earliestMsgPublishTimeInBacklog"
 _EARLIEST_TIME_OF_ALL = "earliestMsgPublishTimeInBacklogs"
@@ -27,9 +26,9 @@ _EARLIEST_TIME_OF_ALL = "earliestMsgPublishTimeInBacklogs"
 async def stats(call: Call) -> httpx.Response:
     reply = require(await call.forward())
     found = reply.json()
-    if not _names_in_question(found):
+    if not _names_in_question(on_broker := BrokerStats(call, found)):
         return reply
-    await _count_in(call, found, _deadline())
+    await _count_in(on_broker, _deadline())
     return edited(reply, found)
 
 
@@ -40,10 +39,10 @@ async def partitioned_stats(call: Call) -> httpx.Response:
     parts = found["partitions"]
 
     async def count_in(url: str) -> None:
-        if (partition := partition_named(url.encode())) and _names_in_question(parts[url]):
-            await _count_in(call.about(partition), parts[url], deadline)
+        if partition := partition_named(url.encode()):
+            await _count_in(BrokerStats(call.about(partition), parts[url]), deadline)
 
-    if names := _names_in_question(found):
+    if names := _names_in_question(BrokerStats(call, found)):
         await for_each(count_in, parts)
         _sum_up(found, list(parts.values()), ["backlogSize"], _EARLIEST_TIME_OF_ALL)
     for name in names:
@@ -76,10 +75,10 @@ async def backlog_size(call: Call) -> httpx.Response:
     start = id_in(call).position
     reply = require(await call.forward())
     cold = call.cold_part()
-    if start >= (edge := await cold.history.look()):
+    if start >= (hot_start := await cold.refresh()):
         return reply
     # As a broker does, it leaves out that message itself.
-    size = (await cold.count([(start.next_entry(), edge)])).size
+    size = (await cold.count([(start.next_entry(), hot_start)])).size
     return edited(reply, reply.json() + size)
 
 
@@ -91,22 +90,22 @@ async def analyze_backlog(call: Call) -> httpx.Response:
     return await call.forward()
 
 
-def _names_in_question(stats: Any) -> list[str]:
-    readers = (name for name, each in stats["subscriptions"].items() if not each["durable"])
-    return list({*names_with_cold_backlog(stats), *readers})
+def _names_in_question(on_broker: BrokerStats) -> set[str]:
+    return {*on_broker.with_cold_backlog, *on_broker.readers}
 
 
 def _deadline() -> float:
-    return asyncio.get_running_loop().time() + _PATIENCE_SECONDS
+    return asyncio.get_running_loop().time() + _COUNT_SECONDS
 
 
-async def _count_in(call: Call, stats: Any, deadline: float) -> None:
+async def _count_in(on_broker: BrokerStats, deadline: float) -> None:
     """Monitoring must go on while the store is down, so a failure only marks the subscription."""
-    services, cold = call.context.services, call.cold_part()
+    call, stats = on_broker.call, on_broker.found
+    services, cold = call.services, call.cold_part()
 
     async def count_in(name: str) -> None:
-        edge, subscription = await cold.history.look(), stats["subscriptions"][name]
-        if state := cold.history.state:
+        hot_start, subscription = await cold.refresh(), stats["subscriptions"][name]
+        if state := cold.state:
             # On a topic that it has emptied, Pulsar 3.0 still counts the last ledger.
             hot_entries = sum(ledger.entries for ledger in state.ledgers)
             for count in "msgBacklog", "msgBacklogNoDelayed":
@@ -115,7 +114,7 @@ async def _count_in(call: Call, stats: Any, deadline: float) -> None:
         if not (entries := (await cold.count(spans)).entries):
             return
         # A broker counts the bytes of all that follows the first unacknowledged entry.
-        size = (await cold.count([(spans[0][0], edge)])).size + stats["storageSize"]
+        size = (await cold.count([(spans[0][0], hot_start)])).size + stats["storageSize"]
         wants_time = call.request.flag("getEarliestTimeInBacklog", default=False)
         if wants_time and (first := await cold.first_entry(spans)):
             subscription[_EARLIEST_TIME] = time = metadata_of(first).publish_time
@@ -126,29 +125,24 @@ async def _count_in(call: Call, stats: Any, deadline: float) -> None:
             subscription["backlogSize"] = size
         stats["backlogSize"] = max(stats["backlogSize"], size)
 
-    for name in names_with_cold_backlog(stats):
+    for name in on_broker.with_cold_backlog:
         properties = stats["subscriptions"][name][_PROPERTIES]
         del properties[PROPERTY]
         try:
             async with asyncio.timeout_at(deadline):
-                if await services.archive.answers():  # An outage is logged once, and not here.
+                if await cold.storage.watch.answers():  # An outage is logged once, and not here.
                     await count_in(name)
                     continue
         except (OffloaderError, TimeoutError) as error:
             cause = error if isinstance(error, OffloaderError) else OffloaderError("It is slow.")
             services.report(f"Cannot count the cold backlog of {name} on {call.topic}", cause)
         properties[WARNING] = _UNCOUNTED
-    await _mark_readers(call, stats, deadline)
-
-
-async def _mark_readers(call: Call, stats: Any, deadline: float) -> None:
-    subscriptions = stats["subscriptions"]
     try:
         async with asyncio.timeout_at(deadline):
-            names = await readers_maybe_cold(call, stats)
+            readers = await on_broker.readers_maybe_cold()
     except (OffloaderError, RefusedError, TimeoutError):
-        names = [name for name, each in subscriptions.items() if not each["durable"]]
-    for each in map(subscriptions.get, names):
+        readers = on_broker.readers
+    for each in map(stats["subscriptions"].get, readers):
         each[_PROPERTIES] = (each.get(_PROPERTIES) or {}) | {WARNING: _OF_A_READER}
 
 

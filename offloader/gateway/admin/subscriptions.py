@@ -8,12 +8,12 @@ import httpx
 from offloader.catalog.cursors import PROPERTY
 from offloader.errors import AccessDeniedError, UnknownTopicError
 from offloader.gateway.admin.bodies import id_in, properties_in
-from offloader.gateway.admin.call import Call, edited, for_each, require
-from offloader.gateway.subscriptions.durable_cursor import new_property
+from offloader.gateway.admin.call import Call, edited, for_each, is_not_found, on_all, require
+from offloader.gateway.subscriptions.cursors.durable import new_property
 from offloader.gateway.subscriptions.options import SubscriptionId
 from offloader.positions import EARLIEST, LATEST, Position
 
-_PATIENCE_SECONDS = 3.0
+_RECORD_SECONDS = 3.0
 
 
 async def stored_properties(call: Call) -> httpx.Response:
@@ -24,7 +24,7 @@ async def stored_properties(call: Call) -> httpx.Response:
 async def has_cold_backlog(call: Call) -> bool:
     """Not found is no failure here: a replicator can be skipped too, and has no properties."""
     reply = await stored_properties(call)
-    return reply.status_code != httpx.codes.NOT_FOUND and PROPERTY in require(reply).json()
+    return not is_not_found(reply) and PROPERTY in require(reply).json()
 
 
 async def create(call: Call) -> httpx.Response:
@@ -36,49 +36,50 @@ async def create(call: Call) -> httpx.Response:
     reply = await call.forward(body=wanted.model_dump_json(by_alias=True).encode())
     if reply.is_success:
         # The subscription is whole without it, so the store need not answer.
-        settling = call.context.services.spawn(_settle(call))
-        await asyncio.wait([settling], timeout=_PATIENCE_SECONDS)
+        recording = call.services.spawn(_record_start(call))
+        await asyncio.wait([recording], timeout=_RECORD_SECONDS)
     return reply
 
 
 async def _may_be_cold(call: Call, start: Position) -> bool:
     if start == EARLIEST:
         return True
-    if (reply := await stored_properties(call)).status_code != httpx.codes.NOT_FOUND:
+    if not is_not_found(reply := await stored_properties(call)):
         require(reply)
 
     async def is_cold(each: Call) -> bool:
         try:
-            return start < await each.cold_part().history.look()
+            return start < await each.cold_part().refresh()
         except UnknownTopicError:
             return False
 
-    return any(await for_each(is_cold, map(call.about, await call.partitions())))
+    return any(await for_each(is_cold, await call.parts()))
 
 
-async def _settle(call: Call) -> None:
+async def _record_start(call: Call) -> None:
     """Record where its cold part ends, before the broker's moves on, or that it has none."""
 
-    async def settle(each: Call) -> None:
+    async def record(each: Call) -> None:
         await each.cold_part().cursor(each.name).skip_to(EARLIEST)
 
     try:
-        await for_each(settle, map(call.about, await call.partitions()))
+        await for_each(record, await call.parts())
     except Exception as error:
-        call.context.services.report(f"Cannot record a new subscription of {call.topic}", error)
+        call.services.report(f"Cannot record a new subscription of {call.topic}", error)
 
 
 async def delete(call: Call) -> httpx.Response:
     reply = await call.forward()
     if reply.is_success:
-        await for_each(forget, map(call.about, await call.partitions()))
+        await for_each(delete_cursor, await call.parts())
     return reply
 
 
-async def forget(call: Call) -> None:
+async def delete_cursor(call: Call) -> None:
     """Remove its object from the bucket, unless it has been made again."""
-    if (await stored_properties(call)).status_code == httpx.codes.NOT_FOUND:
-        await call.context.subscriptions.find(SubscriptionId(call.topic, call.name)).forget()
+    if is_not_found(await stored_properties(call)):
+        id_ = SubscriptionId(call.topic, call.name)
+        await call.context.subscriptions.find(id_).delete_cursor()
 
 
 async def get_properties(call: Call) -> httpx.Response:
@@ -92,12 +93,12 @@ async def set_properties(call: Call) -> httpx.Response:
 
     async def set_on(each: Call) -> httpx.Response:
         is_cold = PROPERTY in require(await stored_properties(each)).json()
-        async with AsyncExitStack() as held:
+        async with AsyncExitStack() as locks:
             # Without the bucket no seek can give it a cold backlog, and a live one need not wait.
-            if is_cold or await each.context.services.archive.answers():
+            if is_cold or await each.services.storage.watch.answers():
                 cursor = each.cold_part().cursor(each.name)
                 try:
-                    await held.enter_async_context(cursor.keeping_property())
+                    await locks.enter_async_context(cursor.keeping_property())
                 except AccessDeniedError:
                     if is_cold:
                         raise
@@ -105,4 +106,4 @@ async def set_properties(call: Call) -> httpx.Response:
             ours = {name: value for name, value in present.items() if name == PROPERTY}
             return await each.ask("PUT", "/properties", wanted | ours)
 
-    return await call.on_partitions(set_on)
+    return await on_all(set_on, await call.parts())

@@ -8,9 +8,10 @@ from urllib.parse import unquote_plus
 import httpx
 
 from offloader.broker.transport.retries import CONNECT_SECONDS, MAX_REDIRECTS
-from offloader.broker.transport.tls import TlsContexts, raise_if_tls_refusal
+from offloader.broker.transport.tls import raise_if_tls_refusal
 from offloader.config import PulsarSettings
 from offloader.errors import BrokerUnavailableError, UsageError
+from offloader.gateway.pulsar.routes import tls_for_clients
 
 Headers = Sequence[tuple[bytes, bytes]]
 
@@ -25,7 +26,7 @@ _OF_ONE_HOP = frozenset(
 )
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     """Its path and query are still encoded, exactly as they were sent."""
 
     method: str
@@ -45,7 +46,7 @@ class Request(NamedTuple):
     def flag(self, name: str, *, default: bool) -> bool:
         return self.parameter(name, str(default)).lower() == "true"
 
-    def with_parameter(self, name: str, value: str | None) -> "Request":
+    def with_parameter(self, name: str, value: str | None) -> "HttpRequest":
         """None removes it."""
         pairs = filter(None, self.query.split("&"))
         kept = [pair for pair in pairs if unquote_plus(pair.partition("=")[0]) != name]
@@ -61,7 +62,7 @@ def refusal(status: int, reason: str) -> httpx.Response:
     return httpx.Response(status, json={"reason": reason})
 
 
-def redirecting(request: Request, redirect: httpx.Response) -> httpx.Response:
+def redirecting(request: HttpRequest, redirect: httpx.Response) -> httpx.Response:
     """Sends that request to the server that the redirect names."""
     server = httpx.URL(redirect.headers["location"])
     location = f"{server.scheme}://{server.netloc.decode()}{request.target}"
@@ -74,13 +75,10 @@ class Upstream:
     def __init__(self, settings: PulsarSettings) -> None:
         self._root = httpx.URL(settings.admin_url)
         self._prefix = self._root.raw_path.decode().rstrip("/")
-        # Never our own certificate: the broker would take each caller for us.
-        self._tls = TlsContexts(
-            settings.tls.model_copy(update={"cert_file": None, "key_file": None})
-        )
+        self._tls = tls_for_clients(settings)
         self._transports: dict[ssl.SSLContext | None, httpx.AsyncHTTPTransport] = {}
 
-    async def send(self, request: Request) -> httpx.Response:
+    async def send(self, request: HttpRequest) -> httpx.Response:
         """A redirect to another cluster is the caller's to follow, so it is the answer."""
         request = request.with_parameter(_AUTHORITATIVE, None)
         url, target = first = self._root, self._prefix + request.target
@@ -116,14 +114,14 @@ class Upstream:
         is_set = url.params.get(_AUTHORITATIVE) not in (None, asked.params.get(_AUTHORITATIVE))
         if is_set or url.netloc == self._root.netloc:
             return True
-        listing = Request("GET", "/admin/v2/brokers", headers=headers)
+        listing = HttpRequest("GET", "/admin/v2/brokers", headers=headers)
         reply = await self._exchange(self._root, self._prefix + listing.path, listing)
         brokers: list[str] = reply.json() if reply.is_success else []
         # A broker with two web ports is listed under the plain one.
         hosts = [each.rpartition(":")[0] for each in brokers] if url.scheme == "https" else []
         return url.netloc.decode() in brokers or url.host in hosts
 
-    async def _exchange(self, url: httpx.URL, target: str, request: Request) -> httpx.Response:
+    async def _exchange(self, url: httpx.URL, target: str, request: HttpRequest) -> httpx.Response:
         sent = httpx.Request(
             request.method,
             url,

@@ -25,7 +25,7 @@ class _Item:
     used_at: float = 0.0
 
 
-class _Queue:
+class _LruQueue:
     """The least recently used first."""
 
     def __init__(self) -> None:
@@ -53,8 +53,8 @@ class Cache:
     def __init__(self, budget: int) -> None:
         self._budget = budget
         self._most_stored = int(budget * (1 - _LEAST_SHARE_FOR_PAGES))
-        self._decoded, self._stored = _Queue(), _Queue()
-        self._passed_decoded, self._passed_stored = _Queue(), _Queue()
+        self._decoded, self._stored = _LruQueue(), _LruQueue()
+        self._passed_decoded, self._passed_stored = _LruQueue(), _LruQueue()
         self._queues = self._decoded, self._stored, self._passed_decoded, self._passed_stored
 
     @property

@@ -1,26 +1,23 @@
 """A broker's entry filters are its plugins, so nothing can apply them to cold messages."""
 
 from offloader.gateway.cold.compacted_history import CompactedHistory
-from offloader.gateway.cold.history import History, NotAllowedError
-from offloader.gateway.services import Services
+from offloader.gateway.cold.history import ColdHistory, NotAllowedError
 from offloader.positions import Position
 
 
-async def refuse_if_filtered(services: Services, history: History, start: Position) -> None:
+async def refuse_if_filtered(history: ColdHistory, start: Position) -> None:
     """Raises if a subscription at `start` would get cold messages that no filter has judged."""
-    broker, partition, edge = services.tiers.broker, history.partition, history.edge
-    if services.serves_unfiltered or start >= edge:
+    storage, partition, hot_start = history.storage, history.partition, history.hot_start
+    if storage.serves_unfiltered or start >= hot_start:
         return
     has_filters = None
-    if broker is not None:
-        has_filters = await services.admin.call(broker.admin.has_entry_filters, partition)
-    if has_filters is False:
-        return
-    if not await history.is_archived(start) or (generation := history.generation) is None:
+    if broker := storage.tiers.broker:
+        has_filters = await storage.admin_threads.call(broker.admin.has_entry_filters, partition)
+    if has_filters is False or not await history.is_archived(start) or history.generation is None:
         return
 
     def has_unjudged_messages() -> bool:
-        catalog = services.tiers.catalog.partition(partition, generation)
+        catalog = history.load_catalog()
         head = catalog.head
         if not (has_filters or (head and head.has_entry_filters)):
             return False
@@ -30,10 +27,10 @@ async def refuse_if_filtered(services: Services, history: History, start: Positi
             if head.compacted_before_start or has_outlived_expiry:
                 return True
         segments = catalog.segments(start.ledger)
-        ahead = (s for s in segments if s.messages and start < Position(s.ledger, s.entries))
-        return (first := next(ahead, None)) is not None and first.ledger < edge.ledger
+        later = (s for s in segments if s.messages and start < Position(s.ledger, s.entries))
+        return (first := next(later, None)) is not None and first.ledger < hot_start.ledger
 
-    if await services.archive.threads.call(has_unjudged_messages):
+    if await storage.bucket_threads.call(has_unjudged_messages):
         raise NotAllowedError(
             f"{partition} has entry filters, which cannot be applied to the messages that only the "
             "archive has. Start at a message that the broker has, or have the operator set "

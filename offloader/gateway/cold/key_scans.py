@@ -1,7 +1,7 @@
 """Finds out which messages of a partition survive compaction, once for all its readers."""
 
 import asyncio
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from offloader.broker import Broker
 from offloader.catalog import Segment
-from offloader.gateway.cold.compaction import KEY_COLUMNS, LatestByKey, Survivors, has_keyless
-from offloader.gateway.cold.log import ColdLog
-from offloader.gateway.threads import Threads
+from offloader.gateway.cold.gaps import ColdLog
+from offloader.gateway.cold.survivors import KEY_COLUMNS, LatestByKey, Survivors, has_keyless
+from offloader.gateway.threads import Threads, abandonable
 from offloader.positions import EARLIEST, Position
 from offloader.reading.compacted import compacted_rows
 from offloader.reading.compacted_ledger import first_compacted
@@ -25,7 +25,18 @@ _READ_AHEAD_BYTES = 12 << 20
 _SCANS_AT_ONCE = 2
 
 
-class _Subject(NamedTuple):
+class CompactedLayout(NamedTuple):
+    """Where a partition's compacted messages come from."""
+
+    first: Position
+    """The bucket has the whole log from here on."""
+    compacted: Segment | None
+    """What comes before `first`. Without it, that is what the broker's compacted ledger has."""
+    stop: Position
+    """Just past the compaction horizon. From here on nothing is left out."""
+
+
+class _ScanKey(NamedTuple):
     source: Source
     compacted: str | None  # the checksum of the archived copy of its compacted ledger
 
@@ -52,49 +63,39 @@ class KeyScans:
         self._tiers = replace(tiers, read_ahead_bytes=_READ_AHEAD_BYTES)
         self._threads = threads
         self._spawn = spawn
-        self._scans: dict[_Subject, _Scan] = {}
-        self._turns = asyncio.Semaphore(_SCANS_AT_ONCE)
+        self._scans: dict[_ScanKey, _Scan] = {}
+        self._slots = asyncio.Semaphore(_SCANS_AT_ONCE)
 
-    async def survivors(
-        self, source: Source, compacted: Segment | None, first: Position, stop: Position
-    ) -> Survivors:
-        """Of `compacted`, and then of the log from `first` to `stop` or further."""
-        subject = _Subject(source, compacted.checksum if compacted else None)
-        scan = self._scans.get(subject)
+    async def survivors(self, source: Source, layout: CompactedLayout) -> Survivors:
+        """Of all that the layout describes, and maybe of more that follows it."""
+        first, compacted, stop = layout
+        key = _ScanKey(source, compacted.checksum if compacted else None)
+        scan = self._scans.get(key)
         if scan is None or first < scan.first:  # A repair can close a gap.
-            self._scans[subject] = scan = _Scan()
+            self._scans[key] = scan = _Scan()
         while scan.survivors is None or scan.survivors.stop < stop:
             if scan.task is None or scan.task.done():
                 if scan.position < first:
                     scan.first = first
-                scan.task = self._spawn(self._extend(subject, scan, compacted, first, stop))
-                # Whoever waited for it may have left.
-                scan.task.add_done_callback(lambda task: task.cancelled() or task.exception())
+                scan.task = abandonable(self._spawn(self._extend(key, scan, layout)))
             await asyncio.shield(scan.task)
-        self._keep(subject, scan)
+        self._keep(key, scan)
         return scan.survivors
 
-    def _keep(self, subject: _Subject, scan: _Scan) -> None:
+    def _keep(self, key: _ScanKey, scan: _Scan) -> None:
         if scan.expiry:
             scan.expiry.cancel()
         loop = asyncio.get_running_loop()
-        scan.expiry = loop.call_later(_IDLE_SECONDS, self._forget, subject, scan)
+        scan.expiry = loop.call_later(_IDLE_SECONDS, self._forget, key, scan)
 
-    def _forget(self, subject: _Subject, scan: _Scan) -> None:
-        if self._scans.get(subject) is scan:
-            del self._scans[subject]
+    def _forget(self, key: _ScanKey, scan: _Scan) -> None:
+        if self._scans.get(key) is scan:
+            del self._scans[key]
 
-    async def _extend(
-        self,
-        subject: _Subject,
-        scan: _Scan,
-        compacted: Segment | None,
-        first: Position,
-        stop: Position,
-    ) -> None:
+    async def _extend(self, key: _ScanKey, scan: _Scan, layout: CompactedLayout) -> None:
         if scan.expiry:
             scan.expiry.cancel()
-        batches = self._rows(subject.source, compacted, scan.position, first, stop)
+        batches = self._rows(key.source, layout, scan.position)
 
         def step() -> bool:
             if (rows := next(batches, None)) is not None:
@@ -106,25 +107,22 @@ class KeyScans:
             broker, keyless = self._tiers.broker, scan.latest.last_keyless
             keeps_keyless = True
             if broker and keyless:
-                keeps_keyless = _is_kept(broker, subject.source.partition, keyless)
-            return scan.latest.survivors(max(stop, scan.position), keeps_keyless=keeps_keyless)
+                keeps_keyless = _is_kept(broker, key.source.partition, keyless)
+            stop = max(layout.stop, scan.position)
+            return scan.latest.survivors(stop, keeps_keyless=keeps_keyless)
 
         try:
-            async with self._turns:
+            async with self._slots:
                 while await self._threads.call(step):
                     pass
                 scan.survivors = await self._threads.call(finish)
         finally:
-            self._keep(subject, scan)
+            self._keep(key, scan)
 
     def _rows(
-        self,
-        source: Source,
-        compacted: Segment | None,
-        start: Position,
-        first: Position,
-        stop: Position,
-    ) -> Generator[pa.RecordBatch, None, None]:
+        self, source: Source, layout: CompactedLayout, start: Position
+    ) -> Iterator[pa.RecordBatch]:
+        first, compacted, stop = layout
         if compacted and start < first:
             catalog = self._tiers.catalog.partition(source.partition, source.number)
             yield from compacted_rows(catalog, compacted, start, columns=KEY_COLUMNS)

@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Coroutine, Hashable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -13,10 +12,10 @@ import pyarrow as pa
 
 from offloader.catalog import PartitionCatalog, Segment
 from offloader.gateway.cold.cache import Cache
-from offloader.gateway.cold.pages import Page
+from offloader.gateway.cold.pages import EntryPage
 from offloader.gateway.cold.row_groups import PAGE_BYTES, OpenSegment, RowGroup
 from offloader.gateway.metrics import Metrics
-from offloader.gateway.threads import Threads
+from offloader.gateway.threads import Threads, abandonable
 
 T = TypeVar("T")
 
@@ -49,7 +48,7 @@ class Loader:
         self.pace = Pace()
         """Of all readers together."""
         self._bucket = bucket
-        self._decoders = ThreadPoolExecutor(_DECODERS, "gateway-decode")
+        self._decoders = Threads("gateway-decode", _DECODERS)
         self._slots = asyncio.Semaphore(_MOST_LOADS)
         self._under_way: dict[Hashable, asyncio.Task[Any]] = {}
         self._count_fetched = metrics.fetched_bytes.inc
@@ -69,11 +68,13 @@ class Loader:
         found: OpenSegment | None = self.cache.get(segment.checksum)
         return found or await asyncio.shield(self.start(segment.checksum, load))
 
-    async def page(self, segment: OpenSegment, group: RowGroup, entry: int, pace: Pace) -> Page:
+    async def page(
+        self, segment: OpenSegment, group: RowGroup, entry: int, pace: Pace
+    ) -> EntryPage:
         """The one that has this entry. The reader's share of those after it is cached too."""
         load = partial(self._load, segment, group, entry, pace)
         position = group.start._replace(entry=entry)
-        page: Page | None = self.cache.get(group.page_key(entry))
+        page: EntryPage | None = self.cache.get(group.page_key(entry))
         while page is None:
             # Not from the cache, which may have had no room for them.
             pages = await asyncio.shield(self.start(group, load))
@@ -91,13 +92,12 @@ class Loader:
                 del self._under_way[key]
 
         if key not in self._under_way:
-            self._under_way[key] = task = asyncio.create_task(run())
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self._under_way[key] = abandonable(asyncio.create_task(run()))
         return self._under_way[key]
 
     @contextmanager
     def forgetting_on_failure(self, checksum: str) -> Iterator[None]:
-        """An open segment may hold damaged bytes, and a repair can bring back its checksum."""
+        """An open segment may have damaged bytes, and a repair can bring back its checksum."""
         try:
             yield
         except Exception:
@@ -105,19 +105,18 @@ class Loader:
             raise
 
     def close(self) -> None:
-        self._decoders.shutdown(wait=False, cancel_futures=True)
+        self._decoders.close()
 
     async def _load(
         self, segment: OpenSegment, group: RowGroup, entry: int, pace: Pace
-    ) -> list[Page]:
+    ) -> list[EntryPage]:
         async with self._slots:
             with self.forgetting_on_failure(group.checksum):
                 fetched = await self._fetched(segment, group)
                 size = max(self.share_of(pace), _LEAST_DECODED_BYTES)
                 starts = group.pages_from(entry)
                 starts = starts[: math.ceil(len(group.page_starts) * size / group.size)]
-                decoding = self._decoders.submit(segment.decode, fetched, group, starts)
-                pages = await asyncio.wrap_future(decoding)
+                pages = await self._decoders.call(segment.decode, fetched, group, starts)
         for page in reversed(pages):  # so that the farthest is the first to go
             self.cache.put(group.page_key(page.start.entry), page, page.size, is_decoded=True)
         return pages

@@ -18,7 +18,9 @@ _PAGE_OVERHEAD = 3000
 _ENTRY_OVERHEAD = 150
 
 
-class Chunk(NamedTuple):
+class ChunkId(NamedTuple):
+    """Which part of which chunked message an entry is."""
+
     message: bytes  # the producer's name for it
     number: int
     is_last: bool
@@ -29,10 +31,10 @@ class Routing(NamedTuple):
 
     key_hash: int
     deliver_at: int
-    chunk: Chunk | None
+    chunk: ChunkId | None
 
 
-class Page:
+class EntryPage:
     """Every entry that there is in [start, stop). It never changes, so all may share it."""
 
     def __init__(
@@ -67,12 +69,12 @@ class Page:
         """In memory, with its routings."""
         return _PAGE_OVERHEAD + len(self.entries.data) + _ENTRY_OVERHEAD * len(self.ids)
 
-    def within(self, start: Position, stop: Position) -> "Page":
+    def within(self, start: Position, stop: Position) -> "EntryPage":
         """With other bounds. The caller knows that wider ones would take in no entry."""
         if (start, stop) == (self.start, self.stop):
             return self
         indexes = self.indexes((start, stop))
-        return Page(start, stop, self.entries.part(indexes.start, indexes.stop))
+        return EntryPage(start, stop, self.entries.part(indexes.start, indexes.stop))
 
     def position(self, index: int) -> Position:
         """Past the last entry, it is `stop`."""
@@ -129,8 +131,8 @@ class Page:
         return bisect_left(self.ids, entry + (batch >= 0), low, high)
 
 
-def page_of(start: Position, entries: Sequence[Entry]) -> Page:
-    return Page(start, entries[-1].position.next_entry(), entries)
+def page_of(start: Position, entries: Sequence[Entry]) -> EntryPage:
+    return EntryPage(start, entries[-1].position.next_entry(), entries)
 
 
 def metadata_of(data: bytes) -> MessageMetadata:
@@ -148,5 +150,5 @@ def key_hash_of(metadata: MessageMetadata) -> int:
 def _routing(metadata: MessageMetadata) -> Routing:
     chunk = None
     if (count := metadata.num_chunks_from_msg) > 1:
-        chunk = Chunk(metadata.uuid, metadata.chunk_id, metadata.chunk_id == count - 1)
+        chunk = ChunkId(metadata.uuid, metadata.chunk_id, metadata.chunk_id == count - 1)
     return Routing(key_hash_of(metadata), metadata.deliver_at_time, chunk)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from offloader.catalog import PartitionCatalog, Segment
 from offloader.catalog.partition import reading_listed_objects
-from offloader.gateway.cold.pages import Page
+from offloader.gateway.cold.pages import EntryPage
 from offloader.positions import Position
 from offloader.segment import join_packed, with_crowded_entries_placed
 
@@ -81,18 +81,18 @@ class OpenSegment:
         with reading_listed_objects():
             return self._file.fetch(group.stored)
 
-    def decode(self, fetched: pa.Buffer, group: RowGroup, starts: range) -> list[Page]:
+    def decode(self, fetched: pa.Buffer, group: RowGroup, starts: range) -> list[EntryPage]:
         """The pages with these starts."""
         batches = self._file.decode(fetched, group.number)
         rows = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
-        edges = [*starts, min(starts[-1] + starts.step, group.page_starts.stop)]
-        first, stop = np.searchsorted(rows["__entryId"].to_numpy(), [edges[0], edges[-1]])
+        bounds = [*starts, min(starts[-1] + starts.step, group.page_starts.stop)]
+        first, stop = np.searchsorted(rows["__entryId"].to_numpy(), [bounds[0], bounds[-1]])
         entries = join_packed(with_crowded_entries_placed(rows.slice(first, stop - first)))
         del batches, rows
-        places = [Position(group.ledger, entry) for entry in edges]
-        cuts = np.searchsorted(entries.ids, edges).tolist()
+        places = [Position(group.ledger, entry) for entry in bounds]
+        cuts = np.searchsorted(entries.ids, bounds).tolist()
         return [
-            Page(places[at], places[at + 1], entries.part(cuts[at], cuts[at + 1]))
+            EntryPage(places[at], places[at + 1], entries.part(cuts[at], cuts[at + 1]))
             for at in range(len(starts))
         ]
 

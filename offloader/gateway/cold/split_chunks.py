@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from offloader.broker import Broker
 from offloader.errors import BrokerUnavailableError
-from offloader.gateway.cold.pages import Page, metadata_of, page_of
+from offloader.gateway.cold.pages import EntryPage, metadata_of, page_of
 from offloader.positions import EARLIEST
 from offloader.topics import Topic
 from offloader.wire.entries import Entry
@@ -18,10 +18,10 @@ from offloader.wire.entries import Entry
 _ENTRIES_TO_SEARCH = 1000
 _BYTES_TO_SEARCH = 64 << 20
 _PREFETCH_BYTES = 1 << 20
-_PATIENCE_SECONDS = 30.0
+_RECEIVE_SECONDS = 30.0
 
 # By the name of their message and the number of the chunk before them.
-HotChunks = dict[tuple[bytes, int], Page]
+HotChunks = dict[tuple[bytes, int], EntryPage]
 
 
 def find_hot_chunks(broker: Broker, partition: Topic) -> HotChunks:
@@ -42,8 +42,8 @@ def find_hot_chunks(broker: Broker, partition: Topic) -> HotChunks:
             continue
         searched += len(entry.data)
         # One that its producer gave up on is never finished.
-        patience = 10 if unfinished else 1
-        if count >= patience * _ENTRIES_TO_SEARCH or searched >= patience * _BYTES_TO_SEARCH:
+        factor = 10 if unfinished else 1
+        if count >= factor * _ENTRIES_TO_SEARCH or searched >= factor * _BYTES_TO_SEARCH:
             break
     return {
         (name, metadata_of(entries[0].data).chunk_id - 1): page_of(entries[0].position, entries)
@@ -55,7 +55,7 @@ def _hot_entries(broker: Broker, partition: Topic) -> Iterator[Entry]:
     with broker.read(partition, EARLIEST, prefetch_bytes=_PREFETCH_BYTES) as stream:
         last, position = stream.last_position(), EARLIEST
         while last and position[:2] < last[:2]:
-            if not (entries := stream.receive(_PATIENCE_SECONDS)):
+            if not (entries := stream.receive(_RECEIVE_SECONDS)):
                 raise BrokerUnavailableError(f"The broker does not deliver {partition}.")
             yield from entries
             position = entries[-1].position

@@ -1,11 +1,11 @@
 """Where a seek by time leads. Every call blocks.
 
 A broker goes by its own timestamp in an entry that has one, and otherwise by the publish time.
-The catalog has only publish times, but a ledger's stamps all come before its close.
+The catalog has only publish times, but the broker's times in a ledger all come before its close.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -17,8 +17,9 @@ from google.protobuf.message import DecodeError
 
 from offloader.catalog import PartitionCatalog, Segment
 from offloader.catalog.partition import reading_listed_objects
-from offloader.gateway.cold.log import ColdLog
-from offloader.positions import EARLIEST, LATEST, Position
+from offloader.gateway.cold.gaps import ColdLog
+from offloader.positions import EARLIEST, LATEST, Position, Span
+from offloader.reading.compacted import compacted_rows
 from offloader.reading.rows import Selection, position_at, published_within
 from offloader.reading.source import Source, Tiers
 from offloader.segment import POSITION_COLUMNS, RangeRequest, SegmentFile
@@ -26,84 +27,98 @@ from offloader.wire.entries import broker_metadata_of
 from offloader.wire.metadata_pb2 import BrokerEntryMetadata
 
 _TIMED_COLUMNS = (*POSITION_COLUMNS, "__publishTime")
-_STAMPED_COLUMNS = (*POSITION_COLUMNS, "__brokerMetadata", "__opaque")
-# The first ledger to close after the instant may be the last before the stamps were turned on.
-_MOST_UNSTAMPED_LEDGERS = 2
+_BROKER_TIME_COLUMNS = (*POSITION_COLUMNS, "__brokerMetadata", "__opaque")
+# The first ledger to close after the timestamp may be the last from before the broker added times.
+_MOST_LEDGERS_WITHOUT_BROKER_TIMES = 2
 
-_Stamps = list[tuple[Position, int]]
+_BrokerTimes = list[tuple[Position, int]]
 
 
-def find_time(tiers: Tiers, source: Source, instant: int) -> tuple[Position, bool]:
-    """The first entry from `instant` or later, else where the search ended."""
+def find_time(tiers: Tiers, source: Source, timestamp: int) -> tuple[Position, bool]:
+    """The first entry from `timestamp` or later, else where the search ended."""
     catalog = tiers.catalog.partition(source.partition, source.number)
     with reading_listed_objects():
-        start, stop = _stamped_around(catalog, instant)
-    # Between two stamps, any gap is in the way, whatever producers' clocks say.
-    since = None if start > EARLIEST and stop < LATEST else instant
+        start, stop = _span_by_broker_time(catalog, timestamp)
+    # Between two of the broker's times, any gap is in the way, whatever producers' clocks say.
+    since = None if start > EARLIEST and stop < LATEST else timestamp
     selection = Selection(stop=stop, since=since, columns=_TIMED_COLUMNS)
     log = ColdLog(replace(tiers, broker=None), source, start, selection)
-    for rows in log.read():
-        if (reached := published_within(rows, instant, None)).any():
-            return position_at(rows, int(reached.argmax()))._replace(batch=-1), True
+    if found := _first_published_since(log.read(), timestamp):
+        return found, True
     return (stop, True) if stop < LATEST else (log.position, False)
 
 
-def _stamped_around(catalog: PartitionCatalog, instant: int) -> tuple[Position, Position]:
-    """From past the last entry that is stamped before `instant`, to the first that is not."""
-    start, unstamped = EARLIEST, 0
-    for segment in _segments_closed_around(catalog, instant):
-        stamps = _stamps_around(catalog.open(segment), instant)
-        for position, stamp in stamps:
-            if stamp >= instant:
+def find_compacted_time(
+    catalog: PartitionCatalog, compacted: Segment, timestamp: int
+) -> Position | None:
+    """The same in the archived copy of a compacted ledger, by publish time."""
+    batches = compacted_rows(catalog, compacted, EARLIEST, columns=_TIMED_COLUMNS)
+    return _first_published_since(batches, timestamp)
+
+
+def _first_published_since(batches: Iterable[pa.RecordBatch], timestamp: int) -> Position | None:
+    for rows in batches:
+        if (reached := published_within(rows, timestamp, None)).any():
+            return position_at(rows, int(reached.argmax()))._replace(batch=-1)
+    return None
+
+
+def _span_by_broker_time(catalog: PartitionCatalog, timestamp: int) -> Span:
+    """From past the last entry with a broker's time before `timestamp`, to the next with one."""
+    start, without_times = EARLIEST, 0
+    for segment in _segments_closed_around(catalog, timestamp):
+        times = _broker_times_around(catalog.open(segment), timestamp)
+        for position, time in times:
+            if time >= timestamp:
                 return start, position
             start = position.next_entry()
-        unstamped += not stamps and segment.closed_by >= instant
-        if unstamped == _MOST_UNSTAMPED_LEDGERS:
+        without_times += not times and segment.closed_by >= timestamp
+        if without_times == _MOST_LEDGERS_WITHOUT_BROKER_TIMES:
             break
     return start, LATEST
 
 
-def _segments_closed_around(catalog: PartitionCatalog, instant: int) -> Iterator[Segment]:
-    """Those with messages, from the last that was closed before `instant`."""
+def _segments_closed_around(catalog: PartitionCatalog, timestamp: int) -> Iterator[Segment]:
+    """Those with messages, from the last that was closed before `timestamp`."""
     pages = catalog.head.pages if catalog.head else ()
-    earlier = [page.first_ledger for page in pages if 0 < page.first_closed_at < instant]
+    earlier = [page.first_ledger for page in pages if 0 < page.first_closed_at < timestamp]
     segments = (each for each in catalog.segments(max(earlier, default=-1)) if each.messages)
     before: list[Segment] = []
     for segment in segments:
-        if segment.closed_by >= instant:
+        if segment.closed_by >= timestamp:
             return chain(before, [segment], segments)
         before = [segment]
     return iter(before)
 
 
-def _stamps_around(file: SegmentFile, instant: int) -> _Stamps:
-    """Of the row group where they reach `instant`, and of the one before it."""
-    narrow = file.stretches(columns=_STAMPED_COLUMNS)
+def _broker_times_around(file: SegmentFile, timestamp: int) -> _BrokerTimes:
+    """Of the row group where they reach `timestamp`, and of the one before it."""
+    narrow = file.stretches(columns=_BROKER_TIME_COLUMNS)
 
     @cache
-    def stamps_in(group: int) -> _Stamps:
+    def times_in(group: int) -> _BrokerTimes:
         rows = _rows(narrow[group])
         if rows["__opaque"].null_count < rows.num_rows:
-            rows = _rows(file.stretches(columns=(*_STAMPED_COLUMNS, "value"))[group])
-        return _stamps(rows)
+            rows = _rows(file.stretches(columns=(*_BROKER_TIME_COLUMNS, "value"))[group])
+        return _broker_times(rows)
 
     def reaches(group: int) -> bool:
-        return any(stamp >= instant for _, stamp in stamps_in(group))
+        return any(time >= timestamp for _, time in times_in(group))
 
     last = len(narrow) - 1
     if not reaches(last):
-        return stamps_in(last)
+        return times_in(last)
     group = bisect_left(range(last), True, key=reaches)
-    return (stamps_in(group - 1) if group else []) + stamps_in(group)
+    return (times_in(group - 1) if group else []) + times_in(group)
 
 
-def _rows(stretch: RangeRequest) -> pa.Table:
-    return pa.Table.from_batches(stretch.fetch()[0].decode())
+def _rows(request: RangeRequest) -> pa.Table:
+    return pa.Table.from_batches(request.fetch()[0].decode())
 
 
-def _stamps(rows: pa.Table) -> _Stamps:
+def _broker_times(rows: pa.Table) -> _BrokerTimes:
     """An entry that is kept whole has its broker's metadata inside its value."""
-    stamps = []
+    times = []
     either = pc.or_(rows["__brokerMetadata"].is_valid(), rows["__opaque"].is_valid())
     for row in rows.filter(either).to_pylist():
         data = broker_metadata_of(row["value"]) if row["__opaque"] else row["__brokerMetadata"]
@@ -111,5 +126,5 @@ def _stamps(rows: pa.Table) -> _Stamps:
             metadata = BrokerEntryMetadata.FromString(data or b"")
             if metadata.HasField("broker_timestamp"):
                 position = Position(row["__ledgerId"], row["__entryId"])
-                stamps.append((position, metadata.broker_timestamp))
-    return stamps
+                times.append((position, metadata.broker_timestamp))
+    return times

@@ -8,9 +8,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from offloader.gateway.pulsar.cold_facts import ColdFacts
+from offloader.gateway.pulsar.catalog_replies import CatalogReplies
 from offloader.gateway.pulsar.link import BrokerLink, Link
-from offloader.gateway.pulsar.requests import ConsumerGoneError, Requests, error_reply
+from offloader.gateway.pulsar.requests import (
+    ConsumerGoneError,
+    Requests,
+    closing_notice,
+    error_reply,
+)
 from offloader.gateway.services import Services
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
@@ -27,20 +32,22 @@ _Key = tuple[bytes, bytes]  # a topic's full name, and a subscription's
 
 
 @dataclass
-class _Subscription:
-    """It is here only while it has consumers. Its progress is the gateway's business."""
+class _Attachments:
+    """The consumers of one subscription, while it has any. Its progress is not kept here."""
 
     kind: int
     is_durable: bool
-    consumers: list[tuple["_Connection", int]] = field(default_factory=list)
+    consumers: list[tuple["_StandInConnection", int]] = field(default_factory=list)
 
 
 class NoBroker:
+    """The `Cluster` of --cold-only. A relay reaches it over a pair of sockets."""
+
     listener_name: str | None = None
 
     def __init__(self, token: Callable[[], str] | None, services: Services) -> None:
-        self.facts = ColdFacts(services.tiers.catalog)
-        self.subscriptions: dict[_Key, _Subscription] = {}
+        self.replies = CatalogReplies(services.storage.tiers.catalog)
+        self.subscriptions: dict[_Key, _Attachments] = {}
         self.services = services
         self._token = token
 
@@ -50,7 +57,7 @@ class NoBroker:
     async def dial(self, connect: pb.Connect, link: BrokerLink) -> None:
         loop = asyncio.get_running_loop()
         near, far = socket.socketpair()
-        await loop.connect_accepted_socket(lambda: _Connection(self).link, far)
+        await loop.connect_accepted_socket(lambda: _StandInConnection(self).link, far)
         await loop.connect_accepted_socket(lambda: link, near)
         link.send(Command.CONNECT, connect)
 
@@ -61,7 +68,7 @@ class NoBroker:
         return self._token is None or hmac.compare_digest(connect.auth_data, self._token().encode())
 
 
-class _Connection:
+class _StandInConnection:
     def __init__(self, broker: NoBroker) -> None:
         self.link = Link(_MAX_FRAME_BYTES)
         self.link.on_frames = self._on_frames
@@ -69,6 +76,7 @@ class _Connection:
         self.link.closed.add_done_callback(lambda _: self._detach_all())
         self._broker = broker
         self._subscriptions = broker.subscriptions
+        self._bucket = broker.services.storage.bucket_threads
         self._requests = Requests(self.link, broker.services)
         self._joining: set[int] = set()
         self._attached: dict[int, _Key] = {}
@@ -84,28 +92,25 @@ class _Connection:
         self._handlers = {}
         if not self._broker.admits(connect):
             self._broker.services.metrics.refused_connections.labels("token").inc()
-            self._requests.refuse(
-                pb.Success(request_id=-1), "Wrong token.", pb.AUTHENTICATION_ERROR
-            )
+            self._requests.refuse_connection("Wrong token.", pb.AUTHENTICATION_ERROR)
             self.link.close()
             return
-        facts = self._broker.facts
+        replies = self._broker.replies
+        refuse = partial(self._requests.refuse, reason=_READ_ONLY, code=pb.NOT_ALLOWED)
         self._handlers = {
             Command.PING: lambda _: self.link.send(Command.PONG, pb.Empty()),
             Command.LOOKUP: self._look_up,
-            Command.PARTITIONED_METADATA: partial(self._ask, facts.partitions),
-            Command.GET_SCHEMA: partial(self._ask, facts.schema),
-            Command.LIST_TOPICS: partial(self._ask, facts.topics),
+            Command.PARTITIONED_METADATA: partial(self._ask, replies.partitions),
+            Command.GET_SCHEMA: partial(self._ask, replies.schema),
+            Command.LIST_TOPICS: partial(self._ask, replies.topics),
             Command.SUBSCRIBE: self._subscribe,
             Command.ACK: self._acknowledge,
             Command.SEEK: self._seek,
             Command.GET_LAST_MESSAGE_ID: self._get_last_id,
             Command.CLOSE_CONSUMER: self._close,
             Command.UNSUBSCRIBE: self._unsubscribe,
-            Command.PRODUCER: lambda body: self._requests.refuse(body, _READ_ONLY, pb.NOT_ALLOWED),
-            Command.CONSUMER_STATS: lambda body: self._requests.refuse(
-                body, _READ_ONLY, pb.NOT_ALLOWED
-            ),
+            Command.PRODUCER: refuse,
+            Command.CONSUMER_STATS: refuse,
             Command.CLOSE_PRODUCER: self._succeed,
             **dict.fromkeys((Command.PONG, Command.FLOW, Command.REDELIVER), lambda _: None),
         }
@@ -118,8 +123,7 @@ class _Connection:
         self.link.send(Command.CONNECTED, connected)
 
     def _ask(self, find: Callable[[Any], Command], request: Any) -> None:
-        bucket = self._broker.services.archive.threads
-        self._requests.start(request, "read the catalog", partial(bucket.call, find, request))
+        self._requests.start(request, "read the catalog", partial(self._bucket.call, find, request))
 
     def _look_up(self, request: pb.Lookup) -> None:
         found = pb.LookupResponse(result=pb.LookupResponse.CONNECT, request_id=request.request_id)
@@ -130,9 +134,7 @@ class _Connection:
 
         async def subscribe() -> Command:
             try:
-                exists = await self._broker.services.archive.threads.call(
-                    self._broker.facts.has, request.topic
-                )
+                exists = await self._bucket.call(self._broker.replies.has, request.topic)
                 if request.consumer_id not in self._joining or self.link.closed.done():
                     raise ConsumerGoneError
             finally:
@@ -145,7 +147,7 @@ class _Connection:
 
     def _attach(self, key: _Key, request: pb.Subscribe) -> Command:
         subscription = self._subscriptions.setdefault(
-            key, _Subscription(request.type, request.durable)
+            key, _Attachments(request.type, request.durable)
         )
         if subscription.is_durable != request.durable:
             return error_reply(
@@ -166,13 +168,9 @@ class _Connection:
             self.link.send(Command.ACK_RESPONSE, receipt)
 
     def _seek(self, request: pb.Seek) -> None:
-        if subscription := self._subscriptions.get(
-            self._attached.get(request.consumer_id, (b"", b""))
-        ):
-            for connection, consumer_id in subscription.consumers[:]:
-                connection._detach(consumer_id)
-                notice = pb.ConsumerRequest(consumer_id=consumer_id, request_id=-1)
-                connection.link.send(Command.CLOSE_CONSUMER, notice)
+        for connection, consumer_id in self._consumers_beside(request.consumer_id):
+            connection._detach(consumer_id)
+            connection.link.send(Command.CLOSE_CONSUMER, closing_notice(consumer_id))
         self._succeed(request)
 
     def _get_last_id(self, request: pb.ConsumerRequest) -> None:
@@ -187,11 +185,15 @@ class _Connection:
         self._succeed(request)
 
     def _unsubscribe(self, request: pb.ConsumerRequest) -> None:
-        subscription = self._subscriptions.get(self._attached.get(request.consumer_id, (b"", b"")))
-        if subscription is None or subscription.consumers != [(self, request.consumer_id)]:
+        if self._consumers_beside(request.consumer_id) != [(self, request.consumer_id)]:
             self._requests.refuse(request, "The subscription is in use.", pb.CONSUMER_BUSY)
         else:
             self._close(request)
+
+    def _consumers_beside(self, consumer_id: int) -> list[tuple["_StandInConnection", int]]:
+        """All on its subscription, itself included."""
+        key = self._attached.get(consumer_id)
+        return self._subscriptions[key].consumers[:] if key else []
 
     def _succeed(self, request: Any) -> None:
         self.link.send(Command.SUCCESS, pb.Success(request_id=request.request_id))
@@ -210,7 +212,7 @@ class _Connection:
             self._detach(consumer_id)
 
 
-def _announce_active(subscription: _Subscription) -> None:
+def _announce_active(subscription: _Attachments) -> None:
     if subscription.kind == pb.Subscribe.FAILOVER:
         for index, (connection, consumer_id) in enumerate(subscription.consumers):
             change = pb.ActiveConsumerChange(consumer_id=consumer_id, is_active=index == 0)

@@ -1,52 +1,28 @@
-"""A consumer that speaks Pulsar's protocol."""
+"""A consumer that speaks Pulsar's protocol: what its client asks for, and what it is sent."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 
 from offloader.errors import BrokerUnavailableError
-from offloader.gateway.cold.pages import Page
-from offloader.gateway.pulsar.ids import ack_set_of, position_in, start_in
+from offloader.gateway.cold.pages import EntryPage
 from offloader.gateway.pulsar.link import BrokerLink, Link
-from offloader.gateway.pulsar.names import partition_named
+from offloader.gateway.pulsar.requests import ConsumerGoneError
+from offloader.gateway.pulsar.translation import ack_set_of, bits_in, position_in, target_in
 from offloader.gateway.subscriptions.consumer import Consumer, HotRun
-from offloader.gateway.subscriptions.options import (
-    ConsumerOptions,
-    SubscriptionId,
-    SubscriptionType,
-    Target,
-)
-from offloader.positions import EARLIEST, LATEST, Position
+from offloader.gateway.subscriptions.options import ConsumerOptions
+from offloader.gateway.subscriptions.session import Session
+from offloader.gateway.subscriptions.subscription import Subscription
+from offloader.positions import EARLIEST, Position
 from offloader.segment import Framer
-from offloader.units import now_millis
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
 
-
-def options_in(request: pb.Subscribe) -> ConsumerOptions | None:
-    """None if it can have no history, or the broker is sure to refuse it."""
-    partition = partition_named(request.topic)
-    if partition is None or not request.subscription or request.type not in list(SubscriptionType):
-        return None
-    name = request.subscription.decode(errors="replace")
-    return ConsumerOptions(
-        SubscriptionId(partition, name, request.durable),
-        SubscriptionType(request.type),
-        _start_in(request),
-        request.priority_level,
-        tuple(range(each.start, each.end + 1) for each in request.key_sharing.ranges),
-        request.read_compacted,
-    )
-
-
-def _start_in(request: pb.Subscribe) -> Target:
-    if request.rollback_seconds > 0:
-        return Target(instant=now_millis() - 1000 * request.rollback_seconds)
-    if request.HasField("start") and not request.durable and request.start.ledger != LATEST.ledger:
-        return Target(start_in(request.start))
-    return Target(EARLIEST if request.initial_position == pb.Subscribe.EARLIEST else LATEST)
+_NO_TRANSACTIONS = b"A message that only the bucket has cannot be acknowledged in a transaction."
 
 
 class PulsarConsumer(Consumer):
+    """Its client's commands come to it only while it has a `subscription`."""
+
     def __init__(
         self,
         request: pb.Subscribe,
@@ -59,6 +35,8 @@ class PulsarConsumer(Consumer):
     ) -> None:
         super().__init__(options, request.epoch if request.HasField("epoch") else None)
         self.id = request.consumer_id
+        self.subscription: Subscription | None = None
+        """Set while the broker has accepted it."""
         self._client = client
         self._broker = broker
         self._wants_broker_metadata = wants_broker_metadata
@@ -69,12 +47,88 @@ class PulsarConsumer(Consumer):
         )
 
     @property
+    def session(self) -> Session:
+        session = self.subscription.session if self.subscription else None
+        assert session is not None
+        return session
+
+    def bypasses_session(self) -> bool:
+        """Whether the broker's next message can go straight to the client, and so uncounted."""
+        dispatcher = self.session.dispatcher
+        if dispatcher is None or dispatcher.drops_hot:
+            return False
+        if dispatcher.backlog.unacknowledged or self.buffered_bytes:
+            return False
+        self.knows_permits = False
+        return True
+
+    def on_flow(self, flow: pb.Flow) -> None:
+        self.permits += flow.permits
+        self.session.dispatch()
+
+    def on_ack(self, ack: pb.Ack) -> None:
+        acks = [(position_in(each), bits_in(each.ack_set)) for each in ack.ids]
+        cumulative = ack.type == pb.Ack.CUMULATIVE
+        if not ack.HasField("transaction_low"):
+            self.session.acknowledge(self, acks, cumulative=cumulative)
+        elif any(
+            self.session.has_cold_among(EARLIEST if cumulative else at, at.next_entry())
+            for at, _ in acks
+        ):
+            self._refuse_transaction(ack)
+            return
+        self._broker.send(Command.ACK, ack)
+
+    def on_redeliver(self, request: pb.Redeliver) -> None:
+        self._broker.send(Command.REDELIVER, request)
+        if request.HasField("epoch"):
+            self.epoch = max(self.epoch or 0, request.epoch)
+        self.session.redeliver(self, [position_in(each) for each in request.ids])
+
+    async def seek(self, request: pb.Seek) -> Command:
+        replies: list[Command] = []
+
+        async def move_on_broker(position: Position | None) -> bool:
+            if self.subscription is None:
+                if replies:
+                    return True  # It has been moved already.
+                raise ConsumerGoneError
+            exact = request
+            if position and not request.HasField("id"):
+                id_ = pb.MessageId(ledger=position.ledger, entry=position.entry)
+                exact = pb.Seek(consumer_id=self.id, id=id_)
+            replies.append(await self._broker.ask(Command.SEEK, exact))
+            return replies[-1].type == Command.SUCCESS
+
+        if self.subscription is None:
+            raise ConsumerGoneError
+        await self.subscription.seek(self, target_in(request), move_on_broker)
+        return replies[-1]
+
+    async def last_id(self, request: pb.ConsumerRequest) -> Command:
+        subscription = self.subscription
+        reply = await self._broker.ask(Command.GET_LAST_MESSAGE_ID, request)
+        if reply.type != Command.GET_LAST_MESSAGE_ID_RESPONSE:
+            return reply
+        if subscription is None or subscription.session is None:
+            raise ConsumerGoneError
+        answer = reply.get_last_message_id_response
+        on_broker = position_in(answer.mark_delete)
+        last, mark_delete = await subscription.session.last_id(position_in(answer.last), on_broker)
+        if last:
+            answer.last.ledger, answer.last.entry, answer.last.batch_index = last
+            answer.last.partition = subscription.id.partition.index
+        if mark_delete != on_broker:
+            answer.mark_delete.ledger, answer.mark_delete.entry, _ = mark_delete
+        return reply
+
+    @property
     def is_writable(self) -> bool:
         return self._client.is_writable
 
     def send_cold(
         self,
-        page: Page,
+        page: EntryPage,
         indexes: Sequence[int],
         batches: Mapping[Position, int],
         redeliveries: Mapping[Position, int],
@@ -116,3 +170,15 @@ class PulsarConsumer(Consumer):
 
     def disconnect(self) -> None:
         self._disconnect(self)
+
+    def _refuse_transaction(self, ack: pb.Ack) -> None:
+        """Only the broker learns how a transaction ends, and it no longer has that message."""
+        refusal = pb.AckResponse(
+            consumer_id=ack.consumer_id,
+            transaction_low=ack.transaction_low,
+            transaction_high=ack.transaction_high,
+            error=pb.NOT_ALLOWED,
+            message=_NO_TRANSACTIONS,
+            request_id=ack.request_id,
+        )
+        self._client.send(Command.ACK_RESPONSE, refusal)

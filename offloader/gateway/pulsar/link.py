@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, cast
 
 from google.protobuf.message import Message
@@ -66,7 +67,7 @@ class Link(asyncio.Protocol):
         if self._transport and not self._transport.is_closing():
             (self._transport.resume_reading if is_reading else self._transport.pause_reading)()
 
-    async def comes(self, event: asyncio.Future[Any], *, timeout: float | None = None) -> bool:
+    async def wait_for(self, event: asyncio.Future[Any], *, timeout: float | None = None) -> bool:
         """Whether the event comes in time, and before the end of the connection."""
         awaited = [event, self.closed]
         await asyncio.wait(awaited, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
@@ -149,6 +150,22 @@ class BrokerLink(Link):
         self._is_reading = is_reading
         super().set_reading(is_reading and not self._pauses)
 
+    async def is_accepted(self, timeout: float) -> bool:
+        """Await it as soon as CONNECT is sent. The link ends unless CONNECTED comes in time."""
+        connected, on_frames = self._loop.create_future(), self.on_frames
+
+        def on_answer(_block: bytes, frames: list[Located]) -> None:
+            if frames[0][0].type == Command.CONNECTED:
+                self.on_frames = on_frames
+                connected.set_result(None)
+            else:
+                self.abort()
+
+        self.on_frames = on_answer
+        if not await self.wait_for(connected, timeout=timeout):
+            self.abort()
+        return connected.done()
+
     def pause_while(self, is_waiting: Callable[[], bool]) -> None:
         """Read nothing meanwhile, but not for long: all else on the connection waits too."""
         deadline = self._loop.time() + _MAX_PAUSE_SECONDS
@@ -163,18 +180,10 @@ class BrokerLink(Link):
         self._pauses += 1
         check()
 
-    def request(self, kind: int, body: Any, on_reply: Callable[[Command], None]) -> None:
-        """The id cannot be guessed, so a client cannot draw a SUCCESS that passes for the reply."""
-        sent = type(body)()
-        sent.CopyFrom(body)
-        sent.request_id = secrets.randbits(62)
-        self._awaited[sent.request_id] = on_reply
-        self.send(kind, sent)
-
     def ask(
-        self, kind: int, body: Message, on_reply: Callable[[Command], None] = lambda _: None
+        self, kind: int, body: Any, on_reply: Callable[[Command], None] = lambda _: None
     ) -> asyncio.Future[Command]:
-        """It is sent now. `on_reply` is called before any later frame is looked at."""
+        """It is sent now. `on_reply` is called before any later frame is handled."""
         reply: asyncio.Future[Command] = self._loop.create_future()
 
         def settle(command: Command) -> None:
@@ -189,7 +198,11 @@ class BrokerLink(Link):
 
         self.closed.add_done_callback(give_up)
         reply.add_done_callback(lambda _: self.closed.remove_done_callback(give_up))
-        self.request(kind, body, settle)
+        sent = deepcopy(body)
+        # The id cannot be guessed, so a client cannot draw a SUCCESS that passes for the reply.
+        sent.request_id = secrets.randbits(62)
+        self._awaited[sent.request_id] = settle
+        self.send(kind, sent)
         return reply
 
     def is_awaited(self, command: Command) -> bool:

@@ -3,22 +3,22 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from offloader.errors import OffloaderError
 from offloader.gateway.cold.pages import key_hash_of, metadata_of
-from offloader.gateway.pulsar.consumer_commands import ConsumerCommands
-from offloader.gateway.pulsar.detour import Received, learn_broker
+from offloader.gateway.peers import Peers
 from offloader.gateway.pulsar.forwarding import Forwarding
-from offloader.gateway.pulsar.ids import bits_in
 from offloader.gateway.pulsar.link import BrokerLink, ClientLink
+from offloader.gateway.pulsar.lookups import Lookups, Received, learn_broker
 from offloader.gateway.pulsar.requests import Requests
-from offloader.gateway.pulsar.routes import Cluster, Lookups
-from offloader.gateway.pulsar.subscribers import Handler, Subscribers
-from offloader.gateway.services import Services
+from offloader.gateway.pulsar.routes import Cluster
+from offloader.gateway.pulsar.several_brokers import SeveralBrokers
+from offloader.gateway.pulsar.subscribing import ClientConsumers, Handler
+from offloader.gateway.pulsar.translation import bits_in
 from offloader.gateway.subscriptions.consumer import HotRun
+from offloader.gateway.subscriptions.options import SubscriptionType
 from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
@@ -32,36 +32,34 @@ _FRAME_PADDING_BYTES = 10 << 10  # what the broker allows beyond its largest mes
 _FIRST_VERSION_WITH_BROKER_METADATA = 18
 _OUTCOMES_OF_SEND = frozenset({Command.SEND_RECEIPT, Command.SEND_ERROR})
 
-# Where frames that are not simply passed on start and end, and what to do with them.
-_Taken = tuple[int, int, Callable[[], None]]
-
 
 class Relay:
     def __init__(
         self,
         cluster: Cluster,
         subscriptions: Subscriptions,
-        services: Services,
         *,
-        is_from_peer: bool = False,
+        peers: Peers | None = None,
+        reaches_all_brokers: bool = False,
     ) -> None:
-        """What another gateway has sent on is not sent on again."""
+        """With `peers`, a consumer is forwarded to the gateway that owns its subscription.
+
+        With `reaches_all_brokers`, a client that names no broker can use the topics of any.
+        """
         self._cluster = cluster
-        self._takes_messages = services.has_broker
-        self._is_from_peer = is_from_peer
+        self._services = services = subscriptions.services
+        self._peers = peers
+        self._reaches_all_brokers = reaches_all_brokers
         self._client = ClientLink(_MAX_HANDSHAKE_FRAME_BYTES)
         self._broker = BrokerLink()
         self._requests = Requests(self._client, services)
-        self._forwarding = Forwarding(self._client, self._requests, subscriptions, services)
-        self._subscribers = Subscribers(
-            self._client, self._broker, self._requests, self._forwarding, subscriptions, services
-        )
-        self._consumers = ConsumerCommands(
-            self._client, self._broker, self._requests, self._subscribers
+        self._forwarding = Forwarding(self._requests, subscriptions, self._on_writability)
+        self._consumers = ClientConsumers(
+            self._requests, self._broker, self._forwarding, subscriptions
         )
         self._lookups: Lookups | None = None
         self._is_challenged = False
-        self._early: Received | None = None  # what the client sent while its broker was sought
+        self._early: Received | None = None  # what the client sent while its broker was looked up
         self._hello: asyncio.Future[pb.Connect] = asyncio.get_running_loop().create_future()
         self._accepted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._sends_under_way = 0
@@ -79,7 +77,6 @@ class Relay:
         }
         self._client.on_frames, self._broker.on_frames = self._on_hello, self._from_broker
         self._client.on_writability = self._broker.on_writability = self._on_writability
-        self._forwarding.on_writability = self._on_writability
 
     @property
     def is_busy(self) -> bool:
@@ -95,10 +92,10 @@ class Relay:
         try:
             async with asyncio.timeout(HANDSHAKE_SECONDS):
                 await loop.connect_accepted_socket(lambda: self._client, accepted, ssl=tls)
-                if await self._comes(self._hello):
+                if await self._wait_for(self._hello):
                     await self._dial(self._hello.result())
-                    await self._comes(self._accepted)
-            await self._comes()
+                    await self._wait_for(self._accepted)
+            await self._wait_for()
         finally:
             self.close()
             loop.call_later(_LINGER_SECONDS, self._abort)
@@ -108,7 +105,7 @@ class Relay:
         self._client.on_frames = lambda _block, _frames: None
 
     def close(self) -> None:
-        self._subscribers.close()
+        self._consumers.close()
         self._forwarding.close()
         if self._lookups:
             self._lookups.close()
@@ -119,7 +116,7 @@ class Relay:
         self._client.abort()
         self._broker.abort()
 
-    async def _comes(self, *events: asyncio.Future[Any]) -> bool:
+    async def _wait_for(self, *events: asyncio.Future[Any]) -> bool:
         """Whether the event comes before the end of either connection."""
         ends = [self._client.closed, self._broker.closed]
         await asyncio.wait([*events, *ends], return_when=asyncio.FIRST_COMPLETED)
@@ -129,24 +126,23 @@ class Relay:
         return not any(end.done() for end in ends)
 
     async def _dial(self, connect: pb.Connect) -> None:
-        self._subscribers.wants_broker_metadata = (
+        self._consumers.wants_broker_metadata = (
             connect.features.broker_entry_metadata
             and connect.protocol_version >= _FIRST_VERSION_WITH_BROKER_METADATA
         )
         if not self._cluster.knows(connect):
-            finding = learn_broker(
-                self._cluster, self._client, self._requests, connect, self._greet
-            )
-            self._early = await finding
+            self._early = await learn_broker(self._cluster, self._requests, connect, self._greet)
         try:
-            await self._cluster.dial(connect, self._broker)
+            if self._reaches_all_brokers and not connect.proxy_to_broker_url:
+                await SeveralBrokers(self._cluster, connect, self._services).open(self._broker)
+            else:
+                await self._cluster.dial(connect, self._broker)
         except OffloaderError:
-            self._requests.refuse(
-                pb.Success(request_id=-1), "The gateway cannot reach that broker."
-            )
+            self._requests.refuse_connection("The gateway cannot reach that broker.")
             raise
         self._lookups = Lookups(self._cluster, self._broker, connect)
-        self._forwarding.hello = None if self._is_from_peer else connect
+        if self._peers:
+            self._forwarding.allow(self._peers, connect)
         if self._early is None:
             self._client.on_frames = self._from_client
 
@@ -173,48 +169,48 @@ class Relay:
 
     def _from_broker(self, block: bytes, frames: list[Located]) -> None:
         view, passed = memoryview(block), 0
-        for start, end, take in self._taken_from_broker(block, frames):
+        for index, (command, start, _, end) in enumerate(frames):
+            if start < passed:  # It was part of a run.
+                continue
+            kind, take = command.type, None
+            if kind == Command.MESSAGE:
+                if consumer := self._consumers.joined.get(command.message.consumer_id):
+                    if consumer.bypasses_session():
+                        continue
+                    run = _run_from(block, frames, index, consumer.options.type)
+                    end = start + len(run.data)
+                    take = partial(consumer.session.take_hot, consumer, run)
+                elif command.message.consumer_id in self._consumers.without_history:
+                    continue
+                # A closed consumer's is dropped: it would overtake what was cold or buffered.
+            elif kind in self._broker_handlers:
+                take = partial(self._broker_handlers[kind], body_of(command))
+            elif kind in _OUTCOMES_OF_SEND:
+                self._sends_under_way -= 1
+                continue
+            elif self._broker.is_awaited(command):
+                take = partial(self._broker.resolve, command)
+            else:
+                continue
             if passed < start:
                 self._client.write(view[passed:start])
             passed = end
-            take()
-        if passed < (end := frames[-1][3]):
+            if take:
+                take()
+        if passed < end:
             self._client.write(view[passed:end])
         self._count_from_broker(end)
 
-    def _taken_from_broker(self, block: bytes, frames: list[Located]) -> Iterator[_Taken]:
-        """Lazily, since what is done with one frame decides about the next."""
-        next_index = 0
-        for index, (command, start, _, end) in enumerate(frames):
-            if index < next_index:
-                continue
-            kind = command.type
-            if kind == Command.MESSAGE:
-                if not self._consumers.passes(consumer_id := command.message.consumer_id):
-                    run = _run_from(
-                        block, frames, index, is_keyed=self._consumers.is_keyed(consumer_id)
-                    )
-                    next_index = index + run.stop - run.first
-                    end = frames[next_index - 1][3]
-                    run.data = memoryview(block)[start:end]
-                    yield start, end, partial(self._consumers.take_hot, consumer_id, run)
-            elif kind in _OUTCOMES_OF_SEND:
-                self._sends_under_way -= 1
-            elif kind in self._broker_handlers:
-                yield start, end, partial(self._broker_handlers[kind], body_of(command))
-            elif self._broker.is_awaited(command):
-                yield start, end, partial(self._broker.resolve, command)
-
     def _on_writability(self) -> None:
         """Neither side can make the gateway buffer more than the other side takes."""
-        onward = [self._broker, *self._forwarding.links]
+        onward = [self._broker, *self._forwarding.links.values()]
         if self._early is None:
             self._client.set_reading(all(each.is_writable for each in [self._client, *onward]))
         for link in onward:
             link.set_reading(self._client.is_writable)
         if self._client.is_writable:
             # A turn later, or cold entries would fill it again before either side had been read.
-            asyncio.get_running_loop().call_soon(self._subscribers.pump)
+            asyncio.get_running_loop().call_soon(self._consumers.dispatch)
 
     def _on_connected(self, connected: pb.Connected) -> None:
         early, self._early = self._early, None
@@ -228,7 +224,7 @@ class Relay:
 
     def _greet(self, connected: pb.Connected) -> None:
         largest = _DEFAULT_MAX_MESSAGE_BYTES
-        if self._takes_messages and connected.max_message_size:
+        if self._services.has_broker and connected.max_message_size:
             largest = connected.max_message_size
         self._client.decoder.max_frame_bytes = largest + _FRAME_PADDING_BYTES
         self._client.send(Command.CONNECTED, connected)
@@ -256,7 +252,7 @@ class Relay:
         self._client.send(Command.CLOSE_PRODUCER, notice)
 
 
-def _run_from(block: bytes, frames: list[Located], first: int, *, is_keyed: bool) -> HotRun:
+def _run_from(block: bytes, frames: list[Located], first: int, kind: SubscriptionType) -> HotRun:
     """The frames from this one on that carry consecutive entries to the same consumer."""
     head = frames[first][0].message
     consumer_id, epoch, ledger, entry = head.consumer_id, head.epoch, head.id.ledger, head.id.entry
@@ -274,7 +270,9 @@ def _run_from(block: bytes, frames: list[Located], first: int, *, is_keyed: bool
         metadata = metadata_of(block[entry_at:end])
         unacknowledged = bits_in(delivery.ack_set).bit_count() if delivery.ack_set else 0
         run.messages += unacknowledged or max(1, metadata.num_messages_in_batch)
-        if is_keyed:
+        if kind is SubscriptionType.KEY_SHARED:
             run.key_hash = key_hash_of(metadata)
             break
+    last = first + run.stop - run.first - 1
+    run.data = memoryview(block)[frames[first][1] : frames[last][3]]
     return run

@@ -14,12 +14,19 @@ from offloader.wire.frames import body_of
 # Stock clients keep at most 5,000 lookups under way.
 _MAX_UNDER_WAY = 10_000
 
+_UNASKED = -1  # the request id of what a broker sends of its own accord
+
 # Gives the reply, or None if somebody else will send one.
-PartitionResult = Callable[[], Awaitable[Command | None]]
+_Work = Callable[[], Awaitable[Command | None]]
 
 
 def error_reply(code: int, reason: str) -> Command:
     return Command(type=Command.ERROR, error=pb.Error(error=code, message=reason.encode()))
+
+
+def closing_notice(consumer_id: int) -> pb.ConsumerRequest:
+    """The CLOSE_CONSUMER after which a client subscribes again."""
+    return pb.ConsumerRequest(consumer_id=consumer_id, request_id=_UNASKED)
 
 
 class ConsumerGoneError(OffloaderError):
@@ -28,12 +35,14 @@ class ConsumerGoneError(OffloaderError):
 
 
 class Requests:
+    """Runs the work behind each request as a task, and turns its failure into a refusal."""
+
     def __init__(self, client: Link, services: Services) -> None:
         self.under_way = 0
-        self._client = client
+        self.client = client
         self._services = services
 
-    def start(self, request: Any, purpose: str, work: PartitionResult) -> None:
+    def start(self, request: Any, purpose: str, work: _Work) -> None:
         if not self.refuses_for_load(request):
             self.under_way += 1
             self._services.spawn(self._finish(request, purpose, work))
@@ -46,7 +55,7 @@ class Requests:
     def answer(self, request: Any, reply: Command) -> None:
         body = body_of(reply)
         body.request_id = request.request_id
-        self._client.send(reply.type, body)
+        self.client.send(reply.type, body)
 
     def refuse(self, request: Any, reason: str, code: int = pb.SERVICE_NOT_READY) -> None:
         if isinstance(request, pb.Lookup):
@@ -57,7 +66,10 @@ class Requests:
         else:
             self.answer(request, error_reply(code, reason))
 
-    async def _finish(self, request: Any, purpose: str, work: PartitionResult) -> None:
+    def refuse_connection(self, reason: str, code: int = pb.SERVICE_NOT_READY) -> None:
+        self.refuse(pb.Success(request_id=_UNASKED), reason, code)
+
+    async def _finish(self, request: Any, purpose: str, work: _Work) -> None:
         try:
             if reply := await work():
                 self.answer(request, reply)
@@ -66,14 +78,13 @@ class Requests:
         except NotAllowedError as error:
             self.refuse(request, str(error), pb.NOT_ALLOWED)
         except Exception as error:
-            if self._client.closed.done():
+            if self.client.closed.done():
                 return
             self._services.report(f"Cannot {purpose}", error)
             # The cause names the bucket and its keys, which are the operator's business.
             reason = f"The gateway cannot {purpose} ({type(error).__name__}). Its log says why."
             may_retry = isinstance(request, pb.Lookup | pb.Subscribe)
-            self.refuse(
-                request, reason, pb.SERVICE_NOT_READY if may_retry else pb.PERSISTENCE_ERROR
-            )
+            code = pb.SERVICE_NOT_READY if may_retry else pb.PERSISTENCE_ERROR
+            self.refuse(request, reason, code)
         finally:
             self.under_way -= 1

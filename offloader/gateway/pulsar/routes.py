@@ -1,22 +1,18 @@
-"""Which brokers may be dialled, and how a client's lookup finds one of them."""
+"""Which brokers may be dialled, and how."""
 
 import asyncio
 import hmac
+from copy import deepcopy
 from typing import NamedTuple, Protocol
 
 from offloader.broker.binary.addresses import Address, addresses_in
-from offloader.broker.transport.retries import CONNECT_SECONDS, MAX_REDIRECTS
+from offloader.broker.transport.retries import CONNECT_SECONDS
 from offloader.broker.transport.tls import TlsContexts, raise_if_tls_refusal
 from offloader.config import PulsarSettings
 from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.gateway.pulsar.link import BrokerLink
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
-from offloader.wire.frames import Located
-
-
-class UnknownBrokerError(OffloaderError):
-    """A client named a broker that no lookup has."""
 
 
 class Cluster(Protocol):
@@ -34,9 +30,13 @@ class Cluster(Protocol):
         """The name by which clients may ask for the broker in this reply."""
 
 
+def tls_for_clients(settings: PulsarSettings) -> TlsContexts:
+    """Towards brokers, without our own certificate: they would take each client for us."""
+    return TlsContexts(settings.tls.model_copy(update={"cert_file": None, "key_file": None}))
+
+
 def addressed_to(connect: pb.Connect, broker: str) -> pb.Connect:
-    hello = pb.Connect()
-    hello.CopyFrom(connect)
+    hello = deepcopy(connect)
     hello.ClearField("proxy_to_broker_url")
     if broker:
         hello.proxy_to_broker_url = broker
@@ -64,10 +64,7 @@ class Brokers:
         self._service = addresses_in(settings.service_url)
         self._routes = {"": _Route(self._service)}
         self._routes |= {str(address): _Route([address]) for address in self._service}
-        # Never our own certificate: the broker would take each client for us.
-        self._tls = TlsContexts(
-            settings.tls.model_copy(update={"cert_file": None, "key_file": None})
-        )
+        self._tls = tls_for_clients(settings)
 
     def knows(self, connect: pb.Connect) -> bool:
         return _broker_in(connect) in self._routes
@@ -108,76 +105,10 @@ class Brokers:
         raise BrokerUnavailableError(f"Cannot reach the broker at {cause}.")
 
 
-class Lookups:
-    """One client's. Clients would follow a redirect past the gateway, so it is followed here."""
-
-    def __init__(self, cluster: Cluster, broker: BrokerLink, connect: pb.Connect) -> None:
-        self._cluster = cluster
-        self._broker = broker
-        self._connect = connect
-        self._others: dict[str, BrokerLink] = {}
-        self._dialling = asyncio.Lock()
-
-    async def look_up(self, request: pb.Lookup) -> Command:
-        """The client's listener must exist, though it is at ours that brokers are dialled."""
-        ours = pb.Lookup()
-        ours.CopyFrom(request)
-        ours.ClearField("listener_name")
-        if self._cluster.listener_name:
-            ours.listener_name = self._cluster.listener_name
-        link = self._broker
-        for _ in range(MAX_REDIRECTS):
-            if not _is_success(reply := await link.ask(Command.LOOKUP, ours)):
-                return reply
-            found = reply.lookup_response
-            name = self._cluster.learn(found)
-            if found.result == found.CONNECT:
-                break
-            ours.authoritative = found.authoritative
-            link = await self._link_to(name)
-        else:
-            raise BrokerUnavailableError(f"The brokers redirected it {MAX_REDIRECTS} times.")
-        is_other = request.listener_name not in ("", ours.listener_name)
-        if is_other and not _is_success(verdict := await link.ask(Command.LOOKUP, request)):
-            return verdict
-        found.url, found.tls_url = f"pulsar://{name}", f"pulsar+ssl://{name}"
-        found.proxy_through_service_url = True
-        return reply
-
-    def close(self) -> None:
-        for link in self._others.values():
-            link.abort()
-
-    async def _link_to(self, name: str) -> BrokerLink:
-        async with self._dialling:
-            if name not in self._others or self._others[name].closed.done():
-                self._others[name] = await self._dial(name)
-                if self._broker.closed.done():
-                    self.close()
-            return self._others[name]
-
-    async def _dial(self, name: str) -> BrokerLink:
-        """With the client's credentials. It answers no PING, so the broker ends it when idle."""
-        link = BrokerLink()
-        connected = asyncio.get_running_loop().create_future()
-
-        def on_frames(_block: bytes, frames: list[Located]) -> None:
-            for command, *_ in frames:
-                if command.type == Command.CONNECTED:
-                    connected.set_result(None)
-                elif link.is_awaited(command):
-                    link.resolve(command)
-                elif command.type == Command.AUTH_CHALLENGE:
-                    link.abort()  # Only the client can answer it.
-
-        link.on_frames = on_frames
-        await self._cluster.dial(addressed_to(self._connect, name), link)
-        if not await link.comes(connected, timeout=CONNECT_SECONDS):
-            link.abort()
-            raise BrokerUnavailableError(f"The broker at {name} did not accept the client.")
-        return link
-
-
-def _is_success(reply: Command) -> bool:
-    found = reply.lookup_response
-    return reply.type == Command.LOOKUP_RESPONSE and found.result != found.FAILED
+async def dial_for_client(
+    cluster: Cluster, connect: pb.Connect, broker: str, link: BrokerLink
+) -> None:
+    """Connect one more link with a client's credentials, and wait until the broker accepts it."""
+    await cluster.dial(addressed_to(connect, broker), link)
+    if not await link.is_accepted(CONNECT_SECONDS):
+        raise BrokerUnavailableError(f"The broker at {broker} did not accept the client.")

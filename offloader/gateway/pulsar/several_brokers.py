@@ -11,12 +11,11 @@ import socket
 from functools import partial
 from typing import Any
 
-from offloader.broker.transport.retries import CONNECT_SECONDS
-from offloader.errors import BrokerUnavailableError, OffloaderError
-from offloader.gateway.pulsar.detour import topic_in
+from offloader.errors import OffloaderError
 from offloader.gateway.pulsar.link import BrokerLink
+from offloader.gateway.pulsar.lookups import Lookups, topic_in
 from offloader.gateway.pulsar.requests import Requests, error_reply
-from offloader.gateway.pulsar.routes import Cluster, Lookups, addressed_to
+from offloader.gateway.pulsar.routes import Cluster, dial_for_client
 from offloader.gateway.services import Services
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
@@ -34,27 +33,6 @@ _Id = tuple[str, int]
 
 
 class SeveralBrokers:
-    """The same cluster, where a connection that names no broker reaches them all."""
-
-    def __init__(self, cluster: Cluster, services: Services) -> None:
-        self.listener_name = cluster.listener_name
-        self._cluster = cluster
-        self._services = services
-
-    def knows(self, connect: pb.Connect) -> bool:
-        return self._cluster.knows(connect)
-
-    def learn(self, reply: pb.LookupResponse) -> str:
-        return self._cluster.learn(reply)
-
-    async def dial(self, connect: pb.Connect, link: BrokerLink) -> None:
-        if connect.proxy_to_broker_url:
-            await self._cluster.dial(connect, link)
-        else:
-            await _Router(self._cluster, connect, self._services).open(link)
-
-
-class _Router:
     """To the relay it is one broker. When any of its links ends, all do."""
 
     def __init__(self, cluster: Cluster, connect: pb.Connect, services: Services) -> None:
@@ -65,8 +43,7 @@ class _Router:
         self._service = BrokerLink()
         self._requests = Requests(self._relay, services)
         self._lookups = Lookups(cluster, self._service, connect)
-        self._links = [self._service]
-        self._owners: dict[str, BrokerLink] = {}
+        self._links = {"": self._service}  # by URL
         self._dialling = asyncio.Lock()
         self._routes: dict[_Id, BrokerLink] = {}
         self._opening: dict[_Id, Command] = {}
@@ -154,45 +131,31 @@ class _Router:
         return None
 
     async def _link_to(self, url: str) -> BrokerLink:
-        if url not in self._owners:
+        if url not in self._links:
             async with self._dialling:
-                if url not in self._owners:
-                    self._owners[url] = await self._dial(url)
-        return self._owners[url]
-
-    async def _dial(self, url: str) -> BrokerLink:
-        link = BrokerLink()
-        connected: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-
-        def on_greeting(_block: bytes, frames: list[Located]) -> None:
-            if frames[0][0].type == Command.CONNECTED:
-                link.on_frames = partial(self._from_broker, link)
-                connected.set_result(None)
-            else:
-                link.abort()
-
-        link.on_frames = on_greeting
-        await self._cluster.dial(addressed_to(self._connect, url), link)
-        if not await link.comes(connected, timeout=CONNECT_SECONDS) or self._is_closed:
-            link.abort()
-            raise BrokerUnavailableError(f"The broker at {url} did not accept the client.")
-        self._links.append(link)
-        self._watch(link)
-        return link
+                if url not in self._links:
+                    link = BrokerLink()
+                    link.on_frames = partial(self._from_broker, link)
+                    await dial_for_client(self._cluster, self._connect, url, link)
+                    self._links[url] = link
+                    self._watch(link)
+                    if self._is_closed:
+                        link.abort()
+        return self._links[url]
 
     def _watch(self, link: BrokerLink) -> None:
         link.on_writability = self._on_writability
         link.closed.add_done_callback(lambda _: self._close())
 
     def _on_writability(self) -> None:
-        self._relay.set_reading(all(link.is_writable for link in self._links))
-        for link in self._links:
+        self._relay.set_reading(all(link.is_writable for link in self._links.values()))
+        for link in self._links.values():
             link.set_reading(self._relay.is_writable)
 
     def _close(self) -> None:
         self._is_closed = True
         self._lookups.close()
-        for link in self._relay, *self._links:
+        for link in self._relay, *self._links.values():
             link.close()
 
 

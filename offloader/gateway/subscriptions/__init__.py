@@ -1,5 +1,6 @@
 """Subscriptions, whatever protocol their consumers speak.
 
-A dispatcher decides who is sent what, without I/O. Its subscription makes the calls that it needs,
-and a cursor keeps a durable subscription's cold backlog for all gateways.
+A front end implements `Consumer`, finds its `Subscription` in the registry, and joins it. It then
+gives permits, acknowledgements and the broker's entries to the subscription's `Session`. That
+loads the pages which its dispatcher wants, while its `Ownership` keeps the cursor in the bucket.
 """

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from offloader.gateway.cold.pages import Page
+from offloader.gateway.cold.pages import EntryPage
 from offloader.gateway.subscriptions.options import ConsumerOptions, SubscriptionType
 from offloader.positions import Position
 
-MAX_HELD_BYTES = 32 << 20
+MAX_BUFFERED_BYTES = 32 << 20
 
 _MAX_FLOW = 2**31 - 1
 
@@ -28,7 +28,7 @@ class HotRun:
 
 
 class Consumer(ABC):
-    """Each protocol supplies the abstract methods."""
+    """Each front end supplies the abstract methods."""
 
     def __init__(self, options: ConsumerOptions, epoch: int | None = None) -> None:
         self.options = options
@@ -39,41 +39,50 @@ class Consumer(ABC):
         """How many more messages the client has room for."""
         self.knows_permits = True
         """False once the broker's messages have passed to the client without being counted."""
-        self.held: deque[HotRun] = deque()
+        self.buffered: deque[HotRun] = deque()
         """What the broker has sent, and the client must not see yet."""
-        self.held_bytes = 0
-        self.holds_end_of_topic = False
-        self._lent = 0  # permits that the broker has
+        self.buffered_bytes = 0
+        self.has_end_of_topic = False
+        self._broker_permits = 0  # the part of `permits` that the broker has been given
 
     @property
     def has_room(self) -> bool:
         return self.is_active and self.permits > 0 and self.is_writable
 
-    def lend_permits(self) -> bool:
+    def pass_on_permits(self) -> bool:
         """Let the broker fill all the room that the client has. False if it got no permits."""
-        spare = min(self.permits - self._lent, _MAX_FLOW)
-        if spare <= 0 or self.held_bytes > MAX_HELD_BYTES // 2:
+        spare = min(self.permits - self._broker_permits, _MAX_FLOW)
+        if spare <= 0 or self.buffered_bytes > MAX_BUFFERED_BYTES // 2:
             return False
-        self._lent += spare
+        self._broker_permits += spare
         self.permit_broker(spare)
         return True
 
-    def hold(self, run: HotRun) -> None:
-        self._lent -= run.messages
-        self.held.append(run)
-        self.held_bytes += len(run.data)
+    def buffer(self, run: HotRun) -> None:
+        self._broker_permits -= run.messages
+        self.buffered.append(run)
+        self.buffered_bytes += len(run.data)
 
-    def release(self, *, discard: bool) -> None:
-        """Pass on the oldest run that is held, or drop it."""
-        run = self.held.popleft()
-        self.held_bytes -= len(run.data)
+    def limit_buffer(self, newest_bytes: int, is_waiting: Callable[[], bool]) -> None:
+        """The newest run may be of any size. `is_waiting` says whether a refresh is awaited."""
+        bytes_before = self.buffered_bytes - newest_bytes
+        if bytes_before > MAX_BUFFERED_BYTES:
+            self.disconnect()
+        elif bytes_before <= MAX_BUFFERED_BYTES // 2 < self.buffered_bytes:
+            # Large messages outrun a refresh, and would again after each reconnect.
+            self.pause_broker_while(is_waiting)
+
+    def unbuffer(self, *, discard: bool) -> None:
+        """Pass on the oldest run that is buffered, or drop it."""
+        run = self.buffered.popleft()
+        self.buffered_bytes -= len(run.data)
         if not discard:
             self.permits -= run.messages
             self.send_hot(run)
 
-    def discard_held(self) -> None:
-        while self.held:
-            self.release(discard=True)
+    def discard_buffered(self) -> None:
+        while self.buffered:
+            self.unbuffer(discard=True)
 
     @property
     @abstractmethod
@@ -82,7 +91,7 @@ class Consumer(ABC):
     @abstractmethod
     def send_cold(
         self,
-        page: Page,
+        page: EntryPage,
         indexes: Sequence[int],
         batches: Mapping[Position, int],
         redeliveries: Mapping[Position, int],
@@ -108,3 +117,8 @@ class Consumer(ABC):
     @abstractmethod
     def disconnect(self) -> None:
         """Make it leave now, and make the client subscribe again, as it does after an unload."""
+
+
+def disconnect_all(consumers: Iterable[Consumer]) -> None:
+    for consumer in list(consumers):  # Each leaves the subscription's list at once.
+        consumer.disconnect()

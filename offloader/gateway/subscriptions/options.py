@@ -28,19 +28,19 @@ class SubscriptionId(NamedTuple):
         return f"Subscription {self.name} of {self.partition}"
 
 
-class Target(NamedTuple):
-    """Where to start, or to seek to: a position, or else the first message from an instant on."""
+class SeekTarget(NamedTuple):
+    """Where to start, or to seek to: a position, or else the first message from a time on."""
 
     position: Position = LATEST
     bits: int = 0  # the messages of that batch that are wanted; 0 for all
-    instant: int | None = None
+    timestamp: int | None = None  # in ms
 
 
 @dataclass(frozen=True)
 class ConsumerOptions:
     subscription: SubscriptionId
     type: SubscriptionType = SubscriptionType.EXCLUSIVE
-    start: Target = Target()  # noqa: RUF009 (it is immutable)
+    start: SeekTarget = SeekTarget()  # noqa: RUF009 (it is immutable)
     """It applies only if the subscription is new."""
     priority: int = 0
     hash_ranges: tuple[range, ...] = ()

@@ -5,13 +5,14 @@ from contextlib import suppress
 
 from offloader.catalog.cursors import Peer
 from offloader.errors import OffloaderError
-from offloader.gateway.cold.history import History
+from offloader.gateway.cold.history import ColdHistory
 from offloader.gateway.services import Services
+from offloader.gateway.subscriptions.consumer import disconnect_all
 from offloader.gateway.subscriptions.options import ConsumerOptions, SubscriptionId
-from offloader.gateway.subscriptions.session import Session, cursor_of
+from offloader.gateway.subscriptions.ownership import Ownership, cursor_of
 from offloader.gateway.subscriptions.subscription import Subscription
 
-_MAX_HELD_BYTES = 128 << 20
+_MAX_BUFFERED_BYTES = 128 << 20
 _OWNER_SECONDS = 2.0
 # Each renewal is a request to the store, so many leases are renewed less often.
 _RENEWALS_A_TICK = 25
@@ -20,21 +21,22 @@ _MOST_TICKS_BETWEEN_RENEWALS = 3
 
 class Subscriptions:
     def __init__(self, services: Services) -> None:
-        self._services = services
+        self.services = services
         self._all: dict[SubscriptionId, Subscription] = {}
         self._ticks = 0
 
     def find(self, id_: SubscriptionId) -> Subscription:
         if id_ not in self._all:
-            self._all[id_] = Subscription(id_, self._services)
+            self._all[id_] = Subscription(id_, self.services)
         return self._all[id_]
 
     async def owner(self, options: ConsumerOptions) -> Peer | None:
         """The other gateway that should have this consumer. Its session has the last word."""
         id_ = options.subscription
-        if options.is_reader or (id_ in self._all and self._all[id_].dispatcher):
+        session = self._all[id_].session if id_ in self._all else None
+        if options.is_reader or (session and session.dispatcher):
             return None
-        cursor = cursor_of(self._services, History(self._services, id_.partition), id_)
+        cursor = cursor_of(self.services, ColdHistory(self.services.storage, id_.partition), id_)
         with suppress(OffloaderError, TimeoutError):
             return await asyncio.wait_for(cursor.owner(), _OWNER_SECONDS)
         return None
@@ -45,25 +47,26 @@ class Subscriptions:
         sessions = [each.session for each in self._all.values() if each.session]
         for session in sessions:
             session.tick()
-        self._renew([session for session in sessions if session.has_lease])
-        metrics = self._services.metrics
+        owning = [session.ownership for session in sessions if session.ownership.has_lease]
+        self._renew(owning)
+        metrics = self.services.metrics
         dispatchers = [session.dispatcher for session in sessions]
         metrics.cold_subscriptions.set(sum(each.is_cold for each in dispatchers if each))
-        metrics.stalled_subscriptions.set(sum(each.fault is not None for each in sessions))
-        metrics.owned_subscriptions.set(sum(each.has_lease for each in sessions))
-        self._limit_held_bytes()
+        metrics.stalled_subscriptions.set(sum(each.stalls.fault is not None for each in sessions))
+        metrics.owned_subscriptions.set(len(owning))
+        self._limit_buffered_bytes()
 
-    def _renew(self, owning: list[Session]) -> None:
+    def _renew(self, owning: list[Ownership]) -> None:
         self._ticks += 1
         period = min(1 + len(owning) // _RENEWALS_A_TICK, _MOST_TICKS_BETWEEN_RENEWALS)
-        for session in owning[self._ticks % period :: period]:
-            session.renew_lease()
+        for ownership in owning[self._ticks % period :: period]:
+            ownership.renew_soon()
 
-    def _limit_held_bytes(self) -> None:
-        excess = sum(each.held_bytes for each in self._all.values()) - _MAX_HELD_BYTES
-        largest_first = sorted(self._all.values(), key=lambda each: -each.held_bytes)
+    def _limit_buffered_bytes(self) -> None:
+        excess = sum(each.buffered_bytes for each in self._all.values()) - _MAX_BUFFERED_BYTES
+        largest_first = sorted(self._all.values(), key=lambda each: -each.buffered_bytes)
         for subscription in largest_first:
             if excess <= 0:
                 return
-            excess -= subscription.held_bytes
-            subscription.drop_held()
+            excess -= subscription.buffered_bytes
+            disconnect_all(each for each in subscription.consumers if each.buffered_bytes)

@@ -1,49 +1,38 @@
-"""A subscription from one start, seek or takeover to the next: its dispatcher's I/O."""
+"""A subscription from one start, seek or takeover to the next: its dispatcher, and its I/O."""
 
 import asyncio
-import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from enum import Enum, auto
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
-from offloader.catalog.cursors import Peer, Progress
+from offloader.catalog.cursors import Progress
 from offloader.errors import OffloaderError
 from offloader.gateway.cold.compacted_history import CompactedHistory
 from offloader.gateway.cold.filters import refuse_if_filtered
-from offloader.gateway.cold.history import History
-from offloader.gateway.cold.pages import Page
+from offloader.gateway.cold.history import ColdHistory
+from offloader.gateway.cold.pages import EntryPage
 from offloader.gateway.services import Services
-from offloader.gateway.subscriptions.compacted import resume_compacted
-from offloader.gateway.subscriptions.consumer import Consumer
-from offloader.gateway.subscriptions.cursor import ColdOnlyCursor, Cursor, NonDurableCursor
-from offloader.gateway.subscriptions.dispatcher import Dispatcher
-from offloader.gateway.subscriptions.durable_cursor import DurableCursor
-from offloader.gateway.subscriptions.key_shared import KeyShared
-from offloader.gateway.subscriptions.lease import POLL_SECONDS, TAKEOVER_SECONDS, LeaseLostError
-from offloader.gateway.subscriptions.options import (
-    ConsumerOptions,
-    SubscriptionId,
-    SubscriptionType,
-    Target,
+from offloader.gateway.subscriptions.consumer import (
+    Consumer,
+    HotRun,
+    disconnect_all,
 )
-from offloader.gateway.subscriptions.shared import Shared
-from offloader.gateway.subscriptions.single_active import SingleActive
-from offloader.gateway.subscriptions.trims import SECONDS_BETWEEN_ROUTINE_LOOKS, TrimDetector
-from offloader.gateway.subscriptions.turns import Turns
+from offloader.gateway.subscriptions.cursors.durable import DurableCursor
+from offloader.gateway.subscriptions.dispatch.backlog import Backlog
+from offloader.gateway.subscriptions.dispatch.dispatcher import Dispatcher
+from offloader.gateway.subscriptions.dispatch.key_shared import KeyShared
+from offloader.gateway.subscriptions.dispatch.shared import Shared
+from offloader.gateway.subscriptions.dispatch.single_active import SingleActive
+from offloader.gateway.subscriptions.dispatch.trims import ROUTINE_MAX_AGE_MILLIS, TrimDetector
+from offloader.gateway.subscriptions.options import ConsumerOptions, SeekTarget, SubscriptionType
+from offloader.gateway.subscriptions.ownership import Ownership, cursor_of
+from offloader.gateway.subscriptions.steps import Stalls, StepQueue
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.units import now_millis
 
-log = logging.getLogger(__name__)
-
-_FIRST_RETRY_SECONDS = 0.5
-_LONGEST_RETRY_SECONDS = 15.0
-# A broker waits a second before it names the active consumer.
-_SECONDS_WITHOUT_AN_ACTIVE_CONSUMER = 3.0
 _MAX_EARLY_ACKS = 1000
-_ROUTINE_MAX_AGE_MILLIS = int(SECONDS_BETWEEN_ROUTINE_LOOKS * 1000) // 2
 _DISPATCHERS: dict[SubscriptionType, type[Dispatcher]] = {
     SubscriptionType.EXCLUSIVE: SingleActive,
     SubscriptionType.FAILOVER: SingleActive,
@@ -51,120 +40,100 @@ _DISPATCHERS: dict[SubscriptionType, type[Dispatcher]] = {
     SubscriptionType.KEY_SHARED: KeyShared,
 }
 
+# Each is a position, and the messages of its batch that are left unacknowledged.
 Acks = Sequence[tuple[Position, int]]
 
 
-class State(Enum):
-    OPENING = auto()  # Its start is not known yet, or another gateway may still own it.
-    OWNING = auto()  # It holds the lease, and sends cold entries while that is valid.
-    ALONE = auto()  # It needs no lease: it is a reader, or has nothing cold.
-    STANDING_BY = auto()  # It has given up the lease, since the active consumer is elsewhere.
-    STOPPED = auto()
+def history_for(services: Services, options: ConsumerOptions) -> ColdHistory:
+    kind = CompactedHistory if options.read_compacted else ColdHistory
+    return kind(services.storage, options.subscription.partition)
 
 
-def cursor_of(services: Services, history: History, subscription: SubscriptionId) -> Cursor:
-    if not subscription.is_durable:
-        return NonDurableCursor(services, history, subscription)
-    if broker := services.tiers.broker:
-        return DurableCursor(services, history, subscription, broker)
-    return ColdOnlyCursor(services, history, subscription)
-
-
-def history_for(services: Services, options: ConsumerOptions) -> History:
-    kind = CompactedHistory if options.read_compacted else History
-    return kind(services, options.subscription.partition)
-
-
-async def resolve(target: Target, history: History) -> Position | None:
-    """None if only the broker knows."""
-    if target.instant is not None:
+async def resolve(target: SeekTarget, history: ColdHistory) -> Position | None:
+    """The position that the target stands for, or None if only the broker knows."""
+    if target.timestamp is not None:
         # All that is cold is searched, even if it is still hot: the broker may delete it any time.
-        return await history.find_time(target.instant)
+        return await history.find_time(target.timestamp)
     return None if target.position == LATEST else target.position
 
 
 class Session:
-    """A fault stalls it: the cause is logged, and the same step is tried until it works."""
+    """Takes its consumers' events, and loads what its dispatcher asks for."""
 
     def __init__(
         self,
-        subscription: SubscriptionId,
         consumers: Sequence[Consumer],
-        take_sought: Callable[[], Progress | None],
-        turns: Turns,
+        take_seek: Callable[[], Progress | None],
+        steps: StepQueue,
         services: Services,
     ) -> None:
-        """`take_sought` gives where a seek has put a reader."""
-        self.state = State.OPENING
-        self._options = next((each for each in consumers if each.is_active), consumers[0]).options
-        self.history = history_for(services, self._options)
+        """`take_seek` gives where a seek has put a reader."""
+        self.options = next((each for each in consumers if each.is_active), consumers[0]).options
         self.dispatcher: Dispatcher | None = None
         self.opened = asyncio.Event()
         """Set once it has opened, failed to, or stopped."""
-        self._id = subscription
+        self._id = self.options.subscription
+        self._history = history_for(services, self.options)
+        self.stalls = Stalls(self._id, services, on_stall=self.opened.set)
+        cursor = cursor_of(services, self._history, self._id)
+        self.ownership = Ownership(cursor, consumers, steps, self.stalls, services)
         self._consumers = consumers
-        self._take_sought = take_sought
-        self._sought: Progress | None = None
-        self._turns = turns
+        self._take_seek = take_seek
+        self._after_seek: Progress | None = None
+        self._steps = steps
         self._services = services
-        self._cursor = cursor_of(services, self.history, subscription)
-        self._faults: dict[object, Exception] = {}
+        self._is_stopped = False
         self._early_acks: deque[tuple[Acks, bool]] = deque(maxlen=_MAX_EARLY_ACKS)
         self._has_work = asyncio.Event()
-        self._cursor_is_due = asyncio.Event()
-        self._was_active_at = time.monotonic()
         self._tasks = [services.spawn(self._run())]
 
-    @property
-    def fault(self) -> Exception | None:
-        return next(iter(self._faults.values()), None)
-
-    @property
-    def has_lease(self) -> bool:
-        return self.state is State.OWNING
-
-    @property
-    def reads_compacted(self) -> bool:
-        return self._options.read_compacted
-
     def stop(self) -> None:
-        self.state = State.STOPPED
+        self._is_stopped = True
         for task in self._tasks:
             task.cancel()
-        self.history.close()
+        self._history.close()
         self.opened.set()
-        self._turns.queue(self._release)
+        self.ownership.give_up()
 
-    def note_joined(self) -> None:
-        if self.dispatcher:
-            self.dispatcher.note_joined()
-        self.doubt_lease()  # It may be back from a seek at another gateway.
+    def dispatch(self, loaded: EntryPage | None = None) -> None:
+        dispatcher = self.dispatcher
+        if dispatcher is None or self._is_stopped or self._services.is_draining:
+            return
+        with self._ending_on_a_bug():
+            if sent := dispatcher.dispatch(loaded, may_send_cold=self.ownership.may_send_cold):
+                self._services.metrics.cold_entries.inc(sent)
+            if dispatcher.wanted or dispatcher.wants_refresh:
+                self._has_work.set()
 
-    def doubt_lease(self) -> None:
-        if self.state is not State.OPENING:
-            self._cursor.lease.doubt()
-            self.renew_lease()
-
-    def renew_lease(self) -> None:
-        self._cursor_is_due.set()
-
-    def acknowledge(self, acks: Acks, *, cumulative: bool) -> None:
-        if self.dispatcher is None:
+    def acknowledge(self, consumer: Consumer, acks: Acks, *, cumulative: bool) -> None:
+        if (dispatcher := self.dispatcher) is None:
             self._early_acks.append((acks, cumulative))
             return
         for position, bits in acks:
-            self.dispatcher.acknowledge(position, bits, cumulative=cumulative)
+            dispatcher.acknowledge(position, bits, cumulative=cumulative)
+        if dispatcher.backlog.is_overloaded:
+            consumer.disconnect()
+        self.dispatch()
 
-    def pump(self, loaded: Page | None = None) -> None:
-        dispatcher = self.dispatcher
-        if dispatcher is None or self.state is State.STOPPED or self._services.is_draining:
-            return
-        with self._ending_on_a_bug():
-            may_send_cold = self.state is State.ALONE or self._cursor.lease.is_valid
-            if sent := dispatcher.pump(loaded, may_send_cold=may_send_cold):
-                self._services.metrics.cold_entries.inc(sent)
-            if dispatcher.wanted or self._needs_look(dispatcher):
-                self._has_work.set()
+    def redeliver(self, consumer: Consumer, positions: Sequence[Position]) -> None:
+        if consumer.is_active and not consumer.options.type.is_shared:
+            consumer.discard_buffered()  # The broker starts over.
+        if self.dispatcher:
+            self.dispatcher.redeliver(consumer, positions)
+        self.dispatch()
+
+    def take_hot(self, consumer: Consumer, run: HotRun) -> None:
+        consumer.buffer(run)
+        self.dispatch()
+        if consumer.buffered:
+            run.data = bytes(run.data)  # or it would keep all that was received with it
+        consumer.limit_buffer(len(run.data), is_waiting=self._awaits_refresh)
+
+    def has_cold_among(self, start: Position, stop: Position) -> bool:
+        """Whether anything unacknowledged there is known only to this gateway."""
+        if (dispatcher := self.dispatcher) is None:
+            return False
+        return dispatcher.backlog.unacknowledged.overlaps(start, min(stop, dispatcher.hot_start))
 
     def tick(self) -> None:
         if (dispatcher := self.dispatcher) is None:
@@ -173,16 +142,16 @@ class Session:
             dispatcher.tick(now_millis())
             if dispatcher.trims:
                 dispatcher.trims.tick(time.monotonic(), is_waiting=dispatcher.is_waiting_for_broker)
-        self.pump()
+        self.dispatch()
 
     async def last_id(
         self, last: Position, mark_delete: Position
     ) -> tuple[Position | None, Position]:
-        """Turns the broker's answer into that of one with everything. None: its last id stands."""
+        """The last id, or None if the broker's stands, and the mark-delete position."""
         await self.opened.wait()
         if (dispatcher := self.dispatcher) is None:
-            raise self.fault or OffloaderError("The consumer was closed.")
-        cold = await self.history.last_instead_of(last)
+            raise self.stalls.fault or OffloaderError("The consumer was closed.")
+        cold = await self._history.last_instead_of(last)
         unacknowledged = dispatcher.backlog.unacknowledged
         if unacknowledged and (dispatcher.is_cold or last.entry < 0 or cold):
             first, _ = unacknowledged.first
@@ -191,177 +160,90 @@ class Session:
             return None, mark_delete
         if dispatcher.trims and unacknowledged.has_before(cold.next_entry()):
             dispatcher.trims.is_due |= dispatcher.is_waiting_for_broker
-            self.pump()
+            self.dispatch()
         return cold, min(mark_delete, cold._replace(batch=-1))
 
     async def _run(self) -> None:
-        await self._until_it_works(self._open)
-        if not self._options.is_reader:
-            self._tasks.append(self._services.spawn(self._follow_cursor()))
+        await self.stalls.retry(self._open)
+        assert self.dispatcher is not None
+        if not self.options.is_reader:
+            keeping = self.ownership.keep(self.dispatcher, on_renewed=self.dispatch)
+            self._tasks.append(self._services.spawn(keeping))
         while True:
-            await self._until_it_works(self._supply)
+            await self.stalls.retry(partial(self._supply, self.dispatcher))
 
     async def _open(self) -> None:
-        progress = await self._claim()
-        trims, has_broker, cold_before = None, self._services.has_broker, EARLIEST
-        if not (self._id.is_durable and has_broker):
-            trims = TrimDetector(await self.history.look(), time.monotonic(), has_broker=has_broker)
-        elif self.reads_compacted:
-            name, lease = self._id.name, self._cursor.lease
-            progress, cold_before = await resume_compacted(self.history, name, lease, progress)
-        await refuse_if_filtered(self._services, self.history, progress.first)
-        if isinstance(self.history, CompactedHistory):
-            await self.history.require_default_compactor(progress.first)
-        kind = _DISPATCHERS[self._options.type]
-        self.dispatcher = dispatcher = kind(self._consumers, progress, self.history, trims)
+        history, cursor = self._history, self.ownership.cursor
+        progress = await self._find_progress()
+        trims, cold_before = None, EARLIEST
+        if not isinstance(cursor, DurableCursor):
+            has_broker = self._services.has_broker
+            trims = TrimDetector(await history.refresh(), time.monotonic(), has_broker=has_broker)
+        elif self.options.read_compacted:
+            progress, cold_before = await cursor.resume_compacted(progress)
+        await refuse_if_filtered(history, progress.first)
+        if isinstance(history, CompactedHistory):
+            await history.require_default_compactor(progress.first)
+        kind, backlog = _DISPATCHERS[self.options.type], Backlog(progress)
+        self.dispatcher = dispatcher = kind(self._consumers, backlog, history, trims)
         dispatcher.drop_hot_before(cold_before)
-        self.state = State.OWNING if self._cursor.lease.is_ours else State.ALONE
         if trims:
-            self._pass_end_of_ledger(dispatcher)
+            self._pass_end_of_ledger(backlog)
         while self._early_acks:
             acks, cumulative = self._early_acks.popleft()
-            self.acknowledge(acks, cumulative=cumulative)
-        if self.has_lease and not dispatcher.backlog.unacknowledged:
-            self.renew_lease()
-        if dispatcher.backlog.unacknowledged:
-            for consumer in [each for each in self._consumers if not each.knows_permits]:
-                consumer.disconnect()
+            for position, bits in acks:
+                dispatcher.acknowledge(position, bits, cumulative=cumulative)
+        self.ownership.begin(backlog)
+        if backlog.unacknowledged:
+            disconnect_all(each for each in self._consumers if not each.knows_permits)
         self.opened.set()
-        self.pump()
+        self.dispatch()
 
-    async def _claim(self) -> Progress:
-        """Wait for the lease, if one is needed. Consumers whose owner is alive are sent to it."""
-        if not self._id.is_durable or self._options.read_compacted:
-            await self._turns.finished()
-            await self.history.look()
-        if self._options.is_reader:
-            self._sought = self._take_sought() or self._sought
-            return await self._find_start(self._sought)
-        since = time.monotonic()
-        while (progress := await self._turns.take(self._try_to_claim)) is None:
-            owner = self._cursor.lease.rival(self._cursor.lease.stored)
-            if owner and await self._services.peers.answers(owner):
-                self._disconnect_all()
-            if is_late := time.monotonic() - since > 2 * TAKEOVER_SECONDS:
-                self._stall(self._open, _unreachable(owner))
-            await asyncio.sleep(TAKEOVER_SECONDS / 4 if is_late else POLL_SECONDS)
-        return progress
+    async def _find_progress(self) -> Progress:
+        if not self._id.is_durable or self.options.read_compacted:
+            await self._steps.finished()
+            await self._history.refresh()
+        if not self.options.is_reader:
+            return await self.ownership.claim(self._find_start)
+        self._after_seek = self._take_seek() or self._after_seek
+        return await self._find_start(self._after_seek)
 
-    async def _try_to_claim(self) -> Progress | None:
-        with suppress(LeaseLostError):
-            return await self._cursor.claim(self._find_start)
-        return await self._cursor.claim(self._find_start)
-
-    async def _find_start(self, sought: Progress | None) -> Progress:
-        if sought and sought.unacknowledged:
-            return sought
-        start = None if sought else await resolve(self._options.start, self.history)
+    async def _find_start(self, after_seek: Progress | None) -> Progress:
+        if after_seek and after_seek.unacknowledged:
+            return after_seek
+        start = None if after_seek else await resolve(self.options.start, self._history)
         if start is None:
-            if self.state is State.STOPPED:
+            if self._is_stopped:
                 raise OffloaderError("The consumer was closed.")
             start = await self._consumers[0].position_on_broker()
-            start = max(start, await self.history.look())
+            start = max(start, await self._history.refresh())
         return Progress.starting_at(start)
 
-    async def _supply(self) -> None:
-        dispatcher = self.dispatcher
-        assert dispatcher is not None
+    async def _supply(self, dispatcher: Dispatcher) -> None:
+        """Load the page that it wants, or refresh its hot start, or wait until it needs either."""
         if wanted := dispatcher.wanted:
-            self.pump(await self.history.page(*wanted, routed=dispatcher.is_routed))
-        elif dispatcher.trims and self._needs_look(dispatcher):
-            held_ledger = dispatcher.newest_held_ledger
-            is_urgent = dispatcher.needs_look
-            edge = await self.history.look(
-                max_age_millis=0 if is_urgent else _ROUTINE_MAX_AGE_MILLIS
-            )
-            if edge > dispatcher.edge and (unsent := dispatcher.backlog.unsent):
-                await refuse_if_filtered(self._services, self.history, unsent.first[0])
-            dispatcher.trims.note_look(edge, held_ledger if is_urgent else -1, time.monotonic())
-            self._pass_end_of_ledger(dispatcher)
-            self.pump()
+            self.dispatch(await self._history.page(*wanted, routed=dispatcher.is_routed))
+        elif dispatcher.trims and dispatcher.wants_refresh:
+            max_age, checked_ledger = ROUTINE_MAX_AGE_MILLIS, -1
+            if dispatcher.needs_refresh:
+                max_age, checked_ledger = 0, dispatcher.newest_buffered_ledger
+            hot_start = await self._history.refresh(max_age_millis=max_age)
+            if hot_start > dispatcher.hot_start and (unsent := dispatcher.backlog.unsent):
+                await refuse_if_filtered(self._history, unsent.first[0])
+            dispatcher.trims.note_refresh(hot_start, checked_ledger, time.monotonic())
+            self._pass_end_of_ledger(dispatcher.backlog)
+            self.dispatch()
         else:
             self._has_work.clear()
             await self._has_work.wait()
 
-    def _needs_look(self, dispatcher: Dispatcher) -> bool:
-        return dispatcher.needs_look or bool(dispatcher.trims and dispatcher.trims.is_routine)
+    def _awaits_refresh(self) -> bool:
+        return not self._is_stopped and bool(self.dispatcher and self.dispatcher.needs_refresh)
 
-    def _pass_end_of_ledger(self, dispatcher: Dispatcher) -> None:
+    def _pass_end_of_ledger(self, backlog: Backlog) -> None:
         """While the broker lists the ledger. Later, only the bucket could say where it ended."""
-        unsent = dispatcher.backlog.unsent
-        if unsent and (hole := self.history.hole_after(unsent.first[0].ledger)):
-            dispatcher.backlog.remove(*hole)
-
-    async def _follow_cursor(self) -> None:
-        while self.state in (State.OWNING, State.ALONE):
-            await self._cursor_is_due.wait()
-            self._cursor_is_due.clear()
-            await self._until_it_works(self._renew if self.has_lease else self._confirm_alone)
-
-    async def _confirm_alone(self) -> None:
-        """A consumer that has yet to hear of a seek keeps this session alive past it."""
-        cursor = self._cursor
-        if isinstance(cursor, DurableCursor) and await self._turns.take(cursor.has_backlog):
-            self._disconnect_all()
-
-    async def _renew(self) -> None:
-        dispatcher = self.dispatcher
-        assert dispatcher is not None
-        if not dispatcher.backlog.unacknowledged:
-            await self._turns.take(self._release)
-            self.state = State.ALONE
-            return
-        if any(consumer.is_active for consumer in self._consumers) or not self._id.is_durable:
-            self._was_active_at = time.monotonic()
-        elif time.monotonic() - self._was_active_at > _SECONDS_WITHOUT_AN_ACTIVE_CONSUMER:
-            # Its gateway may be unable to send it here, and would then wait for ever.
-            self.state = State.STANDING_BY
-            self._turns.queue(self._release)
-            return
-        try:
-            renew = partial(self._cursor.renew, dispatcher.backlog.progress)
-            dispatcher.skip_to(await self._turns.take(renew))
-        except LeaseLostError as error:
-            log.info("%s makes its consumers reconnect. %s", self._id, error)
-            self._disconnect_all()
-        self.pump()
-
-    async def _release(self) -> None:
-        if not self._cursor.lease.is_ours:
-            return
-        dispatcher = self.dispatcher
-        progress = dispatcher.backlog.progress if dispatcher else self._cursor.lease.stored.progress
-        try:
-            with suppress(LeaseLostError):
-                await self._cursor.release(progress)
-        except Exception as error:
-            if self.has_lease:
-                raise
-            self._services.report(f"{self._id} cannot save its progress", error)
-
-    async def _until_it_works(self, step: Callable[[], Awaitable[None]]) -> None:
-        pause = _FIRST_RETRY_SECONDS
-        while True:
-            try:
-                await step()
-            except Exception as error:
-                self._stall(step, error)
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
-            else:
-                if self._faults.pop(step, None) and not self._faults:
-                    log.warning("%s is no longer stalled.", self._id)
-                return
-
-    def _stall(self, step: object, error: Exception) -> None:
-        if type(error) is not type(self._faults.get(step)):
-            self._services.report(f"{self._id} is stalled", error)
-        self._faults[step] = error
-        self.opened.set()
-
-    def _disconnect_all(self) -> None:
-        for consumer in list(self._consumers):
-            consumer.disconnect()
+        if backlog.unsent and (hole := self._history.hole_after(backlog.unsent.first[0].ledger)):
+            backlog.remove(*hole)
 
     @contextmanager
     def _ending_on_a_bug(self) -> Iterator[None]:
@@ -370,12 +252,4 @@ class Session:
             yield
         except Exception as error:
             self._services.report(f"{self._id} makes its consumers reconnect", error)
-            self._disconnect_all()
-
-
-def _unreachable(owner: Peer | None) -> OffloaderError:
-    where = f"{owner.host}:{owner.port}" if owner else "an unknown address"
-    return OffloaderError(
-        f"Its cold backlog is being sent by the gateway at {where}, which cannot be reached from "
-        "here. Set gateway.peer_listen and gateway.peer_host on that one."
-    )
+            disconnect_all(self._consumers)

@@ -10,7 +10,6 @@ from localstack.programs import pulsar_major
 from tests.gateway.comparing import Side, numbers, poll, take
 from tests.support.gateway import Gateway
 from tests.support.java import JavaAdmin
-from tests.support.stack import unique_name
 from tests.support.topics import topic_path
 
 EARLIEST, LATEST = ["earliest"], ["latest"]
@@ -96,8 +95,3 @@ def compare(site, admins):
         return site.compare(twins, on)
 
     return run
-
-
-@pytest.fixture
-def name():
-    return unique_name("app")

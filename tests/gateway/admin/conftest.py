@@ -1,1 +1,1 @@
-from tests.gateway.admin.administering import admins, compare, name  # noqa: F401 (fixtures)
+from tests.gateway.admin.administering import admins, compare  # noqa: F401 (fixtures)

@@ -5,8 +5,7 @@ import pulsar
 import pytest
 
 from tests.gateway.admin.administering import EARLIEST, admin_port
-from tests.gateway.admin.test_proxying import cool
-from tests.gateway.comparing import ALL, PATIENCE_MILLIS, numbers, take
+from tests.gateway.comparing import ALL, PATIENCE_MILLIS, cool, numbers, take
 from tests.support.rig import drain
 from tests.support.topics import topic_path
 

@@ -12,10 +12,11 @@ import pytest
 
 from offloader.config import PulsarSettings
 from offloader.errors import BrokerUnavailableError
-from offloader.gateway.admin import routes, server
-from offloader.gateway.admin.call import Context
-from offloader.gateway.admin.upstream import Request, Upstream
+from offloader.gateway.admin import endpoints, server
+from offloader.gateway.admin.call import AdminContext
+from offloader.gateway.admin.upstream import HttpRequest, Upstream
 from tests.gateway.admin.administering import BY_ID, EARLIEST, LATEST, admin_port
+from tests.gateway.comparing import cool
 from tests.gateway.test_security import secured  # noqa: F401 (a fixture)
 from tests.support.fault_proxy import INTERNAL_ERROR, FaultProxy
 from tests.support.http_stub import HttpStub
@@ -31,12 +32,6 @@ def send_raw(url, method, path, body=None):
     found = reply.status, reply.read()
     connection.close()
     return found
-
-
-def cool(rig, topic, count):
-    ledger, _ = rig.ledger(topic, count)
-    rig.run(topic)
-    rig.wait_until_trimmed(topic, ledger)
 
 
 def test_odd_paths_are_judged_as_the_broker_judges_them(admins, history, pulsar_urls, name):
@@ -90,8 +85,8 @@ def test_credentials_follow_a_redirect_only_within_the_cluster():
 
     token = [(b"authorization", b"Bearer caller")]
     with HttpStub(lambda _: (200, {})) as other, HttpStub(redirect) as first:
-        owned = Request("POST", "/owned/..", "", token, b"body")
-        elsewhere = Request("GET", "/another-cluster", "authoritative=true", token)
+        owned = HttpRequest("POST", "/owned/..", "", token, b"body")
+        elsewhere = HttpRequest("GET", "/another-cluster", "authoritative=true", token)
         assert asyncio.run(ask(owned, elsewhere)) == [200, 307]
     [seen] = other.requests
     assert (seen.path, seen.body) == ("/owned/..?authoritative=false", b"body")
@@ -114,7 +109,7 @@ def test_a_redirect_that_only_repeats_the_owners_parameter_is_not_followed():
     async def ask():
         upstream = upstream_of(first)
         with pytest.raises(BrokerUnavailableError):
-            await upstream.send(Request("GET", "/topic"))
+            await upstream.send(HttpRequest("GET", "/topic"))
         await upstream.close()
 
     with (
@@ -133,7 +128,9 @@ def test_a_caller_is_sent_to_another_cluster_with_its_own_call():
 
     async def ask():
         upstream = upstream_of(first)
-        reply = await routes.answer(Context(upstream, None, None, None), Request("POST", path))
+        reply = await endpoints.answer(
+            AdminContext(upstream, None, None), HttpRequest("POST", path)
+        )
         await upstream.close()
         return reply
 
@@ -147,14 +144,15 @@ def test_slow_and_large_requests_end_at_their_limits(monkeypatch):
     for limit in ("_IDLE_SECONDS", "_BODY_SECONDS", "_CALL_SECONDS"):
         monkeypatch.setattr(server, limit, 0.3)
     monkeypatch.setattr(server, "_MAX_BYTES_OF_ALL_BODIES", 10)
-    monkeypatch.setattr(routes, "answer", lambda *_: asyncio.Event().wait())
+    monkeypatch.setattr(endpoints, "answer", lambda *_: asyncio.Event().wait())
     settings = PulsarSettings(service_url="pulsar://127.0.0.1", admin_url="http://127.0.0.1")
     config = SimpleNamespace(
         require_pulsar=lambda: settings, gateway=SimpleNamespace(advertised_address=None)
     )
 
     async def status_of(sent):
-        admin = server.AdminServer(config, 0, None, SimpleNamespace(spawn=asyncio.create_task))
+        services = SimpleNamespace(spawn=asyncio.create_task)
+        admin = server.AdminServer(config, 0, SimpleNamespace(services=services))
         near, far = socket.socketpair()
         await admin.take(far, None)
         reader, writer = await asyncio.open_connection(sock=near)

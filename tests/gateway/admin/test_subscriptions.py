@@ -70,8 +70,8 @@ def test_reset_to_a_time_moves_a_consumer_at_another_gateway(compare, history, n
         consumer = admin.side.subscribe(name)
         times = [message.publish_timestamp() for message in take(consumer, 75)]
         found = []
-        for instant, count in [(times[20], 55), (times[65], 10), (1, 75)]:
-            admin("resetCursor", name, instant)
+        for timestamp, count in [(times[20], 55), (times[65], 10), (1, 75)]:
+            admin("resetCursor", name, timestamp)
             found.append(numbers(take(consumer, count)))
         admin("resetCursor", name, LATEST)
         assert poll(consumer, 0.5) is None

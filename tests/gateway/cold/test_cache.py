@@ -2,47 +2,23 @@
 
 import asyncio
 import random
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from functools import cache
-from itertools import combinations
 from unittest.mock import patch
 
 import pytest
 
 from offloader.catalog import Gap, SegmentMetadata
 from offloader.errors import CorruptArchiveError, GapError
-from offloader.gateway.cold import segments
+from offloader.gateway.cold import page_reader
 from offloader.gateway.cold.cache import Cache
-from offloader.gateway.cold.history import History
-from offloader.gateway.cold.pages import Page
-from offloader.gateway.peers import Peers
-from offloader.gateway.services import Services
+from offloader.gateway.cold.history import ColdHistory
 from offloader.maintenance.purge import carry_out, plan_purge
 from offloader.positions import EARLIEST, LATEST, Position
-from offloader.reading.source import Tiers
-from offloader.segment import rows, writer
-from offloader.wire.entries import Entry, build_entry
-from offloader.wire.metadata_pb2 import BrokerEntryMetadata
+from offloader.segment import rows
+from offloader.wire.entries import Entry
+from tests.gateway.cold.in_memory import MIB, archive_of, run, upload
 from tests.support.archives import CREATED, ORDERS, Archive, closing_time, flipped
-from tests.support.entry_shapes import outer, plain, samples
-
-MIB = 1 << 20
-
-
-def upload(archive, ledger, entries, group_bytes=MIB):
-    with (
-        patch.object(writer, "ROW_GROUP_SIZE", group_bytes),
-        patch.object(rows, "BATCH_SIZE", group_bytes // 4),
-    ):
-        return archive.upload(ledger, archive.home().head.last_ledger, entries=entries)
-
-
-def archive_of(*ledgers, **options):
-    archive = Archive()
-    for entries in ledgers:
-        archive.home().commit([upload(archive, entries[0].ledger, entries, **options)])
-    return archive
+from tests.support.entry_shapes import plain, samples
 
 
 @cache
@@ -61,17 +37,19 @@ def partitions_like(archive, count):
     created = dict.fromkeys(range(count), CREATED)
     archive.catalog.edit_topic(ORDERS, lambda record: record.with_live(created, count))
     for partition in partitions:
-        home = archive.catalog.partition(partition, archive.catalog.topic(ORDERS).newest.number)
-        home.begin(head.changed(recent=(segment.changed(checksum=str(partition)),)))
-        archive.objects[home.keys.segment(10)] = body
+        partition_catalog = archive.catalog.partition(
+            partition, archive.catalog.topic(ORDERS).newest.number
+        )
+        partition_catalog.begin(head.changed(recent=(segment.changed(checksum=str(partition)),)))
+        archive.objects[partition_catalog.keys.segment(10)] = body
     return partitions, count * len(body)
 
 
 class Reader:
     """Takes pages as a dispatcher does."""
 
-    def __init__(self, services, partition=ORDERS, position=EARLIEST):
-        self.history = History(services, partition)
+    def __init__(self, storage, partition=ORDERS, position=EARLIEST):
+        self.history = ColdHistory(storage, partition)
         self.position = position
 
     async def take(self, count=10**9):
@@ -87,24 +65,6 @@ class Reader:
         return taken
 
 
-def run(archive, scenario, cache_bytes=256 * MIB):
-    """Returns how many bytes of segments the store gave."""
-    fetched, read = [], archive.store.read
-
-    def counted(*arguments):
-        fetched.append(len(data := read(*arguments)))
-        return data
-
-    async def main():
-        tiers = Tiers(archive.catalog, None, pool)
-        with closing(Services(tiers, Peers("127.0.0.1", 1), cache_bytes)) as services:
-            await scenario(services)
-
-    with patch.object(archive.store, "read", counted), ThreadPoolExecutor(2) as pool:
-        asyncio.run(main())
-    return sum(fetched)
-
-
 def stored_bytes(archive):
     return archive.home().head.totals.size
 
@@ -112,7 +72,7 @@ def stored_bytes(archive):
 @pytest.fixture
 def distrust(monkeypatch):
     """As if some seconds passed between any two steps."""
-    monkeypatch.setattr(segments, "_TRUST_SECONDS", 0)
+    monkeypatch.setattr(page_reader, "_TRUST_SECONDS", 0)
 
 
 @pytest.mark.parametrize("cache_bytes", [1, 256 * MIB])
@@ -123,10 +83,10 @@ def test_a_reader_gets_every_entry_from_any_start_whatever_the_cache_holds(cache
     everything = [*bulk(10), *shapes, *bulk(30, 5)]
     starts = [EARLIEST, (10, 99), (10, 1000), (10, 2199), (15, 0), (20, 3), (30, 5), (31, 0)]
 
-    async def scenario(services):
+    async def scenario(storage):
         for start in (Position(*each) for each in starts):
             expected = [each for each in everything if each.position >= start]
-            assert await Reader(services, position=start).take() == expected
+            assert await Reader(storage, position=start).take() == expected
 
     run(archive, scenario, cache_bytes)
 
@@ -137,11 +97,11 @@ def test_one_reader_of_many_partitions_fetches_each_byte_once(count):
     partitions, stored = partitions_like(archive, count)
     budget = count * MIB * 9 // 10  # Less than a decoded row group each, or a stored segment.
 
-    async def scenario(services):
-        readers, total = [Reader(services, each) for each in partitions], 0
+    async def scenario(storage):
+        readers, total = [Reader(storage, each) for each in partitions], 0
         while taken := sum(map(len, await asyncio.gather(*(each.take(550) for each in readers)))):
             total += taken
-            assert services.loader.cache.size <= budget
+            assert storage.loader.cache.size <= budget
         assert total == count * len(bulk(10))
 
     assert stored <= run(archive, scenario, budget) <= 1.2 * stored
@@ -157,22 +117,13 @@ def test_a_cache_that_is_a_little_too_small_still_serves_most_who_take_turns():
     assert misses < 100 + 9 * 15
 
 
-@pytest.mark.parametrize("ids", [[], [3], [2, 3, 4], [0, 1, 4, 5, 7]])
-def test_a_pages_holes_are_where_it_has_no_entry(ids):
-    page = Page(Position(5, 0), Position(5, 9), [plain(ledger=5, entry=at) for at in ids])
-    for first, stop in combinations(range(10), 2):
-        holes = page.holes((Position(5, first), Position(5, stop)))
-        found = [at for start, end in holes for at in range(start.entry, end.entry)]
-        assert found == [at for at in range(first, stop) if at not in ids]
-
-
 def test_a_slow_consumer_fetches_each_byte_once_and_the_head_only_when_it_changes(distrust):
     archive = archive_of(bulk(10), bulk(20))
 
-    async def scenario(services):
-        reader = Reader(services)
+    async def scenario(storage):
+        reader = Reader(storage)
         while await reader.take(300):
-            services.loader.cache.forget_unused()
+            storage.loader.cache.forget_unused()
 
     archive.store.calls.clear()
     fetched = run(archive, scenario)
@@ -183,23 +134,23 @@ def test_a_slow_consumer_fetches_each_byte_once_and_the_head_only_when_it_change
 def test_a_crowd_of_readers_shares_its_fetches_and_holds_no_pages():
     archive = archive_of(bulk(10))
 
-    async def scenario(services):
-        readers = [Reader(services, position=each.position) for each in bulk(10)[::20]]
+    async def scenario(storage):
+        readers = [Reader(storage, position=each.position) for each in bulk(10)[::20]]
         taken = await asyncio.gather(*(each.take(1) for each in readers))
         assert [each for [each] in taken] == bulk(10)[::20]
-        for key in [key for queue in services.loader.cache._queues for key in queue.items]:
-            services.loader.cache.drop(key)
+        for key in [key for queue in storage.loader.cache._queues for key in queue.items]:
+            storage.loader.cache.drop(key)
         assert not any(each.history.cached(each.position, routed=False) for each in readers)
 
     assert run(archive, scenario) <= 1.2 * stored_bytes(archive)
 
 
 def test_the_next_segment_is_fetched_before_a_fast_reader_asks(monkeypatch):
-    monkeypatch.setattr(segments, "_READ_AHEAD_SECONDS", 1000)
+    monkeypatch.setattr(page_reader, "_READ_AHEAD_SECONDS", 1000)
     archive = archive_of(bulk(10, 50), bulk(20, 50))
 
-    async def scenario(services):
-        await Reader(services).take(1)
+    async def scenario(storage):
+        await Reader(storage).take(1)
         async with asyncio.timeout(30):
             while ("read", archive.keys.segment(20)) not in archive.store.calls:
                 await asyncio.sleep(0.01)
@@ -210,12 +161,12 @@ def test_the_next_segment_is_fetched_before_a_fast_reader_asks(monkeypatch):
 def test_what_is_purged_is_not_served_from_the_cache(distrust):
     archive, before = Archive([10, 20, 30]), closing_time(20)
 
-    async def scenario(services):
-        reader = Reader(services)
+    async def scenario(storage):
+        reader = Reader(storage)
         assert [each.position for each in await reader.take(1)] == [Position(10, 0)]
         carry_out(plan_purge(archive.catalog, ORDERS, None, before), before)
-        assert await reader.take() == await Reader(services).take()
-        assert 10 not in {each.ledger for each in await Reader(services).take()}
+        assert await reader.take() == await Reader(storage).take()
+        assert 10 not in {each.ledger for each in await Reader(storage).take()}
 
     run(archive, scenario)
 
@@ -223,8 +174,8 @@ def test_what_is_purged_is_not_served_from_the_cache(distrust):
 def test_a_segment_that_is_replaced_under_a_reader_is_read_anew():
     archive = archive_of(bulk(10))
 
-    async def scenario(services):
-        reader = Reader(services)
+    async def scenario(storage):
+        reader = Reader(storage)
         await reader.take(1)
         segment = upload(archive, 10, bulk(10, seed=1), group_bytes=MIB // 2)
         archive.home().edit(lambda head: head.changed(recent=(segment,)))
@@ -232,19 +183,19 @@ def test_a_segment_that_is_replaced_under_a_reader_is_read_anew():
         assert [each.position for each in taken] == [each.position for each in bulk(10)[1:]]
         assert taken[-1] == bulk(10, seed=1)[-1]
 
-    with patch.object(segments, "_READ_AHEAD_SECONDS", 0):
+    with patch.object(page_reader, "_READ_AHEAD_SECONDS", 0):
         run(archive, scenario)
 
 
 def test_damage_is_not_cached():
     archive = Archive([10])
-    sound = archive.objects[key := archive.keys.segment(10)]
+    valid = archive.objects[key := archive.keys.segment(10)]
 
-    async def scenario(services):
-        archive.objects[key], reader = flipped(sound), Reader(services)
+    async def scenario(storage):
+        archive.objects[key], reader = flipped(valid), Reader(storage)
         with pytest.raises(CorruptArchiveError):
             await reader.take()
-        archive.objects[key] = sound
+        archive.objects[key] = valid
         assert len(await reader.take()) == 2
 
     run(archive, scenario)
@@ -260,37 +211,12 @@ def test_a_gap_inside_a_cached_page_stops_each_reader_that_is_before_it():
         segment = upload(archive := Archive(), 10, entries)
     archive.home().commit([segment.changed(partial_gap=gap)])
 
-    async def scenario(services):
-        reader = Reader(services, position=Position(10, 4))
+    async def scenario(storage):
+        reader = Reader(storage, position=Position(10, 4))
         assert await reader.take(1) == entries[2:3]
         reader.position = Position(10, 0)
         assert await reader.take(2) == entries[:2]
         with pytest.raises(GapError):
             await reader.take(1)
-
-    run(archive, scenario)
-
-
-@pytest.mark.parametrize("skew", [-(10**10), 0, 10**10], ids=["behind", "right", "ahead"])
-@pytest.mark.parametrize("fields", [{}, {"num_chunks_from_msg": 2}], ids=["split", "kept-whole"])
-def test_a_seek_by_time_goes_by_the_brokers_clock_where_entries_have_it(skew, fields):
-    def stamped(position, stamp):
-        broker = BrokerEntryMetadata(broker_timestamp=stamp).SerializeToString()
-        metadata = outer(publish_time=stamp + skew, **fields)
-        return Entry(*position[:2], build_entry(metadata, bytes(100), broker))
-
-    times = {
-        Position(ledger, entry): closing_time(ledger) - 100 + 2 * entry
-        for ledger in (10, 20, 30)
-        for entry in range(9)
-    }
-    entries = [stamped(*each) for each in times.items()]
-    archive = archive_of(entries[:9], entries[9:18], entries[18:], group_bytes=500)
-
-    async def scenario(services):
-        history = History(services, ORDERS)
-        for instant in [0, *[*times.values()][::4], *(at + 1 for at in [*times.values()][2::3])]:
-            expected = next((at for at, time in times.items() if time >= instant), None)
-            assert await history.find_time(instant) == expected
 
     run(archive, scenario)

@@ -10,7 +10,7 @@ import pytest
 
 from offloader.catalog import Gap
 from offloader.errors import GapError
-from offloader.gateway.cold.log import ColdLog, require_passable
+from offloader.gateway.cold.gaps import ColdLog, require_passable
 from offloader.jobs.parallel import ParallelMap
 from offloader.maintenance.gaps import acknowledge_gaps, open_for_subscriptions
 from offloader.maintenance.purge import carry_out, plan_purge
@@ -18,8 +18,7 @@ from offloader.positions import EARLIEST, Position
 from offloader.reading.boundary import Fate, Span
 from offloader.reading.rows import Selection
 from offloader.reading.source import Source, Tiers
-from tests.gateway.comparing import Side, cold_property, numbers, poll, take
-from tests.gateway.test_faults import cool
+from tests.gateway.comparing import Side, cold_property, cool, numbers, poll, take
 from tests.support.archives import ORDERS, Archive, closing_time
 from tests.support.mishaps import head_of, lose
 from tests.support.stack import unique_name

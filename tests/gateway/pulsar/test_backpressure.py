@@ -18,7 +18,8 @@ def test_the_broker_is_still_heard_while_a_slow_client_is_sent_an_endless_histor
 
     async def scenario():
         loop = asyncio.get_running_loop()
-        relay = Relay(None, None, SimpleNamespace(has_broker=True, metrics=Metrics()))
+        services = SimpleNamespace(metrics=Metrics(), spawn=None)
+        relay = Relay(None, SimpleNamespace(services=services))
         (client, to_client), (broker, to_broker) = socket.socketpair(), socket.socketpair()
         to_client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 32 << 10)
         client.setblocking(False)
@@ -29,7 +30,7 @@ def test_the_broker_is_still_heard_while_a_slow_client_is_sent_an_endless_histor
             while relay._client.is_writable:
                 relay._client.write(bytes(300 << 10))
 
-        relay._subscribers.pump = send_cold
+        relay._consumers.dispatch = send_cold
         send_cold()
         received = await loop.sock_recv(client, 1)
         broker.sendall(PING)

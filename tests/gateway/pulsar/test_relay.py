@@ -10,14 +10,14 @@ import pytest
 
 from offloader.broker import Ledger, PartitionState
 from offloader.catalog import Catalog, claim
+from offloader.config import GatewaySettings
 from offloader.errors import AccessDeniedError
-from offloader.gateway.cold.history import History
-from offloader.gateway.peers import Peers
+from offloader.gateway.cold.history import ColdHistory
 from offloader.gateway.pulsar import link
 from offloader.gateway.pulsar.link import Link
 from offloader.gateway.pulsar.relay import Relay
 from offloader.gateway.services import Services
-from offloader.gateway.subscriptions.consumer import MAX_HELD_BYTES
+from offloader.gateway.subscriptions.consumer import MAX_BUFFERED_BYTES
 from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.positions import Position
 from offloader.reading.source import Tiers
@@ -30,7 +30,7 @@ from tests.support.memory_store import MemoryStore
 MEGABYTE = bytes(1 << 20)
 
 
-class Peer(Link):
+class ScriptedLink(Link):
     def __init__(self):
         super().__init__(2 << 20)
         self._commands = asyncio.Queue()
@@ -88,7 +88,7 @@ class Stage:
         self.admin = admin = Admin()
         claim(store := MemoryStore(), None, now=0)
         tiers = Tiers(Catalog(store), SimpleNamespace(admin=admin), None)
-        self.services = Services(tiers, Peers("127.0.0.1", 1), 1 << 20)
+        self.services = Services(tiers, GatewaySettings(), None, None)
         self.subscriptions = Subscriptions(self.services)
 
     def knows(self, _connect):
@@ -101,8 +101,8 @@ class Stage:
 
     @asynccontextmanager
     async def subscribed(self, *, durable=False):
-        self.client, self.broker = client, broker = Peer(), Peer()
-        relay = Relay(self, self.subscriptions, self.services)
+        self.client, self.broker = client, broker = ScriptedLink(), ScriptedLink()
+        relay = Relay(self, self.subscriptions)
         self.relaying = asyncio.create_task(relay.run(await client.pair(), None))
         try:
             async with asyncio.timeout(30):
@@ -133,13 +133,13 @@ def stage():
     stage.services.close()
 
 
-def test_the_edge_moves_as_soon_as_the_broker_passes_over_a_ledger(stage):
-    history = History(stage.services, Topic.parse("orders"))
+def test_the_hot_start_moves_as_soon_as_the_broker_passes_over_a_ledger(stage):
+    history = ColdHistory(stage.services.storage, Topic.parse("orders"))
     stage.admin.in_memory = 2
-    assert asyncio.run(history.look()) == Position(2, 0)
+    assert asyncio.run(history.refresh()) == Position(2, 0)
 
 
-def test_nothing_reaches_a_closed_consumer_past_what_was_held_back(stage):
+def test_nothing_reaches_a_closed_consumer_past_what_was_buffered(stage):
     async def scenario():
         async with stage.subscribed() as (client, broker):
             stage.admin.is_answering.clear()
@@ -154,15 +154,15 @@ def test_nothing_reaches_a_closed_consumer_past_what_was_held_back(stage):
     asyncio.run(scenario())
 
 
-def test_large_messages_wait_for_a_slow_look_at_the_edge(stage):
-    count = MAX_HELD_BYTES // len(MEGABYTE) + 4
+def test_large_messages_wait_for_a_slow_refresh(stage):
+    count = MAX_BUFFERED_BYTES // len(MEGABYTE) + 4
 
     async def scenario():
         async with stage.subscribed() as (client, broker):
             stage.admin.is_answering.clear()
             for entry in range(count):
                 broker.deliver(2, entry, MEGABYTE)
-            await asyncio.sleep(1)  # How slow the look is.
+            await asyncio.sleep(1)  # How slow the refresh is.
             stage.admin.is_answering.set()
 
             found = [(await client.expect(Command.MESSAGE)).id.entry for _ in range(count)]

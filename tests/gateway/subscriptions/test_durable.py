@@ -20,11 +20,6 @@ from tests.support.topics import topic_path, wait_until
 KINDS = ["Exclusive", "Failover", "Shared", "KeyShared"]
 
 
-@pytest.fixture
-def name():
-    return unique_name("app")
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_what_was_not_acknowledged_comes_again(site, history, name, kind):
     skipped = [41, 42, 57, 62]

@@ -3,7 +3,6 @@
 import json
 
 import pulsar
-import pytest
 
 from offloader.catalog.cursors import PROPERTY
 from offloader.gateway.peers import Peers
@@ -11,15 +10,9 @@ from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
 from tests.gateway.comparing import ALL, Side, numbers, take
 from tests.gateway.raw_client import connected
-from tests.support.stack import unique_name
 from tests.support.topics import topic_path
 
 LATEST = {"initial_position": pulsar.InitialPosition.Latest}
-
-
-@pytest.fixture
-def name():
-    return unique_name("app")
 
 
 def give_cold_backlog(site, history, name):

@@ -98,8 +98,8 @@ def test_a_topic_with_nothing_hot_left_is_not_empty(site, twins):
             read(side, side.java.reader(side.topic, "latest", inclusive=True)),
         ]
         with side.java.reader(side.topic) as reader:
-            for instant in (0, 2**60):
-                reader.seek(instant)
+            for timestamp in (0, 2**60):
+                reader.seek(timestamp)
                 found.append(side.drain(reader))
         return found
 

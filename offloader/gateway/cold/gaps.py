@@ -1,0 +1,49 @@
+"""What a subscription may pass over in the bucket.
+
+What was removed on purpose is not lost, so it passes over that as it does over what retention took.
+A gap stops it until an operator has opened that gap.
+"""
+
+from offloader.catalog import Gap, Head, PartitionCatalog
+from offloader.errors import GapError
+from offloader.policy.patterns import as_argument
+from offloader.positions import Position
+from offloader.reading.boundary import Fate, Span
+from offloader.reading.cold import may_hide
+from offloader.reading.log import PartitionLog
+from offloader.topics import Topic
+
+
+def require_passable(partition: Topic, span: Span) -> None:
+    """Raises if a subscription must stop at this span. The next head may say otherwise."""
+    if span.gap and not span.gap.is_passable:
+        raise GapError(f"{partition} has a gap: {span.gap}. {_way_past(partition)}")
+
+
+def unrecorded_gap_error(partition: Topic, gap: Gap) -> GapError:
+    return GapError(
+        f"{partition} has a gap that no run has recorded yet: {gap}. If the topic is no longer to "
+        "be offloaded, remove its policy and its hold: subscriptions go on after "
+        f"`offloader unhold {as_argument(partition)}`. Otherwise the next run records the gap. "
+        f"{_way_past(partition)}"
+    )
+
+
+def _way_past(partition: Topic) -> str:
+    command = f"offloader gaps ack --pass {as_argument(partition)}"
+    return f"To let subscriptions go on without those messages, run `{command}`."
+
+
+class ColdLog(PartitionLog):
+    """Reads rows as any log does, but passes over what a subscription may."""
+
+    starts_at_own_id = False
+
+    def _pass_removed(self, head: Head, end: Position) -> None:
+        self.position = end
+
+    def _pass_gap(self, catalog: PartitionCatalog, gap: Gap, end: Position) -> None:
+        if self.position < end:
+            if may_hide(catalog, gap, self._selection):
+                require_passable(self._partition, Span(Fate.LOST, end, gap))
+            self.position = end

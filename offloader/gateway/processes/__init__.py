@@ -1,0 +1,1 @@
+"""`offloader serve` as one process, or as several workers that share its ports."""

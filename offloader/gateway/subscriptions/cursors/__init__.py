@@ -1,0 +1,1 @@
+"""Where a cold backlog is kept, so that it outlives gateways and only one of them sends it."""

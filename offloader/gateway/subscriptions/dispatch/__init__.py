@@ -1,0 +1,1 @@
+"""Who is sent which entry and when, for each type of subscription. No I/O."""

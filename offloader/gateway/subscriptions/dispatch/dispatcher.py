@@ -1,0 +1,206 @@
+"""One subscription's flow of entries, from the bucket and then from the broker. No I/O.
+
+What is unsent before the hot start comes from the bucket, and until that is sent the broker gets no
+permits. What the broker sends meanwhile, or after a jump that is not yet checked, is buffered.
+"""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from offloader.gateway.cold.pages import ChunkId, EntryPage
+from offloader.gateway.subscriptions.consumer import Consumer, HotRun
+from offloader.gateway.subscriptions.dispatch.backlog import Backlog
+from offloader.gateway.subscriptions.dispatch.trims import TrimDetector
+from offloader.positions import EARLIEST, LATEST, Position, Span
+
+# Whether a client's connection takes more is asked again after this much.
+_STEP_BYTES = 256 << 10
+
+
+class PageSource(Protocol):
+    def cached(self, position: Position, *, routed: bool) -> EntryPage | None: ...
+
+    def hot_chunks(self, chunk: ChunkId) -> EntryPage | None: ...
+
+
+@dataclass(eq=False)
+class Dispatcher(ABC):
+    """Events come as calls, and `dispatch` sends. `wanted` and `needs_refresh` ask for I/O."""
+
+    consumers: Sequence[Consumer]
+    backlog: Backlog
+    pages: PageSource
+    trims: TrimDetector | None
+    """Without one, the whole backlog is cold, and the broker keeps the rest for it."""
+
+    def __post_init__(self) -> None:
+        self.wanted: Span | None = None
+        """What the last `dispatch` could not send for want of a page."""
+        self.drops_hot = False
+        """Whether the broker may send what must not reach a consumer, even with no backlog."""
+        self._loaded: EntryPage | None = None
+        self._redeliveries: Counter[Position] = Counter()
+        self._may_send_cold = True
+        self._sent_cold = 0
+        self._cold_before = EARLIEST
+
+    @property
+    @abstractmethod
+    def is_routed(self) -> bool:
+        """Whether it needs the routings of its pages."""
+
+    @property
+    def hot_start(self) -> Position:
+        return self.trims.hot_start if self.trims else LATEST
+
+    @property
+    def is_cold(self) -> bool:
+        return self.backlog.unacknowledged.has_before(self.hot_start)
+
+    @property
+    def is_waiting_for_broker(self) -> bool:
+        has_room = any(consumer.has_room for consumer in self.consumers)
+        return bool(self.backlog.unsent) and not self._has_unsent_cold and has_room
+
+    @property
+    def needs_refresh(self) -> bool:
+        if self.trims is None or self._has_unsent_cold:
+            return False
+        has_jumped = (
+            each.buffered and not self._is_checked(each.buffered[0]) for each in self.consumers
+        )
+        return self.trims.is_due or any(has_jumped)
+
+    @property
+    def wants_refresh(self) -> bool:
+        """Be it only as a routine, for which nothing waits."""
+        return self.needs_refresh or bool(self.trims and self.trims.is_routine)
+
+    @property
+    def newest_buffered_ledger(self) -> int:
+        return max(
+            (each.buffered[-1].ledger for each in self.consumers if each.buffered), default=-1
+        )
+
+    def dispatch(self, loaded: EntryPage | None = None, *, may_send_cold: bool = True) -> int:
+        """Send all that can be sent. Returns how many entries of that were cold."""
+        self._loaded, self.wanted, self._sent_cold = loaded, None, 0
+        self._may_send_cold = may_send_cold
+        self._send_cold()
+        self._loaded = None
+        if not self._has_unsent_cold:
+            for consumer in self.consumers:
+                self._pass_hot(consumer)
+        return self._sent_cold
+
+    def acknowledge(self, position: Position, bits: int = 0, *, cumulative: bool = False) -> None:
+        self.backlog.acknowledge(position, bits, cumulative=cumulative)
+
+    def skip_to(self, position: Position) -> None:
+        self.backlog.remove(EARLIEST, position)
+
+    def drop_hot_before(self, position: Position) -> None:
+        self._cold_before, self.drops_hot = position, position != EARLIEST
+
+    def redeliver(self, consumer: Consumer, positions: Sequence[Position]) -> None:
+        """It wants these again, or with no positions all that it has."""
+        self.take_back(consumer)
+
+    def take_back(self, consumer: Consumer) -> None:
+        """It has left, or is no longer the active one."""
+        if self.trims:
+            self.trims.note_rewind()
+
+    def tick(self, now_millis: int) -> None:  # noqa: B027 (optional)
+        """About once a second."""
+
+    def note_joined(self) -> None:  # noqa: B027 (optional)
+        """There is another consumer."""
+
+    @abstractmethod
+    def _send_cold(self) -> None: ...
+
+    @abstractmethod
+    def _note_hot(self, consumer: Consumer, run: HotRun) -> None:
+        """The broker has sent these to a subscription for which it may yet delete them."""
+
+    def _defers(self, consumer: Consumer) -> bool:
+        """Set aside the oldest run that the consumer has buffered, if others may overtake it."""
+        return False
+
+    def _may_get_hot(self, consumer: Consumer) -> bool:
+        return True
+
+    @property
+    def _has_unsent_cold(self) -> bool:
+        return self.backlog.unsent.has_before(self.hot_start)
+
+    def _page_for(self, span: Span) -> EntryPage | None:
+        """The one that has its start. If that must be loaded first, the span is `wanted`."""
+        is_loaded = self._loaded is not None and span[0] in self._loaded
+        page = self._loaded if is_loaded else self.pages.cached(span[0], routed=self.is_routed)
+        if page is None:
+            self.wanted = self.wanted or span
+        elif page.entries and not self._may_send_cold:
+            return None
+        return page
+
+    def _next_entries(self, messages: int) -> tuple[EntryPage, range] | None:
+        """The first unsent ones, maybe none, up to about that many messages. They count as sent."""
+        span = self.backlog.next_unsent(self.hot_start)
+        if span is None or (page := self._page_for(span)) is None:
+            return None
+        indexes = page.leading(page.indexes(span), messages=messages, size=_STEP_BYTES)
+        start, stop = span[0], min(page.position(indexes.stop), span[1])
+        may_outlive = page.is_compacted and self.consumers[0].options.subscription.is_durable
+        for hole in page.holes((start, stop)):
+            (self.backlog.pass_replaced if may_outlive else self.backlog.remove)(*hole)
+        self.backlog.unsent.remove(start, stop)
+        if page.is_archived:
+            self._cold_before = max(self._cold_before, stop)
+        if self.trims and stop == self.hot_start:
+            self.trims.is_due = True  # It may have moved on while the cold part was sent.
+        return page, indexes
+
+    def _send(self, consumer: Consumer, page: EntryPage, indexes: Sequence[int]) -> None:
+        if indexes:
+            consumer.send_cold(page, indexes, self.backlog.batches, self._redeliveries)
+            self._sent_cold += len(indexes)
+
+    def _permits_for(self, page: EntryPage, index: int) -> int:
+        """Clients return none for the messages of a batch that are acknowledged."""
+        messages = page.messages(range(index, index + 1))
+        if self.backlog.batches and (bits := self.backlog.batches.get(page.position(index))):
+            return min(messages, bits.bit_count())
+        return messages
+
+    def _pass_hot(self, consumer: Consumer) -> None:
+        if not self._may_get_hot(consumer):
+            return
+        is_active = False
+        while consumer.buffered and self._is_checked(run := consumer.buffered[0]):
+            is_active = True
+            # The broker had sent it already when its ledger went, or when a retry was asked for.
+            is_stale = Position(run.ledger, run.first) < self._cold_before or (
+                run.epoch is not None and run.epoch < (consumer.epoch or 0)
+            )
+            if not is_stale and self._defers(consumer):
+                continue
+            consumer.unbuffer(discard=is_stale)
+            if self.trims and not is_stale:
+                self._note_hot(consumer, run)
+        if not consumer.buffered:
+            is_active |= consumer.pass_on_permits()
+            if consumer.has_end_of_topic and not self.is_cold:
+                consumer.has_end_of_topic = False
+                consumer.send_end_of_topic()
+        if is_active and self.trims:
+            self.trims.note_activity()
+
+    def _is_checked(self, run: HotRun) -> bool:
+        if self.trims is None or self.trims.has_checked(run.ledger):
+            return True
+        return not self.backlog.unsent.has_before(Position(run.ledger, 0))

@@ -1,0 +1,66 @@
+"""Exclusive and Failover: the active consumer gets everything, and any retry starts over."""
+
+from collections.abc import Sequence
+
+from offloader.gateway.subscriptions.consumer import Consumer, HotRun
+from offloader.gateway.subscriptions.dispatch.dispatcher import Dispatcher
+from offloader.gateway.subscriptions.options import SubscriptionType
+from offloader.positions import EARLIEST, Position
+
+# The broker's defaults.
+_ENTRIES_PER_READ = 100
+_BYTES_PER_READ = 5 << 20
+
+
+class SingleActive(Dispatcher):
+    """While two consumers take themselves to be the active one, it is the first of them."""
+
+    _receiver: Consumer | None = None
+
+    @property
+    def is_routed(self) -> bool:
+        """As on a broker, only an Exclusive consumer can choose its keys."""
+        options = self.consumers[0].options
+        return options.type is SubscriptionType.EXCLUSIVE and bool(options.hash_ranges)
+
+    def take_back(self, consumer: Consumer) -> None:
+        super().take_back(consumer)
+        if consumer is self._receiver:
+            self.backlog.rewind()
+
+    def _send_cold(self) -> None:
+        consumer = next((each for each in self.consumers if each.is_active), None)
+        if consumer and consumer is not self._receiver:
+            self._receiver = consumer
+            self.backlog.rewind()
+        if consumer and consumer.has_room:
+            self._fill(consumer)
+
+    def _fill(self, consumer: Consumer) -> None:
+        """A broker reads an entry for each permit, however many messages it has.
+
+        So large batches go out several at a time, and the client does not wait after each.
+        """
+        entries_left, bytes_left = min(consumer.permits, _ENTRIES_PER_READ), _BYTES_PER_READ
+        while consumer.is_writable and (consumer.permits > 0 or min(entries_left, bytes_left) > 0):
+            if (found := self._next_entries(max(consumer.permits, 1))) is None:
+                return
+            page, indexes = found
+            entries_left -= len(indexes)
+            bytes_left -= page.offsets[indexes.stop] - page.offsets[indexes.start]
+            chosen: Sequence[int] = indexes
+            if self.is_routed:
+                takes, routings = consumer.options.takes, page.routings
+                chosen = [index for index in indexes if takes(routings[index].key_hash)]
+            if self.is_routed or self.backlog.batches:
+                consumer.permits -= sum(self._permits_for(page, index) for index in chosen)
+            else:
+                consumer.permits -= page.messages(indexes)
+            self._send(consumer, page, chosen)
+
+    def _note_hot(self, consumer: Consumer, run: HotRun) -> None:
+        # What is still unsent before this, the broker has and chose not to send: markers, say.
+        start, unsent = Position(run.ledger, run.first), self.backlog.unsent
+        if unsent.has_before(start):
+            self.backlog.remove(unsent.first[0], start)
+        unsent.remove(EARLIEST, Position(run.ledger, run.stop))
