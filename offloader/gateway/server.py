@@ -108,6 +108,7 @@ class Gateway:
         self._subscriptions = Subscriptions(services)
         self._relays: set[Relay] = set()
         self._admin_ports: dict[Listener, AdminServer] = {}
+        self.admin_url: str | None = None
         self._ticked_at: float | None = None
         self._last_refusal = ""
         services.metrics.connections.set_function(lambda: len(self._relays))
@@ -124,7 +125,7 @@ class Gateway:
         admin = AdminServer(config, self._listener.port, self._subscriptions)
         self._admin_ports[listener] = admin
         scheme = "https" if self._certificate else "http"
-        log.info("The admin API is at %s://%s:%d", scheme, listener.host, listener.port)
+        self.admin_url = f"{scheme}://{listener.host}:{listener.port}"
 
     def health(self) -> Health:
         """For any thread."""

@@ -35,7 +35,10 @@ class Gateway:
         self._command += ["serve", "--listen", str(self.port), *arguments]
         self._environment = {"OFFLOADER_METRICS__LISTEN": str(self._metrics_port)}
         self._environment |= environment or {}
-        self.process = self.url = None
+        self._has_admin_port = (
+            "--admin-listen" in arguments or "OFFLOADER_GATEWAY__ADMIN_LISTEN" in self._environment
+        )
+        self.process = self.url = self.second_line = None
 
     def start(self):
         with self.log.open("a") as log:
@@ -48,6 +51,7 @@ class Gateway:
             )
         with self.process.stdout as output:
             greeting = output.readline()
+            self.second_line = output.readline() if self._has_admin_port else None
         assert greeting.startswith("Serving at "), self.log.read_text()
         self.url = greeting.split()[-1]
         return self

@@ -53,8 +53,10 @@ def serve(
     An application changes only its service URL. All that is not history goes to the broker.
     """
 
-    def announce(url: str) -> None:
+    def announce(url: str, admin_url: str | None) -> None:
         say(f"Serving at {url}")
+        if admin_url:
+            say(f"Admin API at {admin_url}")
         flush()
 
     options = {"listen": listen, "admin_listen": admin_listen, "workers": workers}

@@ -16,15 +16,16 @@ from offloader.monitoring.server import serving_metrics
 _SECONDS_TO_EXIT = 2.0
 
 
-def serve(config: Config, *, cold_only: bool, on_ready: Callable[[str], None]) -> None:
-    """Until SIGTERM or Ctrl-C. `on_ready` is given the service URL."""
+def serve(config: Config, *, cold_only: bool, on_ready: Callable[[str, str | None], None]) -> None:
+    """Until SIGTERM or Ctrl-C. `on_ready` is given the service URL and any admin URL."""
     with open_gateway(config, cold_only=cold_only) as gateway, ExitStack() as resources:
         if listen := config.metrics.listen:
             registry = gateway.services.metrics.registry
             resources.enter_context(
                 serving_metrics(listen, registry, health_checks(gateway.health))
             )
-        run_to_the_end(gateway, (signal.SIGINT, signal.SIGTERM), lambda _: on_ready(gateway.url))
+        signals = signal.SIGINT, signal.SIGTERM
+        run_to_the_end(gateway, signals, lambda _: on_ready(gateway.url, gateway.admin_url))
 
 
 def run_to_the_end(

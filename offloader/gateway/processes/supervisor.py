@@ -30,7 +30,7 @@ _LAST_PORT = 65535
 _PROCESSES = multiprocessing.get_context("spawn")
 
 
-def serve_with_workers(job: WorkerJob, on_ready: Callable[[str], None]) -> None:
+def serve_with_workers(job: WorkerJob, on_ready: Callable[[str, str | None], None]) -> None:
     """Until KeyboardInterrupt, which SIGTERM must raise too. Raises if the first start fails."""
     supervisor = _Supervisor(job)
     with ExitStack() as resources:
@@ -41,7 +41,7 @@ def serve_with_workers(job: WorkerJob, on_ready: Callable[[str], None]) -> None:
             resources.enter_context(serving_metrics(listen, registry, checks))
         resources.callback(supervisor.stop)
         with suppress(KeyboardInterrupt):
-            on_ready(supervisor.start())
+            on_ready(*supervisor.start())
             supervisor.keep_running()
 
 
@@ -108,14 +108,14 @@ class _Supervisor(Collector):
         self._counted: list[Metric] = []
         self._lock = threading.Lock()
 
-    def start(self) -> str:
-        """Returns the service URL once all are serving."""
+    def start(self) -> tuple[str, str | None]:
+        """Returns the service URL and any admin URL once all are serving."""
         for job in self._jobs:
             self._workers.append(_Worker(job))
         while len(heartbeats := self._heartbeats()) < len(self._workers):
             for worker in self._listen():
                 raise worker.why_it_ended()
-        return heartbeats[0].url
+        return heartbeats[0].urls
 
     def keep_running(self) -> None:
         while True:

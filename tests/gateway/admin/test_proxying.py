@@ -65,6 +65,10 @@ def test_bad_and_huge_bodies_are_refused_with_the_reason(admins, history, name):
     assert http.get(f"{path}/properties").status_code == 404
 
 
+def test_serve_prints_the_admin_url_after_the_service_url(admins):
+    assert admins.gateway.second_line == f"Admin API at {admins.url}\n"
+
+
 def test_there_is_no_admin_api_without_a_broker(site):
     result = site.rig.cli("serve", "--cold-only", "--admin-listen", "0", expect=2)
     assert "--cold-only has no broker" in result.text

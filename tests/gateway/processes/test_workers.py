@@ -86,6 +86,10 @@ def test_workers_share_a_subscription_and_add_up_their_metrics(
     wait_until(lambda: gateway.metric("cold_entries_total") == 24)
 
 
+def test_the_parent_prints_the_admin_url(gateway, admin_port):
+    assert gateway.second_line == f"Admin API at http://127.0.0.1:{admin_port}\n"
+
+
 def test_the_ports_are_not_shared_with_another_serve(site, gateway, admin_port):
     version = httpx.get(f"http://127.0.0.1:{admin_port}/admin/v2/brokers/version", trust_env=False)
     assert version.is_success
