@@ -119,7 +119,7 @@ def test_a_worker_that_dies_is_replaced_and_its_counts_are_kept(history, gateway
 
 
 def test_the_docs_name_every_metric_and_alert_and_alerts_use_real_metrics(gateway):
-    docs = (DEPLOY.parent / "docs/gateway.md").read_text()
+    docs = (DEPLOY.parent / "docs/gateway-operating.md").read_text()
     rules = (DEPLOY / "prometheus/gateway-alerts.yaml").read_text()
     names = re.findall(r"# TYPE offloader_gateway_(\w+)", gateway.get("/metrics").text)
     served = {name for name in names if not name.endswith("_created")}
