@@ -1,1 +1,1 @@
-"""Speed, size and memory, beside their baselines. docs/performance.md has the method."""
+"""Speed, size and memory, beside their baselines. docs/internals/benchmarks.md has the method."""

@@ -1,4 +1,4 @@
-"""What gateways store of a subscription's cold backlog. docs/format.md specifies it.
+"""What gateways store of a subscription's cold backlog. docs/internals/format.md specifies it.
 
 A property of the subscription on the broker says that there is one, and where it began. So the
 backlog goes when the subscription does, and a subscription without one never needs the bucket.

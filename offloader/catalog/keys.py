@@ -1,4 +1,4 @@
-"""Where everything lives under the archive's prefix. docs/format.md specifies it."""
+"""Where everything lives under the archive's prefix. docs/internals/format.md specifies it."""
 
 import hashlib
 from urllib.parse import quote, unquote

@@ -1,4 +1,4 @@
-"""The columns of a segment, one row a message. docs/segments.md specifies each."""
+"""The columns of a segment, one row a message. docs/internals/segments.md specifies each."""
 
 from enum import StrEnum
 

@@ -1,4 +1,4 @@
-"""A reader written from docs/format.md, with none of our code."""
+"""A reader written from docs/internals/format.md, with none of our code."""
 
 import base64
 import hashlib
@@ -62,7 +62,7 @@ def test_the_documented_rules_are_enough_to_read_an_archive(small_pages):
 
 
 def test_every_stored_field_is_documented():
-    text = (Path(__file__).parents[2] / "docs" / "format.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/internals/format.md").read_text()
     kinds = [catalog.Manifest, catalog.TopicRecord, catalog.Generation, deletions.Deletion]
     kinds += [catalog.Head, catalog.Gap, catalog.Segment, catalog.SegmentMetadata]
     kinds += [records.PagePointer, records.ExpiryNotice, catalog.HoldIdentity]

@@ -119,7 +119,7 @@ def test_no_step_in_a_clone_can_pick_up_the_sample_policies():
 
 
 def test_the_docs_name_every_metric_and_alert_and_alerts_use_real_metrics():
-    docs = (ROOT / "docs/operations.md").read_text()
+    docs = (ROOT / "docs/operating.md").read_text()
     rules = (DEPLOY / "prometheus/alerts.yaml").read_text()
     assert set(re.findall(r"offloader_\w+", rules)) <= set(HELPS)
     for name in [*HELPS, *re.findall(r"alert: (\w+)", rules)]:

@@ -18,10 +18,8 @@ from offloader.catalog import (
     Segment,
     SegmentMetadata,
 )
-from offloader.catalog.audit import Audit, Auditor, Damage, Examined
 from offloader.catalog.deletions import applied_deletions
 from offloader.catalog.gaps import observed, released_through, stamped_by
-from offloader.catalog.rebuilding import bucket_gap, rebuilt
 from offloader.catalog.records import SchemaHashes
 from offloader.copying.compacted import copy_compacted, info_of_compacted
 from offloader.copying.ledger import CopyTask, Loss, copy_ledger
@@ -29,6 +27,8 @@ from offloader.copying.proof import LedgerGoneError
 from offloader.errors import CorruptArchiveError, UnknownTopicError
 from offloader.jobs.cancellation import Cancellation
 from offloader.jobs.findings import Finding, Level
+from offloader.maintenance.verify.audit import Audit, Auditor, Damage, Examined
+from offloader.maintenance.verify.rebuilding import bucket_gap, rebuilt
 from offloader.policy.patterns import as_argument
 from offloader.reading.boundary import UndeliverableError
 from offloader.segment import SegmentFile

@@ -22,8 +22,8 @@ from offloader.catalog.deletions import Deletion, applied_deletions
 from offloader.catalog.documents import Document
 from offloader.catalog.gaps import stamped_by
 from offloader.catalog.identity import Likeness, likeness
-from offloader.catalog.inventory import Inventory, StoredObjects, TopicHoldings
 from offloader.errors import CorruptArchiveError, OffloaderError, UnknownTopicError
+from offloader.maintenance.verify.inventory import Inventory, StoredObjects, TopicHoldings
 from offloader.segment import SegmentFile
 from offloader.store import ObjectMissingError, Store, Stored
 from offloader.topics import Topic

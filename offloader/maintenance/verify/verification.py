@@ -18,19 +18,19 @@ from offloader.catalog import (
     keys,
     require_manifest,
 )
-from offloader.catalog.audit import Audit, Auditor, Damage
 from offloader.catalog.binding import check_cluster
-from offloader.catalog.inventory import StoredObjects, TopicHoldings, take_inventory
 from offloader.catalog.manifest import Feature, upgrade
-from offloader.catalog.rebuilding import with_times_checked
-from offloader.catalog.sampling import Sample
 from offloader.errors import CorruptArchiveError, ExitCode, StoreUnavailableError
 from offloader.jobs.discovery import archived_topics, includes
 from offloader.jobs.findings import Finding, Level, distinct, exit_code
 from offloader.jobs.parallel import ParallelMap
 from offloader.maintenance.gaps import gap_findings
 from offloader.maintenance.verify import record_repair
+from offloader.maintenance.verify.audit import Audit, Auditor, Damage
+from offloader.maintenance.verify.inventory import StoredObjects, TopicHoldings, take_inventory
 from offloader.maintenance.verify.partition_repair import PartitionRepair, RepairContext
+from offloader.maintenance.verify.rebuilding import with_times_checked
+from offloader.maintenance.verify.sampling import Sample
 from offloader.policy.patterns import Pattern
 from offloader.topics import Topic
 from offloader.units import now_millis

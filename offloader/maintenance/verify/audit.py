@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 
 from offloader.catalog.archive import Catalog
 from offloader.catalog.head import Head
-from offloader.catalog.inventory import StoredObjects
 from offloader.catalog.keys import schema
 from offloader.catalog.partition import PartitionCatalog
 from offloader.catalog.records import PagePointer, Segment, SegmentMetadata
 from offloader.errors import CorruptArchiveError
+from offloader.maintenance.verify.inventory import StoredObjects
 from offloader.store import ObjectMissingError, Stored
 
 _ATTEMPTS = 3

@@ -3,7 +3,7 @@
 import pytest
 
 from offloader.catalog import Gap
-from offloader.catalog.rebuilding import bucket_gap, rebuilt
+from offloader.maintenance.verify.rebuilding import bucket_gap, rebuilt
 from offloader.reading.cold import may_hide
 from offloader.reading.rows import Selection
 from tests.support.archives import Archive, closing_time, listed_segment
