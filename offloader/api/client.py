@@ -18,16 +18,16 @@ from offloader.config import Config
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.reading.bounds import GenerationChoice, parse_generation
 from offloader.reading.discovery import Discovery
-from offloader.reading.reach import Reach
+from offloader.reading.keys import Key
+from offloader.reading.read_request import Request
 from offloader.reading.source import find_sources, open_tiers
-from offloader.tables.access import Access
+from offloader.reading.unreachable import Reach
 from offloader.tables.batch_reader import as_reader
 from offloader.tables.checkpoint import METADATA_KEY, Checkpoint
-from offloader.tables.keys import Key
-from offloader.tables.request import Request
+from offloader.tables.portable_config import Access
+from offloader.tables.projection import Decoding, Projector, Table
 from offloader.tables.scan import Scan
 from offloader.tables.splits import Split, plan_splits, present_ranges
-from offloader.tables.table import Decoding, Projector, Table
 from offloader.topics import Topic
 
 

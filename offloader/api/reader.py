@@ -21,12 +21,12 @@ from offloader.errors import UsageError
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.bounds import position_of
 from offloader.reading.pauses import idle_pauses
-from offloader.reading.reach import Reach
 from offloader.reading.row_fields import Fields
 from offloader.reading.rows import Selection, position_at
+from offloader.reading.skipping import CANNOT_BE_SPLIT, Unreadable
 from offloader.reading.source import Source, Tiers, has_had
 from offloader.reading.stream import PartitionStream, end_of, last_position
-from offloader.reading.unreadable import CANNOT_BE_SPLIT, Unreadable
+from offloader.reading.unreachable import Reach
 from offloader.segment import Opaque
 from offloader.topics import UNPARTITIONED, Topic
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.policy.patterns import Pattern, is_literal
 from offloader.reading.bounds import GenerationChoice
-from offloader.reading.reach import Reach
 from offloader.reading.source import Source, Tiers, find_sources
+from offloader.reading.unreachable import Reach
 from offloader.topics import UNPARTITIONED, Topic
 
 Name = Topic | Pattern

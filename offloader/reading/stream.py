@@ -15,8 +15,8 @@ from offloader.reading.rows import (
     position_at,
     published_within,
 )
+from offloader.reading.skipping import CUT_BY_RANGE, Unreadable
 from offloader.reading.source import Source, Tiers
-from offloader.reading.unreadable import CUT_BY_RANGE, Unreadable
 from offloader.segment import POSITION_COLUMNS, VISIBILITY_COLUMNS, visible
 
 

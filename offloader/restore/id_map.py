@@ -8,8 +8,8 @@ from offloader.broker import Broker
 from offloader.errors import OffloaderError, UsageError
 from offloader.jobs.findings import Finding, Level
 from offloader.positions import EARLIEST, Position
-from offloader.restore.resume import RestoreProgress, stored_entries
-from offloader.restore.stamps import Stamped, read_stamp
+from offloader.restore.entry_stamps import Stamped, read_stamp
+from offloader.restore.progress import RestoreProgress, stored_entries
 
 
 def check_writable(path: Path) -> None:

@@ -12,16 +12,11 @@ from offloader.errors import UnknownTopicError, UsageError
 from offloader.jobs.findings import Finding, Level, distinct
 from offloader.positions import EARLIEST
 from offloader.reading.bounds import check_range
-from offloader.reading.reach import Reach
 from offloader.reading.source import Source, Tiers
-from offloader.restore.bookmark import NAME, Bookmark, Identity
-from offloader.restore.compacted import uncopied_state
-from offloader.restore.history import History, RangeSize
-from offloader.restore.preflight import TargetState, hazards
-from offloader.restore.request import Request
-from offloader.restore.resume import RestoreProgress
-from offloader.restore.schemas import Schemas
-from offloader.restore.sources import (
+from offloader.reading.unreachable import Reach
+from offloader.restore.batches import uncopied_state
+from offloader.restore.entries import History, RangeSize
+from offloader.restore.generations import (
     choose_sources,
     fixed_histories,
     identity_of,
@@ -29,6 +24,11 @@ from offloader.restore.sources import (
     refuse_own_source,
     where_history_ends,
 )
+from offloader.restore.options import Request
+from offloader.restore.preflight import TargetState, hazards
+from offloader.restore.progress import RestoreProgress
+from offloader.restore.resume import NAME, Bookmark, Identity
+from offloader.restore.schemas import Schemas
 from offloader.topics import UNPARTITIONED, Topic
 from offloader.units import now_millis
 

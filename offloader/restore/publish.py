@@ -9,10 +9,10 @@ from contextlib import closing
 from offloader.broker import Broker, Schema
 from offloader.broker.binary.producer import EntryRefusedError, Producer, ProducerLostError
 from offloader.errors import BrokerUnavailableError, OffloaderError
-from offloader.restore.bookmark import NAME
+from offloader.restore.entry_stamps import Stamp, Stamped, restore_of, stamped_entry
+from offloader.restore.options import Request
 from offloader.restore.plan import Part
-from offloader.restore.request import Request
-from offloader.restore.stamps import Stamp, Stamped, restore_of, stamped_entry
+from offloader.restore.resume import NAME
 from offloader.units import format_size
 from offloader.wire.metadata_pb2 import MessageMetadata
 

@@ -1,96 +1,111 @@
-"""How far a restore has come on one partition of the target, read from the target itself."""
+"""What a restore keeps on the target beside its entries, for when the broker deletes those.
 
-from collections.abc import Generator, Mapping
-from contextlib import closing
-from dataclasses import dataclass
-from itertools import chain
+While it is unfinished, a subscription keeps its newest entry, and says what was asked for and
+where the source ended.
+Once it has finished, a property of the partition says how far it came.
+"""
 
-from offloader.broker import Broker
-from offloader.copying.proof import LedgerGoneError, LedgerProof, OpenTransactionError
-from offloader.errors import OffloaderError
-from offloader.jobs.cancellation import Cancellation
-from offloader.positions import EARLIEST, LATEST, Position
-from offloader.reading.boundary import UnsentEntries
-from offloader.restore.stamps import Stamped, read_stamp
+import hashlib
+import json
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import astuple, dataclass
+from typing import Literal, Self
+
+from offloader.broker import Broker, HoldBusyError, PartitionStats
+from offloader.errors import AccessDeniedError
+from offloader.positions import Position
+from offloader.restore.options import Range
+from offloader.restore.progress import RestoreProgress
 from offloader.topics import Topic
-from offloader.wire.entries import Entry
+
+log = logging.getLogger(__name__)
+
+NAME = "offloader-restore"
+_ENDS = "ends"
 
 
-@dataclass
-class RestoreProgress:
-    stamps: Mapping[bytes, int]  # the id in each of our stamps -> its generation of the source
-    partition: Topic
-    entries: int = 0  # stored so far, by any attempt
-    generation: int = 0  # of the source, and in it:
-    resume_at: Position = EARLIEST
-    chunks_stored: int = 0  # of the message at `resume_at`
-    last: Position | None = None  # our newest entry in the target
-    unread: Position = EARLIEST  # in the target: all before it is accounted for
-    messages: int = 0  # these two count what `note` has been given
-    size: int = 0
+@dataclass(frozen=True)
+class Identity:
+    """What makes two attempts one restore."""
 
-    def start_in(self, generation: int) -> Position:
-        """Of what is still to be sent. Generations go in order."""
-        if generation == self.generation:
-            return self.resume_at
-        return EARLIEST if generation > self.generation else LATEST
+    source: str  # the base topic
+    born_at: int  # tells its generation from any other, in any archive
+    generation: int | Literal["all"]
+    range: Range
 
-    def note(self, position: Position, stored: Stamped) -> None:
-        stamp = stored.stamp
-        if self.last is not None and stamp.number != self.entries + 1:
-            raise OffloaderError(
-                f"{self.partition} has entry {stamp.number:,} of this restore right after entry "
-                f"{self.entries:,}, at {position}, so its order cannot be mended. "
-                "Restore into a new topic."
-            )
-        self.last, self.unread = position, position.next_entry()
-        self.messages += stored.messages
-        self.size += stored.size
-        if stamp.number > self.entries:
-            self.entries, self.generation = stamp.number, self.stamps[stamp.restore]
-            if stamp.is_continued:
-                self.resume_at = stamp.origin._replace(batch=stamp.origin.batch + stored.messages)
-                self.chunks_stored = 0
-            elif stored.messages:
-                self.resume_at, self.chunks_stored = stamp.origin.next_entry(), 0
-            else:
-                self.resume_at = stamp.origin
-                self.chunks_stored = stored.metadata.chunk_id + 1
+    @property
+    def id(self) -> bytes:
+        return hashlib.sha256(self.encode().encode()).digest()[:8]
 
-    def catch_up(self, broker: Broker, *, stop_at_other: bool = False) -> Position | None:
-        """Take in what the target has gained. Returns the first entry that is not ours."""
-        other = None
-        with closing(stored_entries(broker, self.partition, self.unread)) as entries:
-            for entry in entries:
-                stored = read_stamp(entry.data)
-                if stored and stored.stamp.restore in self.stamps:
-                    self.note(entry.position, stored)
-                    continue
-                other = other or entry.position
-                if stop_at_other:
-                    break
-                self.unread = entry.position.next_entry()
-        return other
+    def stamp_id(self, generation: int) -> bytes:
+        """A position means nothing without its generation, so a stamp must tell that too."""
+        if self.generation != "all":
+            return self.id
+        return hashlib.sha256(self.id + generation.to_bytes(8)).digest()[:8]
+
+    def encode(self) -> str:
+        return json.dumps(astuple(self))
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        source, born_at, generation, (start, stop, since, until) = json.loads(text)
+        wanted = Range(Position(*start), Position(*stop), since, until)
+        return cls(source, born_at, generation, wanted)
 
 
-def stored_entries(
-    broker: Broker, partition: Topic, start: Position
-) -> Generator[Entry, None, None]:
-    """All that the partition has from `start` on, including what was still being written."""
-    broker.provisioning.await_writes(partition)
-    unsent = UnsentEntries(broker, partition)
-    for ledger in broker.admin.state(partition).ledgers:
-        if ledger.id < start.ledger:
-            continue
-        entries = range(max(start.entry, 0) if ledger.id == start.ledger else 0, ledger.entries)
-        proof = LedgerProof(broker, partition, ledger.id, entries, Cancellation(), unsent)
-        try:
-            with closing(proof.read(ledger.size)) as blocks:
-                yield from chain.from_iterable(blocks)
-        except LedgerGoneError:
-            pass  # the numbers in the stamps tell whether any of ours went with it
-        except OpenTransactionError as error:
-            raise OffloaderError(
-                f"Cannot tell what {partition} already has: an open transaction holds back its "
-                "newest entries. Try again later."
-            ) from error
+class Bookmark:
+    def __init__(
+        self, broker: Broker, partition: Topic, identity: Identity, command: str, prefix: str
+    ) -> None:
+        self._broker = broker
+        self._partition = partition
+        self._property = f"{NAME}-{identity.id.hex()}"
+        self.subscription = prefix + self._property
+        self._labels = {NAME: identity.encode(), "command": command}
+
+    def fixed_ends(self, stats: PartitionStats | None) -> dict[int, Position] | None:
+        """Where each generation of the source ended when an unfinished attempt began."""
+        found = stats.subscriptions.get(self.subscription) if stats else None
+        if found is None or _ENDS not in found.properties:
+            return None
+        return {number: Position(*end) for number, end in json.loads(found.properties[_ENDS])}
+
+    def fix_ends(self, ends: Mapping[int, Position]) -> None:
+        """They are stored by the first `place`."""
+        self._labels[_ENDS] = json.dumps(list(ends.items()))
+
+    def place(self, last: Position | None = None) -> None:
+        """Subscribe, and let go of all before `last`."""
+        # Busy means that another attempt is doing the same.
+        with (
+            suppress(HoldBusyError),
+            self._broker.hold(
+                self._partition, self.subscription, self._labels, at_latest=True
+            ) as hold,
+        ):
+            if last is not None and last.entry > 0:
+                hold.release(Position(last.ledger, last.entry - 1), {})
+
+    def recall(self, trail: RestoreProgress) -> None:
+        """Bring `trail` to where this restore last finished, if it ever has."""
+        with suppress(AccessDeniedError):
+            if text := self._broker.provisioning.properties(self._partition).get(self._property):
+                entries, ledger, entry, *generation = map(int, text.split(":"))
+                if entries > trail.entries:
+                    trail.entries, trail.resume_at = entries, Position(ledger, entry)
+                    trail.generation = generation[0] if generation else min(trail.stamps.values())
+
+    def record(self, trail: RestoreProgress) -> None:
+        if trail.entries:
+            try:
+                value = f"{trail.entries}:{trail.resume_at}"
+                if len(trail.stamps) > 1:
+                    value += f":{trail.generation}"
+                self._broker.provisioning.set_property(self._partition, self._property, value)
+            except AccessDeniedError as error:
+                log.info("Only its entries will show that this restore was done. %s", error)
+
+    def remove(self) -> None:
+        self._broker.admin.delete_subscription(self._partition, self.subscription)

@@ -12,8 +12,8 @@ from offloader.broker import UNKNOWN_TIME
 from offloader.errors import UsageError
 from offloader.positions import EARLIEST, Position
 from offloader.reading.discovery import covers
+from offloader.reading.read_request import Request
 from offloader.reading.source import Source, Tiers
-from offloader.tables.request import Request
 from offloader.topics import Topic
 
 METADATA_KEY = b"offloader.checkpoint"  # of each batch of a scan

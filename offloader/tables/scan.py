@@ -10,12 +10,12 @@ import pyarrow as pa
 from offloader.positions import Position
 from offloader.reading.discovery import Discovery
 from offloader.reading.pauses import idle_pauses
+from offloader.reading.read_request import Request
 from offloader.reading.rows import Selection, position_at
+from offloader.reading.skipping import CANNOT_BE_SPLIT, Unreadable, is_null
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import PartitionStream
-from offloader.reading.unreadable import CANNOT_BE_SPLIT, Unreadable, is_null
 from offloader.tables.checkpoint import Checkpoint
-from offloader.tables.request import Request
 from offloader.units import now_millis
 
 Part = tuple[Source, pa.RecordBatch]

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Generator, Sequence
 
 from offloader.positions import EARLIEST, Position
+from offloader.reading.read_request import Request
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import end_of
-from offloader.tables.request import Request
 from offloader.tables.scan import Part, read_range
 
 

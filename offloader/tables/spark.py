@@ -21,13 +21,13 @@ from offloader.errors import UsageError
 from offloader.extras import needing_extra
 from offloader.reading.bounds import Bound
 from offloader.reading.discovery import Discovery
-from offloader.reading.reach import Reach
+from offloader.reading.read_request import Request
 from offloader.reading.source import Source, Tiers
-from offloader.tables.access import Access
+from offloader.reading.unreachable import Reach
 from offloader.tables.checkpoint import Checkpoint
-from offloader.tables.request import Request
+from offloader.tables.portable_config import Access
+from offloader.tables.projection import Decoding, Table
 from offloader.tables.splits import Range, plan_splits, present_ranges
-from offloader.tables.table import Decoding, Table
 from offloader.units import parse_time
 
 with needing_extra("spark", "pyspark"):

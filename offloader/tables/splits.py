@@ -7,13 +7,13 @@ from itertools import chain, pairwise
 import pyarrow as pa
 
 from offloader.positions import EARLIEST, Position
+from offloader.reading.read_request import Request
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import end_of
-from offloader.tables.access import Access
 from offloader.tables.batch_reader import as_reader
-from offloader.tables.request import Request
+from offloader.tables.portable_config import Access
+from offloader.tables.projection import Projector, Table
 from offloader.tables.scan import read_range
-from offloader.tables.table import Projector, Table
 
 Range = tuple[Position, Position]
 

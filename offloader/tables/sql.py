@@ -16,13 +16,13 @@ from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicErro
 from offloader.extras import needing_extra
 from offloader.reading.bounds import Bound, GenerationChoice, parse_generation
 from offloader.reading.discovery import Discovery, Name, every_topic, parse_names
+from offloader.reading.read_request import Request
 from offloader.reading.source import Tiers
 from offloader.tables.batch_reader import as_reader
+from offloader.tables.projection import Decoding, Projector, Table
 from offloader.tables.pushdown import RowFilter
-from offloader.tables.request import Request
 from offloader.tables.snapshot import Snapshot
 from offloader.tables.syntax import BYTES_AS_TEXT_MACROS, Query
-from offloader.tables.table import Decoding, Projector, Table
 from offloader.topics import Topic
 
 with needing_extra("sql", "duckdb"):

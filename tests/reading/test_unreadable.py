@@ -9,8 +9,8 @@ from offloader.positions import EARLIEST
 from offloader.reading.rows import Selection, position_at
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import PartitionStream
-from offloader.restore.history import History
-from offloader.restore.request import Range, Request
+from offloader.restore.entries import History
+from offloader.restore.options import Range, Request
 from offloader.wire.entries import wrap_entry
 from tests.reading.test_entry_kinds import chunk
 from tests.restore.restoring import exists, restore

@@ -7,8 +7,8 @@ import pytest
 
 from localstack import programs
 from offloader.gateway.cold.pages import key_hash_of, metadata_of
+from offloader.reading.keys import key_hashes
 from offloader.segment import split
-from offloader.tables.keys import key_hashes
 from tests.support.entry_shapes import TOPIC, plain
 from tests.support.tables import go_cold, values
 from tests.support.topics import wait_until

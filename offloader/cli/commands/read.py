@@ -106,10 +106,10 @@ def read(
 ) -> None:
     """Print the whole history of topics, cold and then hot, decoded."""
     from offloader.cli.output.export import Export, own_checkpoint
-    from offloader.cli.tiers import reading_from
-    from offloader.tables.request import Request
+    from offloader.cli.reading import reading_from
+    from offloader.reading.read_request import Request
+    from offloader.tables.projection import Decoding
     from offloader.tables.scan import Scan
-    from offloader.tables.table import Decoding
 
     if follow and output and end is None and limit is None:
         raise UsageError("--output appears when the read ends, and --follow has no end. Use >>.")

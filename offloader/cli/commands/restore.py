@@ -23,7 +23,7 @@ from offloader.cli.output.findings import count, findings_json, show_findings
 from offloader.cli.output.terminal import console, print_json, say
 from offloader.jobs.findings import exit_code
 from offloader.reading.bounds import Bound, parse_bound, partition_named
-from offloader.restore.request import Request
+from offloader.restore.options import Request
 from offloader.topics import Topic
 from offloader.units import format_size
 

@@ -30,7 +30,7 @@ def schema(
 
     With --json, each version comes with its definition.
     """
-    from offloader.cli.tiers import reading_from
+    from offloader.cli.reading import reading_from
     from offloader.decoding import SchemaRegistry
     from offloader.decoding.description import describe
     from offloader.reading.source import find_sources

@@ -52,9 +52,9 @@ def sql(
     A topic or a pattern in double quotes is a table. A QUERY of - is read from stdin.
     """
     from offloader.cli.output.formats import writing
-    from offloader.cli.tiers import reading_from
+    from offloader.cli.reading import reading_from
+    from offloader.tables.projection import Decoding
     from offloader.tables.sql import run_query
-    from offloader.tables.table import Decoding
 
     form = choose_format(form, output, as_json, "table")
     if query == "-":

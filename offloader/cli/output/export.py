@@ -15,8 +15,8 @@ from offloader.errors import UsageError
 from offloader.files.atomic import make_durable
 from offloader.reading.source import Tiers
 from offloader.tables.checkpoint import Checkpoint
+from offloader.tables.projection import Decoding, Projector, Table
 from offloader.tables.scan import Part, Scan
-from offloader.tables.table import Decoding, Projector, Table
 from offloader.topics import Topic
 
 # The row columns that it needs (None: all), and how to write a part.

@@ -23,10 +23,10 @@ from offloader.reading.rows import (
     position_at,
     published_within,
 )
+from offloader.reading.skipping import CUT_BY_RANGE, Unreadable, is_null
 from offloader.reading.source import Source, Tiers
-from offloader.reading.unreadable import CUT_BY_RANGE, Unreadable, is_null
-from offloader.restore.compacted import find_compacted, surviving_runs, without_chunks
-from offloader.restore.request import Range, Request
+from offloader.restore.batches import find_compacted, surviving_runs, without_chunks
+from offloader.restore.options import Range, Request
 from offloader.segment import POSITION_COLUMNS, Chunk, Opaque, join
 from offloader.wire.batches import items_in, payload_of
 from offloader.wire.entries import Entry, MalformedEntryError, parse_entry

@@ -10,7 +10,7 @@ from offloader.catalog import Catalog, PartitionCatalog, Segment
 from offloader.jobs.findings import Finding, Level
 from offloader.positions import EARLIEST
 from offloader.reading.source import Source
-from offloader.restore.request import Range
+from offloader.restore.options import Range
 from offloader.segment import Opaque
 from offloader.wire.batches import items_in
 from offloader.wire.metadata_pb2 import MessageMetadata

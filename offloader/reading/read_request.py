@@ -14,10 +14,10 @@ from offloader.reading.bounds import (
     partition_named,
 )
 from offloader.reading.discovery import Name, parse_names
-from offloader.reading.reach import Reach
+from offloader.reading.keys import Key, KeyFilter
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import end_of
-from offloader.tables.keys import Key, KeyFilter
+from offloader.reading.unreachable import Reach
 from offloader.topics import Topic
 
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from offloader.errors import UsageError
-from offloader.reading.unreadable import Unreadable, is_null
+from offloader.reading.skipping import Unreadable, is_null
 from offloader.segment import EXACT_COLUMNS, Opaque, exact_text
 from offloader.topics import Topic
 from offloader.wire.key_hash import HASH_RANGE_SIZE, NO_KEY, binary_key, key_hash

@@ -10,9 +10,9 @@ from offloader.jobs.findings import Finding, Level
 from offloader.reading.bounds import GenerationChoice
 from offloader.reading.source import Source, Tiers, find_sources, has_history
 from offloader.reading.stream import end_of
-from offloader.restore.bookmark import Bookmark, Identity
-from offloader.restore.history import History
-from offloader.restore.request import Range, Request
+from offloader.restore.entries import History
+from offloader.restore.options import Range, Request
+from offloader.restore.resume import Bookmark, Identity
 from offloader.units import format_time
 
 
