@@ -16,18 +16,17 @@ from offloader.api.reader import Reader
 from offloader.api.stock import client_of_broker, client_of_gateway
 from offloader.config import Config
 from offloader.errors import UnknownTopicError, UsageError
-from offloader.reading.bounds import GenerationChoice, parse_generation
+from offloader.reading.bounds import GenerationChoice
 from offloader.reading.discovery import Discovery
 from offloader.reading.keys import Key
-from offloader.reading.read_request import Request
+from offloader.reading.read_request import ReadRequest
 from offloader.reading.source import find_sources, open_tiers
-from offloader.reading.unreachable import Reach
 from offloader.tables.batch_reader import as_reader
 from offloader.tables.checkpoint import METADATA_KEY, Checkpoint
-from offloader.tables.portable_config import Access
-from offloader.tables.projection import Decoding, Projector, Table
+from offloader.tables.portable_config import PortableConfig
+from offloader.tables.projection import Decoding, Projector, TableLayout
 from offloader.tables.scan import Scan
-from offloader.tables.splits import Split, plan_splits, present_ranges
+from offloader.tables.splits import Split, plan_splits, present_spans
 from offloader.topics import Topic
 
 
@@ -42,7 +41,7 @@ class Client:
         self, config: Config, *, cold_only: bool = False, private_keys: Sequence[Path] = ()
     ) -> None:
         self._config = config
-        self._access = Access.of(config, private_keys)
+        self._portable = PortableConfig.of(config, private_keys)
         self._resources = ExitStack()
         self._tiers = self._resources.enter_context(
             open_tiers(config, cold_only=cold_only, private_keys=private_keys)
@@ -93,32 +92,23 @@ class Client:
                 start_message_id_inclusive,
                 crypto_failure_action,
             )
-        name, chosen = Topic.parse(topic), parse_generation(generation)
-        if chosen == "all":
+        name = Topic.parse(topic)
+        request = ReadRequest.of(
+            [name], generation=generation, skip_gaps=skip_gaps, skip_unreadable=skip_unreadable
+        )
+        if request.generation == "all":
             raise UsageError(
                 "A Reader reads one generation, since a message id does not say which it is of. "
                 'Give its number, or use scan(generation="all").'
             )
-        discovery = Discovery(self._tiers, [name], chosen)
-        try:
-            sources = discovery.find_new()
-        except UnknownTopicError:
-            if self._tiers.broker is None or chosen is not None:
-                raise
-            self._create_as_a_reader_does(name)
-            sources = discovery.find_new()
         reader = Reader(
             self._tiers,
             name,
-            sources,
+            self._find_or_create(name, request),
             start_message_id,
             schema=schema,
             inclusive=start_message_id_inclusive,
-            skip_gaps=skip_gaps,
-            skip_unreadable=skip_unreadable,
             crypto_failure_action=crypto_failure_action,
-            find_new=discovery.find_new,
-            reach=Reach(self._tiers, [name], chosen),
         )
         self._readers.add(reader)
         if reader_listener is not None:
@@ -149,23 +139,27 @@ class Client:
         """
         if limit is not None and limit < 0:
             raise UsageError(f"The limit is {limit}, and cannot be negative.")
-        skipping = {"skip_gaps": skip_gaps, "skip_unreadable": skip_unreadable}
-        request = Request.of(topics, start, end, key, key_hash_range, generation, **skipping)
+        request = ReadRequest.of(
+            topics, start, end, key, key_hash_range, generation, skip_gaps, skip_unreadable
+        )
         resumed = None if checkpoint is None else Checkpoint.parse(checkpoint)
-        scan = Scan(self._tiers, request, checkpoint=resumed, follow=follow)
-        table = Table.of(self._tiers, scan.sources, Decoding(raw, on_error)).select(columns)
-        shaper = Projector(self._tiers, table)
+        scan = Scan(self._tiers, request, resumed, follow=follow)
+        layout = TableLayout.of(self._tiers, scan.sources, Decoding(raw, on_error)).select(columns)
+        projector = Projector(self._tiers, layout)
 
         def batches() -> Iterator[pa.RecordBatch]:
-            with closing(scan.parts(shaper.row_columns, limit)) as parts:
+            with closing(scan.parts(projector.row_columns, limit)) as parts:
                 noted = (
                     (source, rows.replace_schema_metadata({METADATA_KEY: str(scan.checkpoint)}))
                     for source, rows in parts
                     if rows
                 )
-                yield from map(shaper.shape, noted) if follow else shaper.shape_ahead(noted)
+                # Working ahead would keep a batch back until later messages had come.
+                yield from (
+                    map(projector.project, noted) if follow else projector.project_ahead(noted)
+                )
 
-        return as_reader(table.schema, batches())
+        return as_reader(layout.schema, batches())
 
     def splits(
         self,
@@ -184,15 +178,13 @@ class Client:
     ) -> list[Split]:
         """What `scan` would give now, in pieces that can be pickled and read anywhere."""
         tiers = self._tiers
-        skipping = {"skip_gaps": skip_gaps, "skip_unreadable": skip_unreadable}
-        request = Request.of(topics, start, end, key, key_hash_range, generation, **skipping)
-        sources = Discovery(tiers, request.names, request.generation).find_new(must_match=True)
-        request.check(sources)
-        request.reach(tiers).require(sources)
-        ranges = present_ranges(tiers, request, sources)
-        # After the ranges, so that every schema version that is used within them is known.
-        table = Table.of(tiers, sources, Decoding(raw, on_error)).select(columns)
-        return plan_splits(tiers, self._access, request, table, ranges)
+        request = ReadRequest.of(
+            topics, start, end, key, key_hash_range, generation, skip_gaps, skip_unreadable
+        )
+        spans = present_spans(tiers, request)
+        # After the spans, so that every schema version that is used within them is known.
+        layout = TableLayout.of(tiers, spans, Decoding(raw, on_error)).select(columns)
+        return plan_splits(tiers, self._portable, request, layout, spans)
 
     def sql(
         self,
@@ -215,12 +207,12 @@ class Client:
         return run_query(
             self._tiers,
             query,
+            Decoding(raw, on_error),
             parameters,
-            decoding=Decoding(raw, on_error),
+            variables={**caller.f_globals, **caller.f_locals},
             generation=generation,
             skip_gaps=skip_gaps,
             skip_unreadable=skip_unreadable,
-            variables={**caller.f_globals, **caller.f_locals},
         )
 
     def create_producer(self, *args: Any, **options: Any) -> Any:
@@ -242,14 +234,20 @@ class Client:
 
     shutdown = close
 
-    def _create_as_a_reader_does(self, topic: Topic) -> None:
+    def _find_or_create(self, topic: Topic, request: ReadRequest) -> Discovery:
         """The broker's policy on auto-creation decides whether, and with how many partitions."""
+        try:
+            return Discovery(self._tiers, request)
+        except UnknownTopicError:
+            if self._tiers.broker is None or request.generation is not None:
+                raise
         try:
             self._stock.create_reader(topic.url, pulsar.MessageId.latest).close()
         except pulsar.TopicNotFound as error:
             raise _TopicNotFoundError(
                 f"There is no topic {topic}, and the broker does not create it."
             ) from error
+        return Discovery(self._tiers, request)
 
     @cached_property
     def _stock(self) -> Any:

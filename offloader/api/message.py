@@ -5,7 +5,7 @@ from typing import Any
 import _pulsar
 import pulsar
 
-from offloader.reading.row_fields import Fields
+from offloader.reading.row_fields import RowFields
 
 
 class Message(pulsar.Message):  # type: ignore[misc]
@@ -13,7 +13,7 @@ class Message(pulsar.Message):  # type: ignore[misc]
 
     __slots__ = ("_fields", "_row", "_schema")
 
-    def __init__(self, fields: Fields, row: int, schema: Any) -> None:
+    def __init__(self, fields: RowFields, row: int, schema: Any) -> None:
         self._fields = fields
         self._row = row
         self._schema = schema

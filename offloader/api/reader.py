@@ -1,46 +1,37 @@
 """pulsar-client's Reader, over both tiers."""
 
 import logging
-import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, compress, repeat
+from collections.abc import Callable, Iterator
+from itertools import chain, repeat
 from operator import length_hint
 from typing import Any, Self
 
-import _pulsar
 import pulsar
 import pyarrow as pa
 
 from offloader.api.encrypted_message import EncryptedMessage
 from offloader.api.message import Message
+from offloader.api.starts import Start, checked_position, starts_at
 from offloader.api.writer_schemas import WriterSchemas
 from offloader.errors import UsageError
 from offloader.positions import EARLIEST, LATEST, Position
-from offloader.reading.bounds import position_of
-from offloader.reading.pauses import idle_pauses
-from offloader.reading.row_fields import Fields
-from offloader.reading.rows import Selection, position_at
-from offloader.reading.skipping import CANNOT_BE_SPLIT, Unreadable
-from offloader.reading.source import Source, Tiers, has_had
-from offloader.reading.stream import PartitionStream, end_of, last_position
-from offloader.reading.unreachable import Reach
+from offloader.reading.discovery import Discovery
+from offloader.reading.row_fields import RowFields
+from offloader.reading.rows import Selection, Skip, has_opaque, position_at
+from offloader.reading.skipping import CANNOT_BE_SPLIT, Skipper
+from offloader.reading.source import Source, Tiers
+from offloader.reading.stream import PartitionStream, idle_pauses
+from offloader.reading.unreachable import UnreachableTopics
 from offloader.segment import Opaque
-from offloader.topics import UNPARTITIONED, Topic
+from offloader.topics import Topic
 
 log = logging.getLogger(__name__)
 
 _LOOK_FOR_PARTITIONS_SECONDS = 2.0
 
-Pass = Callable[[PartitionStream], Iterator[pa.RecordBatch]]
-
-
-@dataclass(frozen=True)
-class _Start:
-    position: Position
-    from_time: int | None = None
+Read = Callable[[PartitionStream], Iterator[pa.RecordBatch]]  # its `read` or its `poll`
 
 
 class Reader:
@@ -50,27 +41,22 @@ class Reader:
         self,
         tiers: Tiers,
         topic: Topic,
-        sources: Sequence[Source],
+        discovery: Discovery,
         start_message_id: Any,
         *,
         schema: Any,
         inclusive: bool,
-        skip_gaps: bool,
-        skip_unreadable: bool,
         crypto_failure_action: Any,
-        find_new: Callable[[], Sequence[Source]],
-        reach: Reach,
     ) -> None:
+        sources = list(discovery.sources)  # those of now: it adds to its own list
         self._tiers = tiers
         self._topic = topic
+        self._discovery = discovery
+        self._selection = discovery.request.skipping(Skip.NEVER_OFFLOADED).selection
+        self._unreachable = UnreachableTopics(tiers, discovery.request)
+        self._can_grow = any(each.is_on_broker and each.partition != topic for each in sources)
         self._writers = WriterSchemas(tiers, sources, schema)
         self._inclusive = inclusive
-        self._skip_gaps = skip_gaps
-        self._skip_unreadable = skip_unreadable
-        self._find_new = find_new
-        self._reach = reach
-        can_grow = any(s.created_at is not None and s.partition != topic for s in sources)
-        self._look_at = time.monotonic() + _LOOK_FOR_PARTITIONS_SECONDS if can_grow else math.inf
         self._crypto_failure_action = crypto_failure_action
         self._lock = threading.RLock()
         self._closed = False
@@ -81,8 +67,7 @@ class Reader:
         # collections, and the garbage collector would take more time than all else.
         self._ready: Iterator[Message] = iter(())
         self._left: Iterator[object] = self._ready  # advances with it, and knows its length
-        position = _position_of(start_message_id)
-        self._starts = self._starts_at(sources, position, start_message_id.partition())
+        self._starts = starts_at(tiers, sources, start_message_id, inclusive=inclusive)
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +86,7 @@ class Reader:
         pauses = idle_pauses()
         while True:
             with self._lock:
-                if not self._fill(PartitionStream.poll) and self._reach.is_due:
+                if not self._fill(PartitionStream.poll) and self._unreachable.is_due:
                     self._fill_unless_migrated()
                 for message in self._ready:
                     return message
@@ -120,13 +105,12 @@ class Reader:
         with self._lock:
             self._check_open()
             if isinstance(messageid, int):
-                moved = dict.fromkeys(self._starts, _Start(EARLIEST, messageid))
+                moved = dict.fromkeys(self._starts, Start(EARLIEST, messageid))
             else:
-                position = _position_of(messageid)
-                index = messageid.partition()
-                moved = self._starts_at(self._sources_for(index, position), position, index)
+                sources = self._sources_moved_by(messageid)
+                moved = starts_at(self._tiers, sources, messageid, inclusive=self._inclusive)
             if self._current and (unread := next(self._ready, None)):
-                self._starts[self._current] = _Start(_position_of(unread.message_id()))
+                self._starts[self._current] = Start(checked_position(unread.message_id()))
             self._starts |= moved
             self._reset()
 
@@ -156,10 +140,10 @@ class Reader:
 
         threading.Thread(target=deliver, name="offloader-listener", daemon=True).start()
 
-    def _fill(self, take_pass: Pass) -> bool:
+    def _fill(self, read: Read) -> bool:
         self._check_open()
         try:
-            while not length_hint(self._left) and (found := self._next_batch(take_pass)):
+            while not length_hint(self._left) and (found := self._next_batch(read)):
                 self._take(*found)
         except BaseException:
             self._reset()
@@ -168,57 +152,60 @@ class Reader:
 
     def _fill_unless_migrated(self) -> bool:
         """With the last messages of a migrated topic. After those, it raises."""
-        if self._reach.look(list(self._starts)) and not self._fill(PartitionStream.read):
-            self._reach.check()
+        if self._unreachable.look(list(self._starts)) and not self._fill(PartitionStream.read):
+            self._unreachable.check()
         return length_hint(self._left) > 0
 
-    def _next_batch(self, take_pass: Pass) -> tuple[Source, pa.RecordBatch] | None:
+    def _next_batch(self, read: Read) -> tuple[Source, pa.RecordBatch] | None:
         self._streams = self._streams or [self._open(*each) for each in self._starts.items()]
         if found := next(self._batches, None):
             return found
         self._add_new_partitions()
         self._batches = chain.from_iterable(
-            zip(repeat(stream.source), take_pass(stream)) for stream in self._streams
+            zip(repeat(stream.source), read(stream)) for stream in self._streams
         )
         return next(self._batches, None)
 
     def _add_new_partitions(self) -> None:
-        if time.monotonic() >= self._look_at:
-            found = dict.fromkeys(self._find_new(), _Start(EARLIEST))
+        if self._can_grow and self._discovery.is_due(_LOOK_FOR_PARTITIONS_SECONDS):
+            found = dict.fromkeys(self._discovery.find_new(), Start(EARLIEST))
             self._starts |= found
             self._streams += [self._open(*each) for each in found.items()]
-            self._look_at = time.monotonic() + _LOOK_FOR_PARTITIONS_SECONDS
 
     def _take(self, source: Source, rows: pa.RecordBatch) -> None:
         schema = self._writers.schema_for(rows)
-        fields, count = Fields(rows), rows.num_rows
-        if rows["__opaque"].null_count == count:
+        fields, count = RowFields(rows), rows.num_rows
+        if not has_opaque(rows):
             left: Iterator[Any] = iter(range(count))
             ready: Iterator[Message] = map(Message, repeat(fields), left, repeat(schema))
         else:
             readable, count = self._readable(source, fields, schema)
             ready = left = iter(readable)
-        self._starts[source] = _Start(position_at(rows, count - 1).next_message())
+        self._starts[source] = Start(position_at(rows, count - 1).next_message())
         if count < rows.num_rows:
             self._reset()
         self._current, self._ready, self._left = source, ready, left
 
-    def _readable(self, source: Source, fields: Fields, schema: Any) -> tuple[list[Message], int]:
+    def _readable(
+        self, source: Source, fields: RowFields, schema: Any
+    ) -> tuple[list[Message], int]:
         """The messages before the first that must raise, and how many rows they use up."""
         actions, ready = pulsar.ConsumerCryptoFailureAction, list[Message]()
-        action = self._crypto_failure_action
+        action, may_skip = self._crypto_failure_action, Skip.UNREADABLE in self._selection.skip
         for row, reason in enumerate(fields.opaque):
             position = Position(*(column[row] for column in fields.positions))
             is_encrypted = reason == Opaque.ENCRYPTED
-            skip = self._skip_unreadable or (is_encrypted and action == actions.DISCARD)
+            skips = may_skip or (is_encrypted and action == actions.DISCARD)
             if reason is None:
                 ready.append(Message(fields, row, schema))
             elif is_encrypted and action == actions.CONSUME:
                 ready.append(EncryptedMessage(fields, row, schema))
-            elif row and not skip:
+            elif row and not skips:
                 return ready, row
-            elif skip or not is_encrypted:
-                Unreadable(source.partition, skip).meet(position, reason, CANNOT_BE_SPLIT)
+            elif skips or not is_encrypted:
+                selection = Selection(skip=Skip.UNREADABLE if skips else Skip.NOTHING)
+                skipper = Skipper(self._tiers, source, selection)
+                skipper.meet_unreadable(position, reason, CANNOT_BE_SPLIT)
             else:
                 raise UsageError(
                     f"{fields.topic}: entry {position} is encrypted, and no key opens it. "
@@ -227,16 +214,9 @@ class Reader:
                 )
         return ready, len(fields.opaque)
 
-    def _open(self, source: Source, start: _Start) -> PartitionStream:
-        return PartitionStream(
-            self._tiers,
-            source,
-            start.position,
-            Selection(as_stock_client=True),
-            from_time=start.from_time,
-            skip_gaps=self._skip_gaps,
-            skip_unreadable=self._skip_unreadable,
-        )
+    def _open(self, source: Source, start: Start) -> PartitionStream:
+        position, from_time = start
+        return PartitionStream(self._tiers, source, position, self._selection, from_time=from_time)
 
     def _reset(self) -> None:
         streams, self._streams = self._streams, []
@@ -245,34 +225,8 @@ class Reader:
         for stream in streams:
             stream.close()
 
-    def _starts_at(
-        self, sources: Sequence[Source], position: Position, index: int
-    ) -> dict[Source, _Start]:
-        """`index` is the partition that the message id names, if it names one."""
-        if index == UNPARTITIONED and position not in (EARLIEST, LATEST):
-            index = self._partition_with(sources, position.ledger)
-        return {source: self._start_at(source, position, index) for source in sources}
-
-    def _partition_with(self, sources: Sequence[Source], ledger: int) -> int:
-        """UNPARTITIONED if none knows the ledger. Then any of them may have lost it."""
-        partitions = [each for each in sources if each.partition.index != UNPARTITIONED]
-        knows = self._tiers.pool.map(lambda each: has_had(self._tiers, each, ledger), partitions)
-        owners = (each.partition.index for each in compress(partitions, knows))
-        return next(owners, UNPARTITIONED)
-
-    def _start_at(self, source: Source, position: Position, index: int) -> _Start:
-        if position == LATEST and self._inclusive:
-            return _Start(last_position(self._tiers, source) or EARLIEST)
-        if position == LATEST:
-            return _Start(end_of(self._tiers, source))
-        own = source.partition.index
-        if position != EARLIEST and index != own and UNPARTITIONED not in (index, own):
-            # That ledger is another partition's, so its absence from this one is no gap.
-            return _Start(Position(position.ledger, 0))
-        is_exact = self._inclusive or position == EARLIEST
-        return _Start(position.as_message() if is_exact else position.next_message())
-
-    def _sources_for(self, index: int, position: Position) -> list[Source]:
+    def _sources_moved_by(self, message_id: Any) -> list[Source]:
+        position, index = checked_position(message_id), message_id.partition()
         if len(self._starts) == 1 or position in (EARLIEST, LATEST):
             return list(self._starts)
         if sources := [source for source in self._starts if source.partition.index == index]:
@@ -282,9 +236,3 @@ class Reader:
     def _check_open(self) -> None:
         if self._closed:
             raise pulsar.AlreadyClosed("Pulsar error: AlreadyClosed")
-
-
-def _position_of(message_id: Any) -> Position:
-    if not isinstance(message_id, pulsar.MessageId | _pulsar.MessageId):
-        raise ValueError(f"Expected a pulsar.MessageId, not {type(message_id).__name__}.")
-    return position_of(message_id)

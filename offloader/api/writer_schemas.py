@@ -18,7 +18,7 @@ _NO_VERSION = b""
 
 class WriterSchemas:
     def __init__(self, tiers: Tiers, sources: Sequence[Source], schema: Any) -> None:
-        self._book = SchemaRegistry(tiers, sources)
+        self._registry = SchemaRegistry(tiers, sources)
         self._schema = self._attached = schema
         self._known: dict[bytes, Schema | None] = {}
         self._late: dict[bytes, Schema | None] = {}
@@ -31,7 +31,7 @@ class WriterSchemas:
         if type(self._schema).decode_message is pulsar.schema.Schema.decode_message:
             return self._schema
         ledger = rows["__ledgerId"][0].as_py()  # A cold batch is of one ledger.
-        schemas = self._book.schemas
+        schemas = self._registry.schemas
         known: dict[bytes, Schema | None] = {each.version: each for each in schemas}
         known |= {
             s.version: s for s in schemas if isinstance(s, Superseded) and ledger in s.ledgers
@@ -39,17 +39,17 @@ class WriterSchemas:
         known[_NO_VERSION] = schemas[-1] if schemas else None
         for version in rows["__schemaVersion"].drop_null().unique().to_pylist():
             if version not in known and version not in self._late:
-                self._late[version] = self._book.find(version)
+                self._late[version] = self._registry.find(version)
         known |= self._late
         if known != self._known:
             # A copy: the caller may share theirs, and it remembers versions by topic name alone.
             self._known, self._attached = known, copy.copy(self._schema)
             self._attached._writer_schemas = {}
-            self._attached.attach_client(_Registry(known))
+            self._attached.attach_client(_SchemaClient(known))
         return self._attached
 
 
-class _Registry:
+class _SchemaClient:
     """Stands in for the client that a schema is attached to."""
 
     def __init__(self, schemas: dict[bytes, Schema | None]) -> None:

@@ -1,12 +1,12 @@
 """What became of the entries that a reader was not sent. Everything that reads a log asks here.
 
 A broker moves its readers past entries without a word, so neither a jump nor a silence proves
-anything. Three parts of the log each have their witness:
+anything. Three parts of the log each have their evidence:
 
 - In a ledger that the broker lists, an entry is not a message (a marker, or aborted), is still to
   be delivered, or cannot be. `UnsentEntries` asks the broker.
 - Up to the catalog's frontier, it is cold, removed on purpose, or lost. `archived_spans` tells.
-- Between the two, there was nothing or it is lost. `unrecorded_gap` weighs the evidence.
+- Between the two, there was nothing or it is lost. `unrecorded_gap` decides which.
 """
 
 import time
@@ -139,7 +139,9 @@ class UndeliverableError(OffloaderError):
         )
 
 
-class Owed(NamedTuple):
+class MissedEntry(NamedTuple):
+    """An entry that a reader should have been sent."""
+
     position: Position
     kind: EntryKind
 
@@ -159,7 +161,7 @@ class UnsentEntries:
         self._broker = broker
         self._partition = partition
         self._may_lose = may_lose
-        self._owed = EARLIEST
+        self._missed = EARLIEST
         self._attempts = 0
         self._aborted_through = EARLIEST
         # The first and last entry of the latest scan. It says nothing of what is passed over later.
@@ -170,8 +172,8 @@ class UnsentEntries:
         self.causes: set[str] = set()  # of those
 
     def failed_attempts(self, position: Position) -> int:
-        """How often in a row the entry at `position` has been found owed."""
-        return self._attempts if position[:2] == self._owed[:2] else 0
+        """How often in a row the entry at `position` has been missed."""
+        return self._attempts if position[:2] == self._missed[:2] else 0
 
     def first_owed(
         self,
@@ -180,7 +182,7 @@ class UnsentEntries:
         close_reader: Callable[[], None],
         *,
         jumped: bool = False,
-    ) -> Owed | None:
+    ) -> MissedEntry | None:
         """The first of `entries` that a new reader should be sent. Read again from there.
 
         With `jumped`, the reader was sent a later entry, so it did not merely stop waiting.
@@ -195,7 +197,7 @@ class UnsentEntries:
         kinds: Iterable[tuple[int, EntryKind]]
         kinds = self._broker.admin.explain(self._partition, ledger, entries)
         # Once a filter is known, a probe for each entry would be slow. But a broker that skips a
-        # lost entry takes sound ones with it, and those must not be given up as filtered.
+        # lost entry takes valid ones with it, and those must not be given up as filtered.
         if blames_filter := jumped and _FILTERED in self.causes:
             kinds = list(kinds)
             blames_filter = all(kind not in _UNREADABLE for _, kind in kinds)
@@ -219,8 +221,8 @@ class UnsentEntries:
             elif cause := _FILTERED if is_filtered else self._why_never(position, kind):
                 self.lose(position, cause)
             else:
-                self._owed, self._attempts = position, self.failed_attempts(position) + 1
-                return Owed(position, kind)
+                self._missed, self._attempts = position, self.failed_attempts(position) + 1
+                return MissedEntry(position, kind)
         return None
 
     def first_in_doubt(self, ledger: int, entries: Sequence[int]) -> int | None:

@@ -1,14 +1,13 @@
-"""Where a read starts or ends (a word, a message id or a time), and in which generation."""
+"""Parsing where a read starts or ends (a word, a message id or a time), and its generation."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any, Literal
 
 from offloader.errors import UsageError
 from offloader.positions import EARLIEST, LATEST, Position
-from offloader.topics import UNPARTITIONED, Topic
+from offloader.topics import UNPARTITIONED
 from offloader.units import parse_time, to_millis
 
 GenerationChoice = int | Literal["all"] | None  # None: the newest
@@ -22,39 +21,16 @@ _MESSAGE_ID = re.compile(
 
 @dataclass(frozen=True)
 class Bound:
+    """One end of a range, as a user gives it."""
+
     position: Position | None = None
     partition: int = UNPARTITIONED
     time: int | None = None
+    text: str = ""  # as it was typed, if it was
 
     @property
     def is_message_id(self) -> bool:
         return self.position not in (None, EARLIEST, LATEST)
-
-
-def partition_named(topic: Topic, *bounds: Bound) -> Topic:
-    """A message id says which partition of a topic it is in."""
-    named = [b.partition for b in bounds if b.is_message_id and b.partition != UNPARTITIONED]
-    return topic.partition(named[0]) if named and topic.index == UNPARTITIONED else topic
-
-
-def check_range(start: Bound, end: Bound, partitions: Sequence[Topic]) -> None:
-    """A partition is among `partitions` once for each generation that is read."""
-    for bound in filter(lambda each: each.is_message_id, (start, end)):
-        if len(partitions) > len(set(partitions)):
-            raise UsageError("A message id belongs to one generation. Give its number.")
-        if len(partitions) != 1:
-            raise UsageError(
-                "A message id belongs to one partition. Name one topic, and give the partition "
-                "in the id (ledger:entry:partition:batch) or in the name (orders-partition-2)."
-            )
-        if bound.partition not in (UNPARTITIONED, partitions[0].index):
-            raise UsageError(
-                f"That message id is of partition {bound.partition}, not of {partitions[0]}."
-            )
-    times_cross = start.time is not None and end.time is not None and start.time > end.time
-    ids_cross = start.position and end.position and start.position > end.position.next_message()
-    if times_cross or (ids_cross and start.is_message_id):
-        raise UsageError("The start is after the end (--from is after --to).")
 
 
 def parse_generation(given: object) -> GenerationChoice:
@@ -71,7 +47,7 @@ def parse_generation(given: object) -> GenerationChoice:
 def parse_bound(text: str) -> Bound:
     text = text.strip()
     if text.lower() in _WORDS:
-        return Bound(_WORDS[text.lower()])
+        return Bound(_WORDS[text.lower()], text=text)
     if parts := _MESSAGE_ID.fullmatch(text):
         if parts[4] is None and re.fullmatch(r"[0-2]?[0-9](:[0-5][0-9]){1,2}", text):
             raise UsageError(
@@ -79,9 +55,9 @@ def parse_bound(text: str) -> Bound:
                 "or write all four parts of the id (ledger:entry:partition:batch)."
             )
         ledger, entry, partition, batch = map(int, parts.groups("-1"))
-        return Bound(Position(ledger, entry, batch), partition)
+        return Bound(Position(ledger, entry, batch), partition, text=text)
     try:
-        return Bound(time=to_millis(parse_time(text, datetime.now(UTC))))
+        return Bound(time=to_millis(parse_time(text, datetime.now(UTC))), text=text)
     except UsageError as error:
         raise UsageError(
             f"{error} Or give earliest, latest, or a message id such as 12:0:-1:-1."
@@ -101,6 +77,8 @@ def as_bound(place: Any) -> Bound:
     match place:
         case None:
             return Bound()
+        case Bound():
+            return place
         case str():
             return parse_bound(place)
         case datetime() if place.utcoffset() is None:

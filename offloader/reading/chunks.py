@@ -1,22 +1,20 @@
 """Joining chunked messages. Each appears whole, at the position of its last chunk."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offloader.catalog import Catalog
-from offloader.errors import GapError
 from offloader.positions import EARLIEST, Position
-from offloader.reading.rows import Selection, position_at
-from offloader.reading.source import Source
+from offloader.reading.log import read_log
+from offloader.reading.rows import Selection, Skip, has_opaque, position_at
+from offloader.reading.skipping import Skipper
+from offloader.reading.source import Source, Tiers
 from offloader.segment import join
 from offloader.segment.chunks import Chunk, assemble
 
 log = logging.getLogger(__name__)
-
-Reread = Callable[[Position, Selection], Iterable[pa.RecordBatch]]
 
 # Abandoned messages never complete. One that is dropped too early is read again.
 _PENDING_BYTES = 128 << 20
@@ -24,23 +22,14 @@ _NEARBY_ENTRIES = 1000
 
 
 class ChunkJoiner:
-    def __init__(
-        self,
-        catalog: Catalog,
-        source: Source,
-        reread: Reread,
-        *,
-        has_all_columns: bool,
-        from_earliest: bool,
-        skip_gaps: bool,
-    ) -> None:
-        self._catalog = catalog
+    """For the rows of a log that has these same arguments."""
+
+    def __init__(self, tiers: Tiers, source: Source, start: Position, selection: Selection) -> None:
+        self._tiers = tiers
         self._source = source
-        self._topic = source.partition.url
-        self._reread = reread
-        self._from_earliest = from_earliest
-        self._skip_gaps = skip_gaps
-        self._has_all_columns = has_all_columns
+        self._skip = selection.skip_from(start)
+        self._skipper = Skipper(tiers, source, selection)
+        self._has_all_columns = selection.columns is None
         self._pending: dict[bytes, list[Chunk]] = {}
         self._pending_bytes = 0
 
@@ -49,7 +38,7 @@ class ChunkJoiner:
         if indexes and not self._has_all_columns:
             first, last = position_at(rows, indexes[0]), position_at(rows, indexes[-1])
             yield rows.slice(0, indexes[0])
-            for whole in self._reread(first, Selection(stop=last.next_entry())):
+            for whole in self._reread(first, last):
                 for part in self._join(whole, _chunk_indexes(whole)):
                     yield part.select(rows.schema.names)
             yield rows.slice(indexes[-1] + 1)
@@ -62,7 +51,7 @@ class ChunkJoiner:
             yield rows.slice(done, index - done)
             done = index + 1
             if (chunk := _chunk_at(rows, index)) and (chunks := self.add(chunk)):
-                yield assemble(chunks, self._topic)
+                yield assemble(chunks, self._source.partition.url)
         yield rows.slice(done)
 
     def add(self, chunk: Chunk) -> list[Chunk] | None:
@@ -78,11 +67,10 @@ class ChunkJoiner:
         """All chunks of a message share its publish time, which spares most of the history."""
         end = last.entry.position
         nearby = Position(end.ledger, max(0, end.entry - last.count - _NEARBY_ENTRIES))
-        selection = Selection(end.next_entry(), last.publish_time, last.publish_time)
         for start in (nearby, EARLIEST):
             chunks: list[Chunk] = []
             saw_first = False
-            for rows in self._reread(start, selection):
+            for rows in self._reread(start, end, last.publish_time, last.publish_time + 1):
                 for index in _chunk_indexes(rows):
                     if (chunk := _chunk_at(rows, index)) and chunk.uuid == last.uuid:
                         saw_first |= chunk.index == 0
@@ -93,26 +81,22 @@ class ChunkJoiner:
         self._account_for_first_chunk(end)
         return None
 
-    def _account_for_first_chunk(self, position: Position) -> None:
-        """If it was never sent, or is older than the history, then there is no such message.
+    def _reread(
+        self, first: Position, last: Position, since: int | None = None, before: int | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        selection = Selection(last.next_entry(), since, before, skip=self._skip & Skip.GAPS)
+        return read_log(self._tiers, self._source, first, selection)
 
-        Nor is one that has partly expired a loss to a read from earliest.
-        """
-        catalog = self._source.find_catalog(self._catalog)
-        head = catalog.head if catalog else None
+    def _account_for_first_chunk(self, position: Position) -> None:
+        """If it was never sent, or is older than the history, then there is no such message."""
+        head = self._source.find_head(self._tiers.catalog)
         what = f"the chunked message at {position} lacks its first chunk"
         if head and any(gap.after < position.ledger for gap in head.all_gaps):
-            what += ", which may have been lost"
-        elif head and head.expired_through >= 0 and not self._from_earliest:
-            what += ", which may have expired"
+            self._skipper.meet_gap(f"{what}, which may have been lost")
+        elif head and head.expired_through >= 0 and Skip.PARTLY_EXPIRED not in self._skip:
+            self._skipper.meet_gap(f"{what}, which may have expired")
         else:
             log.info("%s: %s, so it is no part of the history.", self._source.partition, what)
-            return
-        if not self._skip_gaps:
-            raise GapError(
-                f"{self._source.partition} has a gap: {what}. To read on past it, use --skip-gaps."
-            )
-        log.warning("%s: skipping a gap: %s.", self._source.partition, what)
 
     def _take(self, uuid: bytes) -> list[Chunk]:
         chunks = self._pending.pop(uuid, [])
@@ -141,10 +125,9 @@ def _size(chunks: list[Chunk]) -> int:
 
 
 def _chunk_indexes(rows: pa.RecordBatch) -> list[int]:
-    reasons = rows["__opaque"]
-    if reasons.null_count == len(reasons):
+    if not has_opaque(rows):
         return []
-    indexes: list[int] = pc.indices_nonzero(pc.equal(reasons, "chunk")).to_pylist()
+    indexes: list[int] = pc.indices_nonzero(pc.equal(rows["__opaque"], "chunk")).to_pylist()
     return indexes
 
 

@@ -23,14 +23,14 @@ _REQUESTS_AHEAD = 8
 _LEAST_COST = 1 << 20
 
 _MOST_DECODERS = 4
-_MOST_PIECES_AHEAD = 2 * _MOST_DECODERS
+_MOST_ROW_GROUPS_AHEAD = 2 * _MOST_DECODERS
 
 
 def segment_rows(
     catalog: PartitionCatalog, start: Position, selection: Selection, tiers: Tiers
 ) -> Iterator[pa.RecordBatch]:
     """Rows in [start, selection.stop). The time range only prunes; it does not filter."""
-    since, until, stop = selection.since, selection.until, selection.stop
+    since, until, stop = selection.since, selection.last_time, selection.stop
 
     def wanted() -> Iterable[Segment]:
         for segment in catalog.segments(start.ledger, since=since, until=until):
@@ -42,7 +42,7 @@ def segment_rows(
     # Fetched bytes hide the store's latency, and take far less room than the rows that they hold.
     stored_budget, decoded_budget = tiers.read_ahead_bytes * 2 // 3, tiers.read_ahead_bytes // 3
 
-    def stretches_of(segment: Segment) -> list[RangeRequest]:
+    def requests_for(segment: Segment) -> list[RangeRequest]:
         file = catalog.open(segment)
         return file.stretches(
             start,
@@ -54,20 +54,20 @@ def segment_rows(
         )
 
     footers = read_ahead(
-        wanted(), stretches_of, tiers.pool, cost=lambda _: 1, budget=_FOOTERS_AHEAD
+        wanted(), requests_for, tiers.pool, cost=lambda _: 1, budget=_FOOTERS_AHEAD
     )
     fetched = read_ahead(
         chain.from_iterable(footers),
-        lambda stretch: stretch.fetch(),
+        lambda request: request.fetch(),
         tiers.pool,
-        cost=lambda stretch: max(stretch.size, _LEAST_COST),
+        cost=lambda request: max(request.size, _LEAST_COST),
         budget=stored_budget,
     )
     loaded = read_ahead(
         chain.from_iterable(fetched),
-        lambda piece: piece.decode(),
+        lambda row_group: row_group.decode(),
         _decoders(os.getpid()),
-        cost=lambda piece: max(piece.size, decoded_budget // _MOST_PIECES_AHEAD),
+        cost=lambda row_group: max(row_group.size, decoded_budget // _MOST_ROW_GROUPS_AHEAD),
         budget=decoded_budget,
     )
     with reading_listed_objects(), closing(footers), closing(fetched), closing(loaded):
@@ -100,19 +100,19 @@ def may_hide(catalog: PartitionCatalog, gap: Gap, selection: Selection) -> bool:
     than the newest in the one after. Its oldest proves nothing: one message can come hours late.
     But if that one is in the range, lost ones may have come as late.
     """
-    since, until = selection.since, selection.until
-    if since is None and until is None:
+    if not selection.is_timed:
         return True
-    before = next(catalog.newest_segments(gap.after), None)
-    after = next(catalog.segments(gap.before), None)
-    oldest_after = after.min_publish_time if after else None
-    if until is not None and oldest_after is not None and (since or 0) <= oldest_after <= until:
+    since, before = selection.since, selection.before
+    previous = next(catalog.newest_segments(gap.after), None)
+    following = next(catalog.segments(gap.before), None)
+    oldest_after = following.min_publish_time if following else None
+    if before is not None and oldest_after is not None and (since or 0) <= oldest_after < before:
         return True
     if since is not None and (
-        since > gap.found_at or (after and (after.max_publish_time or since) < since)
+        since > gap.found_at or (following and (following.max_publish_time or since) < since)
     ):
         return False
-    if until is not None:
-        # The broker's clock must agree, since one producer's can be far ahead.
-        return before is None or min(before.max_publish_time or 0, before.closed_at) <= until
+    if before is not None and previous is not None:
+        # The broker's clock must agree, since one producer's can be far in the future.
+        return min(previous.max_publish_time or 0, previous.closed_at) < before
     return True

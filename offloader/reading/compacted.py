@@ -20,6 +20,6 @@ def compacted_rows(
 ) -> Generator[pa.RecordBatch, None, None]:
     """Those in [start, stop), a row group at a time."""
     with reading_listed_objects():
-        for stretch in catalog.open_compacted(compacted).stretches(start, stop, columns=columns):
-            for piece in stretch.fetch():
-                yield from filter(None, (between(rows, start, stop) for rows in piece.decode()))
+        for request in catalog.open_compacted(compacted).stretches(start, stop, columns=columns):
+            for row_group in request.fetch():
+                yield from filter(None, (between(rows, start, stop) for rows in row_group.decode()))

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from google.protobuf.message import DecodeError
 
 from offloader.errors import UsageError
+from offloader.reading.rows import has_opaque
 from offloader.segment import Opaque, join, split
 from offloader.wire.entries import Entry, MalformedEntryError, build_entry, parse_entry
 from offloader.wire.metadata_pb2 import EncryptionKey
@@ -32,12 +33,11 @@ class Decrypter:
 
     def decrypt(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """Needs all columns. An entry that none of the keys opens stays as it is."""
-        reasons = rows["__opaque"]
-        if reasons.null_count == len(reasons):
+        if not has_opaque(rows):
             yield rows
             return
-        start = 0
-        for is_candidate, run in groupby(each in _MAYBE_ENCRYPTED for each in reasons.to_pylist()):
+        start, reasons = 0, rows["__opaque"].to_pylist()
+        for is_candidate, run in groupby(each in _MAYBE_ENCRYPTED for each in reasons):
             part = rows.slice(start, len(list(run)))
             start += part.num_rows
             if is_candidate:

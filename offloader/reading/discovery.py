@@ -1,57 +1,55 @@
 """From names and patterns to partitions, in either tier, at the start and as they appear."""
 
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from offloader.errors import UnknownTopicError, UsageError
-from offloader.policy.patterns import Pattern, is_literal
-from offloader.reading.bounds import GenerationChoice
+from offloader.errors import UnknownTopicError
+from offloader.policy.patterns import Pattern
+from offloader.reading.read_request import ReadRequest, covers
 from offloader.reading.source import Source, Tiers, find_sources
-from offloader.reading.unreachable import Reach
+from offloader.reading.unreachable import UnreachableTopics
 from offloader.topics import UNPARTITIONED, Topic
 
-Name = Topic | Pattern
-
-
-def parse_names(texts: str | Iterable[str]) -> tuple[Name, ...]:
-    names = tuple(
-        Topic.parse(text) if is_literal(text) else Pattern.parse(text)
-        for text in ([texts] if isinstance(texts, str) else texts)
-    )
-    if not names:
-        raise UsageError("Name at least one topic.")
-    return names
-
-
-def covers(name: Name, partition: Topic) -> bool:
-    if isinstance(name, Pattern):
-        return name.matches(partition)
-    return name in (partition, partition.base)
-
-
-def every_topic(tiers: Tiers) -> list[Topic]:
-    return list(_matching(tiers, Pattern("*", "*", "*")))
+# On a large cluster, looking for new topics takes at most one part in this many of the time.
+_LOOKING_SHARE = 5
 
 
 class Discovery:
-    def __init__(self, tiers: Tiers, names: Sequence[Name], generation: GenerationChoice) -> None:
+    """Finds a request's partitions, and checks its range against them."""
+
+    def __init__(self, tiers: Tiers, request: ReadRequest, *, must_match: bool = True) -> None:
+        """Without `must_match`, a pattern may match no topic yet."""
         self._tiers = tiers
-        self._names = names
-        self._generation = generation
+        self.request = request
         self._known: dict[Topic, dict[int, Source]] = {}  # by generation
         self._generations: dict[Topic, set[int]] = {}
+        self.sources = self._find(must_match)
+        self._looked_at, self._rest = time.monotonic(), 0.0
+        request.check(tiers, self.sources)
 
-    def find_new(self, *, must_match: bool = False) -> list[Source]:
-        """The partitions that no earlier call gave. A pattern may match none, unless it must."""
+    def is_due(self, every_seconds: float) -> bool:
+        """Whether a read that waits for messages should call `find_new`."""
+        return time.monotonic() >= self._looked_at + max(every_seconds, self._rest)
+
+    def find_new(self) -> list[Source]:
+        """The partitions that have appeared. They are added to `sources`."""
+        began = time.monotonic()
+        found = self._find(must_match=False)
+        self.sources += found
+        self._looked_at = time.monotonic()
+        self._rest = (self._looked_at - began) * _LOOKING_SHARE
+        return found
+
+    def _find(self, must_match: bool) -> list[Source]:
         found: list[Source] = []
-        for name in self._names:
+        for name in self.request.names:
             if isinstance(name, Topic):
                 found += self._named(name)
                 continue
             matching = _matching(self._tiers, name)
             if must_match and not matching:
-                Reach(self._tiers, [name]).require([])
+                UnreachableTopics(self._tiers, ReadRequest.of([name])).require_none([])
                 raise UnknownTopicError(
                     f"No topic matches {name}. `offloader ls` lists what the archive has."
                 )
@@ -72,20 +70,19 @@ class Discovery:
                     live = [topic.partition(index) for index in range(count)]
             if self._are_known(live):
                 return []
-        return find_sources(self._tiers, topic, self._generation)
+        return find_sources(self._tiers, topic, self.request.generation)
 
     def _matched(self, topic: Topic, live: list[Topic]) -> list[Source]:
         if live and self._are_known(live):
             return []
         # It may have been deleted since it was listed.
         with suppress(UnknownTopicError):
-            return find_sources(self._tiers, topic, self._generation)
+            return find_sources(self._tiers, topic, self.request.generation)
         return []
 
     def _are_known(self, live: list[Topic]) -> bool:
         return all(
-            any(known.created_at is not None for known in self._known.get(each, {}).values())
-            for each in live
+            any(known.is_on_broker for known in self._known.get(each, {}).values()) for each in live
         )
 
     def _note(self, source: Source) -> bool:
@@ -97,6 +94,10 @@ class Discovery:
         elif source.created_at not in (None, known.created_at):
             raise _made_again(source)
         return known is None
+
+
+def every_topic(tiers: Tiers) -> list[Topic]:
+    return list(_matching(tiers, Pattern("*", "*", "*")))
 
 
 def _matching(tiers: Tiers, pattern: Pattern) -> dict[Topic, list[Topic]]:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,9 +13,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from offloader.errors import UsageError
-from offloader.reading.skipping import Unreadable, is_null
+from offloader.reading.rows import is_null
 from offloader.segment import EXACT_COLUMNS, Opaque, exact_text
-from offloader.topics import Topic
 from offloader.wire.key_hash import HASH_RANGE_SIZE, NO_KEY, binary_key, key_hash
 
 Key = str | bytes
@@ -41,7 +40,7 @@ class KeyFilter:
     def columns(self) -> tuple[str, ...]:
         if self.keys is None and self.hash_range is None:
             return ()
-        exact = EXACT_COLUMNS if self._may_match_mended_text else ()
+        exact = EXACT_COLUMNS if self._may_match_replaced_bytes else ()
         return (*(_HASH_COLUMNS if self.hash_range else _KEY_COLUMNS), *exact)
 
     @property
@@ -51,19 +50,8 @@ class KeyFilter:
             return None
         return hashlib.sha256(repr((self.keys, self.hash_range)).encode()).hexdigest()[:16]
 
-    def checked(self, rows: pa.RecordBatch, partition: Topic) -> Iterator[pa.RecordBatch]:
-        """The same rows, as far as it is known which keys they hold. There it raises."""
-        if not self.columns or rows["__opaque"].null_count == rows.num_rows:
-            return iter([rows])
-        # A single message shows its key, whatever its payload. A batch shows one key at most.
-        is_unparsed = is_null(rows["__producerName"])
-        hides_keys = (rows["__batchSize"].to_numpy() > 0) | is_unparsed
-        hides_keys |= np.array(rows["__opaque"].to_pylist()) == Opaque.FOREIGN.value
-        marked = hides_keys & ~is_null(rows["__opaque"])
-        return Unreadable(partition, skip=False).around(rows, marked, "may hold any key")
-
     def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """To rows that have been `checked`."""
+        """To rows none of which `hides_keys`."""
         if self.keys is not None:
             written = self._written_keys(rows)
             as_text = pc.is_in(written, pa.array(self.keys, pa.binary()))
@@ -75,16 +63,25 @@ class KeyFilter:
         return rows
 
     @property
-    def _may_match_mended_text(self) -> bool:
+    def _may_match_replaced_bytes(self) -> bool:
         """`__key` has U+FFFD in place of bytes that are not UTF-8."""
         return any("\ufffd" in key.decode(errors="replace") for key in self.keys or ())
 
     def _written_keys(self, rows: pa.RecordBatch) -> pa.Array:
         shown = rows["__key"].view(pa.binary())
-        if not (self._may_match_mended_text and (exact := exact_text(rows))):
+        if not (self._may_match_replaced_bytes and (exact := exact_text(rows))):
             return shown
         keys = (exact[row].key if row in exact else k for row, k in enumerate(shown.to_pylist()))
         return pa.array(keys, pa.binary())
+
+
+def hides_keys(rows: pa.RecordBatch) -> NDArray[np.bool_]:
+    """Which rows are entries that are kept whole, and may have any key in them."""
+    # A single message shows its key, whatever its payload. A batch shows one key at most.
+    is_unparsed = is_null(rows["__producerName"])
+    hides: NDArray[np.bool_] = (rows["__batchSize"].to_numpy() > 0) | is_unparsed
+    hides |= np.array(rows["__opaque"].to_pylist()) == Opaque.FOREIGN.value
+    return hides & ~is_null(rows["__opaque"])
 
 
 def key_hashes(rows: pa.RecordBatch) -> NDArray[np.int32]:

@@ -6,6 +6,7 @@ Every jump in position, and the end, is accounted for at the boundary.
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,18 +16,19 @@ from offloader.broker import Broker, EntryStream, PartitionState
 from offloader.catalog import Gap, Head, PartitionCatalog, require_manifest
 from offloader.catalog.documents import REPAIR
 from offloader.catalog.gaps import gap_at_end, released_through, stamped_by
-from offloader.errors import CorruptArchiveError, GapError, UnknownTopicError
+from offloader.errors import CorruptArchiveError, UnknownTopicError
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.boundary import (
     Fate,
-    Owed,
+    MissedEntry,
     UnsentEntries,
     archived_spans,
     gap_at_start,
     unrecorded_gap,
 )
 from offloader.reading.cold import may_hide, segment_rows
-from offloader.reading.rows import Selection, between, position_at
+from offloader.reading.rows import Selection, Skip, between, position_at
+from offloader.reading.skipping import Skipper
 from offloader.reading.source import Source, Tiers
 from offloader.segment import split
 from offloader.units import now_millis
@@ -34,39 +36,34 @@ from offloader.wire.entries import Entry
 
 log = logging.getLogger(__name__)
 
-_FIRST_PATIENCE_SECONDS = 1.0
+_FIRST_WAIT_SECONDS = 1.0
 _RECHECK_IDLE_SECONDS = 10.0
 _PREFETCH_BYTES = 8 << 20
 
 
 class PartitionLog:
-    """Yields rows as they are stored, each once and in order. `position` is the next to come."""
+    """Yields rows as they are stored, each once and in order. `position` is the next to come.
+
+    Given private keys, it opens the entries that they fit.
+    """
 
     starts_at_own_id = True  # and not at one that a client gives to every partition alike
 
-    def __init__(
-        self,
-        tiers: Tiers,
-        source: Source,
-        start: Position,
-        selection: Selection,
-        *,
-        skip_gaps: bool = False,
-    ) -> None:
+    def __init__(self, tiers: Tiers, source: Source, start: Position, selection: Selection) -> None:
         self._tiers = tiers
         self._source = source
         self._partition = source.partition
-        self._broker = tiers.broker if source.created_at is not None else None
+        self._broker = tiers.broker if source.is_on_broker else None
         self._selection = selection
-        self._skip_gaps = skip_gaps
+        self._skip = selection.skip_from(start)
+        self._skipper = Skipper(tiers, source, selection)
         self._catalog: PartitionCatalog | None = None
         self._stream: EntryStream | None = None
         self._delivered: Position | None = None  # the last entry from this stream
         self._last_hot_ledger = -1  # from any stream
         self._recheck_at = 0.0
         self._passed_gap: Gap | None = None  # a read that starts over can meet its next hole
-        self._wants_earliest = start == EARLIEST  # until its first row, whatever has expired
-        self.position = start
+        self.position = self._start = start
 
     def read(self) -> Iterator[pa.RecordBatch]:
         """All that there is now. Call it again for what has come since."""
@@ -152,7 +149,7 @@ class PartitionLog:
     def _read_segments(self, catalog: PartitionCatalog, head: Head) -> Iterator[pa.RecordBatch]:
         if self.starts_at_own_id and self.position.is_inside_ledger:
             if self.position.ledger < head.start and head.expired_through < 0:
-                self._lose(self._never_offloaded)
+                self._skipper.meet_gap(self._never_offloaded)
             elif gap := gap_at_start(catalog, self.position):
                 self._pass_gap(catalog, gap, Position(gap.before, 0))
         stop = self._selection.stop
@@ -168,21 +165,21 @@ class PartitionLog:
             else:
                 selection = replace(self._selection, stop=min(span.stop, stop))
                 for rows in segment_rows(catalog, self.position, selection, self._tiers):
-                    yield self._advance(rows)
+                    yield from self._advance(rows)
                 self.position = selection.stop
         self.position = max(self.position, Position(head.first_ledger, 0))
         if (gap := self._gap_of_deleted_topic()) and self.position < stop:
             self._pass_gap(catalog, gap, Position(gap.before, 0))
 
     def _pass_removed(self, head: Head, end: Position) -> None:
-        if not self._wants_earliest:
-            self._lose(f"the messages up to ledger {head.expired_through} have expired")
+        if Skip.EXPIRED not in self._skip:
+            self._skipper.meet_gap(f"the messages up to ledger {head.expired_through} have expired")
         self.position = end
 
     def _pass_gap(self, catalog: PartitionCatalog, gap: Gap, end: Position) -> None:
         if self.position < end:
             if gap != self._passed_gap and may_hide(catalog, gap, self._selection):
-                self._lose(str(gap))
+                self._skipper.meet_gap(str(gap))
             self.position, self._passed_gap = end, gap
 
     def _gap_of_deleted_topic(self) -> Gap | None:
@@ -191,20 +188,13 @@ class PartitionLog:
         is_deleted = self._tiers.broker is not None and self._broker is None
         return gap_at_end(head, now_millis()) if head and is_deleted else None
 
-    def _lose(self, what: str) -> None:
-        if not self._skip_gaps:
-            raise GapError(
-                f"{self._partition} has a gap: {what}. To read on past it, use --skip-gaps."
-            )
-        log.warning("%s: skipping a gap: %s.", self._partition, what)
-
     def _read_hot(self, stream: EntryStream) -> Iterator[pa.RecordBatch]:
         """Ends with the stream closed if reading must start over from `position`."""
         last = stream.last_position()
         end = min(last.next_entry() if last else EARLIEST, self._selection.stop)
         while self._stream is stream and self.position < end:
-            patience = _FIRST_PATIENCE_SECONDS * 2 ** self._unsent.failed_attempts(self.position)
-            if entries := stream.receive(patience):
+            seconds = _FIRST_WAIT_SECONDS * 2 ** self._unsent.failed_attempts(self.position)
+            if entries := stream.receive(seconds):
                 yield from self._accept(stream, entries)
             else:
                 self._account_for(end)
@@ -249,15 +239,19 @@ class PartitionLog:
             return
         for batch in split(entries, self._partition.url):
             if rows := between(batch, self.position, self._selection.stop):
-                yield self._advance(rows)
+                yield from self._advance(rows)
         self._delivered = entries[-1].position
         self._last_hot_ledger = self._delivered.ledger
         self.position = max(self.position, self._delivered.next_entry())
 
-    def _advance(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        self._wants_earliest = False
+    def _advance(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        self._skip &= ~Skip.EXPIRED
         self.position = position_at(rows, rows.num_rows - 1).next_message()
-        return rows
+        if self._tiers.decrypter is None:
+            return iter([rows])
+        # An encrypted batch is one row until it is opened, so the range applies again then.
+        opened = self._tiers.decrypter.decrypt(rows)
+        return filter(None, (between(each, self._start, self._selection.stop) for each in opened))
 
     def _may_have_skipped(self, stream: EntryStream) -> bool:
         return self._delivered is None or stream.may_have_skipped(self._delivered)
@@ -276,8 +270,8 @@ class PartitionLog:
         if self.position < oldest:
             self._check_trimmed(self._broker, head, state)
             self.position = oldest
-        if owed := self._first_owed(state, end):
-            self.position = max(self.position, owed.position)
+        if missed := self._first_missed(state, end):
+            self.position = max(self.position, missed.position)
             self.close()
         else:
             self.position = max(self.position, end)
@@ -290,19 +284,17 @@ class PartitionLog:
         elif self._has_released(state):
             raise self._lost_archive()
         elif self._delivered is not None or self.position.is_inside_ledger:
-            if self._selection.as_stock_client:
+            if Skip.NEVER_OFFLOADED in self._skip:
                 log.warning("%s: %s.", self._partition, self._never_offloaded)
             else:
-                self._lose(self._never_offloaded)
+                self._skipper.meet_gap(self._never_offloaded)
 
     def _has_released(self, state: PartitionState) -> bool:
         """Whether this archive's hold has let go of a ledger, which was therefore cold."""
-        stamps = {
-            stamped_by(each) for each in state.cursors.values() if released_through(each) >= 0
-        }
-        return (
-            bool(stamps) and require_manifest(self._tiers.catalog.store).hold("").archive in stamps
-        )
+        cursors = state.cursors.values()
+        archives = {stamped_by(each) for each in cursors if released_through(each) >= 0}
+        store = self._tiers.catalog.store
+        return bool(archives) and require_manifest(store).hold("").archive in archives
 
     @property
     def _never_offloaded(self) -> str:
@@ -311,7 +303,7 @@ class PartitionLog:
             "so messages may be missing"
         )
 
-    def _first_owed(self, state: PartitionState, end: Position) -> Owed | None:
+    def _first_missed(self, state: PartitionState, end: Position) -> MissedEntry | None:
         """The first entry in [position, end) that a reader should have been given."""
         for ledger in state.ledgers:
             if self.position.ledger <= ledger.id <= end.ledger:
@@ -320,14 +312,30 @@ class PartitionLog:
                 if ledger.id == end.ledger:
                     count = min(count, end.entry + (end.batch > 0))
                 entries = range(max(first, 0), count)
-                if owed := self._unsent.first_owed(ledger.id, entries, self.close):
-                    return owed
+                if missed := self._unsent.first_owed(ledger.id, entries, self.close):
+                    return missed
         return None
 
     @cached_property
     def _unsent(self) -> UnsentEntries:
         assert self._broker is not None
         return UnsentEntries(self._broker, self._partition)
+
+
+def read_log(
+    tiers: Tiers, source: Source, start: Position, selection: Selection
+) -> Iterator[pa.RecordBatch]:
+    """All that there is now."""
+    with closing(PartitionLog(tiers, source, start, selection)) as rows:
+        yield from rows.read()
+
+
+def last_position(tiers: Tiers, source: Source) -> Position | None:
+    return PartitionLog(tiers, source, LATEST, Selection()).last_position()
+
+
+def end_of(tiers: Tiers, source: Source) -> Position:
+    return PartitionLog(tiers, source, LATEST, Selection()).end()
 
 
 def _filters(stream: EntryStream) -> bool:

@@ -9,8 +9,20 @@ from offloader.segment import POSITION_COLUMNS, ExactText, exact_event_times, ex
 from offloader.topics import Topic
 
 
-class Fields:
+def _column(name: str) -> cached_property[Any]:
+    return cached_property(lambda fields: _values(fields.rows[name]))
+
+
+class RowFields:
     """For rows of one partition. It keeps no container for each row, to spare the collector."""
+
+    values: cached_property[list[bytes | None]] = _column("value")
+    keys: cached_property[list[str | None]] = _column("__key")
+    key_is_base64: cached_property[list[bool]] = _column("__keyIsBase64")
+    ordering_keys: cached_property[list[bytes | None]] = _column("__orderingKey")
+    producer_names: cached_property[list[str | None]] = _column("__producerName")
+    schema_versions: cached_property[list[bytes | None]] = _column("__schemaVersion")
+    opaque: cached_property[list[str | None]] = _column("__opaque")
 
     def __init__(self, rows: pa.RecordBatch) -> None:
         self.rows = rows
@@ -28,22 +40,6 @@ class Fields:
     def positions(self) -> list[list[int]]:
         """The ledger ids, the entry ids and the batch indexes."""
         return [_values(self.rows[name]) for name in POSITION_COLUMNS]
-
-    @cached_property
-    def values(self) -> list[bytes | None]:
-        return _values(self.rows["value"])
-
-    @cached_property
-    def keys(self) -> list[str | None]:
-        return _values(self.rows["__key"])
-
-    @cached_property
-    def key_is_base64(self) -> list[bool]:
-        return _values(self.rows["__keyIsBase64"])
-
-    @cached_property
-    def ordering_keys(self) -> list[bytes | None]:
-        return _values(self.rows["__orderingKey"])
 
     def properties_of(self, row: int) -> dict[str, str]:
         offsets, names, texts = self._properties
@@ -73,18 +69,6 @@ class Fields:
         for row, exact in exact_event_times(self.rows).items():
             times[row] = exact
         return times
-
-    @cached_property
-    def producer_names(self) -> list[str | None]:
-        return _values(self.rows["__producerName"])
-
-    @cached_property
-    def schema_versions(self) -> list[bytes | None]:
-        return _values(self.rows["__schemaVersion"])
-
-    @cached_property
-    def opaque(self) -> list[str | None]:
-        return _values(self.rows["__opaque"])
 
     @cached_property
     def exact(self) -> dict[int, ExactText]:

@@ -1,38 +1,57 @@
-"""Positions and times within a batch of rows, which is always in log order."""
+"""What a read selects, and finding that in a batch of rows, which is always in log order."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import InitVar, dataclass
+from enum import Flag, auto
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from offloader.positions import LATEST, Position
+from offloader.positions import EARLIEST, LATEST, Position
 from offloader.segment import POSITION_COLUMNS
+
+
+class Skip(Flag):
+    """What a read may pass over. Anything else that it cannot give is an error."""
+
+    NOTHING = 0
+    GAPS = auto()  # as the user asked, with a warning
+    UNREADABLE = auto()  # likewise
+    EXPIRED = auto()  # for a read from earliest, until its first row
+    PARTLY_EXPIRED = auto()  # a chunked message, for a read from earliest and every split of it
+    # What the broker has deleted of a topic that no run has met, with a warning. An application
+    # that worked with pulsar-client goes on working.
+    NEVER_OFFLOADED = auto()
 
 
 @dataclass(frozen=True)
 class Selection:
-    """What a reader wants of a partition, apart from where it starts."""
+    """What a read wants of a partition, wherever it has got to. Each end is excluded."""
 
-    stop: Position = LATEST  # exclusive
-    since: int | None = None  # publish time in ms, inclusive
-    until: int | None = None  # likewise
+    stop: Position = LATEST
+    since: int | None = None  # publish time in ms
+    before: int | None = None
     columns: tuple[str, ...] | None = None  # at least these; None: all
-    # An application that worked with pulsar-client goes on working: on a topic that no run has
-    # met, it passes over what the broker has deleted.
-    as_stock_client: bool = False
+    skip: Skip = Skip.NOTHING
+    until: InitVar[int | None] = None  # gives `before` as the last time that is included
+
+    def __post_init__(self, until: int | None) -> None:
+        if until is not None:
+            object.__setattr__(self, "before", until + 1)
 
     @property
     def is_timed(self) -> bool:
-        return self.since is not None or self.until is not None
+        return self.since is not None or self.before is not None
 
-    def also(self, columns: Sequence[str]) -> Self:
-        if self.columns is None:
-            return self
-        return replace(self, columns=tuple(dict.fromkeys([*self.columns, *columns])))
+    @property
+    def last_time(self) -> int | None:
+        """The catalog and the segments take the last publish time that is included."""
+        return None if self.before is None else self.before - 1
+
+    def skip_from(self, start: Position) -> Skip:
+        """A read from earliest wants what there is, and has missed nothing that expired."""
+        return self.skip | Skip.EXPIRED | Skip.PARTLY_EXPIRED if start == EARLIEST else self.skip
 
 
 def position_at(rows: pa.RecordBatch, index: int) -> Position:
@@ -58,13 +77,23 @@ def between(rows: pa.RecordBatch, start: Position, stop: Position) -> pa.RecordB
 
 
 def published_within(
-    rows: pa.RecordBatch, since: int | None, until: int | None
+    rows: pa.RecordBatch, since: int | None, before: int | None
 ) -> NDArray[np.bool_]:
     times = rows["__publishTime"].view(pa.int64())
     mask: NDArray[np.bool_] = times.is_valid().to_numpy(zero_copy_only=False)
     millis = times.fill_null(0).to_numpy()
     if since is not None:
         mask = mask & (millis >= since)
-    if until is not None:
-        mask = mask & (millis <= until)
+    if before is not None:
+        mask = mask & (millis < before)
+    return mask
+
+
+def has_opaque(rows: pa.RecordBatch) -> bool:
+    """Whether any row is an entry that is kept whole."""
+    return bool(rows["__opaque"].null_count < rows.num_rows)
+
+
+def is_null(column: pa.Array) -> NDArray[np.bool_]:
+    mask: NDArray[np.bool_] = column.is_null().to_numpy(zero_copy_only=False)
     return mask

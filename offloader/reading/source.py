@@ -1,11 +1,12 @@
-"""Finding a topic's partitions in the bucket and on the broker."""
+"""The bucket and the broker, and finding a topic's partitions in them."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from offloader.broker import UNKNOWN_TIME, Broker, PartitionState
 from offloader.catalog import (
@@ -30,12 +31,21 @@ from offloader.topics import UNPARTITIONED, Topic
 
 log = logging.getLogger(__name__)
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+# How a message names an option of the Python API with a value, or with None the option alone.
+FormatOption = Callable[[str, object], str]
+
 _READ_AHEAD_THREADS = 16
+
+
+def format_argument(name: str, value: object) -> str:
+    return name if value is None else f"{name}={value!r}"
 
 
 @dataclass(frozen=True)
 class Tiers:
-    """The two places where messages are."""
+    """The two places where messages are, and what all reads of them share."""
 
     catalog: Catalog
     broker: Broker | None  # None: read the bucket alone
@@ -43,8 +53,15 @@ class Tiers:
     decrypter: Decrypter | None = None
     read_ahead_bytes: int = 48 << 20  # the bound on a cold read's memory
     little_endian: tuple[Pattern, ...] = ()  # the topics whose integers are in Go's byte order
+    format_option: FormatOption = format_argument  # a command names its flags instead
     # A read that follows finds its topics again and again, and should mention each only once.
     told: set[tuple[Topic, int]] = field(default_factory=set, compare=False)
+
+    def for_each(
+        self, items: Collection[Item], ask: Callable[[Item], Result]
+    ) -> dict[Item, Result]:
+        """Asks about several items at once."""
+        return dict(zip(items, self.pool.map(ask, items), strict=True))
 
 
 @dataclass(frozen=True)
@@ -65,6 +82,14 @@ class Source:
     def topic_generation(self) -> tuple[Topic, int]:
         """Partitions that agree in this share their schema versions."""
         return self.partition.base, self.number
+
+    @property
+    def is_on_broker(self) -> bool:
+        return self.created_at is not None
+
+    def find_head(self, catalog: Catalog) -> Head | None:
+        found = self.find_catalog(catalog)
+        return found.head if found else None
 
     def find_catalog(self, catalog: Catalog) -> PartitionCatalog | None:
         if self.generation is not None:
@@ -96,6 +121,7 @@ def open_tiers(
     cold_only: bool = False,
     private_keys: Sequence[Path] = (),
     is_checked: bool = True,
+    format_option: FormatOption = format_argument,
 ) -> Iterator[Tiers]:
     """Without `is_checked` the store is not asked yet, and the caller must check the archive."""
     decrypter = Decrypter(private_keys) if private_keys else None
@@ -110,7 +136,14 @@ def open_tiers(
         store = resources.enter_context(open_store(config.store))
         if is_checked:
             require_manifest(store)
-        yield Tiers(Catalog(store), broker, pool, decrypter, little_endian=little_endian)
+        yield Tiers(
+            Catalog(store),
+            broker,
+            pool,
+            decrypter,
+            little_endian=little_endian,
+            format_option=format_option,
+        )
 
 
 def find_sources(tiers: Tiers, topic: Topic, generation: GenerationChoice = None) -> list[Source]:
@@ -162,19 +195,11 @@ def find_sources(tiers: Tiers, topic: Topic, generation: GenerationChoice = None
     raise UnknownTopicError(f"{topic.base} has no partition {topic.index}.")
 
 
-def has_had(tiers: Tiers, source: Source, ledger: int) -> bool:
-    """Whether either tier knows the ledger to be this partition's."""
-    # The broker first: a ledger that it then drops is in the catalog.
-    if tiers.broker and source.created_at is not None:
-        listed = tiers.broker.admin.ledgers(source.partition).ledgers
-        if any(each.id == ledger for each in listed):
-            return True
-    catalog = source.find_catalog(tiers.catalog)
-    if catalog is None or (head := catalog.head) is None:
-        return False
-    segment = next(catalog.segments(ledger), None)
-    is_cold = segment is not None and segment.ledger == ledger
-    return is_cold or ledger in (head.expired_through, head.expired_end.ledger)
+def group_by(sources: Iterable[Source], key: Callable[[Source], Item]) -> dict[Item, list[Source]]:
+    groups: dict[Item, list[Source]] = {}
+    for source in sources:
+        groups.setdefault(key(source), []).append(source)
+    return groups
 
 
 def has_history(catalog: Catalog, record: TopicRecord, generation: Generation) -> bool:
@@ -183,12 +208,12 @@ def has_history(catalog: Catalog, record: TopicRecord, generation: Generation) -
         catalog.partition(each, generation.number).head for each in record.partitions(generation)
     )
     try:
-        return any(head and _holds_anything(head) for head in heads)
+        return any(head and _has_anything(head) for head in heads)
     except CorruptArchiveError:
         return True
 
 
-def _holds_anything(head: Head) -> bool:
+def _has_anything(head: Head) -> bool:
     has_seen = any(each.entries for each in head.seen)
     return bool(head.totals.messages or head.compacted or head.all_gaps or has_seen)
 
@@ -198,15 +223,17 @@ def _tell_of_other_generations(tiers: Tiers, record: TopicRecord, chosen: int) -
         return
     tiers.told.add((record.name, chosen))
     others = [
-        str(each.number)
+        each.number
         for each in record.generations
         if each.number != chosen and has_history(tiers.catalog, record, each)
     ]
     if others:
         log.warning(
             "%s was deleted and made again. This reads generation %d, and the archive also has "
-            "generation %s. Choose with --generation N or --generation all.",
+            "generation %s. Choose with %s or %s.",
             record.name,
             chosen,
-            ", ".join(others),
+            ", ".join(map(str, others)),
+            tiers.format_option("generation", others[-1]),
+            tiers.format_option("generation", "all"),
         )

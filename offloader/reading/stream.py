@@ -6,26 +6,23 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from offloader.positions import EARLIEST, LATEST, Position
+from offloader.positions import EARLIEST, Position
 from offloader.reading.chunks import ChunkJoiner
 from offloader.reading.log import PartitionLog
-from offloader.reading.rows import (
-    Selection,
-    between,
-    position_at,
-    published_within,
-)
-from offloader.reading.skipping import CUT_BY_RANGE, Unreadable
+from offloader.reading.rows import Selection, Skip, has_opaque, position_at, published_within
+from offloader.reading.skipping import Skipper
 from offloader.reading.source import Source, Tiers
 from offloader.segment import POSITION_COLUMNS, VISIBILITY_COLUMNS, visible
+
+_NEEDED_COLUMNS = (*POSITION_COLUMNS, *VISIBILITY_COLUMNS, "__opaque", "__batchSize")
+_SHORTEST_PAUSE_SECONDS = 0.001
+_LONGEST_PAUSE_SECONDS = 0.02
 
 
 class PartitionStream:
     """One partition's messages, each once and in order. Batches are never empty.
 
     With `from_time`, it starts at the first message in log order published at or after that time.
-    A start of LATEST is fixed to the end of the log when the stream is made. With
-    `from_earliest`, it is a later piece of a read that began at earliest.
     """
 
     def __init__(
@@ -36,34 +33,23 @@ class PartitionStream:
         selection: Selection = Selection(),  # noqa: B008 (immutable)
         *,
         from_time: int | None = None,
-        from_earliest: bool = False,
         skip_gaps: bool = False,
-        skip_unreadable: bool = False,
     ) -> None:
+        if skip_gaps:
+            selection = replace(selection, skip=selection.skip | Skip.GAPS)
+        seeking = selection if from_time is None else replace(selection, since=from_time)
+        columns = None
+        if selection.columns is not None and tiers.decrypter is None:
+            times = ["__publishTime"] if seeking.is_timed else []
+            columns = tuple(dict.fromkeys([*selection.columns, *_NEEDED_COLUMNS, *times]))
         self.source = source
         self._tiers = tiers
-        self._skip_gaps = skip_gaps
+        self._start = start
         self._from_time = from_time
-        self._unreadable = Unreadable(source.partition, skip_unreadable)
-        self._start = end_of(tiers, source) if start == LATEST else start
-        needed = [*POSITION_COLUMNS, *VISIBILITY_COLUMNS, "__opaque", "__batchSize"]
-        if selection.is_timed or from_time is not None:
-            needed.append("__publishTime")
-        self._selection = selection.also(needed)
-        if tiers.decrypter:
-            self._selection = replace(selection, columns=None)
-        self._chunks = ChunkJoiner(
-            tiers.catalog,
-            source,
-            self._reread,
-            has_all_columns=self._selection.columns is None,
-            from_earliest=from_earliest or start == EARLIEST,
-            skip_gaps=skip_gaps,
-        )
-        seeking = (
-            self._selection if from_time is None else replace(self._selection, since=from_time)
-        )
-        self._log = self._open(self._start, seeking)
+        self._selection = replace(selection, columns=columns)
+        self.skipper = Skipper(tiers, source, selection)
+        self._chunks = ChunkJoiner(tiers, source, start, self._selection)
+        self._log = PartitionLog(tiers, source, start, replace(seeking, columns=columns))
 
     @property
     def position(self) -> Position:
@@ -94,100 +80,44 @@ class PartitionStream:
         for rows in self._messages(batches):
             reached = published_within(rows, since, None)
             first = int(reached.argmax()) if reached.any() else rows.num_rows
-            for _ in self._unreadable.timed(rows.slice(0, first)):
+            for _ in self.skipper.without_untimed(rows.slice(0, first)):
                 pass
             if reached.any():
                 # From here on nothing may be pruned by time: later messages can be older.
                 self._log.close()
                 after = position_at(rows, rows.num_rows - 1).next_message()
-                self._log, self._from_time = self._open(after, self._selection), None
+                self._log = PartitionLog(self._tiers, self.source, after, self._selection)
+                self._from_time = None
                 yield rows.slice(first)
                 return
 
     def _messages(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        selection = self._selection
         for rows in batches:
-            if selection.columns is not None:
-                rows = rows.select(selection.columns)
+            if self._selection.columns is not None:
+                rows = rows.select(self._selection.columns)
             for joined in self._chunks.join(rows):
-                for part in self._in_time_range(visible(joined)):
+                for part in self.skipper.in_time_range(visible(joined)):
                     yield from filter(None, self._in_range(part))
 
-    def _in_time_range(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        selection = self._selection
-        if not selection.is_timed:
-            yield rows
-            return
-        for part in self._unreadable.timed(rows):
-            wanted = published_within(part, selection.since, selection.until)
-            yield part if wanted.all() else part.filter(wanted)
-
     def _in_range(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        """The log gives all of an entry that is one row, if an end of the range is inside it."""
-        if rows and (first := position_at(rows, 0)) < self._start:
-            if self._start.batch >= max(rows["__batchSize"][0].as_py(), 1):
-                rows = rows.slice(1)
-            elif self._start.batch > 0:
-                self._unreadable.meet(first, rows["__opaque"][0].as_py(), CUT_BY_RANGE)
-                rows = rows.slice(1)
-        if rows["__opaque"].null_count == rows.num_rows:
-            yield rows
-            return
-        last, stop = position_at(rows, rows.num_rows - 1), self._selection.stop
-        if last == stop._replace(batch=-1) and stop.batch < rows["__batchSize"][-1].as_py():
-            yield from self._in_range(rows.slice(0, rows.num_rows - 1))
-            if stop.batch > 0:
-                self._unreadable.meet(last, rows["__opaque"][-1].as_py(), CUT_BY_RANGE)
-        else:
-            yield rows
-
-    def _reread(self, start: Position, selection: Selection) -> Iterator[pa.RecordBatch]:
-        with closing(self._open(start, selection)) as log:
-            yield from log.read()
-
-    def _open(self, start: Position, selection: Selection) -> PartitionLog:
-        kind = _DecryptedLog if self._tiers.decrypter else PartitionLog
-        return kind(self._tiers, self.source, start, selection, skip_gaps=self._skip_gaps)
+        """The log gives all of an entry that is one row, if an end of the range has its id."""
+        start, stop = self._start, self._selection.stop
+        is_at_start = rows and position_at(rows, 0) < start
+        if is_at_start and start.batch >= max(rows["__batchSize"][0].as_py(), 1):
+            rows = rows.slice(1)
+        if stop.batch == 0 and has_opaque(rows):
+            is_at_stop = position_at(rows, -1) == stop._replace(batch=-1)
+            if is_at_stop and rows["__batchSize"][-1].as_py() > 0:
+                rows = rows.slice(0, rows.num_rows - 1)
+        return self.skipper.without_cut(rows, start)
 
 
-class _DecryptedLog(PartitionLog):
-    """An encrypted batch is one row until it is opened, so the range applies again then."""
-
-    def __init__(
-        self,
-        tiers: Tiers,
-        source: Source,
-        start: Position,
-        selection: Selection,
-        *,
-        skip_gaps: bool,
-    ) -> None:
-        assert tiers.decrypter is not None
-        super().__init__(tiers, source, start, selection, skip_gaps=skip_gaps)
-        self._decrypt = tiers.decrypter.decrypt
-        self._range = start, selection.stop
-
-    def read(self) -> Iterator[pa.RecordBatch]:
-        return self._decrypted(super().read())
-
-    def poll(self) -> Iterator[pa.RecordBatch]:
-        return self._decrypted(super().poll())
-
-    def _decrypted(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            for part in self._decrypt(batch):
-                if rows := between(part, *self._range):
-                    yield rows
-
-
-def last_position(tiers: Tiers, source: Source) -> Position | None:
-    """Of the newest message in either tier."""
-    return PartitionLog(tiers, source, LATEST, Selection()).last_position()
-
-
-def end_of(tiers: Tiers, source: Source) -> Position:
-    """Where the next message to be published will be found."""
-    return PartitionLog(tiers, source, LATEST, Selection()).end()
+def idle_pauses() -> Iterator[float]:
+    """How long to sleep after each `poll` in a row that finds nothing."""
+    pause = _SHORTEST_PAUSE_SECONDS
+    while True:
+        yield pause
+        pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
 
 def read_all(streams: Sequence[PartitionStream]) -> Iterator[pa.RecordBatch]:

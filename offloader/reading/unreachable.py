@@ -5,7 +5,6 @@ They are in a scalable topic, in a v1 namespace, or on the cluster that a topic 
 
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -15,9 +14,8 @@ from offloader.broker.errors import WillNotLoadError
 from offloader.broker.model import LedgerList
 from offloader.errors import AccessDeniedError, UnknownTopicError, UsageError
 from offloader.policy.patterns import Pattern
-from offloader.positions import LATEST
-from offloader.reading.bounds import Bound, GenerationChoice
-from offloader.reading.source import Source, Tiers
+from offloader.reading.read_request import ReadRequest
+from offloader.reading.source import Source, Tiers, group_by
 from offloader.topics import Topic, is_v1_namespace
 
 log = logging.getLogger(__name__)
@@ -27,20 +25,13 @@ _MOST_NAMED = 5
 _NOT_READ = "so its later messages are not read"
 
 
-class Reach:
+class UnreachableTopics:
     """Look before reading and check afterwards, so that the error follows all that can be read."""
 
-    def __init__(
-        self,
-        tiers: Tiers,
-        names: Sequence[Topic | Pattern],
-        generation: GenerationChoice = None,
-        end: Bound = Bound(),  # noqa: B008 (immutable)
-    ) -> None:
+    def __init__(self, tiers: Tiers, request: ReadRequest) -> None:
         self._tiers = tiers
-        self._patterns = [name.base for name in names if isinstance(name, Pattern)]
-        self._wants_newest = not isinstance(generation, int)
-        self._end = end
+        self._request = request
+        self._cold_only = tiers.format_option("cold_only", True)
         self._look_at = 0.0
         self._warned: set[str] = set()
         self._problem = ""
@@ -53,12 +44,11 @@ class Reach:
 
     def look(self, sources: Sequence[Source]) -> bool:
         """Whether `check` will raise."""
-        if (broker := self._tiers.broker) and not (self._problem or self._end.is_message_id):
+        if (broker := self._tiers.broker) and not (self._problem or self._request.stops_at_id):
             migrated = list(self._migrated(broker, sources))
-            self._problem = _describe(
-                list(dict.fromkeys(self._unreadable(broker, {s.partition.base for s in sources}))),
-                "Narrow the pattern, or read the archive alone with --cold-only.",
-            ) + self._describe_migrated(migrated)
+            others = dict.fromkeys(self._of_other_kinds(broker, sources))
+            remedy = f"Narrow the pattern, or read the archive alone with {self._cold_only}."
+            self._problem = _describe(list(others), remedy) + self._describe_migrated(migrated)
             self._look_at = time.monotonic() + _LOOK_AGAIN_SECONDS
         return bool(self._problem)
 
@@ -66,25 +56,25 @@ class Reach:
         if self._problem:
             raise UsageError(self._problem.strip())
 
-    def require(self, sources: Sequence[Source]) -> None:
+    def require_none(self, sources: Sequence[Source]) -> None:
         """For a read that is planned whole before any of it is given."""
         self.look(sources)
         self.check()
 
     def _describe_migrated(self, found: Sequence[str]) -> str:
-        if self._end.position != LATEST:
+        if not self._request.stops_at_latest:
             return _describe(
                 found,
-                "For the messages before that, use --cold-only once a run has copied them, or "
-                "end the read with --to latest.",
+                f"For the messages before that, use {self._cold_only} once a run has copied them, "
+                f"or end the read with {self._tiers.format_option('end', 'latest')}.",
             )
         for each in found:
             self._warn(f"{each}.")
         return ""
 
-    def _unreadable(self, broker: Broker, found: set[Topic]) -> Iterator[str]:
-        admin = broker.admin
-        for pattern in self._patterns:
+    def _of_other_kinds(self, broker: Broker, sources: Sequence[Source]) -> Iterator[str]:
+        admin, found = broker.admin, {source.partition.base for source in sources}
+        for pattern in (each.base for each in self._request.names if isinstance(each, Pattern)):
             for tenant, namespace in pattern.namespaces(admin.tenants, admin.namespaces):
                 if is_v1_namespace(namespace):
                     yield f"{tenant}/{namespace} is a v1 namespace, which offloader cannot read"
@@ -98,7 +88,7 @@ class Reach:
 
         def listing_of(source: Source) -> LedgerList | None:
             with suppress(UnknownTopicError):
-                if source.created_at is not None:
+                if source.is_on_broker:
                     return admin.ledgers(source.partition)
             return None
 
@@ -109,24 +99,21 @@ class Reach:
             return None
 
         is_migrating = cache(partial(_is_migrating, broker))
-        listings = dict(zip(sources, self._tiers.pool.map(listing_of, sources), strict=True))
-        topics: dict[Topic, list[Source]] = defaultdict(list)
-        for source in sources:
-            topics[source.partition.base].append(source)
-        for topic, own in topics.items():
+        listings, before = self._tiers.for_each(sources, listing_of), self._request.selection.before
+        for topic, own in group_by(sources, lambda each: each.partition.base).items():
             live = list(filter(None, map(listings.get, own)))
             # Pulsar deletes a migrated topic once its subscriptions have drained it.
-            is_gone = not live and self._wants_newest
+            is_gone = not live and not isinstance(self._request.generation, int)
             if not (is_gone or any(each.terminated_at for each in live)):
                 continue
-            if self._end.time is not None and self._end.time <= self._last_known_time(own, live):
+            if before is not None and before <= self._last_known_time(own, live):
                 continue
             namespace = topic.tenant, topic.namespace
             has_left: bool | None = any(each.migrated for each in live)
             if is_gone:
                 newest = max(each.number for each in own)
-                last_life = (each for each in own if each.number == newest)
-                was_seen = any(self._tiers.pool.map(self._was_seen_migrated, last_life))
+                of_newest = (each for each in own if each.number == newest)
+                was_seen = any(self._tiers.pool.map(self._was_seen_migrated, of_newest))
                 has_left = was_seen or is_migrating(*namespace)
             if has_left:
                 yield f"{topic} was migrated to another cluster, {_NOT_READ}"
@@ -145,9 +132,9 @@ class Reach:
 
     def _last_known_time(self, sources: Sequence[Source], live: Sequence[LedgerList]) -> int:
         """At which the topic was still here. Pulsar does not record when it left."""
-        catalogs = (source.find_catalog(self._tiers.catalog) for source in sources)
-        newest = [s for each in catalogs if each and each.head for s in each.head.recent[-2:]]
-        # A producer's clock can be far ahead, and a terminated ledger closes only at its copy.
+        heads = filter(None, (source.find_head(self._tiers.catalog) for source in sources))
+        newest = [segment for head in heads for segment in head.recent[-2:]]
+        # A producer's clock can be wrong, and a terminated ledger closes only at its copy.
         published = [min(each.max_publish_time or 0, each.closed_by) for each in newest]
         closed = [ledger.closed_at for each in live for ledger in each.ledgers[:-1]]
         return max(filter(None, (*published, *closed)), default=0)
@@ -159,8 +146,8 @@ class Reach:
 
 
 def _was_seen_migrated(tiers: Tiers, source: Source) -> bool:
-    catalog = source.find_catalog(tiers.catalog)
-    return bool(catalog and catalog.head and catalog.head.migrated)
+    head = source.find_head(tiers.catalog)
+    return bool(head and head.migrated)
 
 
 def _is_migrating(broker: Broker, tenant: str, namespace: str) -> bool | None:

@@ -18,15 +18,15 @@ _SIZE = len(_HEAD) + _BODY.size
 _CONTINUED = 1 << 31  # a bit of the batch index
 
 
-class Stamp(NamedTuple):
-    restore: bytes
+class EntryStamp(NamedTuple):
+    restore_id: bytes
     number: int  # counts the entries that this restore has sent to the partition, from 1
     origin: Position  # of its first message; for a chunk, of the message's last chunk
     is_continued: bool = False  # the rest of that batch follows in another entry
 
 
-class Stamped(NamedTuple):
-    stamp: Stamp
+class StampedEntry(NamedTuple):
+    stamp: EntryStamp
     metadata: MessageMetadata
     size: int
 
@@ -42,29 +42,31 @@ class Stamped(NamedTuple):
         return max(1, self.metadata.num_messages_in_batch)
 
 
-def stamped_entry(metadata: MessageMetadata, payload: bytes, stamp: Stamp) -> bytes:
+def with_stamp(metadata: MessageMetadata, payload: bytes, stamp: EntryStamp) -> bytes:
     encoded = metadata.SerializeToString()
     if encoded[-_SIZE:].startswith(_HEAD):  # It has been restored before.
         encoded = encoded[:-_SIZE]
     ledger, entry, batch = stamp.origin
     batch += 1 + stamp.is_continued * _CONTINUED
-    body = _BODY.pack(stamp.restore, stamp.number, ledger, entry, batch)
+    body = _BODY.pack(stamp.restore_id, stamp.number, ledger, entry, batch)
     return wrap_entry(encoded + _HEAD + body, payload)
 
 
-def restore_of(metadata: MessageMetadata) -> bytes | None:
+def restore_id_of(metadata: MessageMetadata) -> bytes | None:
     """The restore that sent this entry, if one did."""
     stamp = metadata.SerializeToString()[-_SIZE:]
     return _BODY.unpack_from(stamp, len(_HEAD))[0] if stamp.startswith(_HEAD) else None
 
 
-def read_stamp(entry: bytes) -> Stamped | None:
+def read_stamp(entry: bytes) -> StampedEntry | None:
     try:
         metadata, end = parse_metadata(entry)
     except MalformedEntryError:
         return None
     if end < _SIZE or not entry.startswith(_HEAD, end - _SIZE):
         return None
-    restore, number, ledger, index, batch = _BODY.unpack_from(entry, end - _BODY.size)
+    restore_id, number, ledger, index, batch = _BODY.unpack_from(entry, end - _BODY.size)
     origin = Position(ledger, index, batch % _CONTINUED - 1)
-    return Stamped(Stamp(restore, number, origin, batch >= _CONTINUED), metadata, len(entry))
+    return StampedEntry(
+        EntryStamp(restore_id, number, origin, batch >= _CONTINUED), metadata, len(entry)
+    )

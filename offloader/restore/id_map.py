@@ -8,7 +8,7 @@ from offloader.broker import Broker
 from offloader.errors import OffloaderError, UsageError
 from offloader.jobs.findings import Finding, Level
 from offloader.positions import EARLIEST, Position
-from offloader.restore.entry_stamps import Stamped, read_stamp
+from offloader.restore.entry_stamps import StampedEntry, read_stamp
 from offloader.restore.progress import RestoreProgress, stored_entries
 
 
@@ -21,14 +21,14 @@ def check_writable(path: Path) -> None:
 
 
 def write_map(
-    broker: Broker, trails: Sequence[RestoreProgress], path: Path, *, names_generation: bool
+    broker: Broker, partitions: Sequence[RestoreProgress], path: Path, *, names_generation: bool
 ) -> list[Finding]:
     """Only a complete map gets the name `path`."""
     try:
         with _draft(path).open("w", encoding="ascii") as file:
             missing = sum(
-                trail.entries - _write_partition(broker, trail, file, names_generation)
-                for trail in trails
+                progress.entries - _write_partition(broker, progress, file, names_generation)
+                for progress in partitions
             )
         if not missing:
             _draft(path).replace(path)
@@ -46,22 +46,23 @@ def write_map(
 
 
 def _write_partition(
-    broker: Broker, trail: RestoreProgress, file: TextIO, names_generation: bool
+    broker: Broker, progress: RestoreProgress, file: TextIO, names_generation: bool
 ) -> int:
     found = 0
-    for entry in stored_entries(broker, trail.partition, EARLIEST):
+    for entry in stored_entries(broker, progress.partition, EARLIEST):
         stored = read_stamp(entry.data)
-        if stored and stored.stamp.restore in trail.stamps:
+        if stored and stored.stamp.restore_id in progress.generations:
             found += 1
-            file.writelines(_lines(stored, entry.position, trail, names_generation))
+            file.writelines(_lines(stored, entry.position, progress, names_generation))
     return found
 
 
 def _lines(
-    stored: Stamped, new: Position, trail: RestoreProgress, names_generation: bool
+    stored: StampedEntry, new: Position, progress: RestoreProgress, names_generation: bool
 ) -> Iterator[str]:
-    old, partition = stored.stamp.origin, trail.partition.index
-    generation = f',"generation":{trail.stamps[stored.stamp.restore]}' if names_generation else ""
+    old, partition = stored.stamp.origin, progress.partition.index
+    number = progress.generations[stored.stamp.restore_id]
+    generation = f',"generation":{number}' if names_generation else ""
     for index in range(stored.messages):
         was, now = (old.batch + index, index) if old.batch >= 0 else (-1, -1)
         yield f'{{"old":"{old}:{partition}:{was}","new":"{new}:{partition}:{now}"{generation}}}\n'

@@ -1,44 +1,35 @@
-"""What to restore, and where."""
+"""The options of a restore."""
 
-from dataclasses import dataclass, field
+import shlex
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import cast
 
-from offloader.positions import EARLIEST, LATEST, Position
-from offloader.reading.bounds import Bound, GenerationChoice
+from offloader.reading.read_request import ReadRequest
 from offloader.topics import Topic
 
 
 @dataclass(frozen=True)
-class Range:
-    start: Position = EARLIEST
-    stop: Position = LATEST  # exclusive
-    since: int | None = None  # publish time in ms, inclusive
-    until: int | None = None  # likewise
-
-    @classmethod
-    def between(cls, start: Bound, end: Bound) -> Self:
-        stop = LATEST if end.position in (None, LATEST) else end.position.next_message()
-        until = None if end.time is None else end.time - 1
-        return cls(start.position or EARLIEST, stop, start.time, until)
-
-
-@dataclass(frozen=True)
-class Request:
-    topic: Topic
+class RestoreOptions:
+    request: ReadRequest  # of one topic or partition
     into: Topic
-    start: Bound = field(default_factory=Bound)
-    end: Bound = field(default_factory=Bound)
-    # The range as it was typed. "2h ago" is another instant each time, yet the same restore.
-    wording: str = ""
-    generation: GenerationChoice = None
-    cold_only: bool = False
-    skip_gaps: bool = False
-    skip_unreadable: bool = False
-    append: bool = False
-    replicate: bool = False
-    id_map: Path | None = None
+    typed_range: str  # "2h ago" is another time at each attempt, yet the same restore
+    cold_only: bool
+    append: bool
+    replicate: bool
+    id_map: Path | None
 
     @property
-    def range(self) -> Range:
-        return Range.between(self.start, self.end)
+    def topic(self) -> Topic:
+        return cast(Topic, self.request.names[0])
+
+    @property
+    def command(self) -> str:
+        """The command that carries on with this restore. It is stored on the target."""
+        words = ["offloader restore", shlex.quote(str(self.topic))]
+        words += ["--into", shlex.quote(str(self.into.base)), self.typed_range]
+        if self.request.generation is not None:
+            words.append(f"--generation {self.request.generation}")
+        if self.cold_only:
+            words.append("--cold-only")
+        return " ".join(filter(None, words))

@@ -1,16 +1,26 @@
-"""Whether the broker would keep what a restore sends it. Pure."""
+"""Whether the target suits a restore, and the broker would keep what is sent to it."""
 
+import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from offloader.broker import Limits
+from offloader.broker import Broker, Limits, PartitionStats
+from offloader.catalog import Catalog, TopicRecord, is_live
+from offloader.errors import UnknownTopicError, UsageError
 from offloader.jobs.findings import Finding, Level
 from offloader.policy.limits import EVICTION
+from offloader.reading.source import Source
+from offloader.restore.entries import RangeSize
+from offloader.restore.options import RestoreOptions
+from offloader.restore.progress import RestoreProgress
+from offloader.restore.resume import NAME
 from offloader.topics import Topic
-from offloader.units import format_duration, format_size, format_time
+from offloader.units import format_duration, format_size, format_time, now_millis
 
+_COMPACTOR = "__compaction"
+_FIGURES = re.compile(r"[0-9][0-9.,]* ?([KMGT]i)?B?")
 # How often a broker applies TTL by default. What is due by its next round goes "at once".
 _NEXT_ROUND = timedelta(minutes=5)
 
@@ -35,18 +45,95 @@ class TargetState:
         return limits.retention_size is None or limits.retention_size > self.size
 
 
-def hazards(prospect: TargetState, now: int) -> Iterator[Finding]:
+def check_partition_count(broker: Broker, options: RestoreOptions, wanted: int) -> None:
+    into = options.into.base
+    try:
+        found = broker.admin.partition_count(into)
+        if not found:
+            broker.admin.ledgers(into)
+    except UnknownTopicError:
+        return
+    if found != wanted:
+        raise UsageError(
+            f"{into} has {found or 'no'} partitions and {options.topic.base} had "
+            f"{wanted or 'none'}, so messages could not keep theirs. "
+            "Name a topic that does not exist, and it is made with the right number."
+        )
+
+
+def refuse_own_source(
+    catalog: Catalog,
+    broker: Broker,
+    record: TopicRecord,
+    sources: Sequence[Source],
+    live: Mapping[int, int],
+) -> None:
+    newest = sources[-1]
+    if newest.generation is None or is_live(
+        catalog, broker, record, record.generation(newest.generation), live
+    ):
+        raise UsageError(
+            f"{record.name} is the very topic that generation {newest.number} was copied from. "
+            "Choose an earlier --generation or another topic, or repeat its messages with --append."
+        )
+
+
+def inspect_target(
+    broker: Broker, progress: RestoreProgress, to_send: RangeSize, stats: PartitionStats | None
+) -> TargetState:
+    """`stats` is None if the partition does not exist."""
+    partition = progress.partition
+    if stats is None:
+        try:
+            limits = broker.admin.inherited_limits(partition)
+        except UnknownTopicError as error:
+            namespace = f"{partition.tenant}/{partition.namespace}"
+            raise UsageError(
+                f"The cluster has no namespace {namespace}. Make it, and its tenant if need be: "
+                f"`pulsar-admin namespaces create {shlex.quote(namespace)}`."
+            ) from error
+        return TargetState(partition, False, limits, None, to_send.size, to_send.oldest)
+    backlogs = [
+        each.backlog_size
+        for each in stats.subscriptions.values()
+        if each.durable and each.name != _COMPACTOR and NAME not in each.properties
+    ]
+    # With no subscription, what earlier attempts sent must fit in the retention too.
+    size = to_send.size + (stats.storage_size if progress.entries and not backlogs else 0)
+    limits = broker.admin.limits(partition)
+    return TargetState(partition, True, limits, max(backlogs, default=None), size, to_send.oldest)
+
+
+def check_limits(targets: Iterable[TargetState]) -> list[Finding]:
+    """Returns the warnings, or raises UsageError with every remedy.
+
+    Each cause is told once, for the largest partition, whose remedy suits them all.
+    """
+    warnings: list[Finding] = []
+    errors: dict[str, str] = {}
+    for target in sorted(targets, key=lambda each: -each.size):
+        for finding in hazards(target, now_millis()):
+            if finding.level is Level.ERROR:
+                errors.setdefault(_FIGURES.sub("", finding.text), finding.text)
+            else:
+                warnings.append(finding)
+    if errors:
+        raise UsageError(" ".join(errors.values()))
+    return warnings
+
+
+def hazards(target: TargetState, now: int) -> Iterator[Finding]:
     """Errors for what would delete the messages, and warnings for what might get in the way."""
-    limits, topic = prospect.limits, prospect.partition.base
-    age = timedelta(milliseconds=now - (now if prospect.oldest is None else prospect.oldest))
-    if prospect.backlog is None and not prospect.is_retained:
-        yield Finding(Level.ERROR, _nothing_keeps_it(prospect))
+    limits, topic = target.limits, target.partition.base
+    age = timedelta(milliseconds=now - (now if target.oldest is None else target.oldest))
+    if target.backlog is None and not target.is_retained:
+        yield Finding(Level.ERROR, _nothing_keeps_it(target))
     if limits.ttl and age + _NEXT_ROUND > limits.ttl:
         yield Finding(
             Level.ERROR,
             f"{topic} has a message TTL of {format_duration(limits.ttl)}, and restored messages "
-            f"keep their publish times (from {format_time(prospect.oldest or now)}), so the broker "
-            f"would expire them. Turn it off: {_command(prospect, 'set-message-ttl', '0')}.",
+            f"keep their publish times (from {format_time(target.oldest or now)}), so the broker "
+            f"would expire them. Turn it off: {_policy_command(target, 'set-message-ttl', '0')}.",
         )
     if "ttl" in limits.unknown:
         yield Finding(
@@ -54,56 +141,58 @@ def hazards(prospect: TargetState, now: int) -> Iterator[Finding]:
             f"These credentials cannot read the message TTL of {topic}. If it has one, the broker "
             "expires restored messages by their old publish times.",
         )
-    if prospect.backlog is None:
+    if target.backlog is None:
         return
-    backlog = prospect.backlog + prospect.size
+    backlog = target.backlog + target.size
     if limits.quota_size is not None and backlog > limits.quota_size:
         excess = f"{format_size(limits.quota_size)} and would get about {format_size(backlog)}"
-        yield _over_quota(prospect, limits.quota_size_policy, excess, f"--limit {2 * backlog}")
+        yield _over_quota(target, limits.quota_size_policy, excess, f"--limit {2 * backlog}")
     if limits.quota_age and age > limits.quota_age:
         excess = f"{format_duration(limits.quota_age)} and would get older messages"
         options = f"--type message_age --limitTime {round(2 * age.total_seconds())}"
-        yield _over_quota(prospect, limits.quota_age_policy, excess, options)
+        yield _over_quota(target, limits.quota_age_policy, excess, options)
 
 
-def _nothing_keeps_it(prospect: TargetState) -> str:
-    limits, topic = prospect.limits, prospect.partition.base
+def _nothing_keeps_it(target: TargetState) -> str:
+    limits, topic = target.limits, target.partition.base
     if "retention" in limits.unknown:
         cause = "these credentials cannot read its retention, so the broker may delete"
     elif limits.retention_size and limits.retention_age != timedelta(0):
         cause = (
             f"retains only {format_size(limits.retention_size)} of about "
-            f"{format_size(prospect.size)}, so the broker would delete"
+            f"{format_size(target.size)}, so the broker would delete"
         )
     else:
         cause = "no retention, so the broker would delete"
-    first = "" if prospect.exists else "create the topic and "
+    first = "" if target.exists else "create the topic and "
     return (
         f"{topic} has no subscription and {cause} the messages at once. Keep them with "
-        f"{_command(prospect, 'set-retention', '--time -1 --size -1')}, or {first}subscribe: "
+        f"{_policy_command(target, 'set-retention', '--time -1 --size -1')}, or {first}subscribe: "
         f"`pulsar-admin topics create-subscription --subscription NAME {shlex.quote(topic.url)}`."
     )
 
 
-def _over_quota(prospect: TargetState, policy: str | None, excess: str, options: str) -> Finding:
+def _over_quota(target: TargetState, policy: str | None, excess: str, options: str) -> Finding:
     if policy in (EVICTION, None):
         level, effect = Level.ERROR, f"the broker {'would' if policy else 'may'} evict messages"
     else:
         level, effect = Level.WARNING, "the restore may stop until consumers catch up"
-    remedy = _command(prospect, "set-backlog-quota", f"{options} --policy {policy or EVICTION}")
+    remedy = _policy_command(
+        target, "set-backlog-quota", f"{options} --policy {policy or EVICTION}"
+    )
     return Finding(
         level,
-        f"{prospect.partition.base} has a backlog quota of {excess}, so {effect}. "
+        f"{target.partition.base} has a backlog quota of {excess}, so {effect}. "
         f"Raise it: {remedy}.",
     )
 
 
-def _command(prospect: TargetState, verb: str, options: str) -> str:
+def _policy_command(target: TargetState, verb: str, options: str) -> str:
     """A topic's own policy overrides all others, but only a topic that exists can have one."""
-    topic = prospect.partition.base
+    topic = target.partition.base
     if verb == "set-message-ttl":
-        options = f"{'--ttl' if prospect.exists else '--messageTTL'} {options}"
-    if prospect.exists:
+        options = f"{'--ttl' if target.exists else '--messageTTL'} {options}"
+    if target.exists:
         return f"`pulsar-admin topicPolicies {verb} {options} {shlex.quote(topic.url)}`"
     namespace = shlex.quote(f"{topic.tenant}/{topic.namespace}")
     return f"`pulsar-admin namespaces {verb} {options} {namespace}`"

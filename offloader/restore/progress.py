@@ -11,14 +11,14 @@ from offloader.errors import OffloaderError
 from offloader.jobs.cancellation import Cancellation
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.boundary import UnsentEntries
-from offloader.restore.entry_stamps import Stamped, read_stamp
+from offloader.restore.entry_stamps import StampedEntry, read_stamp
 from offloader.topics import Topic
 from offloader.wire.entries import Entry
 
 
 @dataclass
 class RestoreProgress:
-    stamps: Mapping[bytes, int]  # the id in each of our stamps -> its generation of the source
+    generations: Mapping[bytes, int]  # of the source, by the id in their stamps
     partition: Topic
     entries: int = 0  # stored so far, by any attempt
     generation: int = 0  # of the source, and in it:
@@ -35,19 +35,19 @@ class RestoreProgress:
             return self.resume_at
         return EARLIEST if generation > self.generation else LATEST
 
-    def note(self, position: Position, stored: Stamped) -> None:
+    def note(self, position: Position, stored: StampedEntry) -> None:
         stamp = stored.stamp
         if self.last is not None and stamp.number != self.entries + 1:
             raise OffloaderError(
                 f"{self.partition} has entry {stamp.number:,} of this restore right after entry "
-                f"{self.entries:,}, at {position}, so its order cannot be mended. "
+                f"{self.entries:,}, at {position}, so its order cannot be repaired. "
                 "Restore into a new topic."
             )
         self.last, self.unread = position, position.next_entry()
         self.messages += stored.messages
         self.size += stored.size
         if stamp.number > self.entries:
-            self.entries, self.generation = stamp.number, self.stamps[stamp.restore]
+            self.entries, self.generation = stamp.number, self.generations[stamp.restore_id]
             if stamp.is_continued:
                 self.resume_at = stamp.origin._replace(batch=stamp.origin.batch + stored.messages)
                 self.chunks_stored = 0
@@ -63,7 +63,7 @@ class RestoreProgress:
         with closing(stored_entries(broker, self.partition, self.unread)) as entries:
             for entry in entries:
                 stored = read_stamp(entry.data)
-                if stored and stored.stamp.restore in self.stamps:
+                if stored and stored.stamp.restore_id in self.generations:
                     self.note(entry.position, stored)
                     continue
                 other = other or entry.position

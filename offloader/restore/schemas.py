@@ -9,7 +9,7 @@ from offloader.reading.source import Source, Tiers
 from offloader.topics import Topic
 
 
-class Schemas:
+class SourceSchemas:
     """Of one generation. `uses` are the ledgers and versions of what is to be sent."""
 
     def __init__(

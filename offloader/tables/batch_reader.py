@@ -7,10 +7,10 @@ import pyarrow as pa
 
 
 def as_reader(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> pa.RecordBatchReader:
-    return pa.RecordBatchReader.from_batches(schema, _Unforgiving(batches))
+    return pa.RecordBatchReader.from_batches(schema, _KeepsRaising(batches))
 
 
-class _Unforgiving:
+class _KeepsRaising:
     """A generator that has raised looks finished, and one who reads on would take it for whole."""
 
     def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:

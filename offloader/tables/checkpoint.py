@@ -1,9 +1,7 @@
 """How far a scan has come: for each partition, the position of the next message."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,9 +9,8 @@ import numpy as np
 from offloader.broker import UNKNOWN_TIME
 from offloader.errors import UsageError
 from offloader.positions import EARLIEST, Position
-from offloader.reading.discovery import covers
-from offloader.reading.read_request import Request
-from offloader.reading.source import Source, Tiers
+from offloader.reading.read_request import ReadRequest, covers
+from offloader.reading.source import Source, Tiers, group_by
 from offloader.topics import Topic
 
 METADATA_KEY = b"offloader.checkpoint"  # of each batch of a scan
@@ -24,25 +21,25 @@ _MARK_LENGTH = 5
 
 
 class Mark(NamedTuple):
-    """A topic that no run has met has no generation yet, so its creation instant stands in."""
+    """A topic that no run has met has no generation yet, so its creation time stands in."""
 
     generation: int | None
     created_at: int | None
     position: Position
 
 
-@dataclass
 class Checkpoint:
     """It remembers the filters too, since it has passed over the messages that they left out."""
 
-    since: int | None = None
-    end_time: int | None = None
-    keys: str | None = None
-    marks: dict[Topic, list[Mark]] = field(default_factory=dict)  # one for each generation
-    _slots: dict[Source, int] = field(default_factory=dict, compare=False, repr=False)
-    # Each batch gets the whole text, and moves one mark.
-    _formatted: dict[Topic, str] = field(default_factory=dict, compare=False, repr=False)
-    _format: int = field(default=1, compare=False, repr=False)
+    def __init__(self, since: int | None, end_time: int | None = None, keys: str | None = None):
+        self.since = since
+        self.end_time = end_time
+        self.keys = keys
+        self.marks: dict[Topic, list[Mark]] = {}  # one for each generation
+        self._slots: dict[Source, int] = {}  # which of its partition's marks a source has
+        # Each batch gets the whole text, and moves one mark.
+        self._formatted: dict[Topic, str] = {}
+        self._format = 1
 
     @classmethod
     def parse(cls, text: str | bytes) -> Self:
@@ -69,15 +66,12 @@ class Checkpoint:
 
     def positions_in(self, tiers: Tiers, sources: Sequence[Source]) -> dict[Source, Position]:
         """Call it before `move`. What it does not know is new, and is read from its start."""
-        by_partition: dict[Topic, list[Source]] = defaultdict(list)
-        for source in sources:
-            by_partition[source.partition].append(source)
-        for partition, own in by_partition.items():
+        for partition, own in group_by(sources, lambda each: each.partition).items():
             marks = self.marks.get(partition, [])
             numbers = [self._generation_of(tiers, partition, mark, own) for mark in marks]
             slots = {each: numbers.index(each.number) for each in own if each.number in numbers}
             if numbers and not slots:
-                raise _of_another_generation(partition, max(numbers))
+                raise _of_another_generation(tiers, partition, max(numbers))
             self._slots |= slots
         self._refuse_other_partitioning(tiers, sources)
         return {source: self.position_of(source) for source in sources}
@@ -90,7 +84,7 @@ class Checkpoint:
             source = unmarked.get(partition.base)
             if source and (partition == partition.base) != (source.partition == partition.base):
                 number = self._generation_of(tiers, partition, marks[-1], [])
-                raise _of_another_generation(partition, number)
+                raise _of_another_generation(tiers, partition, number)
 
     def position_of(self, source: Source) -> Position:
         slot = self._slots.get(source)
@@ -126,14 +120,14 @@ class Checkpoint:
             generation = self._generation_in(tiers, partition, mark.created_at)
         if generation is None:
             raise UsageError(
-                f"The checkpoint is of a life of {partition.base} that is not in the "
+                f"The checkpoint is of a generation of {partition.base} that is not in the "
                 "archive: it is from another cluster, it was not yet offloaded, or the topic was "
                 "deleted and made again."
             )
         return generation
 
     def _generation_in(self, tiers: Tiers, partition: Topic, created_at: int) -> int | None:
-        """A partition can be deleted and come back on its own. Then the others vouch for it."""
+        """A partition can be deleted and come back on its own. Then the other partitions tell."""
         if (record := tiers.catalog.topic(partition)) is None:
             return None
         found = record.created_as({partition.index: created_at}) or record.created_as(
@@ -146,7 +140,7 @@ class Checkpoint:
         )
         return found.number if found else None
 
-    def continue_with(self, request: Request) -> None:
+    def continue_with(self, request: ReadRequest) -> None:
         """Refuses a request that wants messages which this has passed over."""
         if self.marks and not any(covers(n, each) for n in request.names for each in self.marks):
             raise UsageError(
@@ -154,20 +148,20 @@ class Checkpoint:
             )
         if self.keys not in (None, request.keys.digest):
             raise UsageError("The checkpoint was made with another key or key hash range.")
-        end_time = request.end.time
+        end_time = request.selection.before
         if self.end_time is not None and (end_time is None or end_time > self.end_time):
             raise UsageError(
-                f"The checkpoint was made with an end time, {_exactly(self.end_time)}, and has "
-                "passed over later messages. Give that end again, or start a new read from it."
+                f"The checkpoint was made with an end time, {_format_millis(self.end_time)}, and "
+                "has passed over later messages. Give that end again, or start a new read from it."
             )
         self.end_time, self.keys = end_time, request.keys.digest
 
 
-def _of_another_generation(partition: Topic, number: int) -> UsageError:
+def _of_another_generation(tiers: Tiers, partition: Topic, number: int) -> UsageError:
     return UsageError(
         f"The checkpoint is of generation {number} of {partition.base}, and this read is of "
-        f"another. Finish that one with --generation {number}, or go on into the others with "
-        "--generation all."
+        f"another. Finish that one with {tiers.format_option('generation', number)}, or go on into "
+        f"the others with {tiers.format_option('generation', 'all')}."
     )
 
 
@@ -181,7 +175,7 @@ def _generation_with(tiers: Tiers, partition: Topic, position: Position) -> int 
     return None
 
 
-def _exactly(millis: int) -> str:
+def _format_millis(millis: int) -> str:
     return str(np.datetime_as_string(np.datetime64(millis, "ms"), timezone="UTC"))
 
 

@@ -18,7 +18,7 @@ _WITHHELD = SecretStr("")
 
 
 @dataclass(frozen=True)
-class Access:
+class PortableConfig:
     """Addresses, and the paths of files. A secret is taken from the environment where it opens."""
 
     config: Config
@@ -31,7 +31,7 @@ class Access:
         needed = Config(pulsar=config.pulsar, store=config.store, reading=config.reading)
         return cls(_with_secrets(needed, withheld=True), files)
 
-    def open(self, *, cold_only: bool) -> AbstractContextManager[Tiers]:
+    def open_tiers(self, *, cold_only: bool) -> AbstractContextManager[Tiers]:
         config = self.config if cold_only else _with_secrets(self.config, withheld=False)
         return open_tiers(config, cold_only=cold_only, private_keys=self.private_keys)
 

@@ -1,7 +1,6 @@
 """Topics as one table: the fields of their messages, beside what every message has."""
 
 import os
-from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -21,8 +20,8 @@ from offloader.decoding import (
 )
 from offloader.errors import UsageError
 from offloader.reading.read_ahead import read_ahead
-from offloader.reading.rows import position_at
-from offloader.reading.source import Source, Tiers
+from offloader.reading.rows import has_opaque, position_at
+from offloader.reading.source import Source, Tiers, group_by
 from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA
 from offloader.tables.merging import merge_columns
 from offloader.tables.scan import Part
@@ -45,16 +44,12 @@ class Decoding:
     raw: bool = False  # take no notice of schemas: `value` is the payload
     on_error: str = "raise"
 
-    def __post_init__(self) -> None:
-        if self.on_error not in ("raise", "raw"):
-            raise UsageError(f'on_error must be "raise" or "raw", not {self.on_error!r}.')
-
     def decoder(self, schemas: Sequence[Schema], **options: Any) -> RowDecoder:
         return RowDecoder(schemas, on_error=cast(OnError, self.on_error), **options)
 
 
 @dataclass(frozen=True)
-class Table:
+class TableLayout:
     """Plain data: the columns, and the schema versions that they came from."""
 
     schema: pa.Schema
@@ -63,14 +58,10 @@ class Table:
 
     @classmethod
     def of(cls, tiers: Tiers, sources: Iterable[Source], decoding: Decoding) -> Self:
-        topics: dict[tuple[Topic, int], list[Source]] = defaultdict(list)
-        for source in sources:
-            topics[source.topic_generation].append(source)
-
-        def versions_of(own: list[Source]) -> tuple[Schema, ...]:
-            return () if decoding.raw else SchemaRegistry(tiers, own).schemas
-
-        versions = dict(zip(topics, tiers.pool.map(versions_of, topics.values()), strict=True))
+        topics = group_by(sources, lambda each: each.topic_generation)
+        versions = tiers.for_each(
+            topics, lambda key: () if decoding.raw else SchemaRegistry(tiers, topics[key]).schemas
+        )
         fields = merge_columns(decoding.decoder(each).schema for each in versions.values() or [()])
         usual = [pa.field(name, _METADATA[name]) for name in _USUAL]
         if len(topics) > len({topic for topic, _generation in topics}):
@@ -95,10 +86,10 @@ class Table:
 class Projector:
     """Makes rows into batches of a table. They keep their metadata."""
 
-    def __init__(self, tiers: Tiers, table: Table) -> None:
+    def __init__(self, tiers: Tiers, layout: TableLayout) -> None:
         self._tiers = tiers
-        self._table = table
-        names = table.schema.names
+        self._layout = layout
+        names = layout.schema.names
         self._fields = {name.lower(): name for name in names if name not in _METADATA}
         self._decoders: dict[Source, RowDecoder] = {}
         self._told: set[tuple[Topic, str]] = set()
@@ -107,11 +98,11 @@ class Projector:
             *(DECODE_COLUMNS if self._fields else ()),
         )
 
-    def shape(self, part: Part) -> pa.RecordBatch:
+    def project(self, part: Part) -> pa.RecordBatch:
         source, rows = part
-        schema = self._table.schema
-        if not self._fields and self._table.decoding.on_error == "raise":
-            _refuse_opaque(source, rows)
+        schema = self._layout.schema
+        if not self._fields and self._layout.decoding.on_error == "raise":
+            self._refuse_opaque(source, rows)
         if not schema:
             return rows.select([])
         decoded = self._decode(source, rows) if self._fields else {}
@@ -128,30 +119,41 @@ class Projector:
                 pa.nulls(len(rows), field.type) if values is None else _fit(source, values, field)
             )
 
-        shaped = pa.record_batch(list(map(column, schema)), schema=schema)
-        return shaped.replace_schema_metadata(rows.schema.metadata)
+        batch = pa.record_batch(list(map(column, schema)), schema=schema)
+        return batch.replace_schema_metadata(rows.schema.metadata)
 
-    def shape_ahead(self, parts: Iterable[Part]) -> Generator[pa.RecordBatch, None, None]:
+    def project_ahead(self, parts: Iterable[Part]) -> Generator[pa.RecordBatch, None, None]:
         """In order, on several cores. For parts that need no waiting for."""
         # Not the tiers' many threads: the allocator keeps a heap for each one that has decoded.
         with ThreadPoolExecutor(_DECODERS, "decode") as pool:
-            yield from read_ahead(parts, self.shape, pool, cost=lambda _: 1, budget=_DECODERS + 1)
+            yield from read_ahead(parts, self.project, pool, cost=lambda _: 1, budget=_DECODERS + 1)
+
+    def _refuse_opaque(self, source: Source, rows: pa.RecordBatch) -> None:
+        """One such row can stand for many messages, so even a count would be wrong."""
+        if has_opaque(rows):
+            row = pc.index(rows["__opaque"].is_valid(), True).as_py()
+            option = self._tiers.format_option("on_error", "raw")
+            raise DecodeError(
+                f"Entry {position_at(rows, row)} of {source.partition} cannot be split into "
+                f"messages: it is {rows['__opaque'][row].as_py()}. Give the private key of an "
+                f"encrypted topic, or get each such entry as one row with {option}."
+            )
 
     def _decode(self, source: Source, rows: pa.RecordBatch) -> dict[str, pa.Array]:
         if source not in self._decoders:
             self._decoders[source] = self._decoder(source)
-        if self._table.decoding.raw:
+        if self._layout.decoding.raw:
             index = rows.schema.get_field_index("__schemaVersion")
             rows = rows.set_column(index, "__schemaVersion", pa.nulls(len(rows), pa.binary()))
         batch = self._decoders[source].decode(rows)
         return dict(zip(map(str.lower, batch.schema.names), batch.columns, strict=True))
 
     def _decoder(self, source: Source) -> RowDecoder:
-        decoding, book = self._table.decoding, SchemaRegistry(self._tiers, [source])
-        versions = self._table.versions.get(source.topic_generation)
+        decoding, registry = self._layout.decoding, SchemaRegistry(self._tiers, [source])
+        versions = self._layout.versions.get(source.topic_generation)
         is_new = versions is None
         if versions is None:
-            versions = () if decoding.raw else book.schemas
+            versions = () if decoding.raw else registry.schemas
         own = decoding.decoder(versions).schema.names
         fields = [name for name in own if name.lower() in self._fields]
         if is_new and not set(fields) - {"__raw", "__error", EXTRA}:
@@ -162,8 +164,8 @@ class Projector:
         return decoding.decoder(
             versions,
             fields=fields,
-            find=book.find,
-            is_little_endian=book.is_little_endian,
+            find=registry.find,
+            is_little_endian=registry.is_little_endian,
             told=self._told,
         )
 
@@ -182,15 +184,3 @@ def _fit(source: Source, values: pa.Array, field: pa.Field) -> pa.Array:
 def _message_ids(source: Source, rows: pa.RecordBatch) -> pa.Array:
     ledger, entry, batch = (rows[name].cast(pa.string()) for name in POSITION_COLUMNS)
     return pc.binary_join_element_wise(ledger, entry, str(source.partition.index), batch, ":")
-
-
-def _refuse_opaque(source: Source, rows: pa.RecordBatch) -> None:
-    """One such row can stand for many messages, so even a count would be wrong."""
-    reasons = rows["__opaque"]
-    if reasons.null_count < len(reasons):
-        row = pc.index(reasons.is_valid(), True).as_py()
-        raise DecodeError(
-            f"Entry {position_at(rows, row)} of {source.partition} cannot be split into messages: "
-            f"it is {reasons[row].as_py()}. Give the private key of an encrypted topic, or get "
-            'each such entry as one row with --on-error raw (on_error="raw").'
-        )

@@ -31,13 +31,13 @@ class RowFilter:
         return self._is_possible(pc.field("__topic") == url)
 
     def time_range(self) -> tuple[int | None, int | None]:
-        """The first and last publish time that can pass, where there is such a limit."""
+        """The half-open range of publish times that can pass. None where it has no limit."""
         if self._is_possible(_PUBLISH_TIME.is_null()):
             return None, None
         times: Sequence[int] = range(MAX_TIME + 1)
         since = bisect_left(times, True, key=lambda t: self._is_possible(_at(t) >= _PUBLISH_TIME))
         end = bisect_left(times, True, key=lambda t: not self._is_possible(_at(t) <= _PUBLISH_TIME))
-        return since or None, end - 1 if end <= MAX_TIME else None
+        return since or None, end if end <= MAX_TIME else None
 
     def _is_possible(self, condition: pc.Expression) -> bool:
         fragment = self._format.make_fragment(pa.py_buffer(b""), partition_expression=condition)

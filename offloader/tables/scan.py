@@ -4,68 +4,67 @@ import sys
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
-from offloader.positions import Position
+from offloader.positions import LATEST, Position, Span
 from offloader.reading.discovery import Discovery
-from offloader.reading.pauses import idle_pauses
-from offloader.reading.read_request import Request
-from offloader.reading.rows import Selection, position_at
-from offloader.reading.skipping import CANNOT_BE_SPLIT, Unreadable, is_null
+from offloader.reading.keys import hides_keys
+from offloader.reading.read_request import ReadRequest
+from offloader.reading.rows import Skip, has_opaque, is_null, position_at
+from offloader.reading.skipping import CANNOT_BE_SPLIT
 from offloader.reading.source import Source, Tiers
-from offloader.reading.stream import PartitionStream
+from offloader.reading.stream import PartitionStream, idle_pauses
+from offloader.reading.unreachable import UnreachableTopics
 from offloader.tables.checkpoint import Checkpoint
 from offloader.units import now_millis
 
 Part = tuple[Source, pa.RecordBatch]
+Columns = Sequence[str] | None  # at least these; None: all
 
 _LOOK_AGAIN_SECONDS = 1.0
-# On a large cluster, looking for new topics takes at most one part in this many of the time.
-_LOOKING_SHARE = 5
 
 
 class Scan:
     """With a checkpoint it goes on from there, and the request's start is not used."""
 
     def __init__(
-        self,
-        tiers: Tiers,
-        request: Request,
-        *,
-        checkpoint: Checkpoint | None = None,
-        follow: bool = False,
+        self, tiers: Tiers, request: ReadRequest, checkpoint: Checkpoint | None, *, follow: bool
     ) -> None:
         self._tiers = tiers
-        self.request = request
         self._follow = follow
-        self._discovery = Discovery(tiers, request.names, request.generation)
-        self.sources = self._discovery.find_new(must_match=not follow)
-        request.check(self.sources)
-        self._reach = request.reach(tiers)
-        self._reach.look(self.sources)
-        self.checkpoint = checkpoint or Checkpoint(request.start.time)
+        self._discovery = Discovery(tiers, request, must_match=not follow)
+        self._unreachable = UnreachableTopics(tiers, request)
+        self._unreachable.look(self.sources)
+        self.checkpoint = checkpoint or Checkpoint(request.selection.since)
         self.checkpoint.continue_with(request)
+        self.request = request.selecting(since=self.checkpoint.since)
         if checkpoint is None:
-            starts = tiers.pool.map(lambda source: request.start_in(tiers, source), self.sources)
+            starts = tiers.for_each(self.sources, partial(request.start_in, tiers))
         else:
-            starts = iter(checkpoint.positions_in(tiers, self.sources).values())
-        stops = tiers.pool.map(lambda source: request.stop_in(tiers, source), self.sources)
-        self._ranges = dict(zip(self.sources, zip(starts, stops, strict=True), strict=True))
-        for source, (start, _) in self._ranges.items():
+            starts = checkpoint.positions_in(tiers, self.sources)
+        stops = tiers.for_each(self.sources, partial(request.stop_in, tiers))
+        self._spans = {source: (starts[source], stops[source]) for source in self.sources}
+        for source, start in starts.items():
             self.checkpoint.move(source, start)
 
-    def parts(
-        self, columns: Sequence[str] | None = None, limit: int | None = None
-    ) -> Generator[Part, None, None]:
-        """Rows with at least these columns. `checkpoint` is always just past those last yielded.
+    @property
+    def sources(self) -> list[Source]:
+        """Those that it has found so far."""
+        return self._discovery.sources
+
+    def parts(self, columns: Columns, limit: int | None) -> Generator[Part, None, None]:
+        """`checkpoint` is always just past the rows that were last yielded.
 
         They are empty where the checkpoint moves over keys that are not wanted.
         """
         left = sys.maxsize if limit is None else limit
-        if columns is not None:
-            columns = (*columns, *self.request.keys.columns)
-        streams = [self._open(source, *ends, columns) for source, ends in self._ranges.items()]
+        streams = [
+            _open(self._tiers, self.request, source, span, columns)
+            for source, span in self._spans.items()
+        ]
         read = self._followed(streams, columns) if self._follow else self._in_turn(streams)
         try:
             while left and (found := next(read, None)):
@@ -84,105 +83,78 @@ class Scan:
         """One partition after another, so that memory does not grow with their number."""
         for stream in streams:
             with closing(stream):
-                yield from self._pass(stream, stream.read())
-        self._reach.check()
+                yield from self._parts_of(stream, stream.read())
+        self._unreachable.check()
 
-    def _followed(
-        self, streams: list[PartitionStream], columns: Sequence[str] | None
-    ) -> Iterator[Part]:
-        end, tiers = self.request.end, self._tiers
+    def _followed(self, streams: list[PartitionStream], columns: Columns) -> Iterator[Part]:
+        tiers, request, end_time = self._tiers, self.request, self.request.selection.before
         for stream in streams:
-            yield from self._pass(stream, stream.read())
-        self._reach.check()
-        pauses, look_at = idle_pauses(), time.monotonic() + _LOOK_AGAIN_SECONDS
-        while end.position is None or not all(stream.is_finished for stream in streams):
-            is_idle = True
-            is_over = end.time is not None and now_millis() >= end.time
-            if end.position is None and (is_over or time.monotonic() >= look_at):
-                began = time.monotonic()
+            yield from self._parts_of(stream, stream.read())
+        self._unreachable.check()
+        pauses = idle_pauses()
+        while not (request.has_stop and all(stream.is_finished for stream in streams)):
+            is_last_round = end_time is not None and now_millis() >= end_time
+            looks = is_last_round or self._discovery.is_due(_LOOK_AGAIN_SECONDS)
+            if looks and not request.has_stop:
                 found = self._discovery.find_new()
-                rest = (time.monotonic() - began) * _LOOKING_SHARE
-                look_at = time.monotonic() + max(_LOOK_AGAIN_SECONDS, rest)
-                self.sources += found
                 for source, start in self.checkpoint.positions_in(tiers, found).items():
-                    stop = self.request.stop_in(tiers, source)
-                    streams.append(self._open(source, start, stop, columns))
-            if is_over or self._reach.is_due:
-                is_over |= self._reach.look(self.sources)
+                    streams.append(_open(tiers, request, source, (start, LATEST), columns))
+            if is_last_round or self._unreachable.is_due:
+                is_last_round |= self._unreachable.look(self.sources)
+            is_idle = True
             for stream in streams:
-                for part in self._pass(stream, stream.read() if is_over else stream.poll()):
+                for part in self._parts_of(
+                    stream, stream.read() if is_last_round else stream.poll()
+                ):
                     is_idle = False
                     yield part
-            if is_over:
-                self._reach.check()
+            if is_last_round:
+                self._unreachable.check()
                 return
             if is_idle:
                 time.sleep(next(pauses))
             else:
                 pauses = idle_pauses()
 
-    def _pass(self, stream: PartitionStream, batches: Iterable[pa.RecordBatch]) -> Iterator[Part]:
+    def _parts_of(self, stream: PartitionStream, read: Iterable[pa.RecordBatch]) -> Iterator[Part]:
         source = stream.source
-        for rows in _readable(self.request, source, batches):
+        for rows in _readable(self.request, stream, read):
             yield source, rows
         # The stream has also passed what gave no rows: markers, gaps, and times out of range.
         if stream.position > self.checkpoint.position_of(source):
             self.checkpoint.move(source, stream.position)
 
-    def _open(
-        self, source: Source, start: Position, stop: Position, columns: Sequence[str] | None
-    ) -> PartitionStream:
-        request = self.request
-        wanted = None if columns is None else tuple(columns)
-        selection = Selection(stop, self.checkpoint.since, request.until, wanted)
-        return PartitionStream(
-            self._tiers,
-            source,
-            start,
-            selection,
-            skip_gaps=request.skip_gaps,
-            skip_unreadable=request.skip_unreadable,
-        )
 
-
-def read_range(
-    tiers: Tiers,
-    request: Request,
-    source: Source,
-    start: Position,
-    stop: Position,
-    columns: Sequence[str],
-    *,
-    from_earliest: bool = False,
+def read_span(
+    tiers: Tiers, request: ReadRequest, source: Source, span: Span, columns: Columns
 ) -> Generator[Part, None, None]:
     """What the request's filters let through of one part of one partition."""
-    selection = Selection(
-        stop, request.start.time, request.until, (*columns, *request.keys.columns)
-    )
-    stream = PartitionStream(
-        tiers,
-        source,
-        start,
-        selection,
-        from_earliest=from_earliest,
-        skip_gaps=request.skip_gaps,
-        skip_unreadable=request.skip_unreadable,
-    )
-    with closing(stream):
-        for rows in _readable(request, source, stream.read()):
+    with closing(_open(tiers, request, source, span, columns)) as stream:
+        for rows in _readable(request, stream, stream.read()):
             if wanted := request.keys.apply(rows):
                 yield source, wanted
 
 
+def _open(
+    tiers: Tiers, request: ReadRequest, source: Source, span: Span, columns: Columns
+) -> PartitionStream:
+    start, stop = span
+    needed = None if columns is None else (*columns, *request.keys.columns)
+    selection = replace(request.selection, stop=stop, columns=needed)
+    return PartitionStream(tiers, source, start, selection)
+
+
 def _readable(
-    request: Request, source: Source, batches: Iterable[pa.RecordBatch]
+    request: ReadRequest, stream: PartitionStream, read: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    for rows in batches:
-        if request.skip_unreadable:
-            unreadable = Unreadable(source.partition, skip=True)
-            yield from unreadable.around(rows, ~is_null(rows["__opaque"]), CANNOT_BE_SPLIT)
+    """An entry that is kept whole goes on as one row, unless it is skipped or hides its keys."""
+    for rows in read:
+        if has_opaque(rows) and Skip.UNREADABLE in request.selection.skip:
+            yield from stream.skipper.without(rows, ~is_null(rows["__opaque"]), CANNOT_BE_SPLIT)
+        elif has_opaque(rows) and request.keys.columns:
+            yield from stream.skipper.without(rows, hides_keys(rows), "may hold any key")
         else:
-            yield from request.keys.checked(rows, source.partition)
+            yield rows
 
 
 def _position_after(rows: pa.RecordBatch) -> Position:

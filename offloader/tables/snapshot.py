@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Generator, Sequence
+from functools import partial
 
 from offloader.positions import EARLIEST, Position
-from offloader.reading.read_request import Request
+from offloader.reading.log import end_of
+from offloader.reading.read_request import ReadRequest
 from offloader.reading.source import Source, Tiers
-from offloader.reading.stream import end_of
-from offloader.tables.scan import Part, read_range
+from offloader.tables.scan import Part, read_span
 
 
 class Snapshot:
@@ -19,12 +20,11 @@ class Snapshot:
         self._lock = threading.Lock()
 
     def parts(
-        self, request: Request, sources: Sequence[Source], columns: Sequence[str]
+        self, request: ReadRequest, sources: Sequence[Source], columns: Sequence[str]
     ) -> Generator[Part, None, None]:
         tiers = self._tiers
         with self._lock:
             new = [source for source in sources if source not in self._ends]
-            ends = tiers.pool.map(lambda source: end_of(tiers, source), new)
-            self._ends.update(zip(new, ends, strict=True))
+            self._ends |= tiers.for_each(new, partial(end_of, tiers))
         for source in sources:
-            yield from read_range(tiers, request, source, EARLIEST, self._ends[source], columns)
+            yield from read_span(tiers, request, source, (EARLIEST, self._ends[source]), columns)

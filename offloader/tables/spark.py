@@ -5,10 +5,10 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -19,15 +19,16 @@ from offloader.config import load_config
 from offloader.decoding import EXTRA
 from offloader.errors import UsageError
 from offloader.extras import needing_extra
-from offloader.reading.bounds import Bound
+from offloader.positions import Span
 from offloader.reading.discovery import Discovery
-from offloader.reading.read_request import Request
+from offloader.reading.log import end_of
+from offloader.reading.read_request import ReadRequest
 from offloader.reading.source import Source, Tiers
-from offloader.reading.unreachable import Reach
+from offloader.reading.unreachable import UnreachableTopics
 from offloader.tables.checkpoint import Checkpoint
-from offloader.tables.portable_config import Access
-from offloader.tables.projection import Decoding, Table
-from offloader.tables.splits import Range, plan_splits, present_ranges
+from offloader.tables.portable_config import PortableConfig
+from offloader.tables.projection import Decoding, TableLayout
+from offloader.tables.splits import plan_splits, present_spans
 from offloader.units import parse_time
 
 with needing_extra("spark", "pyspark"):
@@ -51,17 +52,20 @@ Offset = dict[str, Any]
 
 # An idle query asks for the latest offset every 10 ms, and each look costs requests.
 _LOOK_AGAIN_SECONDS = 1.0
+_REQUEST_OPTIONS = ("start", "end", "key", "key_hash_range", "generation")
 _OPTIONS = (
-    *("config", "topics", "start", "end", "columns", "key", "key_hash_range", "generation"),
+    *("config", "topics", "columns", *_REQUEST_OPTIONS),
     *("cold_only", "skip_gaps", "skip_unreadable", "raw", "on_error", "private_key"),
 )
 
 
 @dataclass(frozen=True)
-class _Job:
-    access: Access
+class _Options:
+    """Spark's options, parsed. They are pickled for its workers."""
+
+    config: PortableConfig
     cold_only: bool
-    request: Request
+    request: ReadRequest
     decoding: Decoding
     columns: list[str] | None
 
@@ -70,26 +74,23 @@ class _Job:
         options = _named_as_ours(given)
         if "topics" not in options:
             raise UsageError('Name the topics, as in .load("acme/shop/orders").')
-        key_file = options.get("private_key")
-        request = Request.of(
+        request = ReadRequest.of(
             _listed(options["topics"]),
-            *map(options.get, ("start", "end", "key", "key_hash_range", "generation")),
             skip_gaps=_flag(options, "skip_gaps"),
             skip_unreadable=_flag(options, "skip_unreadable"),
+            **{name: options.get(name) for name in _REQUEST_OPTIONS},
         )
+        key_files = [Path(options["private_key"])] if options.get("private_key") else []
         return cls(
-            Access.of(load_config(options.get("config")), (Path(key_file),) if key_file else ()),
+            PortableConfig.of(load_config(options.get("config")), key_files),
             _flag(options, "cold_only"),
             request,
             Decoding(_flag(options, "raw"), options.get("on_error", "raise").strip().lower()),
             _listed(options["columns"]) if "columns" in options else None,
         )
 
-    def sources(self, tiers: Tiers, *, must_match: bool = True) -> list[Source]:
-        discovery = Discovery(tiers, self.request.names, self.request.generation)
-        sources = discovery.find_new(must_match=must_match)
-        self.request.check(sources)
-        return sources
+    def open_tiers(self) -> AbstractContextManager[Tiers]:
+        return self.config.open_tiers(cold_only=self.cold_only)
 
 
 class OffloaderDataSource(spark.DataSource):
@@ -98,26 +99,27 @@ class OffloaderDataSource(spark.DataSource):
         return "offloader"
 
     def schema(self) -> StructType:
-        job = _Job.of(self.options)
-        with job.access.open(cold_only=job.cold_only) as tiers:
-            schema = Table.of(tiers, job.sources(tiers), job.decoding).select(job.columns).schema
-        return from_arrow_schema(schema, prefer_timestamp_ntz=True)
+        options = _Options.of(self.options)
+        with options.open_tiers() as tiers:
+            sources = Discovery(tiers, options.request).sources
+            layout = TableLayout.of(tiers, sources, options.decoding)
+        return from_arrow_schema(layout.select(options.columns).schema, prefer_timestamp_ntz=True)
 
     def reader(self, schema: StructType) -> spark.DataSourceReader:
-        return _BatchReader(_Job.of(self.options), schema)
+        return _BatchReader(_Options.of(self.options), schema)
 
     def streamReader(self, schema: StructType) -> spark.DataSourceStreamReader:  # noqa: N802
-        job = _Job.of(self.options)
+        options = _Options.of(self.options)
         if _SPARK_GIVES_THE_START:
-            return _StreamReader(job, schema)
-        if job.request.start.time is not None:
+            return _MicroBatchReader(options, schema)
+        if options.request.selection.since is not None:
             _refuse_relative_time(self.options["start"])
-        return _OlderStreamReader(job, schema)
+        return _OlderMicroBatchReader(options, schema)
 
 
 class _Reader:
-    def __init__(self, job: _Job, schema: StructType) -> None:
-        self._job = job
+    def __init__(self, options: _Options, schema: StructType) -> None:
+        self._options = options
         self._schema = to_arrow_schema(schema, **_IN_UTC)
         self._has_told_of_json = False
 
@@ -127,10 +129,10 @@ class _Reader:
             yield batch.cast(self._schema)
 
     def _tasks(
-        self, tiers: Tiers, request: Request, ranges: Mapping[Source, Range]
+        self, tiers: Tiers, request: ReadRequest, spans: Mapping[Source, Span]
     ) -> list[spark.InputPartition]:
-        whole = Table.of(tiers, ranges, self._job.decoding)
-        table = whole.select(self._schema.names)
+        whole = TableLayout.of(tiers, spans, self._options.decoding)
+        layout = whole.select(self._schema.names)
         if EXTRA in whole.schema.names and not self._has_told_of_json:
             # Only the executors see the values, and nothing carries their warnings back.
             self._has_told_of_json = True
@@ -141,31 +143,28 @@ class _Reader:
                 EXTRA,
                 EXTRA,
             )
-        splits = plan_splits(tiers, self._job.access, request, table, ranges)
+        splits = plan_splits(tiers, self._options.config, request, layout, spans)
         return list(map(spark.InputPartition, splits))
 
 
 class _BatchReader(_Reader, spark.DataSourceReader):
     def partitions(self) -> Sequence[spark.InputPartition]:
-        job = self._job
-        with job.access.open(cold_only=job.cold_only) as tiers:
-            sources = job.sources(tiers)
-            job.request.reach(tiers).require(sources)
-            ranges = present_ranges(tiers, job.request, sources)
-            return self._tasks(tiers, job.request, ranges)
+        request = self._options.request
+        with self._options.open_tiers() as tiers:
+            return self._tasks(tiers, request, present_spans(tiers, request))
 
 
-class _StreamReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAvailableNow):
+class _MicroBatchReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAvailableNow):
     """An offset is a checkpoint.
 
     Spark does not store the initial offset, and "latest" or "2h ago" would mean something else
     after a restart. So it is empty, and the first offset that is stored says where to begin.
     """
 
-    def __init__(self, job: _Job, schema: StructType) -> None:
-        if job.request.end != Bound():
+    def __init__(self, options: _Options, schema: StructType) -> None:
+        if options.request.has_stop or options.request.selection.before is not None:
             raise UsageError("A stream has no end. Leave that option out, or use spark.read.")
-        super().__init__(job, schema)
+        super().__init__(options, schema)
         self._resources = ExitStack()
         self._stops_at_next_offset = False
         self._look_at = 0.0
@@ -181,17 +180,16 @@ class _StreamReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAvaila
             return start
         pause = math.inf if self._stops_at_next_offset else _LOOK_AGAIN_SECONDS
         self._look_at = time.monotonic() + pause
-        tiers, request = self._tiers, self._job.request
-        sources = self._job.sources(tiers, must_match=False)
-        if self._reach.is_due or self._stops_at_next_offset:
-            self._reach.require(sources)
+        tiers, request = self._tiers, self._options.request
+        sources = Discovery(tiers, request, must_match=False).sources
+        if self._unreachable.is_due or self._stops_at_next_offset:
+            self._unreachable.require_none(sources)
         before = start["at"] if start else self._begin(sources)
         checkpoint = _checkpoint(before)
         checkpoint.continue_with(request)
-        unbounded = replace(request, start=Bound())
         reached = checkpoint.positions_in(tiers, sources)
-        for source, (_, stop) in present_ranges(tiers, unbounded, sources).items():
-            checkpoint.move(source, max(stop, reached[source]))
+        for source, end in tiers.for_each(sources, partial(end_of, tiers)).items():
+            checkpoint.move(source, max(end, reached[source]))
         after = json.loads(str(checkpoint))
         if not start:
             return {"origin": before, "at": after}
@@ -200,44 +198,44 @@ class _StreamReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAvaila
     def partitions(self, start: Offset, end: Offset) -> Sequence[spark.InputPartition]:
         tiers = self._tiers
         first, last = _checkpoint(start["at"] if start else end["origin"]), _checkpoint(end["at"])
-        sources = self._job.sources(tiers, must_match=False)
+        sources = Discovery(tiers, self._options.request, must_match=False).sources
         found = {source.partition for source in sources}
         for partition, marks in last.marks.items():
             if partition not in found and marks != first.marks.get(partition):
                 raise UsageError(f"This batch has messages of {partition}, which is not found.")
         starts, stops = (each.positions_in(tiers, sources) for each in (first, last))
-        ranges = {source: (starts[source], stops[source]) for source in sources}
-        return self._tasks(tiers, replace(self._job.request, start=Bound(time=last.since)), ranges)
+        spans = {source: (starts[source], stops[source]) for source in sources}
+        return self._tasks(tiers, self._options.request.selecting(since=last.since), spans)
 
     def stop(self) -> None:
         self._resources.close()
 
     @cached_property
     def _tiers(self) -> Tiers:
-        return self._resources.enter_context(self._job.access.open(cold_only=self._job.cold_only))
+        return self._resources.enter_context(self._options.open_tiers())
 
     @cached_property
-    def _reach(self) -> Reach:
-        return self._job.request.reach(self._tiers)
+    def _unreachable(self) -> UnreachableTopics:
+        return UnreachableTopics(self._tiers, self._options.request)
 
     def _begin(self, sources: Sequence[Source]) -> Offset:
-        request = self._job.request
-        origin = Checkpoint(request.start.time)
+        request = self._options.request
+        origin = Checkpoint(request.selection.since)
         for source in sources:
             origin.move(source, request.start_in(self._tiers, source))
         begun: Offset = json.loads(str(origin))
         return begun
 
 
-class _OlderStreamReader(_StreamReader):
+class _OlderMicroBatchReader(_MicroBatchReader):
     """For Spark 4.0 and 4.1. Each offset goes on from the last that this process gave.
 
     The first after a restart is the present end of each partition, which is never behind the
     offset that Spark has stored.
     """
 
-    def __init__(self, job: _Job, schema: StructType) -> None:
-        super().__init__(job, schema)
+    def __init__(self, options: _Options, schema: StructType) -> None:
+        super().__init__(options, schema)
         self._latest: Offset = {}
 
     def latestOffset(self, *_: object) -> Offset:  # noqa: N802

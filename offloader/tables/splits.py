@@ -1,21 +1,22 @@
 """A scan in pieces, each of which any process can read on its own."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
 import pyarrow as pa
 
-from offloader.positions import EARLIEST, Position
-from offloader.reading.read_request import Request
+from offloader.positions import EARLIEST, Position, Span
+from offloader.reading.discovery import Discovery
+from offloader.reading.log import end_of
+from offloader.reading.read_request import ReadRequest
+from offloader.reading.rows import Skip
 from offloader.reading.source import Source, Tiers
-from offloader.reading.stream import end_of
+from offloader.reading.unreachable import UnreachableTopics
 from offloader.tables.batch_reader import as_reader
-from offloader.tables.portable_config import Access
-from offloader.tables.projection import Projector, Table
-from offloader.tables.scan import read_range
-
-Range = tuple[Position, Position]
+from offloader.tables.portable_config import PortableConfig
+from offloader.tables.projection import Projector, TableLayout
+from offloader.tables.scan import read_span
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,9 @@ class Split:
     start: Position
     stop: Position
     is_cold: bool  # it needs no broker
-    _from_earliest: bool = field(repr=False)  # the read that it is a piece of
-    _request: Request = field(repr=False)
-    _table: Table = field(repr=False, compare=False)
-    _access: Access = field(repr=False, compare=False)
+    _request: ReadRequest = field(repr=False)
+    _layout: TableLayout = field(repr=False, compare=False)
+    _config: PortableConfig = field(repr=False, compare=False)
 
     @property
     def topic(self) -> str:
@@ -44,53 +44,50 @@ class Split:
 
     @property
     def schema(self) -> pa.Schema:
-        return self._table.schema
+        return self._layout.schema
 
     def read(self) -> pa.RecordBatchReader:
         return as_reader(self.schema, self._batches())
 
     def _batches(self) -> Generator[pa.RecordBatch, None, None]:
-        with self._access.open(cold_only=self.is_cold) as tiers:
-            shaper = Projector(tiers, self._table)
-            place = self.source, self.start, self.stop
-            parts = read_range(
-                tiers, self._request, *place, shaper.row_columns, from_earliest=self._from_earliest
-            )
-            yield from shaper.shape_ahead(parts)
+        with self._config.open_tiers(cold_only=self.is_cold) as tiers:
+            projector, span = Projector(tiers, self._layout), (self.start, self.stop)
+            parts = read_span(tiers, self._request, self.source, span, projector.row_columns)
+            yield from projector.project_ahead(parts)
 
 
-def present_ranges(
-    tiers: Tiers, request: Request, sources: Sequence[Source]
-) -> dict[Source, Range]:
+def present_spans(tiers: Tiers, request: ReadRequest) -> dict[Source, Span]:
     """What the request means now. Messages that are published later are outside it."""
+    sources = Discovery(tiers, request).sources
+    UnreachableTopics(tiers, request).require_none(sources)
 
-    def range_of(source: Source) -> Range:
+    def span_of(source: Source) -> Span:
         start, stop = request.start_in(tiers, source), request.stop_in(tiers, source)
         return start, min(stop, end_of(tiers, source))
 
-    return dict(zip(sources, tiers.pool.map(range_of, sources), strict=True))
+    return tiers.for_each(sources, span_of)
 
 
 def plan_splits(
     tiers: Tiers,
-    access: Access,
-    request: Request,
-    table: Table,
-    ranges: Mapping[Source, Range],
+    config: PortableConfig,
+    request: ReadRequest,
+    layout: TableLayout,
+    spans: Mapping[Source, Span],
 ) -> list[Split]:
     """For each partition in log order: its segments, and then its hot tail."""
 
     def splits_of(source: Source) -> list[Split]:
-        own = table.only(source)
-        pieces = _pieces(tiers, request, source, *ranges[source])
-        from_earliest = ranges[source][0] == EARLIEST
-        return [Split(source, *piece, from_earliest, request, own, access) for piece in pieces]
+        start, stop = spans[source]
+        own = request.skipping(Skip.PARTLY_EXPIRED) if start == EARLIEST else request
+        pieces, own_layout = _pieces(tiers, request, source, start, stop), layout.only(source)
+        return [Split(source, *piece, own, own_layout, config) for piece in pieces]
 
-    return list(chain.from_iterable(tiers.pool.map(splits_of, ranges)))
+    return list(chain.from_iterable(tiers.pool.map(splits_of, spans)))
 
 
 def _pieces(
-    tiers: Tiers, request: Request, source: Source, start: Position, stop: Position
+    tiers: Tiers, request: ReadRequest, source: Source, start: Position, stop: Position
 ) -> Iterator[tuple[Position, Position, bool]]:
     """They leave nothing out between them, so a gap falls in one and is an error there."""
     if start >= stop:
@@ -102,7 +99,8 @@ def _pieces(
             start = Position(head.first_ledger, 0)
         cold_stop = min(stop, Position(head.frontier + 1, 0))
         if start < cold_stop:
-            segments = catalog.segments(start.ledger, since=request.start.time, until=request.until)
+            since, until = request.selection.since, request.selection.last_time
+            segments = catalog.segments(start.ledger, since=since, until=until)
             firsts = [Position(each.ledger, 0) for each in segments if each.messages]
             cuts = [first for first in firsts[1:] if first < cold_stop]
             yield from ((*ends, True) for ends in pairwise([start, *cuts, cold_stop]))

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,12 +15,12 @@ import pyarrow.dataset as ds
 
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
 from offloader.extras import needing_extra
-from offloader.reading.bounds import Bound, GenerationChoice, parse_generation
-from offloader.reading.discovery import Discovery, Name, every_topic, parse_names
-from offloader.reading.read_request import Request
+from offloader.reading.discovery import Discovery, every_topic
+from offloader.reading.read_request import ReadRequest
 from offloader.reading.source import Tiers
+from offloader.reading.unreachable import UnreachableTopics
 from offloader.tables.batch_reader import as_reader
-from offloader.tables.projection import Decoding, Projector, Table
+from offloader.tables.projection import Decoding, Projector, TableLayout
 from offloader.tables.pushdown import RowFilter
 from offloader.tables.snapshot import Snapshot
 from offloader.tables.syntax import BYTES_AS_TEXT_MACROS, Query
@@ -39,44 +40,40 @@ _CHEAPEST_COLUMN = "__publishTime"
 def run_query(
     tiers: Tiers,
     query: str,
+    decoding: Decoding,
     parameters: Parameters = None,
-    *,
-    decoding: Decoding = Decoding(),  # noqa: B008 (immutable)
-    generation: GenerationChoice = None,
-    skip_gaps: bool = False,
-    skip_unreadable: bool = False,
     variables: Mapping[str, object] | None = None,
+    **options: Any,
 ) -> pa.RecordBatchReader:
-    """A table's name is looked up in `variables` if no topic has it."""
+    """A table's name is looked up in `variables` if no topic has it.
+
+    The `options` are those of `ReadRequest.of`, for every table.
+    """
     failures: list[Exception] = []
     with ExitStack() as resources, _translating(failures):
         connection = _connect(resources)
         snapshot = Snapshot(tiers)
 
-        def add_topics(name: str, names: tuple[Name, ...]) -> pa.Schema:
-            request = Request(
-                names,
-                generation=parse_generation(generation),
-                skip_gaps=skip_gaps,
-                skip_unreadable=skip_unreadable,
+        def add_topics(name: str, topic: str | Topic) -> pa.Schema:
+            topics = _Topics(
+                tiers, ReadRequest.of([topic], **options), decoding, snapshot, failures
             )
-            topics = _Topics(tiers, request, decoding, snapshot, failures)
-            columns = [duckdb.SQLExpression(_quoted(each)) for each in topics.table.schema.names]
+            columns = [duckdb.SQLExpression(_quoted(each)) for each in topics.layout.schema.names]
             connection.from_arrow(topics).select(*columns).create_view(name)
-            return topics.table.schema
+            return topics.layout.schema
 
         parsed = Query(_syntax_tree(connection, query))
         has_bytes = False
         for name in parsed.table_names:
             try:
-                has_bytes |= pa.binary() in _types(add_topics(name, parse_names(name)))
+                has_bytes |= pa.binary() in _types(add_topics(name, name))
             except (UnknownTopicError, AccessDeniedError):
                 local = (variables or {}).get(name)
                 if local is None or not _add_variable(connection, name, local):
                     raise
         for name, topic in _all_topics(tiers).items() if parsed.lists_tables else ():
             if parsed.lists_columns:
-                add_topics(name, (topic,))
+                add_topics(name, topic)
             else:
                 connection.sql("select null").create_view(name)
         if has_bytes:
@@ -181,7 +178,7 @@ class _Topics(ds.Dataset):  # type: ignore[misc]
     def __init__(
         self,
         tiers: Tiers,
-        request: Request,
+        request: ReadRequest,
         decoding: Decoding,
         snapshot: Snapshot,
         failures: list[Exception],
@@ -190,15 +187,13 @@ class _Topics(ds.Dataset):  # type: ignore[misc]
         self._request = request
         self._snapshot = snapshot
         self._failures = failures
-        self._sources = Discovery(tiers, request.names, request.generation).find_new(
-            must_match=True
-        )
-        self.table = Table.of(tiers, self._sources, decoding)
+        self._sources = Discovery(tiers, request).sources
+        self.layout = TableLayout.of(tiers, self._sources, decoding)
 
     @property
     def schema(self) -> pa.Schema:
         """To count rows, DuckDB reads the first column."""
-        return pa.schema(sorted(self.table.schema, key=lambda f: f.name != _CHEAPEST_COLUMN))
+        return pa.schema(sorted(self.layout.schema, key=lambda f: f.name != _CHEAPEST_COLUMN))
 
     def scanner(
         self, columns: list[str] | None = None, filter: pc.Expression | None = None
@@ -214,19 +209,18 @@ class _Topics(ds.Dataset):  # type: ignore[misc]
             request, sources, needed = self._request, self._sources, names
             if expression is not None:
                 wanted = RowFilter(expression, self.schema)
-                since, until = wanted.time_range()
-                end = Bound(time=None if until is None else until + 1)
-                request = replace(request, start=Bound(time=since), end=end)
+                since, before = wanted.time_range()
+                request = request.selecting(since=since, before=before)
                 sources = [each for each in sources if wanted.allows_topic(each.partition.url)]
                 needed = [*names, *wanted.columns()]
-            reach = request.reach(self._tiers)
-            reach.look(sources)
-            shaper = Projector(self._tiers, self.table.select(needed))
-            parts = self._snapshot.parts(request, sources, shaper.row_columns)
-            for batch in shaper.shape_ahead(parts):
+            unreachable = UnreachableTopics(self._tiers, request)
+            unreachable.look(sources)
+            projector = Projector(self._tiers, self.layout.select(needed))
+            parts = self._snapshot.parts(request, sources, projector.row_columns)
+            for batch in projector.project_ahead(parts):
                 kept = batch if expression is None else _filtered(batch, expression)
                 yield kept.select(names)
-            reach.check()
+            unreachable.check()
         except Exception as error:
             self._failures.append(error)
             raise

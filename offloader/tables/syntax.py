@@ -1,4 +1,4 @@
-"""What a query asks for, from the syntax tree that DuckDB gives as JSON."""
+"""What an SQL query asks for, from the syntax tree that DuckDB gives as JSON."""
 
 import json
 import re

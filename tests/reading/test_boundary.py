@@ -15,7 +15,7 @@ from tests.support.simulation import TOPIC
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_sound_entries_that_are_skipped_with_a_lost_one_do_not_pass_for_filtered(seed):
+def test_valid_entries_that_are_skipped_with_a_lost_one_do_not_pass_for_filtered(seed):
     broker = ModelBroker(TOPIC, Limits(), random.Random(seed), now_millis)
     broker.skips_lost = True
     filtered, lost = [0, 1, 33], list(range(10, 60, 10))
@@ -33,7 +33,7 @@ def test_sound_entries_that_are_skipped_with_a_lost_one_do_not_pass_for_filtered
     assert kept == sorted(set(range(60)).difference(filtered, lost))
 
 
-def test_an_earlier_scan_does_not_vouch_for_entries_that_were_lost_since():
+def test_an_earlier_scan_does_not_count_for_entries_that_were_lost_since():
     broker = ModelBroker(TOPIC, Limits(), random.Random(0), now_millis)
     for _ in range(300):
         broker.publish()

@@ -15,7 +15,7 @@ from offloader.maintenance.purge import carry_out, plan_purge
 from offloader.offload.run import run
 from offloader.policy.model import Policy
 from offloader.positions import EARLIEST
-from offloader.reading.rows import Selection, position_at
+from offloader.reading.rows import Selection, Skip, position_at
 from offloader.reading.source import Tiers, find_sources
 from offloader.reading.stream import PartitionStream
 from offloader.units import now_millis
@@ -48,10 +48,10 @@ class World:
         assert run(JobContext(config, self.broker, self.catalog), [policy]).exit_code == 0
         self.broker.trim()
 
-    def read(self, start, selection=Selection(), **options):  # noqa: B008
+    def read(self, start, skip=Skip.NOTHING):
         tiers = Tiers(self.catalog, self.broker, InlineExecutor())
         [source] = find_sources(tiers, TOPIC)
-        with closing(PartitionStream(tiers, source, start, selection, **options)) as stream:
+        with closing(PartitionStream(tiers, source, start, Selection(skip=skip))) as stream:
             return [position_at(rows, at) for rows in stream.read() for at in range(len(rows))]
 
 
@@ -72,7 +72,7 @@ def test_a_ledger_whose_rest_was_lost_unseen_is_a_gap(has_run_since):
 
     with pytest.raises(GapError, match=f"had reached ledger {lost[0].ledger}"):
         world.read(lost[0].next_message())
-    assert world.read(lost[0].next_message(), skip_gaps=True) == later
+    assert world.read(lost[0].next_message(), Skip.GAPS) == later
 
 
 @pytest.mark.parametrize("ending", [[], [{"marker": True}]], ids=["batch", "batch and marker"])
@@ -90,7 +90,7 @@ def test_a_reader_that_had_the_last_expired_message_has_missed_nothing(ending):
 
 
 def test_only_a_stock_reader_of_a_topic_with_no_archive_passes_what_was_never_offloaded(caplog):
-    world, as_stock_client = World(), Selection(as_stock_client=True)
+    world, as_stock_client = World(), Skip.NEVER_OFFLOADED
     start = world.ledger()[0].next_message()
     world.broker.trim()
     later = world.ledger()
@@ -101,10 +101,10 @@ def test_only_a_stock_reader_of_a_topic_with_no_archive_passes_what_was_never_of
     assert "messages may be missing" in caplog.text
 
     world.run()
-    for selection in Selection(), as_stock_client:
+    for skip in Skip.NOTHING, as_stock_client:
         with pytest.raises(GapError, match="never offloaded"):
-            world.read(start, selection)
-        assert world.read(start, selection, skip_gaps=True) == later
+            world.read(start, skip)
+        assert world.read(start, skip | Skip.GAPS) == later
 
 
 def test_lengthening_retention_does_not_hide_what_the_short_one_took():

@@ -6,11 +6,10 @@ import pytest
 
 from offloader import UnreadableEntryError
 from offloader.positions import EARLIEST
-from offloader.reading.rows import Selection, position_at
+from offloader.reading.rows import Selection, Skip, position_at
 from offloader.reading.source import Source, Tiers
 from offloader.reading.stream import PartitionStream
-from offloader.restore.entries import History
-from offloader.restore.options import Range, Request
+from offloader.restore.entries import SourceEntries
 from offloader.wire.entries import wrap_entry
 from tests.reading.test_entry_kinds import chunk
 from tests.restore.restoring import exists, restore
@@ -37,8 +36,8 @@ def test_a_key_filter_gives_only_entries_that_are_known_to_match(rig):
     topic = rig.topic()
     singles = [plain(partition_key=key, **ENCRYPTED) for key in (b"a", b"b")]
     odd = [plain(key, partition_key=key) for key in (b"k\xff", b"k\xfe", "k\ufffd".encode())]
-    sealed = batch([item(), item()], partition_key=b"b", **ENCRYPTED)
-    send_raw(rig, topic, [*singles, *odd, sealed, plain(partition_key=b"a")])
+    encrypted = batch([item(), item()], partition_key=b"b", **ENCRYPTED)
+    send_raw(rig, topic, [*singles, *odd, encrypted, plain(partition_key=b"a")])
     every = ids(rig, topic)
 
     for _ in in_each_tier(rig, topic):
@@ -57,25 +56,25 @@ def test_a_key_filter_gives_only_entries_that_are_known_to_match(rig):
 def test_a_range_does_not_cut_a_batch_that_cannot_be_split(rig):
     topic, into = rig.topic(), f"{rig.namespace}/again"
     send_raw(rig, topic, [plain(), batch([item()] * 3, **ENCRYPTED), plain()])
-    before, sealed, after = every = ids(rig, topic)
+    before, encrypted, after = every = ids(rig, topic)
 
     def at(entry, index):
         return f"{entry.rpartition(':')[0]}:{index}"
 
     for _ in in_each_tier(rig, topic):
         assert ids(rig, topic, "--from", at(before, 0)) == every
-        assert ids(rig, topic, "--from", at(sealed, 0), "--to", at(sealed, 2)) == [sealed]
-        assert ids(rig, topic, "--from", at(sealed, 3)) == [after]
+        assert ids(rig, topic, "--from", at(encrypted, 0), "--to", at(encrypted, 2)) == [encrypted]
+        assert ids(rig, topic, "--from", at(encrypted, 3)) == [after]
         for end, rest in [("--from", after), ("--to", before)]:
-            assert "range cuts" in rig.cli("read", topic, end, at(sealed, 1), expect=1).err
-            assert ids(rig, topic, end, at(sealed, 1), "--skip-unreadable") == [rest]
+            assert "range cuts" in rig.cli("read", topic, end, at(encrypted, 1), expect=1).err
+            assert ids(rig, topic, end, at(encrypted, 1), "--skip-unreadable") == [rest]
     rig.retain()
     for end in ("--from", "--to"):
-        assert "range cuts" in restore(rig, topic, into, end, at(sealed, 1), expect=1).text
+        assert "range cuts" in restore(rig, topic, into, end, at(encrypted, 1), expect=1).text
     assert not exists(rig, into)
-    skipping = restore(rig, topic, into, "--from", at(sealed, 1), "--skip-unreadable", "--json")
+    skipping = restore(rig, topic, into, "--from", at(encrypted, 1), "--skip-unreadable", "--json")
     assert skipping.json["messages"] == 1
-    whole = restore(rig, topic, f"{into}-whole", "--from", at(sealed, 0), "--json")
+    whole = restore(rig, topic, f"{into}-whole", "--from", at(encrypted, 0), "--json")
     assert whole.json["messages"] == 4
 
 
@@ -103,21 +102,18 @@ def test_an_entry_without_metadata_stops_a_restore_and_a_time_range(monkeypatch,
         tiers = Tiers(archives.Archive([10]).catalog, None, pool)
 
         def restored(skip):
-            request = Request(ORDERS, ORDERS, skip_unreadable=skip)
-            history = History(tiers, source, Range(since=since), request)
-            assert history.measure(EARLIEST).messages == 1
-            return [each.origin.entry for each in history.entries(EARLIEST)]
+            entries = SourceEntries(tiers, source, EARLIEST, Selection(since=since, skip=skip))
+            assert entries.measure(EARLIEST).messages == 1
+            return [each.origin.entry for each in entries.read(EARLIEST)]
 
         def read(skip):
-            stream = PartitionStream(
-                tiers, source, EARLIEST, Selection(since=1), skip_unreadable=skip
-            )
+            stream = PartitionStream(tiers, source, EARLIEST, Selection(since=1, skip=skip))
             return [entry for rows in stream.read() for entry in rows["__entryId"].to_pylist()]
 
         for way, cause in [(restored, trouble), (read, "no publish time")]:
             with pytest.raises(UnreadableEntryError, match=cause):
-                way(skip=False)
-            assert way(skip=True) == [1]
+                way(Skip.NOTHING)
+            assert way(Skip.UNREADABLE) == [1]
 
 
 @pytest.mark.parametrize("page_size", [2, 256], ids=["in pages", "in the head"])
@@ -134,12 +130,12 @@ def test_a_time_range_finds_an_entry_that_was_stored_without_its_time(
             return plain(value, ledger=ledger, entry=entry, properties=crowd, publish_time=far_off)
         return plain(value, ledger=ledger, entry=entry, publish_time=publish_time)
 
-    def published_at(instant):
+    def published_at(time):
         """With the segments that were fetched."""
         fetched.clear()
         with ThreadPoolExecutor(1) as pool:
             tiers, source = Tiers(archive.catalog, None, pool), Source(ORDERS, 1, None)
-            only_then = Selection(since=instant, until=instant, columns=("__key",))
+            only_then = Selection(since=time, before=time + 1, columns=("__key",))
             batches = list(PartitionStream(tiers, source, EARLIEST, only_then).read())
         return [position_at(rows, at) for rows in batches for at in range(len(rows))], len(fetched)
 

@@ -37,8 +37,8 @@ EVICT = "consumer_backlog_eviction"
     ],
 )
 def test_limits_are_judged_against_a_kilobyte_that_is_two_days_old(limits, backlog, levels):
-    prospect = TargetState(Topic.parse("t"), True, limits, backlog, 1000, NOW - 2 * 86_400_000)
-    assert [finding.level for finding in hazards(prospect, NOW)] == levels
+    target = TargetState(Topic.parse("t"), True, limits, backlog, 1000, NOW - 2 * 86_400_000)
+    assert [finding.level for finding in hazards(target, NOW)] == levels
 
 
 def test_a_target_that_would_lose_the_messages_is_refused_with_the_remedy(rig):

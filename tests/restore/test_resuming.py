@@ -77,7 +77,7 @@ def test_a_killed_append_resumes_among_other_messages(rig, broker_proxy, tmp_pat
     archive(rig, topic)
     set_policy(rig, "deduplication", True)
     others = rig.publish(into, 2)
-    # A relative time means another instant at each attempt.
+    # A relative time means another time at each attempt.
     options = ["--append", "--from", "1h ago", "--id-map", tmp_path / "ids"]
 
     kill_at_receipt(rig, broker_proxy, 20, topic, "--into", into, *options)

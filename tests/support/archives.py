@@ -10,7 +10,7 @@ from offloader.catalog import FORMAT, Catalog, Head, Segment, SegmentMetadata, c
 from offloader.maintenance.verify.verification import Repair, verify
 from offloader.positions import EARLIEST
 from offloader.reading.log import PartitionLog
-from offloader.reading.rows import Selection
+from offloader.reading.rows import Selection, Skip
 from offloader.reading.source import Source, Tiers
 from offloader.segment import SegmentWriter, split
 from offloader.topics import Topic
@@ -107,11 +107,12 @@ class Archive:
         self.store.put(self.keys.segment(ledger), body)
         return Segment.of(story, facts, closed_at)
 
-    def read(self, **options):
+    def read(self, *, skip_gaps=False):
         """The ledgers that a reader gets messages of."""
         with ThreadPoolExecutor(1) as pool:
             tiers, source = Tiers(self.catalog, None, pool), Source(self.partition, 1, None)
-            log = PartitionLog(tiers, source, EARLIEST, Selection(), **options)
+            selection = Selection(skip=Skip.GAPS if skip_gaps else Skip.NOTHING)
+            log = PartitionLog(tiers, source, EARLIEST, selection)
             values = [int(value) for rows in log.read() for value in rows["value"].to_pylist()]
         return values[::2]
 

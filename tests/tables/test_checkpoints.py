@@ -85,20 +85,20 @@ def test_a_checkpoint_is_refused_where_it_would_skip_messages(rig, two_tiers):
             with pytest.raises(offloader.UsageError, match=cause):
                 client.scan(other, checkpoint=checkpoint)
         elsewhere = json.loads(plain)
-        elsewhere["partitions"][topic][1] -= 1  # the instant at which the topic was made
+        elsewhere["partitions"][topic][1] -= 1  # the time at which the topic was made
         with pytest.raises(offloader.UsageError, match="another cluster"):
             client.scan(topic, checkpoint=json.dumps(elsewhere))
         go_cold(rig, topic)
         rig.admin.delete(topic_path(topic), params={"force": True}).raise_for_status()
         rig.publish(rig.topic(), 3)
 
-        with pytest.raises(offloader.UsageError, match="--generation 1"):
+        with pytest.raises(offloader.UsageError, match="with generation=1,"):
             client.scan(topic, checkpoint=plain)
         rest = values(client.scan(topic, checkpoint=plain, generation=1))
         assert rest == [message["data"] for message in before[2:]]
 
 
-def test_the_file_never_gets_ahead_of_the_output(rig, monkeypatch):
+def test_the_file_is_never_past_the_output(rig, monkeypatch):
     monkeypatch.setenv("PYTHONUNBUFFERED", "1")
     topic = rig.topic()
     _, sent = rig.ledger(topic, 3000, batch=500, size=200)

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from offloader.cli.options import (
+    BOUND,
     TOPIC,
-    Parsed,
     examples,
     generation_option,
     json_option,
@@ -21,27 +21,19 @@ from offloader.cli.options import (
 from offloader.cli.output import logs
 from offloader.cli.output.findings import count, findings_json, show_findings
 from offloader.cli.output.terminal import console, print_json, say
+from offloader.cli.reading import format_flag
 from offloader.jobs.findings import exit_code
-from offloader.reading.bounds import Bound, parse_bound, partition_named
-from offloader.restore.options import Request
+from offloader.reading.bounds import Bound, GenerationChoice
 from offloader.topics import Topic
 from offloader.units import format_size
 
 if TYPE_CHECKING:
     from offloader.config import Config
-    from offloader.restore.plan import Plan
+    from offloader.restore.plan import RestorePlan
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 10.0
-
-
-class _Typed(NamedTuple):
-    text: str
-    bound: Bound
-
-
-_PLACE = Parsed("place", lambda text: _Typed(text.strip(), parse_bound(text)))
 
 
 @click.command(
@@ -53,9 +45,9 @@ _PLACE = Parsed("place", lambda text: _Typed(text.strip(), parse_bound(text)))
 )
 @click.argument("topic", type=TOPIC)
 @click.option("--into", type=TOPIC, required=True, help="The target. It is made if missing.")
-@click.option("--from", "start", type=_PLACE, help="earliest, a message id or a time. Inclusive.")
+@click.option("--from", "start", type=BOUND, help="earliest, a message id or a time. Inclusive.")
 @click.option(
-    "--to", "end", type=_PLACE, help="Likewise. A message id is included, and a time is not."
+    "--to", "end", type=BOUND, help="Likewise. A message id is included, and a time is not."
 )
 @generation_option
 @click.option("--cold-only", is_flag=True, help="Only what is in the bucket.")
@@ -77,11 +69,14 @@ def restore(
     config: "Config",
     topic: Topic,
     into: Topic,
-    start: _Typed | None,
-    end: _Typed | None,
+    start: Bound | None,
+    end: Bound | None,
+    generation: GenerationChoice,
+    skip_gaps: bool,
+    skip_unreadable: bool,
     dry_run: bool,
     as_json: bool,
-    **options: Any,
+    **others: Any,
 ) -> None:
     """Publish a topic's history again, as it was.
 
@@ -90,25 +85,34 @@ def restore(
     If it is interrupted, the same command carries on and sends nothing twice.
     """
     from offloader.broker import Broker
+    from offloader.reading.read_request import ReadRequest
     from offloader.reading.source import open_tiers
-    from offloader.restore.execute import execute
-    from offloader.restore.plan import make_plan
+    from offloader.restore.options import RestoreOptions
+    from offloader.restore.plan import plan_restore
+    from offloader.restore.publish import publish
 
-    wording = " ".join(
-        f"{option} {shlex.quote(place.text)}"
-        for option, place in (("--from", start), ("--to", end))
-        if place
+    ends = {"--from": start, "--to": end}
+    typed_range = " ".join(f"{flag} {shlex.quote(at.text)}" for flag, at in ends.items() if at)
+    request = ReadRequest.of(
+        [topic],
+        start,
+        end,
+        generation=generation,
+        skip_gaps=skip_gaps,
+        skip_unreadable=skip_unreadable,
     )
-    bounds = (start.bound if start else Bound(), end.bound if end else Bound())
-    request = Request(partition_named(topic, *bounds), into, *bounds, wording, **options)
+    options = RestoreOptions(request, into, typed_range, **others)
     pulsar, began = config.require_pulsar(), time.monotonic()
-    with open_tiers(config, cold_only=True) as tiers, Broker(pulsar) as broker:
-        plan = make_plan(tiers, broker, request, pulsar.subscription_prefix)
+    with (
+        open_tiers(config, cold_only=True, format_option=format_flag) as tiers,
+        Broker(pulsar) as broker,
+    ):
+        plan = plan_restore(tiers, broker, options, pulsar.subscription_prefix)
         show_findings(plan.findings)
         findings = []
         if not dry_run:
             with _showing_progress(plan) as on_stored:
-                findings = execute(broker, plan, on_stored)
+                findings = publish(broker, plan, on_stored)
     code = exit_code(findings, anything_worked=True)
     if as_json:
         result = _as_json(plan, dry_run) | {"seconds": time.monotonic() - began, "exit_code": code}
@@ -120,11 +124,11 @@ def restore(
 
 
 @contextmanager
-def _showing_progress(plan: "Plan") -> Iterator[Callable[[int], None]]:
+def _showing_progress(plan: "RestorePlan") -> Iterator[Callable[[int], None]]:
     """A bar on a terminal, and a line now and then anywhere else."""
     from rich import progress as rich
 
-    total = sum(part.volume.messages + part.volume.chunks for part in plan.parts)
+    total = sum(part.to_send.count for part in plan.parts)
     terminal = console(stderr=True)
     if terminal.is_terminal and not logs.is_json():
         with rich.Progress(console=terminal, transient=True) as bar:
@@ -144,51 +148,51 @@ def _showing_progress(plan: "Plan") -> Iterator[Callable[[int], None]]:
     yield on_stored
 
 
-def _show_summary(plan: "Plan", dry_run: bool) -> None:
-    request, parts = plan.request, plan.parts
+def _show_summary(plan: "RestorePlan", dry_run: bool) -> None:
+    options, parts = plan.options, plan.parts
     which = "all generations" if plan.generation == "all" else f"generation {plan.generation}"
-    route = f"from {request.topic} ({which}) into {request.into.base}"
-    if plan.creates:
-        shape = (
-            count(plan.partition_count, "partition") if plan.partition_count else "no partitions"
-        )
-        say(f"{'Would create' if dry_run else 'Created'} {request.into.base}, with {shape}.")
+    route = f"from {options.topic} ({which}) into {options.into.base}"
+    if plan.creates_topic:
+        number = plan.partition_count
+        shape = count(number, "partition") if number else "no partitions"
+        say(f"{'Would create' if dry_run else 'Created'} {options.into.base}, with {shape}.")
     if before := sum(part.entries_before for part in parts):
         say(f"Already restored: {before:,} {'entry' if before == 1 else 'entries'}.")
     if dry_run:
-        messages = count(sum(part.volume.messages for part in parts), "message")
-        if chunks := sum(part.volume.chunks for part in parts):
+        messages = count(sum(part.to_send.messages for part in parts), "message")
+        if chunks := sum(part.to_send.chunks for part in parts):
             messages += f" and {count(chunks, 'chunk')}"
-        size = format_size(sum(part.volume.size for part in parts))
+        size = format_size(sum(part.to_send.size for part in parts))
         say(f"Would restore {messages}, about {size}, {route}.")
     else:
-        messages = count(sum(part.trail.messages for part in parts), "message")
-        say(f"Restored {messages}, {format_size(sum(part.trail.size for part in parts))}, {route}.")
+        messages = count(sum(part.progress.messages for part in parts), "message")
+        size = format_size(sum(part.progress.size for part in parts))
+        say(f"Restored {messages}, {size}, {route}.")
 
 
-def _as_json(plan: "Plan", dry_run: bool) -> dict[str, Any]:
+def _as_json(plan: "RestorePlan", dry_run: bool) -> dict[str, Any]:
     partitions: list[dict[str, Any]] = [
         {
             "partition": part.partition,
-            "into": part.trail.partition,
+            "into": part.progress.partition,
             "entries_before": part.entries_before,
             "planned": {
-                "messages": part.volume.messages,
-                "chunks": part.volume.chunks,
-                "bytes": part.volume.size,
+                "messages": part.to_send.messages,
+                "chunks": part.to_send.chunks,
+                "bytes": part.to_send.size,
             },
-            "messages": part.trail.messages,
-            "bytes": part.trail.size,
+            "messages": part.progress.messages,
+            "bytes": part.progress.size,
         }
         for part in plan.parts
     ]
     return {
-        "topic": plan.request.topic,
+        "topic": plan.options.topic,
         "generation": plan.generation,
         "includes_hot": plan.includes_hot,
-        "into": plan.request.into.base,
+        "into": plan.options.into.base,
         "dry_run": dry_run,
-        "creates_topic": plan.creates,
+        "creates_topic": plan.creates_topic,
         "schemas": sum(len(each.oldest_first) for each in plan.schemas.values()),
         "messages": sum(each["messages"] for each in partitions),
         "bytes": sum(each["bytes"] for each in partitions),

@@ -7,6 +7,7 @@ import click
 
 from offloader.cli.options import TOPIC, examples, json_option, pass_config
 from offloader.cli.output.terminal import print_json, print_table, say
+from offloader.cli.reading import reading_from
 from offloader.topics import Topic
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ Version = dict[str, Any]
 )
 @click.argument("topic", type=TOPIC)
 @click.option("--cold-only", is_flag=True, help="Read the bucket alone, with no broker.")
-@click.option("--generation", type=int, help="An earlier life of the topic, as `ls` numbers them.")
+@click.option("--generation", type=int, help="An earlier one, by its number in `ls`.")
 @json_option
 @pass_config
 def schema(
@@ -30,7 +31,6 @@ def schema(
 
     With --json, each version comes with its definition.
     """
-    from offloader.cli.reading import reading_from
     from offloader.decoding import SchemaRegistry
     from offloader.decoding.description import describe
     from offloader.reading.source import find_sources

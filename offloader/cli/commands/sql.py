@@ -2,14 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from offloader.cli.commands.read import reading_options
 from offloader.cli.options import examples, json_option, pass_config
 from offloader.cli.output.destination import choose_format, opened, output_option
-from offloader.reading.bounds import GenerationChoice
+from offloader.cli.reading import reading_from, reading_options
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -41,18 +40,15 @@ def sql(
     raw: bool,
     on_error: str,
     cold_only: bool,
-    skip_gaps: bool,
-    skip_unreadable: bool,
-    generation: GenerationChoice,
     private_keys: tuple[Path, ...],
     as_json: bool,
+    **wanted: Any,
 ) -> None:
     """Query topics as tables, cold and hot, with DuckDB.
 
     A topic or a pattern in double quotes is a table. A QUERY of - is read from stdin.
     """
     from offloader.cli.output.formats import writing
-    from offloader.cli.reading import reading_from
     from offloader.tables.projection import Decoding
     from offloader.tables.sql import run_query
 
@@ -63,14 +59,7 @@ def sql(
         reading_from(config, cold_only=cold_only, private_keys=private_keys) as tiers,
         opened(output) as file,
     ):
-        result = run_query(
-            tiers,
-            query,
-            decoding=Decoding(raw, on_error),
-            generation=generation,
-            skip_gaps=skip_gaps,
-            skip_unreadable=skip_unreadable,
-        )
+        result = run_query(tiers, query, Decoding(raw, on_error), **wanted)
         with writing(form, result.schema, file) as write:
             for batch in result:
                 write(batch)

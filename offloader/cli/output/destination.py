@@ -1,13 +1,10 @@
-"""Where `read` and `sql` put their rows, and the checkpoint that says how far they came."""
+"""Where `read` and `sql` put their rows, and in which format."""
 
-import fcntl
 import io
 import os
-import signal
 import sys
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -66,53 +63,3 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         except OSError as error:
             raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
         yield file
-
-
-@contextmanager
-def locked(checkpoint: Path) -> Iterator[None]:
-    """The lock is on a file beside it, since the checkpoint itself keeps being replaced."""
-    target = checkpoint.resolve()
-    lock = target.with_name(f".{target.name}.lock")
-    try:
-        file = lock.open("ab")
-    except OSError as error:
-        raise UsageError(f"Cannot write {checkpoint}: {error.strerror}.") from error
-    with file:
-        is_ours = False
-        with suppress(BlockingIOError, FileNotFoundError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # Its last owner may have removed it since we opened it.
-            is_ours = os.path.samestat(os.fstat(file.fileno()), lock.stat())
-        if not is_ours:
-            raise UsageError(f"Another read is using {checkpoint}. Give each a file of its own.")
-        try:
-            yield
-        finally:
-            lock.unlink(missing_ok=True)
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Holds back a first Ctrl-C or SIGTERM until the block ends. A second one acts at once."""
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.getsignal(number) for number in numbers if in_main_thread}
-    held: list[int] = []
-
-    def restore() -> None:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-
-    def hold(number: int, _frame: object) -> None:
-        held.append(number)
-        restore()
-
-    for number in handlers:
-        signal.signal(number, hold)
-    try:
-        yield
-    finally:
-        if not held:
-            restore()
-    if held:
-        signal.raise_signal(held[0])

@@ -1,13 +1,17 @@
-"""Writing a scan out, and after it the checkpoint, which so never gets ahead of the output."""
+"""Writing a scan out, and after it the checkpoint, so that it is never past the output."""
 
+import fcntl
+import os
+import signal
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
-from offloader.cli.output.destination import locked, opened, replacing, uninterrupted
+from offloader.cli.output.destination import opened, replacing
 from offloader.cli.output.formats import slices, writing
 from offloader.cli.output.json_lines import json_lines
 from offloader.decoding import RowDecoder, SchemaRegistry
@@ -15,7 +19,7 @@ from offloader.errors import UsageError
 from offloader.files.atomic import make_durable
 from offloader.reading.source import Tiers
 from offloader.tables.checkpoint import Checkpoint
-from offloader.tables.projection import Decoding, Projector, Table
+from offloader.tables.projection import Decoding, Projector, TableLayout
 from offloader.tables.scan import Part, Scan
 from offloader.topics import Topic
 
@@ -51,29 +55,29 @@ class Export:
                 self._save(scan)
                 with closing(scan.parts(columns, limit)) as parts:
                     for part in parts:
-                        with uninterrupted() if saves_often else nullcontext():
+                        with _uninterrupted() if saves_often else nullcontext():
                             write(part)
                             if saves_often:
                                 make_durable(file)
                                 self._save(scan)
                 # A file that appeared without its checkpoint would be exported again.
-                ending.enter_context(uninterrupted())
+                ending.enter_context(_uninterrupted())
             self._save(scan)
 
     @contextmanager
     def _writer(self, tiers: Tiers, scan: Scan, file: BinaryIO) -> Iterator[Writer]:
         if self.form != "json":
-            table = Table.of(tiers, scan.sources, self.decoding).select(self.columns)
-            shaper = Projector(tiers, table)
-            with writing(self.form, table.schema, file) as write:
-                yield shaper.row_columns, lambda part: write(shaper.shape(part))
+            layout = TableLayout.of(tiers, scan.sources, self.decoding).select(self.columns)
+            projector = Projector(tiers, layout)
+            with writing(self.form, layout.schema, file) as write:
+                yield projector.row_columns, lambda part: write(projector.project(part))
             return
 
         @cache
         def decoder(key: tuple[Topic, int]) -> RowDecoder:
-            book = SchemaRegistry(tiers, [s for s in scan.sources if s.topic_generation == key])
+            registry = SchemaRegistry(tiers, [s for s in scan.sources if s.topic_generation == key])
             return self.decoding.decoder(
-                book.schemas, find=book.find, is_little_endian=book.is_little_endian
+                registry.schemas, find=registry.find, is_little_endian=registry.is_little_endian
             )
 
         def write_lines(part: Part) -> None:
@@ -95,12 +99,62 @@ class Export:
 
 
 @contextmanager
-def own_checkpoint(path: Path | None) -> Iterator[Checkpoint | None]:
+def locked_checkpoint(path: Path | None) -> Iterator[Checkpoint | None]:
     """What the file says. Until the block ends, no other read can use it."""
-    with locked(path) if path else nullcontext():
+    with _locked(path) if path else nullcontext():
         text = path.read_bytes() if path and path.exists() else b""
         try:
             checkpoint = Checkpoint.parse(text) if text.strip() else None
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from error
         yield checkpoint
+
+
+@contextmanager
+def _locked(checkpoint: Path) -> Iterator[None]:
+    """The lock is on a file beside it, since the checkpoint itself keeps being replaced."""
+    target = checkpoint.resolve()
+    lock = target.with_name(f".{target.name}.lock")
+    try:
+        file = lock.open("ab")
+    except OSError as error:
+        raise UsageError(f"Cannot write {checkpoint}: {error.strerror}.") from error
+    with file:
+        is_ours = False
+        with suppress(BlockingIOError, FileNotFoundError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Its last owner may have removed it since we opened it.
+            is_ours = os.path.samestat(os.fstat(file.fileno()), lock.stat())
+        if not is_ours:
+            raise UsageError(f"Another read is using {checkpoint}. Give each a file of its own.")
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Delays a first Ctrl-C or SIGTERM until the block ends. A second one acts at once."""
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in numbers if in_main_thread}
+    delayed: list[int] = []
+
+    def restore() -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+    def delay(number: int, _frame: object) -> None:
+        delayed.append(number)
+        restore()
+
+    for number in handlers:
+        signal.signal(number, delay)
+    try:
+        yield
+    finally:
+        if not delayed:
+            restore()
+    if delayed:
+        signal.raise_signal(delayed[0])

@@ -5,7 +5,7 @@ import math
 import re
 from base64 import b64encode
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from datetime import date, time
 from decimal import Decimal
 from functools import partial
@@ -28,29 +28,25 @@ _ROWS_AT_ONCE = 2000
 # What a spreadsheet would run as a formula.
 _FORMULA = r"^([\t\r\n]|[\s\p{Z}]*[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}])"
 _PLAIN_NUMBER = r"^[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
-# Tabs and line ends are at home in a quoted cell.
+# Tabs and line ends are safe in a quoted cell.
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
-@contextmanager
-def writing(form: str, schema: pa.Schema, file: BinaryIO) -> Iterator[Write]:
+def writing(form: str, schema: pa.Schema, file: BinaryIO) -> AbstractContextManager[Write]:
     if form == "parquet":
-        with _parquet(schema, file) as write:
-            yield write
-    elif form == "table":
-        with _table(schema, file) as write:
-            yield write
-    else:
-        to_bytes: Callable[[pa.RecordBatch], bytes] = _json_lines
-        if form != "json":
-            to_bytes = partial(_csv, exact=form == "exact-csv", for_terminal=file.isatty())
-            file.write(to_bytes(pa.record_batch([[name] for name in schema.names], schema.names)))
+        return _parquet(schema, file)
+    if form == "table":
+        return _table(schema, file)
+    to_bytes: Callable[[pa.RecordBatch], bytes] = _json_lines
+    if form != "json":
+        to_bytes = partial(_csv, exact=form == "exact-csv", for_terminal=file.isatty())
+        file.write(to_bytes(pa.record_batch([[name] for name in schema.names], schema.names)))
 
-        def write_text(batch: pa.RecordBatch) -> None:
-            file.writelines(map(to_bytes, slices(batch)))
-            file.flush()
+    def write_text(batch: pa.RecordBatch) -> None:
+        file.writelines(map(to_bytes, slices(batch)))
+        file.flush()
 
-        yield write_text
+    return nullcontext(write_text)
 
 
 def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from offloader.decoding import RowDecoder, Undecodable
-from offloader.reading.row_fields import Fields
+from offloader.reading.row_fields import RowFields
+from offloader.reading.rows import has_opaque
 
 _LAST_PRINTABLE_TIME = 253_402_300_799_999  # the end of the year 9999
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
@@ -34,7 +35,7 @@ def _escaped(char: str) -> str:
 
 def json_lines(rows: pa.RecordBatch, decoder: RowDecoder | None, generation: int | None) -> str:
     """With no decoder, a value is the payload."""
-    fields = Fields(rows)
+    fields = RowFields(rows)
     values = fields.values if decoder is None else _decoded(fields, decoder)
     messages = _messages(fields, values)
     if generation is not None:
@@ -42,17 +43,17 @@ def json_lines(rows: pa.RecordBatch, decoder: RowDecoder | None, generation: int
     return "".join(map(json_line, messages))
 
 
-def _decoded(fields: Fields, decoder: RowDecoder) -> list[Any]:
+def _decoded(fields: RowFields, decoder: RowDecoder) -> list[Any]:
     """An entry that is kept whole has a line that says so, and is no error."""
     rows = fields.rows
-    if rows["__opaque"].null_count == rows.num_rows:
+    if not has_opaque(rows):
         return decoder.python_values(rows)
     ordinary = iter(decoder.python_values(rows.filter(rows["__opaque"].is_null())))
     pairs = zip(fields.opaque, fields.values, strict=True)
     return [whole if reason else next(ordinary) for reason, whole in pairs]
 
 
-def _messages(fields: Fields, values: list[Any]) -> Iterator[dict[str, Any]]:
+def _messages(fields: RowFields, values: list[Any]) -> Iterator[dict[str, Any]]:
     published, happened = _times(fields.publish_times), _times(fields.event_times)
     for row, (ledger, entry, batch) in enumerate(zip(*fields.positions, strict=True)):
         message: dict[str, Any] = {
