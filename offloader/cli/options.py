@@ -13,7 +13,7 @@ from offloader.errors import UsageError
 from offloader.policy.patterns import Pattern
 from offloader.reading.bounds import parse_bound, parse_generation
 from offloader.topics import Topic
-from offloader.units import parse_duration, parse_size, parse_time
+from offloader.units import parse_duration, parse_time
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -48,7 +48,6 @@ def _deletion_time(text: str) -> datetime:
 
 
 DURATION = Parsed("duration", parse_duration)
-SIZE = Parsed("size", parse_size)
 COMING_TIME = Parsed("time", _coming_time)
 DELETION_TIME = Parsed("time", _deletion_time)
 TOPIC = Parsed("topic", Topic.parse)

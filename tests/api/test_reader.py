@@ -1,3 +1,5 @@
+"""The Python Reader behaves as pulsar-client's does, over both tiers."""
+
 import queue
 import threading
 

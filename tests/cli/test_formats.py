@@ -1,3 +1,5 @@
+"""CSV and JSON lines are safe to open, and exact on request."""
+
 import csv
 import io
 import json

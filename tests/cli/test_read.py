@@ -1,3 +1,5 @@
+"""`offloader read`: its lines, its range, and following."""
+
 import base64
 import json
 from datetime import datetime

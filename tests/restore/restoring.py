@@ -17,6 +17,11 @@ def restore(rig, topic, into, *arguments, expect=0):
     return rig.cli("restore", topic, "--into", into, *arguments, expect=expect)
 
 
+def avro(*names):
+    fields = [{"name": name, "type": ["null", "string"], "default": None} for name in names]
+    return json.dumps({"type": "record", "name": "Order", "fields": fields})
+
+
 def contents(messages):
     """What pulsar-client showed, apart from where."""
     return [each | {"id": each["id"][2], "topic": None} for each in messages]

@@ -2,8 +2,7 @@
 
 import json
 
-from tests.restore.restoring import archive, contents, format_id, restore, set_policy
-from tests.restore.test_fidelity import avro
+from tests.restore.restoring import archive, avro, contents, format_id, restore, set_policy
 from tests.restore.test_resuming import kill_at_receipt
 from tests.support.tables import go_cold
 from tests.support.topics import topic_path

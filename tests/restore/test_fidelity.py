@@ -9,6 +9,7 @@ import pytest
 
 from tests.restore.restoring import (
     archive,
+    avro,
     contents,
     exists,
     format_id,
@@ -23,11 +24,6 @@ from tests.support.topics import set_retention
 
 def noise(size):
     return random.Random(size).randbytes(size)
-
-
-def avro(*names):
-    fields = [{"name": name, "type": ["null", "string"], "default": None} for name in names]
-    return json.dumps({"type": "record", "name": "Order", "fields": fields})
 
 
 def test_each_partition_comes_back_with_a_map_of_its_ids(rig, tmp_path):

@@ -1,3 +1,5 @@
+"""Spark reads topics, as a batch and as a stream."""
+
 import os
 import sys
 

@@ -1,3 +1,5 @@
+"""Going on from a checkpoint repeats and skips nothing, or is refused."""
+
 import json
 import signal
 

@@ -1,3 +1,5 @@
+"""A scan gives what a stock reader saw, of any topics and within any range."""
+
 import json
 from datetime import datetime
 from itertools import islice

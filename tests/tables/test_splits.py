@@ -1,3 +1,5 @@
+"""Splits hold each message once, and are read in other processes."""
+
 import json
 import pickle
 import subprocess

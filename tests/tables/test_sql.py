@@ -1,3 +1,5 @@
+"""SQL over both tiers: what is pushed down, and how results and errors come out."""
+
 import csv
 import io
 import random

@@ -1,3 +1,5 @@
+"""Choosing messages by their key, or by their Key_Shared hash."""
+
 from contextlib import ExitStack, closing, suppress
 from itertools import count
 
