@@ -119,7 +119,8 @@ def test_nothing_is_lost_as_each_gateway_and_the_broker_are_killed(
     }
     groups["Exclusive"] = Group(go_consumer(go, topic, "Exclusive"))
     in_python = python.create_reader(topic, pulsar.MessageId.earliest, receiver_queue_size=2)
-    in_java, in_go = java.reader(topic), go.reader(topic, queue=2)
+    # With a longer queue, Go's Reader drops a message when it reconnects, as test_go_readers shows.
+    in_java, in_go = java.reader(topic), go.reader(topic, queue=1)
     readers = {
         "python": Group(reading(lambda: in_python.read_next(2))),
         "java": Group(reading(lambda: in_java.read_next(0.002))),

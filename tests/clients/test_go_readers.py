@@ -2,7 +2,9 @@
 
 import pytest
 
+from offloader.wire.commands_pb2 import Command
 from tests.clients.go_client import LATEST, GoClient
+from tests.support.topics import wait_until
 
 # Places in the fixture `past`.
 PLACES = {
@@ -134,6 +136,22 @@ def test_a_reader_goes_on_after_an_unload_and_a_crash_of_the_gateway(go, twin):
     messages += reader.take(6)
     twin.crash_gateway()
     assert messages + reader.take(14) == history.messages
+
+
+def test_go_itself_drops_a_queued_message_when_it_reconnects(go_witness, twin, broker_proxy):
+    """On the broker itself, with no gateway. The manual warns of it until this test fails."""
+    history, sent = twin.history(), []
+    history.publish(12)
+    broker_proxy.rewrite = lambda frame: sent.append(frame.command.type) or frame
+    reader = GoClient(go_witness, broker_proxy.service_url).reader(history.topic, queue=6)
+    messages = reader.take(3)
+    wait_until(lambda: sent.count(Command.MESSAGE) == 9)
+    reader.last_id()  # Its answer comes after the messages, so they are all queued by now.
+
+    broker_proxy.cut()
+    wait_until(lambda: len(broker_proxy.sent(Command.SUBSCRIBE)) == 2)
+
+    assert messages + reader.take(8) == history.messages[:3] + history.messages[4:]
 
 
 def test_every_partition_is_read(go, twin):
