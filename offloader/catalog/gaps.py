@@ -160,8 +160,8 @@ def _doubt(
             return "there is no hold, and retention does not cover the time between runs"
         last = head.recent[-1] if head.recent else None
         # Its early end is accounted for once a gap follows it, or a run has found it gone.
-        is_news = last and last.ledger == head.frontier > head.trimmed_through
-        if last and is_news and not outlived(last.closed_at):
+        is_unexplained = last and last.ledger == head.frontier > head.trimmed_through
+        if last and is_unexplained and not outlived(last.closed_at):
             return "ledgers went sooner than retention allows, as they do in a truncate"
         return None
     if cursor is None:

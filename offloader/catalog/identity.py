@@ -67,7 +67,7 @@ def live_generation(
         return None
     if found := record.created_as(live):
         return found
-    newest, verdicts, is_unbegun = record.newest, set(), False
+    newest, verdicts, has_no_head = record.newest, set(), False
     for state in _all_states(broker, record.name, live, states):
         if found := record.created_as({state.partition.index: state.created_at}):
             return found
@@ -80,7 +80,7 @@ def live_generation(
                 verdict = Likeness.UNCLEAR
             verdicts.add(verdict)
         else:
-            is_unbegun |= recorded == state.created_at
+            has_no_head |= recorded == state.created_at
         if Likeness.SAME in verdicts:
             break
     # A run may have begun a new generation, and put our hold on it, since `record` was loaded.
@@ -90,7 +90,7 @@ def live_generation(
     if Likeness.SAME in verdicts:
         return newest
     if newest.ended_at is not None or Likeness.UNCLEAR not in verdicts:
-        return newest if is_unbegun and not verdicts and newest.ended_at is None else None
+        return newest if has_no_head and not verdicts and newest.ended_at is None else None
     if if_unclear is Likeness.UNCLEAR:
         raise UnclearGenerationError(
             f"{record.name} is either generation {newest.number} or was deleted and made again: "
@@ -128,7 +128,7 @@ def is_same_partition(earlier: PartitionState, later: PartitionState) -> bool:
 
 
 def likeness(head: Head, recorded: int, state: PartitionState) -> Likeness:
-    """Of a partition whose creation time is unknown, or is not the `recorded` one."""
+    """Judges a partition whose creation time is unknown, or is not the `recorded` one."""
     if head.hold and head.hold.archive in map(stamped_by, state.cursors.values()):
         return Likeness.SAME
     cold = {(each.ledger, each.entries, each.closed_at) for each in head.recent}

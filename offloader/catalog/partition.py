@@ -19,7 +19,7 @@ from offloader.catalog.records import (
 )
 from offloader.errors import CorruptArchiveError, OffloaderError
 from offloader.positions import LATEST, Position
-from offloader.segment import SegmentFile, describe
+from offloader.segment import SegmentFile
 from offloader.store import ObjectMissingError, Store
 from offloader.topics import Topic
 
@@ -220,23 +220,12 @@ class PartitionCatalog:
         self, key: str, size: int, footer_size: int | None = None, checksum: str | None = None
     ) -> SegmentMetadata:
         """From the footer of any of its objects, listed or not, which must belong under `key`."""
-        file = SegmentFile(key, partial(self.store.read, key), size, footer_size, checksum)
-        found = SegmentMetadata.decode(key, file.footer.metadata)
-        is_ours = (found.topic, found.generation) == (self.partition.url, self.generation)
-        if not is_ours or key not in (self.keys.compacted, self.keys.segment(found.ledger)):
-            raise CorruptArchiveError(
-                f"{key} holds ledger {found.ledger} of {found.topic}, "
-                f"generation {found.generation}. {REPAIR}"
-            )
-        return found
+        read = partial(self.store.read, key)
+        return self._metadata_of(SegmentFile(key, read, size, footer_size, checksum))
 
     def lost_entries(self, ledger: int) -> EntryRanges:
         """The entries that the broker could not give, of a ledger that has a partial gap."""
-        listed = next(self.segments(ledger))
-        key = self.keys.segment(listed.ledger)
-        with reading_listed_objects():
-            found = self.read_metadata(key, listed.size, listed.footer_size, listed.footer_checksum)
-        return found.lost
+        return self._metadata_of(self.open(next(self.segments(ledger)))).lost
 
     def last_message(self, last_ledger: int = LATEST.ledger) -> Position | None:
         for segment in self.newest_segments(last_ledger):
@@ -269,14 +258,24 @@ class PartitionCatalog:
         return SegmentFile(key, read, segment.size, segment.footer_size, segment.footer_checksum)
 
     def _examine(self, key: str, size: int, now: int) -> tuple[SegmentMetadata, Segment]:
-        stats = describe(key, self.store.stream(key), partial(self.store.read, key), size)
-        found = self.read_metadata(key, size, stats.footer_size)
+        file = SegmentFile(key, partial(self.store.read, key), size)
+        stats, found = file.check(self.store.stream(key)), self._metadata_of(file)
         accounted = stats.stored_entries + found.left_out
         if accounted != found.entries:
             raise CorruptArchiveError(
                 f"{key} accounts for {accounted} of its ledger's {found.entries} entries. {REPAIR}"
             )
         return found, Segment.of(found, stats, now)
+
+    def _metadata_of(self, file: SegmentFile) -> SegmentMetadata:
+        found = SegmentMetadata.decode(file.key, file.footer.metadata)
+        is_ours = (found.topic, found.generation) == (self.partition.url, self.generation)
+        if not is_ours or file.key not in (self.keys.compacted, self.keys.segment(found.ledger)):
+            raise CorruptArchiveError(
+                f"{file.key} holds ledger {found.ledger} of {found.topic}, "
+                f"generation {found.generation}. {REPAIR}"
+            )
+        return found
 
     def _read_page(self, pointer: PagePointer) -> tuple[Segment, ...]:
         key = self.keys.page(pointer.first_ledger, pointer.hash)

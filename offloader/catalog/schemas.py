@@ -18,7 +18,7 @@ class SchemaCopy(NamedTuple):
 
 
 class SchemaHistory:
-    """Of the segments of one generation of a topic, from any of its partitions."""
+    """What each version meant in each segment of one generation, from any of its partitions."""
 
     def __init__(self, segments: Iterable[Segment]) -> None:
         self._digests: dict[tuple[int, bytes], str] = {}

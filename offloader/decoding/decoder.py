@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,12 +24,12 @@ from offloader.decoding.values.evolution import (
 from offloader.decoding.version_reader import EXTRA_COLUMN, Decoded, VersionReader
 from offloader.decoding.versions import format_version, parser_of
 from offloader.errors import UsageError
+from offloader.reading.rows import has_opaque
 from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA
 from offloader.topics import Topic
 
 log = logging.getLogger(__name__)
 
-OnError = Literal["raise", "raw"]
 Indexes = NDArray[np.intp]
 Part = tuple[Indexes, list[pa.Array]]  # some rows, and their columns
 Version = bytes | Superseded  # a number, or the schema that it once stood for
@@ -49,7 +49,8 @@ _NO_VERSION = b""
 class RowDecoder:
     """`schemas` (oldest first) fix the columns. `find` is asked for any other version.
 
-    `told` holds what has been warned of. Decoders that share it do not repeat each other.
+    `raw_option` is how an error names on_error="raw" to this caller.
+    `warned` holds what has been warned of. Decoders that share it do not repeat each other.
     """
 
     def __init__(
@@ -57,17 +58,19 @@ class RowDecoder:
         schemas: Sequence[Schema],
         *,
         fields: Sequence[str] | None = None,
-        on_error: OnError = "raise",
+        on_error: str = "raise",
+        raw_option: str = "--on-error raw",
         find: Callable[[bytes], Schema | None] = lambda _: None,
         is_little_endian: bool = False,
-        told: set[tuple[Topic, str]] | None = None,
+        warned: set[tuple[Topic, str]] | None = None,
     ) -> None:
         if on_error not in ("raise", "raw"):
             raise UsageError(f'on_error must be "raise" or "raw", not {on_error!r}.')
         self._on_error = on_error
+        self._raw_option = raw_option
         self._find = find
         self._parser_of = partial(parser_of, is_little_endian=is_little_endian)
-        self._warned = set() if told is None else told
+        self._warned = set() if warned is None else warned
         self._has_schema = bool(schemas)
         self._superseded = [schema for schema in schemas if isinstance(schema, Superseded)]
         self._parsers: dict[Version, Parser | Undecodable] = {
@@ -95,11 +98,10 @@ class RowDecoder:
         # What has failed or is left over must not depend on what else is asked for.
         needed = set(types if {*_FAILURE_TYPES, EXTRA} & set(names) else names)
         self._wanted = [column for column in self.columns if column.column in needed]
-        self.needs: tuple[str, ...] = DECODE_COLUMNS if names else ()
 
     def decode(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """`rows` must have the columns in `needs`."""
-        if not self.needs:
+        """`rows` must have the DECODE_COLUMNS, unless no field is wanted."""
+        if not self.schema:
             return rows.select([])
         arrays, failed, mismatches = self._decode(rows.select(DECODE_COLUMNS))
         self._raise_if_asked(rows, failed)
@@ -166,18 +168,18 @@ class RowDecoder:
         return [pa.concat_arrays(each).take(places) for each in pieces]
 
     def _by_version(self, rows: pa.RecordBatch) -> Iterator[tuple[Version, Indexes]]:
-        """The rows that are not opaque."""
+        """Each version with its rows. Those that are kept whole are left out."""
         versions = rows["__schemaVersion"].fill_null(_NO_VERSION).dictionary_encode()
         codes = versions.indices.to_numpy()
-        if rows["__opaque"].null_count < rows.num_rows:
+        if has_opaque(rows):
             codes = np.where(rows["__opaque"].is_valid().to_numpy(zero_copy_only=False), -1, codes)
         for code, version in enumerate(versions.dictionary.to_pylist()):
             indexes = np.flatnonzero(codes == code)
             for earlier in (each for each in self._superseded if each.version == version):
-                is_its = np.isin(rows["__ledgerId"].to_numpy()[indexes], list(earlier.ledgers))
-                if is_its.any():
-                    yield earlier, indexes[is_its]
-                    indexes = indexes[~is_its]
+                uses_it = np.isin(rows["__ledgerId"].to_numpy()[indexes], list(earlier.ledgers))
+                if uses_it.any():
+                    yield earlier, indexes[uses_it]
+                    indexes = indexes[~uses_it]
             if len(indexes):
                 yield version, indexes
 
@@ -247,7 +249,7 @@ class RowDecoder:
 
     def _raise_if_asked(self, rows: pa.RecordBatch, failed: dict[int, str]) -> None:
         if failed and self._on_error == "raise":
-            raise failures.first_error(rows, failed)
+            raise failures.first_error(rows, failed, self._raw_option)
 
 
 def _flawed(decoded: Decoded, count: int) -> NDArray[np.bool_]:

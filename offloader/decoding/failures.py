@@ -11,7 +11,7 @@ import pyarrow as pa
 from google.protobuf.message import Error as ProtobufError
 
 from offloader.errors import OffloaderError
-from offloader.reading.rows import position_at
+from offloader.reading.rows import has_opaque, position_at
 from offloader.segment import Opaque
 from offloader.topics import Topic
 
@@ -70,11 +70,10 @@ def explain(error: BaseException) -> str:
     return str(error)[:200] or type(error).__name__
 
 
-def first_error(rows: pa.RecordBatch, failures: dict[int, str]) -> DecodeError:
+def first_error(rows: pa.RecordBatch, failures: dict[int, str], raw_option: str) -> DecodeError:
     row = min(failures)
     return DecodeError(
-        f"{_name(rows, row)} {failures[row]}. "
-        'To get such messages as raw bytes, use --on-error raw (on_error="raw").'
+        f"{_name(rows, row)} {failures[row]}. To get such messages as raw bytes, use {raw_option}."
     )
 
 
@@ -99,7 +98,7 @@ def misfits(mismatches: Mismatches) -> dict[int, str]:
 
 
 def opaque_rows(rows: pa.RecordBatch) -> dict[int, str]:
-    if rows["__opaque"].null_count == rows.num_rows:
+    if not has_opaque(rows):
         return {}
     return {
         row: "is encrypted, and no private key opens it"

@@ -36,8 +36,7 @@ class SchemaRegistry:
             for source in sources
         )
         # The broker's versions belong to whichever topic has the name now.
-        is_alive = any(source.created_at is not None for source in sources)
-        self._broker = tiers.broker if is_alive else None
+        self._broker = tiers.broker if any(each.is_on_broker for each in sources) else None
 
     @cached_property
     def schemas(self) -> tuple[Schema, ...]:

@@ -47,7 +47,7 @@ class Fate(Enum):
     LOST = "lost"
 
 
-class Span(NamedTuple):
+class ArchivedSpan(NamedTuple):
     """What became of the entries from where the span before it stopped."""
 
     fate: Fate
@@ -55,7 +55,7 @@ class Span(NamedTuple):
     gap: Gap | None = None  # if they are lost
 
 
-def archived_spans(catalog: PartitionCatalog, start: Position) -> Iterator[Span]:
+def archived_spans(catalog: PartitionCatalog, start: Position) -> Iterator[ArchivedSpan]:
     """From `start` to the frontier. A read from earliest has missed nothing that was removed.
 
     Each gap comes once. Whoever goes on past the first hole of a partial one passes its others too,
@@ -65,17 +65,17 @@ def archived_spans(catalog: PartitionCatalog, start: Position) -> Iterator[Span]
     assert head is not None
     first = Position(head.first_ledger, 0)
     if EARLIEST < start < head.expired_end:
-        yield Span(Fate.REMOVED, first)
+        yield ArchivedSpan(Fate.REMOVED, first)
     start = max(start, first)
     for gap in head.all_gaps:
         if lost := _first_lost(catalog, gap, start):
             lost_from, lost_to = lost
             if start < lost_from:
-                yield Span(Fate.COLD, lost_from)
-            yield Span(Fate.LOST, lost_to, gap)
+                yield ArchivedSpan(Fate.COLD, lost_from)
+            yield ArchivedSpan(Fate.LOST, lost_to, gap)
             start = lost_to
     if start.ledger <= head.frontier:
-        yield Span(Fate.COLD, Position(head.frontier + 1, 0))
+        yield ArchivedSpan(Fate.COLD, Position(head.frontier + 1, 0))
 
 
 def _first_lost(
@@ -93,7 +93,7 @@ def _first_lost(
 
 
 def gap_at_start(catalog: PartitionCatalog, start: Position) -> Gap | None:
-    """`start` is inside a ledger, which thus had entries, though the runs may have missed that."""
+    """A gap that only `start` shows: it is inside a ledger, which runs took to be empty."""
     head, ledger = catalog.head, start.ledger
     assert head is not None
     if not head.first_ledger <= ledger <= head.frontier:
@@ -218,7 +218,7 @@ class UnsentEntries:
                 self.markers += 1
             elif kind is EntryKind.ABORTED:
                 self.aborted += 1
-            elif cause := _FILTERED if is_filtered else self._why_never(position, kind):
+            elif cause := _FILTERED if is_filtered else self._why_undeliverable(position, kind):
                 self.lose(position, cause)
             else:
                 self._missed, self._attempts = position, self.failed_attempts(position) + 1
@@ -226,7 +226,7 @@ class UnsentEntries:
         return None
 
     def first_in_doubt(self, ledger: int, entries: Sequence[int]) -> int | None:
-        """Of entries that a reader was passed over, though nothing moved it or filters for it.
+        """The first unsent entry that may be a message, if no move or filter explains the jumps.
 
         If the broker can read such an entry, it is a marker or aborted. If not, it was skipped.
         """
@@ -246,13 +246,13 @@ class UnsentEntries:
         self.causes.add(cause)
 
     def _can_read(self, position: Position) -> bool:
-        """Whether a scan proves that the broker can."""
+        """Whether a scan proves that the broker can read the entry."""
         if not self._readable[0] <= position <= self._readable[1]:
             with suppress(OffloaderError):  # as where the topic has no room for a second reader
                 self._readable = position, self._broker.readable_through(self._partition, position)
         return self._readable[0] <= position <= self._readable[1]
 
-    def _why_never(self, position: Position, kind: EntryKind) -> str | None:
+    def _why_undeliverable(self, position: Position, kind: EntryKind) -> str | None:
         """None while another attempt is worth making. A known cause is not doubted again."""
         attempts, cause = self.failed_attempts(position), _CAUSES.get(kind)
         # A ledger that is being trimmed looks lost for an instant, so that too takes two attempts.

@@ -22,12 +22,14 @@ _NEARBY_ENTRIES = 1000
 
 
 class ChunkJoiner:
-    """For the rows of a log that has these same arguments."""
+    """Joins the chunks among the rows of a PartitionLog that was given the same arguments."""
 
     def __init__(self, tiers: Tiers, source: Source, start: Position, selection: Selection) -> None:
         self._tiers = tiers
         self._source = source
-        self._skip = selection.skip_from(start)
+        self._skip = selection.skip
+        if start == EARLIEST:  # It wants what there is, and has missed nothing that expired.
+            self._skip |= Skip.PARTLY_EXPIRED
         self._skipper = Skipper(tiers, source, selection)
         self._has_all_columns = selection.columns is None
         self._pending: dict[bytes, list[Chunk]] = {}
@@ -78,7 +80,7 @@ class ChunkJoiner:
                         chunks = _extended(chunks if len(chunks) < last.count else [], chunk)
             if saw_first:
                 return chunks if len(chunks) == last.count else None
-        self._account_for_first_chunk(end)
+        self._meet_missing_first_chunk(end)
         return None
 
     def _reread(
@@ -87,7 +89,7 @@ class ChunkJoiner:
         selection = Selection(last.next_entry(), since, before, skip=self._skip & Skip.GAPS)
         return read_log(self._tiers, self._source, first, selection)
 
-    def _account_for_first_chunk(self, position: Position) -> None:
+    def _meet_missing_first_chunk(self, position: Position) -> None:
         """If it was never sent, or is older than the history, then there is no such message."""
         head = self._source.find_head(self._tiers.catalog)
         what = f"the chunked message at {position} lacks its first chunk"

@@ -10,7 +10,6 @@ from itertools import chain
 import pyarrow as pa
 
 from offloader.catalog import Gap, PartitionCatalog, Segment
-from offloader.catalog.partition import reading_listed_objects
 from offloader.positions import Position
 from offloader.reading.read_ahead import read_ahead
 from offloader.reading.rows import Selection, between
@@ -70,13 +69,13 @@ def segment_rows(
         cost=lambda row_group: max(row_group.size, decoded_budget // _MOST_ROW_GROUPS_AHEAD),
         budget=decoded_budget,
     )
-    with reading_listed_objects(), closing(footers), closing(fetched), closing(loaded):
+    with closing(footers), closing(fetched), closing(loaded):
         for batch in chain.from_iterable(loaded):
             if rows := between(batch, start, stop):
-                yield _timed(rows, selection.columns)
+                yield _with_times(rows, selection.columns)
 
 
-def _timed(rows: pa.RecordBatch, columns: Sequence[str] | None) -> pa.RecordBatch:
+def _with_times(rows: pa.RecordBatch, columns: Sequence[str] | None) -> pa.RecordBatch:
     """0.1.0 stored no time for an entry with too many properties. It takes every column to tell."""
     if rows.num_columns < len(ROW_SCHEMA):
         return rows

@@ -5,7 +5,6 @@ from collections.abc import Generator, Sequence
 import pyarrow as pa
 
 from offloader.catalog import PartitionCatalog, Segment
-from offloader.catalog.partition import reading_listed_objects
 from offloader.positions import LATEST, Position
 from offloader.reading.rows import between
 
@@ -18,8 +17,7 @@ def compacted_rows(
     *,
     columns: Sequence[str] | None = None,
 ) -> Generator[pa.RecordBatch, None, None]:
-    """Those in [start, stop), a row group at a time."""
-    with reading_listed_objects():
-        for request in catalog.open_compacted(compacted).stretches(start, stop, columns=columns):
-            for row_group in request.fetch():
-                yield from filter(None, (between(rows, start, stop) for rows in row_group.decode()))
+    """The rows in [start, stop), a row group at a time."""
+    for request in catalog.open_compacted(compacted).stretches(start, stop, columns=columns):
+        for row_group in request.fetch():
+            yield from filter(None, (between(rows, start, stop) for rows in row_group.decode()))

@@ -25,12 +25,12 @@ class Discovery:
         self._known: dict[Topic, dict[int, Source]] = {}  # by generation
         self._generations: dict[Topic, set[int]] = {}
         self.sources = self._find(must_match)
-        self._looked_at, self._rest = time.monotonic(), 0.0
+        self._looked_at, self._pause = time.monotonic(), 0.0
         request.check(tiers, self.sources)
 
     def is_due(self, every_seconds: float) -> bool:
         """Whether a read that waits for messages should call `find_new`."""
-        return time.monotonic() >= self._looked_at + max(every_seconds, self._rest)
+        return time.monotonic() >= self._looked_at + max(every_seconds, self._pause)
 
     def find_new(self) -> list[Source]:
         """The partitions that have appeared. They are added to `sources`."""
@@ -38,7 +38,7 @@ class Discovery:
         found = self._find(must_match=False)
         self.sources += found
         self._looked_at = time.monotonic()
-        self._rest = (self._looked_at - began) * _LOOKING_SHARE
+        self._pause = (self._looked_at - began) * _LOOKING_SHARE
         return found
 
     def _find(self, must_match: bool) -> list[Source]:
@@ -58,7 +58,7 @@ class Discovery:
         for source in found:
             topic, number = source.topic_generation
             if number not in self._generations.get(topic, {number}):
-                raise _made_again(source)
+                raise source.made_again_error()
         return [source for source in found if self._note(source)]
 
     def _named(self, topic: Topic) -> list[Source]:
@@ -86,13 +86,14 @@ class Discovery:
         )
 
     def _note(self, source: Source) -> bool:
+        """Remembers it, and tells whether it is new."""
         self._generations.setdefault(source.partition.base, set()).add(source.number)
         generations = self._known.setdefault(source.partition, {})
         known = generations.get(source.number)
         if known is None:
             generations[source.number] = source
         elif source.created_at not in (None, known.created_at):
-            raise _made_again(source)
+            raise source.made_again_error()
         return known is None
 
 
@@ -110,7 +111,3 @@ def _matching(tiers: Tiers, pattern: Pattern) -> dict[Topic, list[Topic]]:
             for partition in filter(pattern.matches, admin.partitions_in(*namespace)):
                 topics[partition.base].append(partition)
     return dict(sorted(topics.items()))
-
-
-def _made_again(source: Source) -> UnknownTopicError:
-    return UnknownTopicError(f"{source.partition} was deleted and made again while reading.")

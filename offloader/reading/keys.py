@@ -51,7 +51,7 @@ class KeyFilter:
         return hashlib.sha256(repr((self.keys, self.hash_range)).encode()).hexdigest()[:16]
 
     def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """To rows none of which `hides_keys`."""
+        """The rows that match. None of those given may be one that `hides_keys`."""
         if self.keys is not None:
             written = self._written_keys(rows)
             as_text = pc.is_in(written, pa.array(self.keys, pa.binary()))
@@ -85,7 +85,7 @@ def hides_keys(rows: pa.RecordBatch) -> NDArray[np.bool_]:
 
 
 def key_hashes(rows: pa.RecordBatch) -> NDArray[np.int32]:
-    """Of each message's `sticky_key`, a column at a time."""
+    """The hash of each message's `sticky_key`, a column at a time."""
     hashes = np.zeros(rows.num_rows, np.int32)
 
     def fill(keys: pa.Array, decode: Callable[[bytes], bytes] = bytes) -> None:

@@ -16,7 +16,7 @@ from offloader.broker import Broker, EntryStream, PartitionState
 from offloader.catalog import Gap, Head, PartitionCatalog, require_manifest
 from offloader.catalog.documents import REPAIR
 from offloader.catalog.gaps import gap_at_end, released_through, stamped_by
-from offloader.errors import CorruptArchiveError, UnknownTopicError
+from offloader.errors import CorruptArchiveError
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.boundary import (
     Fate,
@@ -47,15 +47,13 @@ class PartitionLog:
     Given private keys, it opens the entries that they fit.
     """
 
-    starts_at_own_id = True  # and not at one that a client gives to every partition alike
-
     def __init__(self, tiers: Tiers, source: Source, start: Position, selection: Selection) -> None:
         self._tiers = tiers
         self._source = source
         self._partition = source.partition
         self._broker = tiers.broker if source.is_on_broker else None
         self._selection = selection
-        self._skip = selection.skip_from(start)
+        self._wants_earliest = start == EARLIEST  # until its first row, whatever has expired
         self._skipper = Skipper(tiers, source, selection)
         self._catalog: PartitionCatalog | None = None
         self._stream: EntryStream | None = None
@@ -91,7 +89,7 @@ class PartitionLog:
             yield from self.read()
 
     def last_position(self) -> Position | None:
-        """Of the newest message in either tier."""
+        """The position of the newest message in either tier."""
         if self._broker is not None:
             with self._broker.read(self._partition, LATEST) as stream:
                 if last := stream.last_position():
@@ -137,17 +135,13 @@ class PartitionLog:
         )
 
     def _read_cold(self) -> Iterator[pa.RecordBatch]:
-        while self._catalog is not None and (head := self._catalog.head) is not None:
-            try:
-                yield from self._read_segments(self._catalog, head)
+        while (catalog := self._catalog) and (head := catalog.head):
+            with catalog.suppress_if_head_changed():
+                yield from self._read_segments(catalog, head)
                 return
-            except CorruptArchiveError:
-                # Expiry or a repair may have changed the object since we loaded the head.
-                if self._load_head() == head:
-                    raise
 
     def _read_segments(self, catalog: PartitionCatalog, head: Head) -> Iterator[pa.RecordBatch]:
-        if self.starts_at_own_id and self.position.is_inside_ledger:
+        if self.position.is_inside_ledger and Skip.UNKNOWN_START not in self._selection.skip:
             if self.position.ledger < head.start and head.expired_through < 0:
                 self._skipper.meet_gap(self._never_offloaded)
             elif gap := gap_at_start(catalog, self.position):
@@ -172,7 +166,7 @@ class PartitionLog:
             self._pass_gap(catalog, gap, Position(gap.before, 0))
 
     def _pass_removed(self, head: Head, end: Position) -> None:
-        if Skip.EXPIRED not in self._skip:
+        if not (self._wants_earliest or Skip.EXPIRED in self._selection.skip):
             self._skipper.meet_gap(f"the messages up to ledger {head.expired_through} have expired")
         self.position = end
 
@@ -183,7 +177,7 @@ class PartitionLog:
             self.position, self._passed_gap = end, gap
 
     def _gap_of_deleted_topic(self) -> Gap | None:
-        """Until a run records it, only the head's last sight of the broker tells of it."""
+        """Until a run records it, only the ledgers that the last run saw tell of it."""
         head = self._catalog.head if self._catalog else None
         is_deleted = self._tiers.broker is not None and self._broker is None
         return gap_at_end(head, now_millis()) if head and is_deleted else None
@@ -205,17 +199,17 @@ class PartitionLog:
     def _accept(self, stream: EntryStream, entries: Sequence[Entry]) -> Iterator[pa.RecordBatch]:
         run: list[Entry] = []
         expected = self.position[:2]
-        cleared = EARLIEST  # the jumps up to here, inside its ledger, hide no message
+        checked = EARLIEST  # the jumps up to here, inside its ledger, hide no message
         for index, entry in enumerate(entries):
             if entry[:2] < expected:
                 continue
-            if entry[:2] > expected and entry.position > cleared:
+            if entry[:2] > expected and entry.position > checked:
                 yield from self._rows(run)
                 run = []
                 if self.position >= self._selection.stop:
                     return
-                cleared = self._clear_jumps(stream, entries[index:])
-                if entry.position > cleared:
+                checked = self._check_jumps(stream, entries[index:])
+                if entry.position > checked:
                     self._account_for(min(entry.position, self._selection.stop))
                     if self._stream is not stream:
                         return
@@ -223,10 +217,13 @@ class PartitionLog:
             expected = (entry.ledger, entry.entry + 1)
         yield from self._rows(run)
 
-    def _clear_jumps(self, stream: EntryStream, entries: Sequence[Entry]) -> Position:
-        """All at once, since a transactional topic has a marker for every few messages."""
+    def _check_jumps(self, stream: EntryStream, entries: Sequence[Entry]) -> Position:
+        """How far the jumps between these entries hide no message.
+
+        It checks them all at once, since a transactional topic has a marker for every few messages.
+        """
         ledger, first, _ = self.position
-        if entries[0].ledger != ledger or self._may_have_skipped(stream) or _filters(stream):
+        if entries[0].ledger != ledger or self._may_have_skipped(stream) or _may_filter(stream):
             return EARLIEST
         sent = {each.entry for each in entries if each.ledger == ledger}
         end = min(Position(ledger, max(sent)), self._selection.stop.next_entry())
@@ -245,7 +242,7 @@ class PartitionLog:
         self.position = max(self.position, self._delivered.next_entry())
 
     def _advance(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        self._skip &= ~Skip.EXPIRED
+        self._wants_earliest = False
         self.position = position_at(rows, rows.num_rows - 1).next_message()
         if self._tiers.decrypter is None:
             return iter([rows])
@@ -262,7 +259,7 @@ class PartitionLog:
         state = self._broker.admin.state(self._partition)
         head = self._load_head()
         if not self._source.is_still(state, self._tiers.catalog, self._broker):
-            raise UnknownTopicError(f"{self._partition} was deleted and made again while reading.")
+            raise self._source.made_again_error()
         if head is not None and self.position.ledger <= head.frontier:
             self.close()
             return
@@ -284,7 +281,7 @@ class PartitionLog:
         elif self._has_released(state):
             raise self._lost_archive()
         elif self._delivered is not None or self.position.is_inside_ledger:
-            if Skip.NEVER_OFFLOADED in self._skip:
+            if Skip.NEVER_OFFLOADED in self._selection.skip:
                 log.warning("%s: %s.", self._partition, self._never_offloaded)
             else:
                 self._skipper.meet_gap(self._never_offloaded)
@@ -338,6 +335,6 @@ def end_of(tiers: Tiers, source: Source) -> Position:
     return PartitionLog(tiers, source, LATEST, Selection()).end()
 
 
-def _filters(stream: EntryStream) -> bool:
+def _may_filter(stream: EntryStream) -> bool:
     stats = stream.stats()
     return stats is None or stats.filtered > 0

@@ -1,14 +1,14 @@
 """What a read selects, and finding that in a batch of rows, which is always in log order."""
 
 from bisect import bisect_left
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass
 from enum import Flag, auto
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from offloader.positions import EARLIEST, LATEST, Position
+from offloader.positions import LATEST, Position
 from offloader.segment import POSITION_COLUMNS
 
 
@@ -18,8 +18,10 @@ class Skip(Flag):
     NOTHING = 0
     GAPS = auto()  # as the user asked, with a warning
     UNREADABLE = auto()  # likewise
-    EXPIRED = auto()  # for a read from earliest, until its first row
-    PARTLY_EXPIRED = auto()  # a chunked message, for a read from earliest and every split of it
+    EXPIRED = auto()  # what was removed on purpose, as a subscription does
+    PARTLY_EXPIRED = auto()  # a chunked message, for every split of a read from earliest
+    # A start in a ledger that the partition does not have: a client gives one id to all partitions.
+    UNKNOWN_START = auto()
     # What the broker has deleted of a topic that no run has met, with a warning. An application
     # that worked with pulsar-client goes on working.
     NEVER_OFFLOADED = auto()
@@ -27,18 +29,13 @@ class Skip(Flag):
 
 @dataclass(frozen=True)
 class Selection:
-    """What a read wants of a partition, wherever it has got to. Each end is excluded."""
+    """What a read wants of a partition, wherever it has got to. Its ranges are half-open."""
 
     stop: Position = LATEST
     since: int | None = None  # publish time in ms
     before: int | None = None
     columns: tuple[str, ...] | None = None  # at least these; None: all
     skip: Skip = Skip.NOTHING
-    until: InitVar[int | None] = None  # gives `before` as the last time that is included
-
-    def __post_init__(self, until: int | None) -> None:
-        if until is not None:
-            object.__setattr__(self, "before", until + 1)
 
     @property
     def is_timed(self) -> bool:
@@ -49,17 +46,13 @@ class Selection:
         """The catalog and the segments take the last publish time that is included."""
         return None if self.before is None else self.before - 1
 
-    def skip_from(self, start: Position) -> Skip:
-        """A read from earliest wants what there is, and has missed nothing that expired."""
-        return self.skip | Skip.EXPIRED | Skip.PARTLY_EXPIRED if start == EARLIEST else self.skip
-
 
 def position_at(rows: pa.RecordBatch, index: int) -> Position:
     return Position(*(rows[column][index].as_py() for column in POSITION_COLUMNS))
 
 
 def index_of(rows: pa.RecordBatch, position: Position) -> int:
-    """Of the first row at or after the position."""
+    """The index of the first row at or after the position."""
     count: int = rows.num_rows
     if count == 0 or position <= position_at(rows, 0):
         return 0

@@ -55,7 +55,7 @@ class Tiers:
     little_endian: tuple[Pattern, ...] = ()  # the topics whose integers are in Go's byte order
     format_option: FormatOption = format_argument  # a command names its flags instead
     # A read that follows finds its topics again and again, and should mention each only once.
-    told: set[tuple[Topic, int]] = field(default_factory=set, compare=False)
+    warned: set[tuple[Topic, int]] = field(default_factory=set, compare=False)
 
     def for_each(
         self, items: Collection[Item], ask: Callable[[Item], Result]
@@ -75,7 +75,7 @@ class Source:
 
     @property
     def number(self) -> int:
-        """Of its generation, whether or not a run has met it."""
+        """The number of its generation, whether or not a run has met it."""
         return self.generation or self.next_generation
 
     @property
@@ -112,6 +112,9 @@ class Source:
         return self.generation is None and (
             record is None or record.newest.number < self.next_generation
         )
+
+    def made_again_error(self) -> UnknownTopicError:
+        return UnknownTopicError(f"{self.partition} was deleted and made again while reading.")
 
 
 @contextmanager
@@ -171,7 +174,7 @@ def find_sources(tiers: Tiers, topic: Topic, generation: GenerationChoice = None
     numbers = sorted({*known, *filter(None, [on_broker])})
     if generation is None:
         numbers = [on_broker or numbers[-1]]
-        _tell_of_other_generations(tiers, record, numbers[0])
+        _warn_of_other_generations(tiers, record, numbers[0])
     elif generation in numbers:
         numbers = [generation]
     elif generation != "all":
@@ -218,10 +221,10 @@ def _has_anything(head: Head) -> bool:
     return bool(head.totals.messages or head.compacted or head.all_gaps or has_seen)
 
 
-def _tell_of_other_generations(tiers: Tiers, record: TopicRecord, chosen: int) -> None:
-    if (record.name, chosen) in tiers.told:
+def _warn_of_other_generations(tiers: Tiers, record: TopicRecord, chosen: int) -> None:
+    if (record.name, chosen) in tiers.warned:
         return
-    tiers.told.add((record.name, chosen))
+    tiers.warned.add((record.name, chosen))
     others = [
         each.number
         for each in record.generations

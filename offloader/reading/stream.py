@@ -9,7 +9,7 @@ import pyarrow as pa
 from offloader.positions import EARLIEST, Position
 from offloader.reading.chunks import ChunkJoiner
 from offloader.reading.log import PartitionLog
-from offloader.reading.rows import Selection, Skip, has_opaque, position_at, published_within
+from offloader.reading.rows import Selection, has_opaque, position_at, published_within
 from offloader.reading.skipping import Skipper
 from offloader.reading.source import Source, Tiers
 from offloader.segment import POSITION_COLUMNS, VISIBILITY_COLUMNS, visible
@@ -33,10 +33,7 @@ class PartitionStream:
         selection: Selection = Selection(),  # noqa: B008 (immutable)
         *,
         from_time: int | None = None,
-        skip_gaps: bool = False,
     ) -> None:
-        if skip_gaps:
-            selection = replace(selection, skip=selection.skip | Skip.GAPS)
         seeking = selection if from_time is None else replace(selection, since=from_time)
         columns = None
         if selection.columns is not None and tiers.decrypter is None:
@@ -100,7 +97,7 @@ class PartitionStream:
                     yield from filter(None, self._in_range(part))
 
     def _in_range(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        """The log gives all of an entry that is one row, if an end of the range has its id."""
+        """Drops an entry that is kept whole if its messages are all outside the range."""
         start, stop = self._start, self._selection.stop
         is_at_start = rows and position_at(rows, 0) < start
         if is_at_start and start.batch >= max(rows["__batchSize"][0].as_py(), 1):

@@ -131,7 +131,7 @@ class UnreachableTopics:
                 )
 
     def _last_known_time(self, sources: Sequence[Source], live: Sequence[LedgerList]) -> int:
-        """At which the topic was still here. Pulsar does not record when it left."""
+        """The last time when the topic was surely here. Pulsar does not record when it left."""
         heads = filter(None, (source.find_head(self._tiers.catalog) for source in sources))
         newest = [segment for head in heads for segment in head.recent[-2:]]
         # A producer's clock can be wrong, and a terminated ledger closes only at its copy.

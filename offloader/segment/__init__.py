@@ -1,7 +1,7 @@
 """Entries to Arrow rows to Parquet, and back. Nothing here does I/O of its own."""
 
 from offloader.segment.chunks import Chunk, assemble
-from offloader.segment.file import FetchedRowGroup, RangeRequest, SegmentFile, describe
+from offloader.segment.file import FetchedRowGroup, RangeRequest, SegmentFile
 from offloader.segment.footer import SegmentStats
 from offloader.segment.kernels.buffers import COMPILED
 from offloader.segment.kernels.framer import Framer
@@ -35,7 +35,6 @@ __all__ = [
     "SegmentStats",
     "SegmentWriter",
     "assemble",
-    "describe",
     "exact_event_times",
     "exact_text",
     "join",

@@ -135,6 +135,21 @@ class SegmentFile:
             raise damaged(self.key, f"row group {index} cannot be decoded ({error})") from error
         return list(table.to_batches())
 
+    def check(self, chunks: Iterable[bytes]) -> SegmentStats:
+        """Checks every byte of the object, which `chunks` streams, against its own footer."""
+        footer = self.footer
+        checksum, blocks, tail = hashlib.sha256(), BlockChecksums(), bytearray()
+        for chunk in chunks:
+            checksum.update(chunk)
+            in_body = footer.contents.body_size - blocks.size
+            blocks.update(memoryview(chunk)[:in_body])
+            tail += chunk[in_body:]
+            if len(tail) > len(footer.data):
+                break
+        if blocks.digest() != footer.block_checksums or tail != footer.data:
+            raise damaged(self.key, "its bytes do not match the checksums in its footer")
+        return footer.stats(checksum.hexdigest())
+
     def _fetch_footer(self) -> Footer:
         if self.is_fetched_whole:
             self._whole = self._fetch(0, self._size)
@@ -222,20 +237,3 @@ def _in_place(parts: list[tuple[int, bytes]]) -> pa.Buffer:
         for offset, data in parts:
             memoryview(buffer).cast("B")[offset - start : offset - start + len(data)] = data
     return pa.foreign_buffer((buffer.address - start) % 2**64, end, base=buffer)
-
-
-def describe(key: str, chunks: Iterable[bytes], read: Read, size: int) -> SegmentStats:
-    """Checks every byte of an object, which `chunks` streams, against the object's own footer."""
-    footer = SegmentFile(key, read, size).footer
-    body_size = footer.contents.body_size
-    checksum, blocks, tail = hashlib.sha256(), BlockChecksums(), bytearray()
-    for chunk in chunks:
-        checksum.update(chunk)
-        in_body = body_size - blocks.size
-        blocks.update(memoryview(chunk)[:in_body])
-        tail += chunk[in_body:]
-        if len(tail) > len(footer.data):
-            break
-    if blocks.digest() != footer.block_checksums or tail != footer.data:
-        raise damaged(key, "its bytes do not match the checksums in its footer")
-    return footer.stats(checksum.hexdigest())

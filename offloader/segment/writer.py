@@ -87,7 +87,7 @@ class SegmentWriter:
 
     @property
     def schema_versions(self) -> set[bytes]:
-        """Of all rows written so far."""
+        """The versions of all rows written so far."""
         return set(self._schema_versions)
 
     def write(self, rows: pa.RecordBatch) -> None:

@@ -21,7 +21,7 @@ _MARK_LENGTH = 5
 
 
 class Mark(NamedTuple):
-    """A topic that no run has met has no generation yet, so its creation time stands in."""
+    """A place in one generation. Until a run has numbered that, its creation time names it."""
 
     generation: int | None
     created_at: int | None
@@ -106,18 +106,18 @@ class Checkpoint:
     def _generation_of(
         self, tiers: Tiers, partition: Topic, mark: Mark, sources: Sequence[Source]
     ) -> int:
-        """`sources` are that partition's, oldest first."""
+        """The number of the mark's generation. `sources` are its partition's, oldest first."""
         generation = mark.generation
         if mark.created_at == UNKNOWN_TIME:
             # If no run saw that ledger, nothing cold can be passed over.
-            generation = generation or _generation_with(tiers, partition, mark.position)
+            generation = generation or _generation_with_ledger(tiers, partition, mark.position)
             generation = generation or (sources[-1].number if sources else None)
         elif mark.created_at is not None:
             for source in sources:
                 if source.created_at == mark.created_at:
                     return source.number
             # Every archive has a generation 1, so the number alone could be another cluster's.
-            generation = self._generation_in(tiers, partition, mark.created_at)
+            generation = self._generation_created_at(tiers, partition, mark.created_at)
         if generation is None:
             raise UsageError(
                 f"The checkpoint is of a generation of {partition.base} that is not in the "
@@ -126,7 +126,7 @@ class Checkpoint:
             )
         return generation
 
-    def _generation_in(self, tiers: Tiers, partition: Topic, created_at: int) -> int | None:
+    def _generation_created_at(self, tiers: Tiers, partition: Topic, created_at: int) -> int | None:
         """A partition can be deleted and come back on its own. Then the other partitions tell."""
         if (record := tiers.catalog.topic(partition)) is None:
             return None
@@ -165,8 +165,8 @@ def _of_another_generation(tiers: Tiers, partition: Topic, number: int) -> Usage
     )
 
 
-def _generation_with(tiers: Tiers, partition: Topic, position: Position) -> int | None:
-    """The newest whose ledgers, as far as runs have seen them, reach over that position."""
+def _generation_with_ledger(tiers: Tiers, partition: Topic, position: Position) -> int | None:
+    """The newest generation whose ledgers, as far as runs have seen them, include it."""
     record = tiers.catalog.topic(partition)
     for generation in reversed(record.generations) if record else ():
         head = tiers.catalog.partition(partition, generation.number).head

@@ -4,20 +4,13 @@ import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from offloader.broker import Schema
-from offloader.decoding import (
-    DECODE_COLUMNS,
-    EXTRA,
-    DecodeError,
-    OnError,
-    RowDecoder,
-    SchemaRegistry,
-)
+from offloader.decoding import DECODE_COLUMNS, EXTRA, DecodeError, RowDecoder, SchemaRegistry
 from offloader.errors import UsageError
 from offloader.reading.read_ahead import read_ahead
 from offloader.reading.rows import has_opaque, position_at
@@ -41,11 +34,13 @@ _DECODERS = min(os.cpu_count() or 1, 8)
 
 @dataclass(frozen=True)
 class Decoding:
+    """How the user wants payloads decoded."""
+
     raw: bool = False  # take no notice of schemas: `value` is the payload
     on_error: str = "raise"
 
     def decoder(self, schemas: Sequence[Schema], **options: Any) -> RowDecoder:
-        return RowDecoder(schemas, on_error=cast(OnError, self.on_error), **options)
+        return RowDecoder(schemas, on_error=self.on_error, **options)
 
 
 @dataclass(frozen=True)
@@ -84,15 +79,16 @@ class TableLayout:
 
 
 class Projector:
-    """Makes rows into batches of a table. They keep their metadata."""
+    """Makes rows into batches of a table. Their Arrow metadata, such as a checkpoint, is kept."""
 
     def __init__(self, tiers: Tiers, layout: TableLayout) -> None:
         self._tiers = tiers
         self._layout = layout
         names = layout.schema.names
-        self._fields = {name.lower(): name for name in names if name not in _METADATA}
+        self._fields = {name.lower() for name in names if name not in _METADATA}
         self._decoders: dict[Source, RowDecoder] = {}
-        self._told: set[tuple[Topic, str]] = set()
+        self._warned: set[tuple[Topic, str]] = set()
+        self._raw_option = tiers.format_option("on_error", "raw")
         self.row_columns = (
             *(name for name in names if name in _METADATA and name in ROW_SCHEMA.names),
             *(DECODE_COLUMNS if self._fields else ()),
@@ -132,11 +128,10 @@ class Projector:
         """One such row can stand for many messages, so even a count would be wrong."""
         if has_opaque(rows):
             row = pc.index(rows["__opaque"].is_valid(), True).as_py()
-            option = self._tiers.format_option("on_error", "raw")
             raise DecodeError(
                 f"Entry {position_at(rows, row)} of {source.partition} cannot be split into "
                 f"messages: it is {rows['__opaque'][row].as_py()}. Give the private key of an "
-                f"encrypted topic, or get each such entry as one row with {option}."
+                f"encrypted topic, or get each such entry as one row with {self._raw_option}."
             )
 
     def _decode(self, source: Source, rows: pa.RecordBatch) -> dict[str, pa.Array]:
@@ -166,7 +161,8 @@ class Projector:
             fields=fields,
             find=registry.find,
             is_little_endian=registry.is_little_endian,
-            told=self._told,
+            raw_option=self._raw_option,
+            warned=self._warned,
         )
 
 

@@ -121,7 +121,7 @@ class _Reader:
     def __init__(self, options: _Options, schema: StructType) -> None:
         self._options = options
         self._schema = to_arrow_schema(schema, **_IN_UTC)
-        self._has_told_of_json = False
+        self._has_warned_of_json = False
 
     def read(self, partition: spark.InputPartition | None) -> Iterator[pa.RecordBatch]:
         # Spark runs one task, with no split, where there are none.
@@ -133,9 +133,9 @@ class _Reader:
     ) -> list[spark.InputPartition]:
         whole = TableLayout.of(tiers, spans, self._options.decoding)
         layout = whole.select(self._schema.names)
-        if EXTRA in whole.schema.names and not self._has_told_of_json:
+        if EXTRA in whole.schema.names and not self._has_warned_of_json:
             # Only the executors see the values, and nothing carries their warnings back.
-            self._has_told_of_json = True
+            self._has_warned_of_json = True
             log.warning(
                 "A JSON value that its schema misdescribes is null in its column, and kept in the "
                 "column %s. Only the executors' logs name such values, so look for rows where "

@@ -89,7 +89,10 @@ def plan_splits(
 def _pieces(
     tiers: Tiers, request: ReadRequest, source: Source, start: Position, stop: Position
 ) -> Iterator[tuple[Position, Position, bool]]:
-    """They leave nothing out between them, so a gap falls in one and is an error there."""
+    """Each piece's start, its stop, and whether it is cold.
+
+    They leave nothing out between them, so a gap falls in one and is an error there.
+    """
     if start >= stop:
         return
     catalog = source.find_catalog(tiers.catalog)

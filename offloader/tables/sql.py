@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 
 import pyarrow as pa
@@ -62,7 +63,7 @@ def run_query(
             connection.from_arrow(topics).select(*columns).create_view(name)
             return topics.layout.schema
 
-        parsed = Query(_syntax_tree(connection, query))
+        parsed = Query(_value_of(connection, "json_serialize_sql(?::varchar)", query))
         has_bytes = False
         for name in parsed.table_names:
             try:
@@ -79,7 +80,7 @@ def run_query(
         if has_bytes:
             connection.execute(BYTES_AS_TEXT_MACROS)
             if edited := parsed.with_bytes_as_text():
-                query = _text_of(connection, edited)
+                query = _value_of(connection, "json_deserialize_sql(?::json)", edited)
         # DuckDB reads tables on the thread that calls it, and would garble a Ctrl-C raised there.
         engine = resources.enter_context(ThreadPoolExecutor(1, "sql"))
         resources.callback(connection.interrupt)
@@ -105,18 +106,13 @@ def _connect(resources: ExitStack) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def _syntax_tree(connection: duckdb.DuckDBPyConnection, query: str) -> str:
-    [(tree,)] = connection.execute("select json_serialize_sql(?::varchar)", [query]).fetchall()
-    return str(tree)
-
-
-def _text_of(connection: duckdb.DuckDBPyConnection, tree: str) -> str:
-    [(query,)] = connection.execute("select json_deserialize_sql(?::json)", [tree]).fetchall()
-    return str(query)
+def _value_of(connection: duckdb.DuckDBPyConnection, expression: str, argument: str) -> str:
+    [(value,)] = connection.execute(f"select {expression}", [argument]).fetchall()
+    return str(value)
 
 
 def _types(fields: Iterable[pa.Field]) -> Iterator[pa.DataType]:
-    """At every depth."""
+    """Their types, at every depth."""
     for field in fields:
         yield field.type
         yield from _types(map(field.type.field, range(field.type.num_fields)))
@@ -134,7 +130,7 @@ def _add_variable(connection: duckdb.DuckDBPyConnection, name: str, value: objec
 
 
 def _all_topics(tiers: Tiers) -> dict[str, Topic]:
-    """By a name that SQL tells from the others."""
+    """Every topic, under a name that SQL, which ignores case, tells from the others."""
     try:
         topics = every_topic(tiers)
     except AccessDeniedError:
@@ -195,12 +191,11 @@ class _Topics(ds.Dataset):  # type: ignore[misc]
         """To count rows, DuckDB reads the first column."""
         return pa.schema(sorted(self.layout.schema, key=lambda f: f.name != _CHEAPEST_COLUMN))
 
-    def scanner(
-        self, columns: list[str] | None = None, filter: pc.Expression | None = None
-    ) -> "_Scanner":
+    def scanner(self, columns: list[str] | None = None, filter: pc.Expression | None = None) -> Any:
+        """Arrow's own scanner would read ahead on threads of its own, with no bound on memory."""
         names = self.schema.names if columns is None else columns
         schema = pa.schema(map(self.schema.field, names))
-        return _Scanner(as_reader(schema, self._batches(names, filter)))
+        return SimpleNamespace(to_reader=lambda: as_reader(schema, self._batches(names, filter)))
 
     def _batches(
         self, names: list[str], expression: pc.Expression | None
@@ -224,16 +219,6 @@ class _Topics(ds.Dataset):  # type: ignore[misc]
         except Exception as error:
             self._failures.append(error)
             raise
-
-
-class _Scanner:
-    """Arrow's own scanner would read ahead on threads of its own, with no bound on memory."""
-
-    def __init__(self, reader: pa.RecordBatchReader) -> None:
-        self._reader = reader
-
-    def to_reader(self) -> pa.RecordBatchReader:
-        return self._reader
 
 
 def _filtered(batch: pa.RecordBatch, expression: pc.Expression) -> pa.RecordBatch:

@@ -96,6 +96,16 @@ def test_a_listed_segment_that_is_missing_is_damage():
         catalog.open(catalog.head.recent[0]).last_position()
 
 
+def test_examining_a_segment_fetches_its_footer_once(monkeypatch):
+    archive = Archive([10])
+    reads, read = [], archive.store.read
+    monkeypatch.setattr(archive.store, "read", lambda *at: reads.append(at) or read(*at))
+
+    metadata, _ = archive.home().examine(10, len(archive.objects[archive.keys.segment(10)]), 0)
+
+    assert (metadata.ledger, len(reads)) == (10, 1)
+
+
 def test_metadata_is_read_only_from_an_object_that_belongs_under_its_key():
     archive = Archive([10])
     right, wrong = archive.keys.segment(10), archive.keys.segment(20)

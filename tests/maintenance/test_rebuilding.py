@@ -36,7 +36,7 @@ def test_rebuilding_and_looking_up_compare_each_ledger_with_few_gaps(comparisons
 
 def test_judging_every_gap_by_time_reads_each_page_once():
     catalog = Archive().home()
-    head, selection = with_gaps(catalog), Selection(until=closing_time(100))
+    head, selection = with_gaps(catalog), Selection(before=closing_time(100) + 1)
 
     assert sum(may_hide(catalog, gap, selection) for gap in head.gaps) == 10
     assert catalog.read_page.cache_info().misses == len(head.pages)

@@ -14,11 +14,12 @@ from offloader.jobs.context import JobContext
 from offloader.maintenance.purge import carry_out, plan_purge
 from offloader.offload.run import run
 from offloader.policy.model import Policy
-from offloader.positions import EARLIEST
+from offloader.positions import EARLIEST, Position
 from offloader.reading.rows import Selection, Skip, position_at
-from offloader.reading.source import Tiers, find_sources
+from offloader.reading.source import Source, Tiers, find_sources
 from offloader.reading.stream import PartitionStream
 from offloader.units import now_millis
+from tests.support.archives import ORDERS, Archive
 from tests.support.memory_store import MemoryStore
 from tests.support.model_broker import ModelBroker
 from tests.support.simulation import TOPIC, InlineExecutor
@@ -148,3 +149,17 @@ def test_a_reader_that_may_not_ask_for_retention_stops_unless_a_run_found_it_eno
 
     with pytest.raises(GapError, match="retention does not cover"):
         world.read(EARLIEST)
+
+
+def test_a_start_in_a_ledger_that_the_partition_lacks_is_a_gap_unless_it_may_be_skipped():
+    tiers = Tiers(Archive([10, 20]).catalog, None, InlineExecutor())
+
+    def ledgers(skip):
+        stream = PartitionStream(
+            tiers, Source(ORDERS, 1, None), Position(15, 1), Selection(skip=skip)
+        )
+        return {ledger for rows in stream.read() for ledger in rows["__ledgerId"].to_pylist()}
+
+    with pytest.raises(GapError, match="reached ledger 15"):
+        ledgers(Skip.EXPIRED)
+    assert ledgers(Skip.UNKNOWN_START) == {20}

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import pytest
 
-from offloader import segment
 from offloader.errors import CorruptArchiveError
 from tests.support.entry_shapes import batch, item, plain
 from tests.support.segments import KEY, StoredSegment, random_batches
@@ -19,7 +18,7 @@ def flipped(stored, at):
 
 
 def assert_noticed(stored):
-    for attempt in (stored.load, lambda: stored.load(catalogued=False), stored.describe):
+    for attempt in (stored.load, lambda: stored.load(catalogued=False), stored.check):
         with pytest.raises(CorruptArchiveError, match=KEY):
             attempt()
 
@@ -78,7 +77,7 @@ def test_an_object_replaced_during_a_read_is_noticed():
 
 
 @pytest.mark.parametrize("change", [lambda data: data[:-1], lambda data: data + b"\0"])
-def test_describe_checks_the_stream_and_not_only_the_ranges(change):
+def test_a_check_covers_the_stream_and_not_only_the_ranges(change):
     stored = StoredSegment([plain()])
     with pytest.raises(CorruptArchiveError, match=KEY):
-        segment.describe(KEY, [change(bytes(stored.data))], stored.read, stored.facts.size)
+        stored.open(catalogued=False).check([change(bytes(stored.data))])

@@ -59,7 +59,7 @@ def test_the_stats_are_true_and_can_be_found_again_from_the_object(large):
         max_publish_time=PUBLISHED + 199_000,
         is_timed=True,
     )
-    assert large.describe() == large.facts
+    assert large.check() == large.facts
 
 
 def test_random_payloads_take_no_more_room_than_in_the_ledger(large):
@@ -113,7 +113,7 @@ def test_a_segment_with_no_rows_still_has_its_metadata(metadata, catalogued):
     assert stored.open(catalogued).footer.metadata == metadata
     assert stored.load(catalogued) == []
     assert (stored.facts.messages, stored.facts.min_publish_time) == (0, None)
-    assert stored.describe() == stored.facts
+    assert stored.check() == stored.facts
 
 
 def test_rows_with_no_publish_time_are_stored_and_never_pruned_by_time():

@@ -22,14 +22,14 @@ def random_batches(count, seed=0):
 
 
 class StoredSegment:
-    def __init__(self, entries, story="{}"):
+    def __init__(self, entries, metadata="{}"):
         self.entries = entries
         self.data = bytearray()
         self.reads = []
         writer = segment.SegmentWriter(self.data.extend)
         for rows in segment.split(entries, TOPIC):
             writer.write(rows)
-        self.facts = writer.finish(story)
+        self.facts = writer.finish(metadata)
 
     def read(self, start, length):
         self.reads.append((start, length))
@@ -48,6 +48,6 @@ class StoredSegment:
         stretches = self.open(catalogued).stretches(**where)
         return [rows for each in stretches for piece in each.fetch() for rows in piece.decode()]
 
-    def describe(self):
+    def check(self):
         chunks = (bytes(self.data[at : at + 50_001]) for at in range(0, len(self.data), 50_001))
-        return segment.describe(KEY, chunks, self.read, len(self.data))
+        return self.open(catalogued=False).check(chunks)

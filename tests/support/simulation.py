@@ -25,7 +25,7 @@ from offloader.offload.run import run
 from offloader.policy.model import Policy
 from offloader.positions import EARLIEST, Position
 from offloader.reading.boundary import UndeliverableError
-from offloader.reading.rows import position_at
+from offloader.reading.rows import Selection, Skip, position_at
 from offloader.reading.source import Tiers, find_sources
 from offloader.reading.stream import PartitionStream
 from offloader.topics import Topic
@@ -237,11 +237,11 @@ class Simulation:
         head = self.head(partition)
         return [each for each in partition.messages if head and each.ledger >= head.start]
 
-    def _positions(self, context, partition, start=EARLIEST, *, cold_only=False, **options):
+    def _positions(self, context, partition, start=EARLIEST, *, cold_only=False, skip=Skip.NOTHING):
         broker = None if cold_only else context.broker
         tiers = Tiers(context.catalog, broker, InlineExecutor())
         [source] = find_sources(tiers, partition.topic)
-        with closing(PartitionStream(tiers, source, start, **options)) as stream:
+        with closing(PartitionStream(tiers, source, start, Selection(skip=skip))) as stream:
             for rows in stream.read():
                 for index, value in enumerate(rows["value"].to_pylist()):
                     assert value.decode() == repr(tuple(position_at(rows, index)))
@@ -319,7 +319,7 @@ class Simulation:
         lost |= {each for each in history if each._replace(batch=-1) in given_up}
         self.happened["partial gap"] += len(head.partial_gaps)
         kept = [each for each in history if each not in lost and each.ledger >= head.first_ledger]
-        cold = list(self._positions(self.context, partition, cold_only=True, skip_gaps=True))
+        cold = list(self._positions(self.context, partition, cold_only=True, skip=Skip.GAPS))
         assert cold == kept, "a loss has no gap"
         self.happened["expiry"] += bool(self.policy.expire_after and head.expired_through >= 0)
         self.happened.update("certain gap" if gap.certain else "possible gap" for gap in head.gaps)

@@ -161,6 +161,8 @@ def test_an_encrypted_batch_is_never_counted_as_one_message(rig, java, jvm):
     with rig.connect() as client:
         with pytest.raises(offloader.OffloaderError, match="encrypted"):
             client.sql(count).read_all()
+        with pytest.raises(offloader.OffloaderError, match=r"raw bytes, use on_error='raw'\.$"):
+            client.scan(topic).read_all()
         [row] = client.scan(topic, on_error="raw").read_all().to_pylist()
         assert (row["value"], "encrypted" in row["__error"]) == (None, True)
     with rig.connect(private_keys=[jvm.private_key]) as client:

@@ -4,17 +4,21 @@ What was removed on purpose is not lost, so it passes over that as it does over 
 A gap stops it until an operator has opened that gap.
 """
 
-from offloader.catalog import Gap, Head, PartitionCatalog
+from dataclasses import replace
+
+from offloader.catalog import Gap, PartitionCatalog
 from offloader.errors import GapError
 from offloader.policy.patterns import as_argument
 from offloader.positions import Position
-from offloader.reading.boundary import Fate, Span
+from offloader.reading.boundary import ArchivedSpan, Fate
 from offloader.reading.cold import may_hide
 from offloader.reading.log import PartitionLog
+from offloader.reading.rows import Selection, Skip
+from offloader.reading.source import Source, Tiers
 from offloader.topics import Topic
 
 
-def require_passable(partition: Topic, span: Span) -> None:
+def require_passable(partition: Topic, span: ArchivedSpan) -> None:
     """Raises if a subscription must stop at this span. The next head may say otherwise."""
     if span.gap and not span.gap.is_passable:
         raise GapError(f"{partition} has a gap: {span.gap}. {_way_past(partition)}")
@@ -37,13 +41,12 @@ def _way_past(partition: Topic) -> str:
 class ColdLog(PartitionLog):
     """Reads rows as any log does, but passes over what a subscription may."""
 
-    starts_at_own_id = False
-
-    def _pass_removed(self, head: Head, end: Position) -> None:
-        self.position = end
+    def __init__(self, tiers: Tiers, source: Source, start: Position, selection: Selection) -> None:
+        skip = selection.skip | Skip.EXPIRED | Skip.UNKNOWN_START
+        super().__init__(tiers, source, start, replace(selection, skip=skip))
 
     def _pass_gap(self, catalog: PartitionCatalog, gap: Gap, end: Position) -> None:
         if self.position < end:
             if may_hide(catalog, gap, self._selection):
-                require_passable(self._partition, Span(Fate.LOST, end, gap))
+                require_passable(self._partition, ArchivedSpan(Fate.LOST, end, gap))
             self.position = end

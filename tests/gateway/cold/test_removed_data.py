@@ -15,7 +15,7 @@ from offloader.jobs.parallel import ParallelMap
 from offloader.maintenance.gaps import acknowledge_gaps, open_for_subscriptions
 from offloader.maintenance.purge import carry_out, plan_purge
 from offloader.positions import EARLIEST, Position
-from offloader.reading.boundary import Fate, Span
+from offloader.reading.boundary import ArchivedSpan, Fate
 from offloader.reading.rows import Selection
 from offloader.reading.source import Source, Tiers
 from tests.gateway.comparing import Side, cold_property, cool, numbers, poll, take
@@ -86,12 +86,12 @@ def test_a_partial_gap_is_opened_too_and_keeps_who_accepted_it():
     gap = Gap(after=19, before=21, certain=True, entries=1, cause="", found_at=1, **accepted)
     archive.home().edit(lambda head: head.changed(partial_gaps=(gap,)))
     with pytest.raises(GapError, match="gaps ack --pass acme/shop/orders`"):
-        require_passable(ORDERS, Span(Fate.LOST, Position(20, 1), gap))
+        require_passable(ORDERS, ArchivedSpan(Fate.LOST, Position(20, 1), gap))
 
     open_for_subscriptions(archive.catalog, [], ParallelMap())
 
     [opened] = archive.home().head.partial_gaps
-    require_passable(ORDERS, Span(Fate.LOST, Position(20, 1), opened))
+    require_passable(ORDERS, ArchivedSpan(Fate.LOST, Position(20, 1), opened))
     assert opened.acknowledged_by == "ada"
 
 
