@@ -154,12 +154,14 @@ class BrokerLink(Link):
         """Await it as soon as CONNECT is sent. The link ends unless CONNECTED comes in time."""
         connected, on_frames = self._loop.create_future(), self.on_frames
 
-        def on_answer(_block: bytes, frames: list[Located]) -> None:
-            if frames[0][0].type == Command.CONNECTED:
-                self.on_frames = on_frames
-                connected.set_result(None)
-            else:
+        def on_answer(block: bytes, frames: list[Located]) -> None:
+            if frames[0][0].type != Command.CONNECTED:
                 self.abort()
+                return
+            self.on_frames = on_frames
+            connected.set_result(None)
+            if rest := frames[1:]:
+                on_frames(block, rest)
 
         self.on_frames = on_answer
         if not await self.wait_for(connected, timeout=timeout):

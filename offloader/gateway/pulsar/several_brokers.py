@@ -89,7 +89,7 @@ class SeveralBrokers:
                     self._opening.pop(id_, None)
 
     def _from_broker(self, link: BrokerLink, block: bytes, frames: list[Located]) -> None:
-        view, passed = memoryview(block), 0
+        view, passed = memoryview(block), frames[0][1]
         for command, start, _, end in frames:
             # The client answers only one link's PING, which is enough to show that it is alive.
             is_ping = command.type == Command.PING and link is not self._service
