@@ -17,4 +17,6 @@ The core, which has no sockets and knows no protocol's commands.
     subscriptions/  who is sent which entry and when, and which gateway decides that
     services        what the subscriptions and front ends of one gateway share
     cold/           what the bucket has of a partition, as pages of entries
+
+The small files beside these are tools: peers, listener, health, metrics and threads.
 """

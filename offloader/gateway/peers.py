@@ -28,7 +28,7 @@ class Peers:
     def __init__(self, listener: Listener, host: str | None, *, can_forward: bool) -> None:
         """`host` is what the others dial, if not the listener's own address.
 
-        It cannot forward if its clients' credentials mean nothing to another.
+        `can_forward` is false where its clients' credentials mean nothing to another gateway.
         """
         self.listener = listener
         self._can_forward = can_forward
@@ -66,7 +66,7 @@ class _HangUp(asyncio.Protocol):
 
 
 def _own_address(listener: Listener) -> str:
-    """For one that listens everywhere, it is the address that this host's name stands for."""
+    """If it listens on all addresses, the one that this host's name stands for."""
     if not listener.ip.is_unspecified:
         return str(listener.ip)
     family = socket.AF_INET6 if listener.ip.version == 6 else socket.AF_INET

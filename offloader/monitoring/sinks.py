@@ -101,7 +101,7 @@ class Pushgateway:
         self._url = url
 
     def update(self, group: Group, change: Change) -> None:
-        # The gateway adds these labels to what it is sent, `instance` as an empty one.
+        # The Pushgateway adds these labels to what it is sent, `instance` as an empty one.
         key = {"job": _JOB, **group}
         path = "/".join(
             f"{name}@base64/{urlsafe_b64encode(value.encode()).decode()}"
@@ -110,8 +110,8 @@ class Pushgateway:
         trust = without_strict_checks(httpx.create_ssl_context())
         try:
             with httpx.Client(base_url=self._url, timeout=_PUSH_SECONDS, verify=trust) as client:
-                held = _parse(client.get("/metrics").raise_for_status().text, self._helps)
-                samples = change(_of_group({**key, "instance": ""}, held))
+                before = _parse(client.get("/metrics").raise_for_status().text, self._helps)
+                samples = change(_of_group({**key, "instance": ""}, before))
                 body = generate_latest(Memory(self._helps, samples).registry)
                 client.put(f"/metrics/{path}", content=body).raise_for_status()
         except httpx.HTTPError as error:

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError, Message
 from offloader.errors import OffloaderError
 from offloader.wire.commands_pb2 import Command
 
+DEFAULT_MAX_MESSAGE_BYTES = 5 << 20
 # Not the broker's present message limit: a stored entry may date from a higher one.
 MAX_BROKER_FRAME_BYTES = 256 << 20
 

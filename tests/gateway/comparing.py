@@ -100,8 +100,8 @@ class Site:
 
 
 def take(consumer, count):
-    patience = [PATIENCE_MILLIS] if isinstance(consumer, pulsar.Consumer) else []
-    return [consumer.receive(*patience) for _ in range(count)]
+    timeout = [PATIENCE_MILLIS] if isinstance(consumer, pulsar.Consumer) else []
+    return [consumer.receive(*timeout) for _ in range(count)]
 
 
 def poll(consumer, seconds=0.02):

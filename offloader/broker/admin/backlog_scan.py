@@ -9,6 +9,7 @@ import logging
 
 from offloader.broker.admin.ledgers import list_ledgers
 from offloader.broker.admin.paths import subscription_path
+from offloader.broker.admin.replies import parse_position
 from offloader.broker.admin.rest import Rest
 from offloader.network.retries import TransientError
 from offloader.positions import EARLIEST, Position
@@ -34,7 +35,7 @@ def scan_backlog(rest: Rest, partition: Topic, subscription: str, start: Positio
         return EARLIEST
     if found.get("firstMessageId") != str(start):
         return EARLIEST
-    last = Position(*map(int, found["lastMessageId"].split(":")))
+    last = parse_position(found["lastMessageId"])
     passed = list_ledgers(rest, partition).ledgers if last.ledger > start.ledger else ()
     sizes = {each.id: each.entries for each in passed if start.ledger <= each.id < last.ledger}
     if passed and start.ledger not in sizes:

@@ -15,7 +15,7 @@ _MEBIBYTE = 1 << 20
 
 def limits_in_effect(finder: PolicyFinder, partition: Topic, stats: PartitionStats) -> Limits:
     has_quota = stats.quota_size is not None or stats.quota_age is not None
-    # Stats do not say whether their quota is the local or the global one, nor so what it does.
+    # Stats do not say whether their quota is the local or the global one, whose policies differ.
     is_ambiguous = has_quota and finder.has_unmerged_globals(partition)
     return _limits(partial(finder.in_effect, partition), None if is_ambiguous else stats)
 

@@ -24,11 +24,8 @@ def is_flagged(rest: Rest, cluster: str | None, tenant: str, namespace: str) -> 
                 return None
         return False
 
-    flags: list[bool | None] = [
-        flag(f"namespaces/{path_part(tenant)}/{path_part(namespace)}"),
-        None,
-    ]
-    if cluster:
-        # Pulsar 3.0 keeps it with the cluster's addresses.
-        flags[1] = flag(f"clusters/{path_part(cluster)}/migrate", f"clusters/{path_part(cluster)}")
+    of_namespace = flag(f"namespaces/{path_part(tenant)}/{path_part(namespace)}")
+    path = cluster and f"clusters/{path_part(cluster)}"
+    # Pulsar 3.0 keeps it with the cluster's addresses.
+    flags = of_namespace, flag(f"{path}/migrate", path) if path else None
     return True if any(flags) else None if None in flags else False

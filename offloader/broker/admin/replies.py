@@ -19,7 +19,7 @@ from offloader.units import to_millis
 
 Json = dict[str, Any]
 
-_COMPACTION_CURSOR = "__compaction"
+COMPACTION_CURSOR = "__compaction"
 
 
 def ledger_list(info: Json) -> LedgerList:
@@ -47,13 +47,13 @@ def partition_state(partition: Topic, live: Json, info: Json, now: int) -> Parti
     if last_id not in by_id or any(ledger.closed_at is None for ledger in closed):
         return None
     # `currentLedgerEntries` counts writes that are still under way, and may yet fail.
-    confirmed = _position(live["lastConfirmedEntry"])
+    confirmed = parse_position(live["lastConfirmedEntry"])
     entries = confirmed.entry + 1 if confirmed.ledger == last_id else 0
     size = (live["currentLedgerSize"] or live["ledgers"][-1]["size"]) if entries else 0
     terminated = live["state"] == "Terminated"
     cursors = _durable_cursors(live, info)
     compacted = live.get("compactedLedger", {}).get("ledgerId", -1) >= 0
-    compactor = cursors.get(_COMPACTION_CURSOR) if compacted else None
+    compactor = cursors.get(COMPACTION_CURSOR) if compacted else None
     return PartitionState(
         partition=partition,
         created_at=stored.created_at,
@@ -110,13 +110,12 @@ def _durable_cursors(live: Json, info: Json) -> dict[str, CursorState]:
     # Only `internal-info` leaves out the cursors of readers, and only `internalStats` is current.
     return {
         unquote_plus(name): CursorState(
-            _position(item["markDeletePosition"]), item["properties"] or {}
+            parse_position(item["markDeletePosition"]), item["properties"] or {}
         )
         for name, item in live["cursors"].items()
         if name in (info.get("cursors") or ())
     }
 
 
-def _position(text: str) -> Position:
-    ledger, entry = text.split(":")
-    return Position(int(ledger), int(entry))
+def parse_position(text: str) -> Position:
+    return Position(*map(int, text.split(":")))

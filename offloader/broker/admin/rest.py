@@ -91,7 +91,8 @@ class Rest:
             raise WillNotLoadError(
                 f"Cannot {purpose}: it is being migrated to another cluster, and Pulsar will not "
                 "load it here again. To copy or read what it has left, turn the migration off "
-                "for that long. Otherwise exclude it from its policy, and read with --cold-only."
+                "for that long. Otherwise exclude it from its policy, and read the bucket alone, "
+                "with --cold-only or, in Python, cold_only=True."
             )
         if response.is_server_error or status in (codes.TOO_MANY_REQUESTS, codes.CONFLICT):
             raise TransientError(reason)

@@ -21,6 +21,7 @@ from offloader.network.retries import SilenceError, TransientError, UnreachableE
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
 from offloader.wire.frames import (
+    DEFAULT_MAX_MESSAGE_BYTES,
     MAX_BROKER_FRAME_BYTES,
     Frame,
     FrameDecoder,
@@ -35,7 +36,6 @@ _CLIENT_VERSION = b"offloader"
 _PROTOCOL_VERSION = 20
 # The broker answers CONNECT with no request id, or with this one on an error.
 _HANDSHAKE = -1
-_DEFAULT_MAX_MESSAGE_BYTES = 5 << 20
 _ABOUT_PRODUCERS = (Command.SEND_RECEIPT, Command.SEND_ERROR, Command.CLOSE_PRODUCER)
 
 
@@ -65,7 +65,7 @@ class Connection:
         self._listeners: dict[int, ConsumerListener] = {}
         self._channel: Channel | None = None
         self._failure: Exception | None = None
-        self.max_message_size = _DEFAULT_MAX_MESSAGE_BYTES
+        self.max_message_size = DEFAULT_MAX_MESSAGE_BYTES
         # For a connection that carries one producer. None comes last, once it is gone.
         self.producer_answers: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
 

@@ -118,7 +118,7 @@ class EntryStream:
 
     @property
     def subscription(self) -> str | None:
-        """The name of its present consumer's. None if that one is gone."""
+        """The name of the subscription that it reads through. None while it has no consumer."""
         reader = self._live_reader()
         return (self._through or reader.name) if reader else None
 
@@ -208,7 +208,7 @@ class EntryStream:
         return reader if reader and reader.is_attached else None
 
     def _bounds(self) -> tuple[Position, Bounds]:
-        """With the position at which the consumer that they are of started."""
+        """Where its consumer started, and that consumer's bounds."""
 
         def attempt(timeout: float) -> tuple[Position, Bounds]:
             if reader := self._attached(timeout):

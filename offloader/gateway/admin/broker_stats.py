@@ -5,6 +5,7 @@ from typing import Any
 
 import httpx
 
+from offloader.broker.admin.replies import parse_position
 from offloader.catalog.cursors import PROPERTY
 from offloader.gateway.admin.call import Call, RefusedError, for_each, is_not_found, require
 from offloader.gateway.admin.upstream import refusal
@@ -14,7 +15,7 @@ _BRIEFLY = "subscriptionBacklogSize=false&excludePublishers=true&excludeConsumer
 
 
 class BrokerStats:
-    """Of the topic that `call` is about. Each list has the names of subscriptions."""
+    """The stats of the topic that `call` is about. Each list has the names of subscriptions."""
 
     def __init__(self, call: Call, found: Any) -> None:
         self.call = call
@@ -27,12 +28,13 @@ class BrokerStats:
             for name, each in subscriptions.items()
             if PROPERTY in (each.get("subscriptionProperties") or ())
         ]
+        self.maybe_cold = list({*self.with_cold_backlog, *self.readers})
         is_hold = call.services.storage.is_hold
         self.all_but_the_hold = [name for name in subscriptions if not is_hold(name)]
         self.has_hold = any(map(is_hold, subscriptions))
 
     async def readers_maybe_cold(self) -> list[str]:
-        """Those that the broker has not seen acknowledge a hot message, where there are cold ones.
+        """The readers that have acknowledged no hot message, if the partition has cold ones.
 
         Only its own gateway knows where a subscription that is not durable is in the cold part.
         """
@@ -45,8 +47,8 @@ class BrokerStats:
         cursors = require(await call.ask_topic("/internalStats")).json()["cursors"]
 
         def is_hot(name: str) -> bool:
-            position = cursors[name]["markDeletePosition"] if name in cursors else "-1:-1"
-            return tuple(map(int, position.split(":"))) >= cold.hot_start[:2]
+            cursor = cursors.get(name)
+            return bool(cursor) and parse_position(cursor["markDeletePosition"]) >= cold.hot_start
 
         behind = [name for name in readers if not is_hot(name)]
         if behind and await cold.storage.watch.answers():

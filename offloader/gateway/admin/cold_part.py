@@ -32,7 +32,7 @@ class ColdPart(ColdHistory):
         return Count()
 
     async def nth(self, spans: Sequence[Span], index: int) -> Position | None:
-        """Counted from 0."""
+        """The entry at this index within the spans, counted from 0."""
         if catalog := await self._catalog(spans):
             return await self._bucket.call(self._counter.nth, catalog, spans, index)
         return None

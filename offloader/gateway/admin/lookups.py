@@ -16,7 +16,7 @@ def is_lookup(request: HttpRequest, reply: httpx.Response) -> bool:
     return bool(_LOOKUP.match(request.path)) and reply.is_success and reply.content[:1] == b"{"
 
 
-def leading_here(
+def pointing_at_gateway(
     request: HttpRequest, reply: httpx.Response, advertised: str | None, port: int
 ) -> httpx.Response:
     """`port` is that of the binary protocol. The client takes the URL that suits its own TLS."""

@@ -128,7 +128,7 @@ class AdminServer:
         await send({"type": "http.response.body", "body": reply.content})
 
     async def _read_body(self, body: bytearray, receive: Callable[[], Awaitable[Event]]) -> None:
-        """Whole, since it is sent again after each redirect."""
+        """It is read whole, since it is sent again after each redirect."""
         status, reason = httpx.codes.REQUEST_TIMEOUT, "The request's body did not come in time."
         with suppress(TimeoutError):
             async with asyncio.timeout(_BODY_SECONDS):
@@ -172,5 +172,5 @@ class AdminServer:
                 return refusal(httpx.codes.SERVICE_UNAVAILABLE, reason)
             return refusal(httpx.codes.INTERNAL_SERVER_ERROR, reason)
         if lookups.is_lookup(request, reply):
-            return lookups.leading_here(request, reply, self._advertised, self._binary_port)
+            return lookups.pointing_at_gateway(request, reply, self._advertised, self._binary_port)
         return reply

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import httpx
 
+from offloader.broker.admin.replies import COMPACTION_CURSOR
 from offloader.gateway.admin.bodies import id_in
 from offloader.gateway.admin.broker_stats import BrokerStats, broker_stats, refuse_cold_readers
 from offloader.gateway.admin.call import Call, for_each, on_all, require
@@ -16,8 +17,6 @@ from offloader.units import now_millis
 
 _NOTHING_MOVED = "Nothing was moved:"
 OTHERS_MOVED = "The other backlogs were moved, but"
-
-_COMPACTION = "__compaction"
 
 # It takes the call, and the numbers in its path.
 Handler = Callable[..., Awaitable[httpx.Response]]
@@ -98,7 +97,7 @@ async def expire_all_by_age(call: Call, seconds: int) -> httpx.Response:
         if not (stats.with_cold_backlog or stats.has_hold):
             return await stats.call.forward()
         one = replace(stats.call, action=f"/expireMessages/{seconds}")
-        names = [name for name in stats.all_but_the_hold if name != _COMPACTION]
+        names = [name for name in stats.all_but_the_hold if name != COMPACTION_CURSOR]
         return await on_all(lambda name: expire_by_age(one.about(one.topic, name), seconds), names)
 
     found = await broker_stats(await call.parts())

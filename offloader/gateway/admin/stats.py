@@ -26,7 +26,7 @@ _EARLIEST_TIME_OF_ALL = "earliestMsgPublishTimeInBacklogs"
 async def stats(call: Call) -> httpx.Response:
     reply = require(await call.forward())
     found = reply.json()
-    if not _names_in_question(on_broker := BrokerStats(call, found)):
+    if not (on_broker := BrokerStats(call, found)).maybe_cold:
         return reply
     await _count_in(on_broker, _deadline())
     return edited(reply, found)
@@ -42,7 +42,7 @@ async def partitioned_stats(call: Call) -> httpx.Response:
         if partition := partition_named(url.encode()):
             await _count_in(BrokerStats(call.about(partition), parts[url]), deadline)
 
-    if names := _names_in_question(BrokerStats(call, found)):
+    if names := BrokerStats(call, found).maybe_cold:
         await for_each(count_in, parts)
         _sum_up(found, list(parts.values()), ["backlogSize"], _EARLIEST_TIME_OF_ALL)
     for name in names:
@@ -71,7 +71,7 @@ async def internal_stats(call: Call) -> httpx.Response:
 
 
 async def backlog_size(call: Call) -> httpx.Response:
-    """From a message on."""
+    """The size of the backlog from a given message on."""
     start = id_in(call).position
     reply = require(await call.forward())
     cold = call.cold_part()
@@ -88,10 +88,6 @@ async def analyze_backlog(call: Call) -> httpx.Response:
         reason = "Part of this backlog is only in the bucket, and cannot be analysed. See stats."
         return refusal(httpx.codes.PRECONDITION_FAILED, reason)
     return await call.forward()
-
-
-def _names_in_question(on_broker: BrokerStats) -> set[str]:
-    return {*on_broker.with_cold_backlog, *on_broker.readers}
 
 
 def _deadline() -> float:

@@ -36,7 +36,8 @@ class CompactedHistory(ColdHistory):
         super().__init__(storage, partition)
         self._layout: CompactedLayout | None = None
         self._layout_found_at = 0.0
-        self._horizon: tuple[Position | None, Position | None] = None, None  # as told, and true
+        # What the broker's stats give as the compaction horizon, and what it really is.
+        self._horizon: tuple[Position | None, Position | None] = None, None
         self._last_survivor: tuple[object, Position | None] = None, None
         self._compacted_page: EntryPage | None = None
         self._forgetting: asyncio.TimerHandle | None = None
@@ -62,11 +63,8 @@ class CompactedHistory(ColdHistory):
 
     async def find_time(self, timestamp: int) -> Position | None:
         head = await self.head()
-        if (
-            head
-            and (compacted := head.compacted)
-            and timestamp <= (compacted.max_publish_time or 0)
-        ):
+        compacted = head.compacted if head else None
+        if compacted and timestamp <= (compacted.max_publish_time or 0):
             return await self._bucket.call(
                 lambda: find_compacted_time(self.load_catalog(), compacted, timestamp)
             )
@@ -89,7 +87,7 @@ class CompactedHistory(ColdHistory):
         return None if on_broker < layout.first and not layout.compacted else EARLIEST
 
     async def require_default_compactor(self, start: Position) -> None:
-        """Another may let a cold message outlive a hot one, so even the hot part would be wrong."""
+        """A custom one may keep a cold message over a hot one, so even the hot part is wrong."""
         through = self.state.compacted_through if self.state else None
         if self._broker is None or through is None or start > through:
             return
@@ -108,11 +106,8 @@ class CompactedHistory(ColdHistory):
 
     async def _find_layout(self, start: Position, *, is_urgent: bool = False) -> CompactedLayout:
         now = time.monotonic()
-        if (
-            self._layout is None
-            or is_urgent
-            or now - self._layout_found_at > _MAX_AGE_MILLIS / 1000
-        ):
+        is_old = now - self._layout_found_at > _MAX_AGE_MILLIS / 1000
+        if self._layout is None or is_urgent or is_old:
             await self.refresh(max_age_millis=_MAX_AGE_MILLIS)
             await self.require_default_compactor(start)
             head = await self.head()

@@ -1,7 +1,6 @@
 """One partition's history: what the broker has deleted, and what the bucket has in its place."""
 
 from bisect import bisect_left
-from functools import partial
 from operator import attrgetter
 
 from offloader.broker import Broker, PartitionState
@@ -26,7 +25,7 @@ class NotAllowedError(OffloaderError):
 
 
 class ColdHistory:
-    """Of the generation that is alive on the broker. Call `refresh` before anything else."""
+    """The history of the generation that the broker has. Call `refresh` before anything else."""
 
     def __init__(self, storage: Storage, partition: Topic) -> None:
         self.storage = storage
@@ -79,7 +78,7 @@ class ColdHistory:
         return await self._bucket.call(self._find_generation)
 
     def load_catalog(self) -> PartitionCatalog:
-        """One that no other reader shares. It blocks, and the generation must be known."""
+        """A catalog that no other reader shares. It blocks, and the generation must be known."""
         assert self.generation is not None
         return self.storage.tiers.catalog.partition(self.partition, self.generation)
 
@@ -103,7 +102,7 @@ class ColdHistory:
         return page
 
     async def page(self, start: Position, stop: Position, *, routed: bool) -> EntryPage:
-        """The one that has `start`. It may reach past `stop`, up to which the broker has nothing.
+        """The page that has `start`. It may reach past `stop`, up to which the broker has nothing.
 
         A gap or damage is an error, never a hole. With `routed`, its routings are ready.
         """
@@ -130,9 +129,9 @@ class ColdHistory:
         """The first cold entry, in log order, whose time is `timestamp` or later."""
         if (reader := await self._open()) is None:
             return None
-        search = partial(find_time, self.storage.tiers, reader.source, timestamp)
+        tiers = self.storage.tiers
         while True:
-            position, is_found = await self._bucket.call(search)
+            position, is_found = await self._bucket.call(find_time, tiers, reader.source, timestamp)
             if is_found:
                 return position
             if not await self._has_grown_over(position):
@@ -152,10 +151,10 @@ class ColdHistory:
         return await self.last()
 
     async def _load_state(self, broker: Broker, max_age_millis: int) -> None:
-        """Another reader's will do, if it is that young and no older than the one we have."""
+        """Another reader's state will do, if it is that young and no older than ours."""
         state = self.storage.states.get(self.partition)
-        is_news = state and self.state and (state.seen_at or 0) >= (self.state.seen_at or 0)
-        if not (state and is_news and now_millis() - (state.seen_at or 0) < max_age_millis):
+        is_newer = state and self.state and (state.seen_at or 0) >= (self.state.seen_at or 0)
+        if not (state and is_newer and now_millis() - (state.seen_at or 0) < max_age_millis):
             # Not the stored list of ledgers: a broker moves its readers before it writes that.
             state = await self.storage.admin_threads.call(broker.admin.state, self.partition)
             self.storage.states[self.partition] = state
@@ -210,8 +209,8 @@ class ColdHistory:
             return True
         if head.uncovered_since is not None:
             return False  # Only retention has a say in what follows the archive.
-        find_gap = partial(unrecorded_gap, self._broker, head, self.state, end)
-        if gap := await self.storage.admin_threads.call(find_gap):
+        threads = self.storage.admin_threads
+        if gap := await threads.call(unrecorded_gap, self._broker, head, self.state, end):
             raise unrecorded_gap_error(self.partition, gap)
         return False
 

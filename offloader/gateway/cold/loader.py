@@ -61,7 +61,8 @@ class Loader:
     async def open(self, catalog: PartitionCatalog, segment: Segment) -> OpenSegment:
         async def load() -> OpenSegment:
             opened = await self._bucket.call(OpenSegment, catalog, segment)
-            self._count_fetched(segment.size if opened.is_fetched_whole else segment.footer_size)
+            is_whole = opened.file.is_fetched_whole
+            self._count_fetched(segment.size if is_whole else segment.footer_size)
             self.cache.put(segment.checksum, opened, opened.size, is_decoded=False)
             return opened
 
@@ -71,7 +72,7 @@ class Loader:
     async def page(
         self, segment: OpenSegment, group: RowGroup, entry: int, pace: Pace
     ) -> EntryPage:
-        """The one that has this entry. The reader's share of those after it is cached too."""
+        """The page that has this entry. The reader's share of those after it is cached too."""
         load = partial(self._load, segment, group, entry, pace)
         position = group.start._replace(entry=entry)
         page: EntryPage | None = self.cache.get(group.page_key(entry))
@@ -83,7 +84,7 @@ class Loader:
         return page
 
     def start(self, key: Hashable, load: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
-        """Unless it is under way. A failure matters only to those who await it."""
+        """Start the load, unless it is under way. A failure matters only to those who await it."""
 
         async def run() -> T:
             try:
@@ -123,13 +124,13 @@ class Loader:
 
     async def _fetched(self, segment: OpenSegment, group: RowGroup) -> pa.Buffer:
         async def load() -> pa.Buffer:
-            fetched = await self._bucket.call(segment.fetch, group)
+            fetched = await self._bucket.call(segment.file.fetch, group.stored)
             size = group.stored[1] - group.stored[0]
             self._count_fetched(size)
             self.cache.put(group.stored_key, fetched, size, is_decoded=False)
             return fetched
 
-        if segment.is_fetched_whole:
-            return segment.fetch(group)
+        if segment.file.is_fetched_whole:
+            return segment.file.fetch(group.stored)
         found = self.cache.get(group.stored_key)
         return await asyncio.shield(self.start(group.stored_key, load)) if found is None else found

@@ -67,7 +67,7 @@ class PageReader:
         self._last: tuple[object, Position | None] = None, None
 
     def head(self) -> Head | None:
-        """As it is now. Blocks."""
+        """The head as it is now. Blocks."""
         with self._shared.checked() as catalog:
             return catalog.head
 
@@ -84,7 +84,7 @@ class PageReader:
         return page
 
     async def page(self, start: Position) -> EntryPage | None:
-        """The one that has `start`, or None past the frontier. A gap or damage is an error."""
+        """The page that has `start`, or None past the frontier. A gap or damage is an error."""
         self._note_pace(PAGE_BYTES)
         while upcoming := await self._bucket.call(self._upcoming_from, start):
             try:
@@ -198,7 +198,7 @@ class PageReader:
             return None
         opened = await self._loader.open(catalog, segment)
         with self._loader.forgetting_on_failure(segment.checksum):
-            last = await self._bucket.call(opened.last_position)
+            last = await self._bucket.call(opened.file.last_position)
         if last.batch >= 0:
             return last
         # A batch that is kept whole, as an encrypted one is, has only one row.

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from offloader.catalog import PartitionCatalog, Segment
-from offloader.catalog.partition import reading_listed_objects
 from offloader.gateway.cold.pages import EntryPage
 from offloader.positions import Position
 from offloader.segment import join_packed, with_crowded_entries_placed
@@ -51,15 +50,13 @@ class RowGroup(NamedTuple):
 
 
 class OpenSegment:
-    """Making one, `last_position`, `fetch` and `decode` block, and may run on any thread."""
+    """Making one, `decode` and the calls of its `file` block, and may run on any thread."""
 
     def __init__(self, catalog: PartitionCatalog, segment: Segment) -> None:
-        self._file = file = catalog.open(segment)
-        with reading_listed_objects():
-            footer = file.footer
-        self.is_fetched_whole = file.is_fetched_whole
+        self.file = file = catalog.open(segment)
+        footer = file.footer
         self.size = _PARSED_FOOTER_GROWTH * segment.footer_size
-        self.size += segment.size if self.is_fetched_whole else 0
+        self.size += segment.size if file.is_fetched_whole else 0
         self.groups: list[RowGroup] = []
         spans = _merged([file.span_of(number) for number in range(len(footer.extents))])
         for number, (first, last, *_) in enumerate(footer.extents):
@@ -73,17 +70,9 @@ class OpenSegment:
         following = position.next_entry()
         return self.groups[bisect_left(self.groups, following, key=lambda group: group.stop) :]
 
-    def last_position(self) -> Position:
-        with reading_listed_objects():
-            return self._file.last_position()
-
-    def fetch(self, group: RowGroup) -> pa.Buffer:
-        with reading_listed_objects():
-            return self._file.fetch(group.stored)
-
     def decode(self, fetched: pa.Buffer, group: RowGroup, starts: range) -> list[EntryPage]:
         """The pages with these starts."""
-        batches = self._file.decode(fetched, group.number)
+        batches = self.file.decode(fetched, group.number)
         rows = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
         bounds = [*starts, min(starts[-1] + starts.step, group.page_starts.stop)]
         first, stop = np.searchsorted(rows["__entryId"].to_numpy(), [bounds[0], bounds[-1]])
@@ -98,7 +87,7 @@ class OpenSegment:
 
 
 def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Each, widened to the neighbours that it is fetched with."""
+    """Each byte range, widened to take in the neighbours that it is fetched with."""
     runs: list[list[tuple[int, int]]] = []
     for span in spans:
         if not runs or span[1] - runs[-1][0][0] > _MOST_MERGED_BYTES:

@@ -2,6 +2,7 @@
 
 A broker goes by its own timestamp in an entry that has one, and otherwise by the publish time.
 The catalog has only publish times, but the broker's times in a ledger all come before its close.
+`PartitionStream` seeks differently: by publish time alone, and among messages, not entries.
 """
 
 from bisect import bisect_left
@@ -16,7 +17,6 @@ import pyarrow.compute as pc
 from google.protobuf.message import DecodeError
 
 from offloader.catalog import PartitionCatalog, Segment
-from offloader.catalog.partition import reading_listed_objects
 from offloader.gateway.cold.gaps import ColdLog
 from offloader.positions import EARLIEST, LATEST, Position, Span
 from offloader.reading.compacted import compacted_rows
@@ -35,10 +35,9 @@ _BrokerTimes = list[tuple[Position, int]]
 
 
 def find_time(tiers: Tiers, source: Source, timestamp: int) -> tuple[Position, bool]:
-    """The first entry from `timestamp` or later, else where the search ended."""
+    """The first entry from `timestamp` on and True, or else where the search ended and False."""
     catalog = tiers.catalog.partition(source.partition, source.number)
-    with reading_listed_objects():
-        start, stop = _span_by_broker_time(catalog, timestamp)
+    start, stop = _span_by_broker_time(catalog, timestamp)
     # Between two of the broker's times, any gap is in the way, whatever producers' clocks say.
     since = None if start > EARLIEST and stop < LATEST else timestamp
     selection = Selection(stop=stop, since=since, columns=_TIMED_COLUMNS)

@@ -1,5 +1,6 @@
 """What clients ask a broker about topics, answered from the catalog. Every call blocks."""
 
+from offloader.broker.binary.schemas import schema_on_the_wire
 from offloader.catalog import Catalog, Generation
 from offloader.catalog.schemas import newest_schemas
 from offloader.gateway.pulsar.translation import partition_named
@@ -38,14 +39,7 @@ class CatalogReplies:
         digests = self._schema_digests(request.topic)
         version = request.version or max(digests, default=b"")
         if version in digests:
-            found = self._catalog.schema(version, digests[version])
-            properties = [
-                pb.Property(key=key.encode(), value=value.encode())
-                for key, value in found.properties
-            ]
-            schema = pb.Schema(
-                name=found.name.encode(), data=found.data, type=found.type, properties=properties
-            )
+            schema = schema_on_the_wire(self._catalog.schema(version, digests[version]))
             answer = pb.GetSchemaResponse(schema=schema, version=version)
         else:
             answer = pb.GetSchemaResponse(error=pb.TOPIC_NOT_FOUND, message=b"No such schema.")

@@ -191,7 +191,7 @@ class _StandInConnection:
             self._close(request)
 
     def _consumers_beside(self, consumer_id: int) -> list[tuple["_StandInConnection", int]]:
-        """All on its subscription, itself included."""
+        """All consumers of its subscription, itself included."""
         key = self._attached.get(consumer_id)
         return self._subscriptions[key].consumers[:] if key else []
 

@@ -122,7 +122,7 @@ class Link(asyncio.Protocol):
 
 
 class ClientLink(Link):
-    """Ends if it stays backed up. Its broker is not read meanwhile, so its goodbye goes unheard."""
+    """Ends if it stays backed up: its broker is not read meanwhile, and may have hung up."""
 
     _giving_up: asyncio.TimerHandle | None = None
 

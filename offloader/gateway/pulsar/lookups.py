@@ -21,11 +21,11 @@ Received = list[tuple[bytes, list[Located]]]
 
 
 class UnknownBrokerError(OffloaderError):
-    """A client named a broker that no lookup has."""
+    """A client asked for a broker that no lookup has named."""
 
 
 class Lookups:
-    """One client's lookups. It would follow a redirect past the gateway, so that is done here."""
+    """One client's lookups. Redirects are followed here, or it would go past the gateway."""
 
     def __init__(self, cluster: Cluster, broker: BrokerLink, connect: pb.Connect) -> None:
         self._cluster = cluster
@@ -35,7 +35,7 @@ class Lookups:
         self._dialling = asyncio.Lock()
 
     async def look_up(self, request: pb.Lookup) -> Command:
-        """The client's listener must exist, though it is at ours that brokers are dialled."""
+        """Brokers are dialled at our advertised listener, but the client's must exist too."""
         ours = deepcopy(request)
         ours.ClearField("listener_name")
         if self._cluster.listener_name:

@@ -22,12 +22,11 @@ from offloader.gateway.subscriptions.options import SubscriptionType
 from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
-from offloader.wire.frames import Located, MalformedFrameError, body_of
+from offloader.wire.frames import DEFAULT_MAX_MESSAGE_BYTES, Located, MalformedFrameError, body_of
 
 HANDSHAKE_SECONDS = 30.0
 _LINGER_SECONDS = 2.0
 _MAX_HANDSHAKE_FRAME_BYTES = 128 << 10
-_DEFAULT_MAX_MESSAGE_BYTES = 5 << 20
 _FRAME_PADDING_BYTES = 10 << 10  # what the broker allows beyond its largest message
 _FIRST_VERSION_WITH_BROKER_METADATA = 18
 _OUTCOMES_OF_SEND = frozenset({Command.SEND_RECEIPT, Command.SEND_ERROR})
@@ -182,7 +181,7 @@ class Relay:
                     take = partial(consumer.session.take_hot, consumer, run)
                 elif command.message.consumer_id in self._consumers.without_history:
                     continue
-                # A closed consumer's is dropped: it would overtake what was cold or buffered.
+                # Else its consumer is closed. Drop it, or it would overtake cold or buffered ones.
             elif kind in self._broker_handlers:
                 take = partial(self._broker_handlers[kind], body_of(command))
             elif kind in _OUTCOMES_OF_SEND:
@@ -223,7 +222,7 @@ class Relay:
         self._accepted.set_result(None)
 
     def _greet(self, connected: pb.Connected) -> None:
-        largest = _DEFAULT_MAX_MESSAGE_BYTES
+        largest = DEFAULT_MAX_MESSAGE_BYTES
         if self._services.has_broker and connected.max_message_size:
             largest = connected.max_message_size
         self._client.decoder.max_frame_bytes = largest + _FRAME_PADDING_BYTES

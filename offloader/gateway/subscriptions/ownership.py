@@ -43,15 +43,18 @@ class _State(Enum):
     GIVEN_UP = auto()  # The session has stopped, or the active consumer is elsewhere.
 
 
-def cursor_of(services: Services, history: ColdHistory, subscription: SubscriptionId) -> Cursor:
-    if not subscription.is_durable:
-        return NonDurableCursor(services, history, subscription.name)
+def cursor_of(
+    services: Services, id_: SubscriptionId, history: ColdHistory | None = None
+) -> Cursor:
+    history = history or ColdHistory(services.storage, id_.partition)
+    if not id_.is_durable:
+        return NonDurableCursor(services, history, id_.name)
     kind = DurableCursor if services.has_broker else ColdOnlyCursor
-    return kind(services, history, subscription.name)
+    return kind(services, history, id_.name)
 
 
 class Ownership:
-    """Of one session. It is claimed, begun, kept, and at last given up."""
+    """One session's lease. The steps are `claim`, `begin`, `keep` and `give_up`, in that order."""
 
     def __init__(
         self,
@@ -139,7 +142,7 @@ class Ownership:
         if any(consumer.is_active for consumer in self._consumers) or not self._id.is_durable:
             self._was_active_at = time.monotonic()
         elif time.monotonic() - self._was_active_at > _SECONDS_WITHOUT_AN_ACTIVE_CONSUMER:
-            self.give_up()  # Its gateway may be unable to send it here, and would wait for ever.
+            self.give_up()  # The active one's gateway may be unable to forward it here.
             return
         try:
             renew = partial(self.cursor.renew, dispatcher.backlog.progress)

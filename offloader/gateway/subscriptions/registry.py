@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from offloader.catalog.cursors import Peer
 from offloader.errors import OffloaderError
-from offloader.gateway.cold.history import ColdHistory
 from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.consumer import disconnect_all
 from offloader.gateway.subscriptions.options import ConsumerOptions, SubscriptionId
@@ -36,9 +35,8 @@ class Subscriptions:
         session = self._all[id_].session if id_ in self._all else None
         if options.is_reader or (session and session.dispatcher):
             return None
-        cursor = cursor_of(self.services, ColdHistory(self.services.storage, id_.partition), id_)
         with suppress(OffloaderError, TimeoutError):
-            return await asyncio.wait_for(cursor.owner(), _OWNER_SECONDS)
+            return await asyncio.wait_for(cursor_of(self.services, id_).owner(), _OWNER_SECONDS)
         return None
 
     def tick(self) -> None:

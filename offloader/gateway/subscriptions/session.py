@@ -14,11 +14,7 @@ from offloader.gateway.cold.filters import refuse_if_filtered
 from offloader.gateway.cold.history import ColdHistory
 from offloader.gateway.cold.pages import EntryPage
 from offloader.gateway.services import Services
-from offloader.gateway.subscriptions.consumer import (
-    Consumer,
-    HotRun,
-    disconnect_all,
-)
+from offloader.gateway.subscriptions.consumer import Consumer, HotRun, disconnect_all
 from offloader.gateway.subscriptions.cursors.durable import DurableCursor
 from offloader.gateway.subscriptions.dispatch.backlog import Backlog
 from offloader.gateway.subscriptions.dispatch.dispatcher import Dispatcher
@@ -75,7 +71,7 @@ class Session:
         self._id = self.options.subscription
         self._history = history_for(services, self.options)
         self.stalls = Stalls(self._id, services, on_stall=self.opened.set)
-        cursor = cursor_of(services, self._history, self._id)
+        cursor = cursor_of(services, self._id, self._history)
         self.ownership = Ownership(cursor, consumers, steps, self.stalls, services)
         self._consumers = consumers
         self._take_seek = take_seek

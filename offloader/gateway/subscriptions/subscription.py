@@ -8,7 +8,6 @@ from functools import partial
 from offloader.catalog.cursors import Progress
 from offloader.errors import AccessDeniedError, UnavailableError
 from offloader.gateway.cold.filters import refuse_if_filtered
-from offloader.gateway.cold.history import ColdHistory
 from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.consumer import Consumer, disconnect_all
 from offloader.gateway.subscriptions.options import SeekTarget, SubscriptionId, SubscriptionType
@@ -115,7 +114,7 @@ class Subscription:
             await refuse_if_filtered(history, progress.first)
             move = partial(move_and_disconnect, position)
             if not consumer.options.is_reader:
-                return await cursor_of(self._services, history, self.id).seek(progress, move)
+                return await cursor_of(self._services, self.id, history).seek(progress, move)
             if is_moved := await move():
                 self._after_seek = progress
                 self._keeps_seek_until = time.monotonic() + _SECONDS_TO_KEEP_A_SEEK
@@ -124,12 +123,11 @@ class Subscription:
         return await self.steps.run(step)
 
     async def delete_cursor(self) -> None:
-        """For a deleted subscription. Where there is a broker, the object is merely litter now."""
-        services, storage = self._services, self._services.storage
-        lease = cursor_of(services, ColdHistory(storage, self.id.partition), self.id).lease
-        if not services.has_broker:
+        """For a deleted subscription. Where there is a broker, an object left over does no harm."""
+        lease = cursor_of(self._services, self.id).lease
+        if not self._services.has_broker:
             await self.steps.run(lease.delete)
-        elif self.id.is_durable and await storage.watch.answers():
+        elif self.id.is_durable and await self._services.storage.watch.answers():
             with suppress(AccessDeniedError, UnavailableError):
                 await self.steps.run(lease.delete)
 

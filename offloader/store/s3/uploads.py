@@ -4,12 +4,13 @@ import io
 import logging
 from concurrent import futures
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from offloader.errors import OffloaderError, UsageError
 from offloader.network.retries import TransientError
 from offloader.store.interface import StoreClosedError, UploadGoneError
-from offloader.store.s3.bucket import Bucket, Reply, etag_of
+from offloader.store.s3.bucket import Bucket, etag_of
 from offloader.store.s3.sockets import SHORT_TIMEOUT
 from offloader.store.s3.writes import Write, new_object
 
@@ -102,16 +103,8 @@ class S3Upload:
             {"PartNumber": number, "ETag": f'"{part.result()}"'}
             for number, part in enumerate(self._parts, start=1)
         ]
-
-        def send(**condition: str) -> Reply:
-            return self._bucket.send(
-                "complete_multipart_upload",
-                self._key,
-                UploadId=self._upload_id,
-                MultipartUpload={"Parts": parts},
-                **condition,
-            )
-
+        upload = {"UploadId": self._upload_id, "MultipartUpload": {"Parts": parts}}
+        send = partial(self._bucket.send, "complete_multipart_upload", self._key, **upload)
         return Write(self._bucket, self._key, send, self._tag)
 
     def _send_part(self) -> None:

@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from offloader.errors import UsageError
@@ -44,10 +45,7 @@ class Write:
         cls, bucket: Bucket, key: str, body: bytes, storage_class: str = "STANDARD"
     ) -> "Write":
         tag, attributes = new_object(bucket, storage_class)
-
-        def send(**condition: str) -> Reply:
-            return bucket.send("put_object", key, Body=body, **attributes, **condition)
-
+        send = partial(bucket.send, "put_object", key, Body=body, **attributes)
         return cls(bucket, key, send, tag)
 
     def always(self) -> str:

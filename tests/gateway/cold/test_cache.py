@@ -220,3 +220,19 @@ def test_a_gap_inside_a_cached_page_stops_each_reader_that_is_before_it():
             await reader.take(1)
 
     run(archive, scenario)
+
+
+@pytest.mark.parametrize("is_open", [False, True], ids=["unopened", "open"])
+def test_a_listed_segment_that_is_missing_is_damage(is_open):
+    archive = archive_of(bulk(10))
+
+    async def scenario(storage):
+        reader, history = Reader(storage), ColdHistory(storage, ORDERS)
+        if is_open:
+            await reader.take(1)
+        archive.store.delete([archive.keys.segment(10)])
+        for read in reader.take, history.last, lambda: history.find_time(0):
+            with pytest.raises(CorruptArchiveError, match="The catalog lists it"):
+                await read()
+
+    run(archive, scenario)

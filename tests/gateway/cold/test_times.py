@@ -14,9 +14,9 @@ from tests.support.entry_shapes import outer
 @pytest.mark.parametrize("skew", [-(10**10), 0, 10**10], ids=["behind", "right", "ahead"])
 @pytest.mark.parametrize("fields", [{}, {"num_chunks_from_msg": 2}], ids=["split", "kept-whole"])
 def test_a_seek_by_time_goes_by_the_brokers_clock_where_entries_have_it(skew, fields):
-    def stamped(position, stamp):
-        broker = BrokerEntryMetadata(broker_timestamp=stamp).SerializeToString()
-        metadata = outer(publish_time=stamp + skew, **fields)
+    def with_broker_time(position, time):
+        broker = BrokerEntryMetadata(broker_timestamp=time).SerializeToString()
+        metadata = outer(publish_time=time + skew, **fields)
         return Entry(*position[:2], build_entry(metadata, bytes(100), broker))
 
     times = {
@@ -24,7 +24,7 @@ def test_a_seek_by_time_goes_by_the_brokers_clock_where_entries_have_it(skew, fi
         for ledger in (10, 20, 30)
         for entry in range(9)
     }
-    entries = [stamped(*each) for each in times.items()]
+    entries = [with_broker_time(*each) for each in times.items()]
     archive = archive_of(entries[:9], entries[9:18], entries[18:], group_bytes=500)
 
     async def scenario(storage):

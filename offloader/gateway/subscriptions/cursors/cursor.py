@@ -123,11 +123,8 @@ class ColdOnlyCursor(Cursor):
 
     async def seek(self, progress: Progress, move_on_broker: MoveOnBroker) -> bool:
         async def target() -> Progress:
-            return (
-                progress
-                if progress.unacknowledged
-                else Progress.starting_at(self._history.hot_start)
-            )
+            end = Progress.starting_at(self._history.hot_start)
+            return progress if progress.unacknowledged else end
 
         await self._open(target)
         return await self._seek_under_lock(await target(), move_on_broker)

@@ -1,9 +1,8 @@
 """The cold backlog of a durable subscription, beside the hot one that the broker keeps."""
 
 import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TypeVar
 
 from offloader.broker.admin.client import Admin
 from offloader.catalog.cursors import (
@@ -19,18 +18,21 @@ from offloader.gateway.subscriptions.cursors.cursor import Cursor, FindStart, Mo
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.units import now_millis
 
-T = TypeVar("T")
-
 _CLOCK_SKEW_MILLIS = 300_000
 
 
 def new_property(start: Position = EARLIEST, bits: int = 0) -> str:
-    """For a subscription that may be about to be made. Where the broker's part begins comes later.
+    """The property for a subscription that may be about to be made. Its end is filled in later.
 
     The broker takes properties only when it makes the subscription, and no reply says if it did.
     """
     blank = ColdProperty(pass_id=secrets.token_hex(8), made_at=now_millis())
     return blank.at(Progress.starting_at(start, bits)).text
+
+
+def _is_unbounded(progress: Progress) -> bool:
+    """Whether it has yet to be recorded where the cold part ends."""
+    return bool(progress.unacknowledged) and progress.unacknowledged[-1][1] == LATEST
 
 
 class DurableCursor(Cursor):
@@ -44,17 +46,17 @@ class DurableCursor(Cursor):
     async def progress(self) -> Progress:
         """As last saved, which is within seconds. It writes nothing to the bucket."""
         stored = await self._read()
-        if stored and stored.owed and stored.progress.unacknowledged[-1][1] == LATEST:
+        if stored and _is_unbounded(stored.progress):
             return stored.progress.within(stop=await self._history.refresh())
         return stored.progress if stored else Progress()
 
     async def has_backlog(self) -> bool:
-        """Or may be about to, by a seek that is under way."""
+        """Whether it has a cold backlog, or a seek that is under way may give it one."""
         stored = await self._read()
         return bool(stored and (stored.owed or stored.lock))
 
     async def exact_progress(self) -> Progress:
-        """With every acknowledgement that its owner had when this was called."""
+        """The progress with every acknowledgement that its owner had when this was called."""
         if not await self._open():
             return Progress()
         await self.lease.catch_up()
@@ -175,7 +177,7 @@ class DurableCursor(Cursor):
 
     async def _bounded(self, found: ColdProperty) -> ColdProperty | None:
         """A new subscription's cold part ends where the broker's begins, and that moves on."""
-        if not found.owed or found.progress.unacknowledged[-1][1] != LATEST:
+        if not _is_unbounded(found.progress):
             return found
         # It is old if our role had no rights on the topic when the subscription was made.
         latest_made_at = (found.made_at or now_millis()) + _CLOCK_SKEW_MILLIS
@@ -214,14 +216,12 @@ class DurableCursor(Cursor):
         if wanted is not None:
             changed[PROPERTY] = wanted.text
         if changed != properties:
-            await self._call_admin(self._admin.set_subscription_properties, changed)
+            history, write = self._history, self._admin.set_subscription_properties
+            await history.storage.admin_threads.call(write, history.partition, self._name, changed)
 
     async def _properties(self) -> dict[str, str]:
-        return await self._call_admin(self._admin.subscription_properties)
-
-    async def _call_admin(self, method: Callable[..., T], *arguments: object) -> T:
-        threads, partition = self._history.storage.admin_threads, self._history.partition
-        return await threads.call(method, partition, self._name, *arguments)
+        history, read = self._history, self._admin.subscription_properties
+        return await history.storage.admin_threads.call(read, history.partition, self._name)
 
     @property
     def _admin(self) -> Admin:

@@ -76,7 +76,7 @@ class Dispatcher(ABC):
 
     @property
     def wants_refresh(self) -> bool:
-        """Be it only as a routine, for which nothing waits."""
+        """Whether one is needed, or a routine one is due, for which nothing waits."""
         return self.needs_refresh or bool(self.trims and self.trims.is_routine)
 
     @property
@@ -139,7 +139,7 @@ class Dispatcher(ABC):
         return self.backlog.unsent.has_before(self.hot_start)
 
     def _page_for(self, span: Span) -> EntryPage | None:
-        """The one that has its start. If that must be loaded first, the span is `wanted`."""
+        """The page with the span's start. If that must be loaded first, the span is `wanted`."""
         is_loaded = self._loaded is not None and span[0] in self._loaded
         page = self._loaded if is_loaded else self.pages.cached(span[0], routed=self.is_routed)
         if page is None:
@@ -149,7 +149,7 @@ class Dispatcher(ABC):
         return page
 
     def _next_entries(self, messages: int) -> tuple[EntryPage, range] | None:
-        """The first unsent ones, maybe none, up to about that many messages. They count as sent."""
+        """The first unsent entries, if any, up to about that many messages. They count as sent."""
         span = self.backlog.next_unsent(self.hot_start)
         if span is None or (page := self._page_for(span)) is None:
             return None

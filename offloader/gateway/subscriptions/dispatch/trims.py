@@ -9,7 +9,7 @@ from offloader.positions import Position
 _SECONDS_OF_SILENCE = 5.0
 # So that the end of a ledger is known before it is deleted, and the store need not be asked.
 _SECONDS_BETWEEN_ROUTINE_REFRESHES = 60.0
-ROUTINE_MAX_AGE_MILLIS = 30_000  # Another reader's refresh of this age will do for that.
+ROUTINE_MAX_AGE_MILLIS = 30_000  # A routine one may use what another reader has found.
 
 
 class TrimDetector:
