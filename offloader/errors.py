@@ -12,9 +12,23 @@ class ExitCode(IntEnum):
 
 
 class OffloaderError(Exception):
-    """The message names the object, the cause and the remedy, and never holds a secret."""
+    """The message names the object, the cause and the remedy, and never holds a secret.
+
+    Give the remedy as a second argument, and a report tells it once for all the topics that fail.
+    """
 
     exit_code = ExitCode.FAILED
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self.args))
+
+    @property
+    def problem(self) -> str:
+        return " ".join(map(str, self.args[:1]))
+
+    @property
+    def remedy(self) -> str:
+        return " ".join(map(str, self.args[1:]))
 
 
 class UsageError(OffloaderError):

@@ -75,5 +75,5 @@ class Catalog:
             and any(self.store.list(keys.topic_data(topic), limit=1))
             and record.load() is None
         ):
-            raise CorruptArchiveError(f"The catalog of {topic.base} ({key}) is missing. {REPAIR}")
+            raise CorruptArchiveError(f"The catalog of {topic.base} ({key}) is missing.", REPAIR)
         return record

@@ -26,7 +26,7 @@ class Document(BaseModel):
             return cls.model_validate_json(body)
         except ValidationError as error:
             cause = error.errors()[0]["msg"]
-            raise CorruptArchiveError(f"{key} is damaged ({cause}). {REPAIR}") from error
+            raise CorruptArchiveError(f"{key} is damaged ({cause}).", REPAIR) from error
 
     @classmethod
     def load_if_valid(cls, store: Store, key: str) -> Self | None:
@@ -53,9 +53,9 @@ class Document(BaseModel):
     def load_by_hash(cls, store: Store, key: str, digest: str) -> Self:
         stored = store.get(key)
         if stored is None:
-            raise CorruptArchiveError(f"{key} is missing from {store.url}. {REPAIR}")
+            raise CorruptArchiveError(f"{key} is missing from {store.url}.", REPAIR)
         if hashlib.sha256(stored.body).hexdigest() != digest:
-            raise CorruptArchiveError(f"{key} does not match the hash in its name. {REPAIR}")
+            raise CorruptArchiveError(f"{key} does not match the hash in its name.", REPAIR)
         return cls.decode(key, stored.body)
 
 

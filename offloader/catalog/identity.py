@@ -94,9 +94,9 @@ def live_generation(
     if if_unclear is Likeness.UNCLEAR:
         raise UnclearGenerationError(
             f"{record.name} is either generation {newest.number} or was deleted and made again: "
-            "neither its creation time, its ledgers nor our hold can tell. Say which, with "
-            "`offloader run TOPIC --treat-as same` or `--treat-as new`. Until then it is not "
-            "offloaded, and only its cold part can be read."
+            "neither its creation time, its ledgers nor our hold can tell.",
+            "Say which, with `offloader run TOPIC --treat-as same` or `--treat-as new`. Until then "
+            "it is not offloaded, and only its cold part can be read.",
         )
     return newest if if_unclear is Likeness.SAME else None
 

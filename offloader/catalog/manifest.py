@@ -84,7 +84,7 @@ def find_manifest(store: Store) -> Manifest | None:
     # A first run may have overtaken us between the two requests.
     stored = stored or store.get(keys.MARKER)
     if stored is None:
-        raise CorruptArchiveError(f"{store.url} has topics but no {keys.MARKER}. {REPAIR}")
+        raise CorruptArchiveError(f"{store.url} has topics but no {keys.MARKER}.", REPAIR)
     # The version is judged first, since another version's manifest may have other fields.
     version = _Versioned.decode(keys.MARKER, stored.body)
     unknown = sorted(set(version.features).difference(Feature))

@@ -32,7 +32,7 @@ def reading_listed_objects() -> Iterator[None]:
     try:
         yield
     except ObjectMissingError as error:
-        raise CorruptArchiveError(f"{error} The catalog lists it. {REPAIR}") from error
+        raise CorruptArchiveError(f"{error} The catalog lists it.", REPAIR) from error
 
 
 class PartitionCatalog:
@@ -263,7 +263,7 @@ class PartitionCatalog:
         accounted = stats.stored_entries + found.left_out
         if accounted != found.entries:
             raise CorruptArchiveError(
-                f"{key} accounts for {accounted} of its ledger's {found.entries} entries. {REPAIR}"
+                f"{key} accounts for {accounted} of its ledger's {found.entries} entries.", REPAIR
             )
         return found, Segment.of(found, stats, now)
 
@@ -273,7 +273,8 @@ class PartitionCatalog:
         if not is_ours or file.key not in (self.keys.compacted, self.keys.segment(found.ledger)):
             raise CorruptArchiveError(
                 f"{file.key} holds ledger {found.ledger} of {found.topic}, "
-                f"generation {found.generation}. {REPAIR}"
+                f"generation {found.generation}.",
+                REPAIR,
             )
         return found
 
@@ -287,5 +288,5 @@ class PartitionCatalog:
 
     def _lost_head(self) -> CorruptArchiveError:
         return CorruptArchiveError(
-            f"The catalog of {self.partition} ({self.keys.head}) is missing. {REPAIR}"
+            f"The catalog of {self.partition} ({self.keys.head}) is missing.", REPAIR
         )

@@ -92,7 +92,7 @@ def copy_compacted(
         raise OffloaderError(f"{key} was deleted before it was recorded. Run again.")
     _, found = partition_catalog.examine_compacted(stored_size, now_millis())
     if written not in (None, found.checksum):
-        raise CorruptArchiveError(f"{key} does not read back as it was written. {REPAIR}")
+        raise CorruptArchiveError(f"{key} does not read back as it was written.", REPAIR)
     return found
 
 

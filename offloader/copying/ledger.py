@@ -64,6 +64,28 @@ class CopyTask:
     looks_for_filters: bool = False  # for the gateway, which must not serve what they would reject
 
 
+def ledger_info(
+    generation: Generation,
+    state: PartitionState,
+    ledger: Ledger,
+    previous: int | None,
+    gaps: tuple[Gap, ...],
+) -> LedgerInfo:
+    assert ledger.closed_at is not None
+    return LedgerInfo(
+        topic=state.partition.url,
+        generation=generation.number,
+        partition_count=generation.partition_count,
+        created_at=state.created_at,
+        ledger=ledger.id,
+        entries=ledger.entries,
+        ledger_size=ledger.size,
+        closed_at=ledger.closed_at,
+        previous=previous,
+        gaps=gaps,
+    )
+
+
 def copy_tasks(
     head: Head,
     generation: Generation,
@@ -77,19 +99,7 @@ def copy_tasks(
     # Every gap lies behind the frontier, and so before the first of these.
     gaps = tuple(gap for gap in head.gaps if previous is None or gap.after >= previous)
     for ledger in ledgers:
-        assert ledger.closed_at is not None
-        info = LedgerInfo(
-            topic=state.partition.url,
-            generation=generation.number,
-            partition_count=generation.partition_count,
-            created_at=state.created_at,
-            ledger=ledger.id,
-            entries=ledger.entries,
-            ledger_size=ledger.size,
-            closed_at=ledger.closed_at,
-            previous=previous,
-            gaps=gaps,
-        )
+        info = ledger_info(generation, state, ledger, previous, gaps)
         tasks.append(CopyTask(info, storage_class, looks_for_filters=not tasks))
         previous, gaps = ledger.id, ()
     return tasks
@@ -214,6 +224,7 @@ def _adopt(catalog: PartitionCatalog, info: LedgerInfo, size: int | None) -> Seg
     if (metadata.created_at, metadata.entries) != (info.created_at, info.entries):
         raise CorruptArchiveError(
             f"{catalog.keys.segment(info.ledger)} was not made from the broker's ledger "
-            f"{info.ledger}, which has {info.entries} entries. {REPAIR}"
+            f"{info.ledger}, which has {info.entries} entries.",
+            REPAIR,
         )
     return segment

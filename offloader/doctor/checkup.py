@@ -10,11 +10,11 @@ from offloader.broker import Broker, PartitionState
 from offloader.catalog import Catalog, Head, Manifest, find_manifest
 from offloader.config import Config
 from offloader.doctor.bucket import check_bucket
-from offloader.doctor.results import Result, compare_clocks, guarded
+from offloader.doctor.checks import compare_clocks, guarded
 from offloader.doctor.topics import TopicChecks
 from offloader.errors import ExitCode
+from offloader.findings import Finding, Level
 from offloader.jobs.context import open_context
-from offloader.jobs.findings import Level
 from offloader.jobs.topic_state import head_of
 from offloader.offload.hold.names import HoldNames
 from offloader.policy.files import load_policies
@@ -26,23 +26,14 @@ from offloader.topics import Topic
 _OLDEST_MAJOR_VERSION = 3
 
 
-def check_up(config: Config, patterns: Sequence[Pattern] = ()) -> Iterator[Result]:
-    """What a namespace does to all its topics is reported once."""
-    seen = set()
-    for result in _Checkup(config, patterns).results():
-        if result not in seen:
-            seen.add(result)
-            yield result
-
-
-def exit_code(results: Iterable[Result]) -> ExitCode:
-    levels = {result.level for result in results}
+def exit_code(findings: Iterable[Finding]) -> ExitCode:
+    levels = {finding.level for finding in findings}
     if Level.ERROR in levels:
         return ExitCode.FAILED
     return ExitCode.AT_RISK if Level.RISK in levels else ExitCode.DONE
 
 
-class _Checkup:
+class Checkup:
     def __init__(self, config: Config, patterns: Sequence[Pattern]) -> None:
         self._config = config
         self._pulsar = config.require_pulsar()
@@ -53,62 +44,59 @@ class _Checkup:
         self._manifest: Manifest | None = None
         self._archived: set[Topic] = set()
 
-    def results(self) -> Iterator[Result]:
-        yield from self._installation()
-        yield from guarded("policies", self._load_policies())
-        yield from guarded("admin-port", self._admin_port())
-        yield from guarded("binary-port", self._binary_port())
-        yield from guarded("bucket", self._bucket())
+    def sections(self) -> Iterator[Iterable[Finding]]:
+        """Read each to its end before asking for the next, which builds on what it found."""
+        yield self._installation()
+        yield guarded("policies", self._load_policies())
+        yield guarded("admin-port", self._admin_port())
+        yield guarded("binary-port", self._binary_port())
+        yield guarded("bucket", self._bucket())
         if self._admin_answers and self._policies is not None:
-            yield from guarded("topics", self._topics(self._policies))
+            yield guarded("topics", self._topics(self._policies))
         else:
             lacking = "the policies load" if self._admin_answers else "the admin port answers"
-            yield Result("topics", Level.NOTE, f"The topics are not checked until {lacking}.")
+            yield [Finding("topics", Level.NOTE, f"The topics are not checked until {lacking}.")]
 
-    def _installation(self) -> Iterator[Result]:
+    def _installation(self) -> Iterator[Finding]:
         if segment.COMPILED:
-            yield Result("kernels", None, "The kernels are compiled.")
+            yield Finding("kernels", Level.OK, "The kernels are compiled.")
         else:
-            yield Result(
-                "kernels",
-                Level.WARNING,
-                "The kernels are interpreted, so copying and reading are several times slower.",
-                "Install a C compiler and Python's headers (on Debian, gcc and python3-dev), "
-                "and then in the clone:",
-                ("pip", "install", "--force-reinstall", "--no-deps", "--no-cache-dir", "."),
-            )
+            text = "The kernels are interpreted, so copying and reading are several times slower."
+            remedy = "Install gcc and Python's headers (Debian: python3-dev), then in the clone:"
+            command = ("pip", "install", "--force-reinstall", "--no-deps", "--no-cache-dir", ".")
+            yield Finding("kernels", Level.WARNING, text, remedy, command)
         textfile = self._config.metrics.textfile
         if textfile and not os.access(textfile.parent, os.W_OK):
             text = f"Metrics cannot be written to {textfile}."
             remedy = f"Let this user write in {textfile.parent}, or change metrics.textfile."
-            yield Result("metrics", Level.WARNING, text, remedy)
+            yield Finding("metrics", Level.WARNING, text, remedy)
 
-    def _load_policies(self) -> Iterator[Result]:
+    def _load_policies(self) -> Iterator[Finding]:
         self._policies = load_policies(self._config.policies)
-        yield Result("policies", None, f"The policies load ({len(self._policies):,}).")
+        yield Finding("policies", Level.OK, f"The policies load ({len(self._policies):,}).")
 
-    def _admin_port(self) -> Iterator[Result]:
+    def _admin_port(self) -> Iterator[Finding]:
         with Broker(self._pulsar) as broker:
             version = broker.admin.version()
             self._admin_answers = True
-            yield Result("admin-port", None, f"{self._pulsar.admin_url} answers.")
+            yield Finding("admin-port", Level.OK, f"{self._pulsar.admin_url} answers.")
             yield _judge_version(version)
-            yield compare_clocks("broker", broker.inspector.clock())
+            yield compare_clocks("broker-clock", "broker", broker.inspector.clock())
 
-    def _binary_port(self) -> Iterator[Result]:
+    def _binary_port(self) -> Iterator[Finding]:
         with Broker(self._pulsar) as broker:
             broker.connect()
         self._can_connect = True
-        yield Result("binary-port", None, f"{self._pulsar.service_url} answers.")
+        yield Finding("binary-port", Level.OK, f"{self._pulsar.service_url} answers.")
 
-    def _bucket(self) -> Iterator[Result]:
+    def _bucket(self) -> Iterator[Finding]:
         reached = Broker(self._pulsar) if self._admin_answers else nullcontext()
         with open_store(self._config.store) as store, reached as broker:
             yield from check_bucket(store, self._config.store, broker)
             self._archived = set(Catalog(store).topics())
             self._manifest = find_manifest(store)
 
-    def _topics(self, policies: list[Policy]) -> Iterator[Result]:
+    def _topics(self, policies: list[Policy]) -> Iterator[Finding]:
         names = HoldNames.of(self._config, self._manifest)
         with open_context(self._config) as context:
 
@@ -117,19 +105,16 @@ class _Checkup:
                 is_archived = state.partition.base in self._archived
                 return head_of(context, state) if is_archived else None
 
-            broker = context.broker
-            checks = TopicChecks(
-                broker, broker.inspector, names, head_if_archived, self._can_connect
-            )
-            yield from checks.results(policies, self._patterns, self._archived)
+            checks = TopicChecks(context.broker, names, head_if_archived, self._can_connect)
+            yield from checks.findings(policies, self._patterns, self._archived)
 
 
-def _judge_version(version: str) -> Result:
+def _judge_version(version: str) -> Finding:
     major = re.match(r'"?(\d{1,4})\.', version)
     if major is None:
         text = "The admin port's answer is not a Pulsar version."
-        return Result("version", Level.WARNING, text, "Check pulsar.admin_url.")
+        return Finding("version", Level.WARNING, text, "Check pulsar.admin_url.")
     if int(major[1]) >= _OLDEST_MAJOR_VERSION:
-        return Result("version", None, f"The broker is Pulsar {version}.")
+        return Finding("version", Level.OK, f"The broker is Pulsar {version}.")
     text = f"The broker is Pulsar {version}, on which offloader is not tested."
-    return Result("version", Level.RISK, text, f"Upgrade to {_OLDEST_MAJOR_VERSION}.0 or later.")
+    return Finding("version", Level.RISK, text, f"Upgrade to {_OLDEST_MAJOR_VERSION}.0 or later.")

@@ -9,8 +9,7 @@ from offloader.broker.admin import policies
 from offloader.broker.admin.inspection import Inspector
 from offloader.broker.admin.policies import PolicyLevel, PulsarPolicy
 from offloader.doctor.places import Place
-from offloader.doctor.results import Command, Result
-from offloader.jobs.findings import Level
+from offloader.findings import Command, Finding, Level
 from offloader.offload.findings import lack_of_room
 from offloader.policy.hold_choice import HoldChoice, format_burst
 from offloader.policy.limits import EVICTION, TOO_SHORT, retains_between_runs
@@ -29,7 +28,7 @@ class LimitChecks:
     limits: Limits
     hold_choice: HoldChoice
 
-    def results(self) -> Iterator[Result]:
+    def findings(self) -> Iterator[Finding]:
         if self.hold_choice.holds:
             yield from self._ttl()
             yield from self._quotas()
@@ -39,9 +38,8 @@ class LimitChecks:
         elif self.hold_choice.has_room:
             namespace = f"{self.topic.tenant}/{self.topic.namespace}"
             text = f"Runs keep no hold on topics of {namespace} where {self.hold_choice.reason}."
-            yield Result("hold", Level.NOTE, text)
-        for finding in lack_of_room(self.topic, self.hold_choice, self.limits):
-            yield Result("subscription-limit", finding.level, finding.text)
+            yield Finding("hold", Level.NOTE, text)
+        yield from lack_of_room(self.topic, self.hold_choice, self.limits)
         yield from self._ttl_and_archive()
         yield from self._inactive_deletion()
         yield from self._built_in_offloader()
@@ -49,45 +47,39 @@ class LimitChecks:
     def _place(self, kind: PulsarPolicy) -> Place:
         return Place.of(self.topic, self.inspector.where_to_change(self.topic, kind))
 
-    def _ttl(self) -> Iterator[Result]:
+    def _ttl(self) -> Iterator[Finding]:
         if ttl := self.limits.ttl:
             place = self._place(policies.TTL)
-            yield Result(
-                "ttl",
-                _level(ttl),
+            text = (
                 f"{place} has a message TTL of {format_duration(ttl)}, which passes over the hold. "
-                "Messages can be lost if runs stop for half that long.",
-                "Turn it off, unless consumers rely on it:",
-                place.command("set-message-ttl", "--ttl" if place.topic else "--messageTTL", "0"),
+                "Messages can be lost if runs stop for half that long."
             )
+            fix = place.command("set-message-ttl", "--ttl" if place.topic else "--messageTTL", "0")
+            yield Finding("ttl", _level(ttl), text, "Turn it off, unless consumers need it:", fix)
 
-    def _ttl_and_archive(self) -> Iterator[Result]:
+    def _ttl_and_archive(self) -> Iterator[Finding]:
         if ttl := self.limits.ttl:
             name, age = self.policy.name, self.policy.expire_after
             has = f"expire_after: {format_duration(age)}" if age else "no expire_after"
-            yield Result(
-                "ttl-and-archive",
-                Level.NOTE,
+            text = (
                 f"{self._place(policies.TTL)} has a TTL, which does not hide the archive: the "
                 f"gateway's readers get cold messages that are older than {format_duration(ttl)}. "
-                f"Only expire_after removes those, and policy {name} has {has}.",
+                f"Only expire_after removes those, and policy {name} has {has}."
             )
+            yield Finding("ttl-and-archive", Level.NOTE, text)
 
-    def _quotas(self) -> Iterator[Result]:
+    def _quotas(self) -> Iterator[Finding]:
         size, age = self.limits.quota_size, self.limits.quota_age
         if size is not None:
-            kind = (policies.SIZE_QUOTA, "--limit")
-            level = Level.WARNING if size else Level.RISK
-            yield self._quota(*kind, format_size(size), level, self.limits.quota_size_policy)
+            level, action = Level.WARNING if size else Level.RISK, self.limits.quota_size_policy
+            yield self._quota(policies.SIZE_QUOTA, "--limit", format_size(size), level, action)
         if age:
-            kind = (policies.AGE_QUOTA, "--limitTime")
-            yield self._quota(
-                *kind, format_duration(age), _level(age), self.limits.quota_age_policy
-            )
+            limit, action = format_duration(age), self.limits.quota_age_policy
+            yield self._quota(policies.AGE_QUOTA, "--limitTime", limit, _level(age), action)
 
     def _quota(
         self, kind: PulsarPolicy, flag: str, limit: str, level: Level, action: str | None
-    ) -> Result:
+    ) -> Finding:
         place = self._place(kind)
         effect = "If runs fall that far behind, the broker drops what is not yet copied."
         remedy = "Raise it, or lift it:"
@@ -99,41 +91,29 @@ class LimitChecks:
                 f"With a retention of {self.hold_choice.instead}, runs keep no hold. "
                 "Otherwise raise the quota, or lift it:"
             )
-        return Result(
-            "quota",
-            level,
-            f"{place} has a backlog quota of {limit}, and the hold counts as backlog. {effect}",
-            remedy,
-            place.command(
-                "set-backlog-quota",
-                *("--type", str(kind.key), flag, "-1", "--policy", action or _DEFAULT_QUOTA_POLICY),
-            ),
-        )
+        text = f"{place} has a backlog quota of {limit}, and the hold counts as backlog. {effect}"
+        options = ("--type", str(kind.key), flag, "-1", "--policy", action or _DEFAULT_QUOTA_POLICY)
+        command = place.command("set-backlog-quota", *options)
+        return Finding("quota", level, text, remedy, command, cause=flag)
 
-    def _subscription_expiry(self) -> Iterator[Result]:
+    def _subscription_expiry(self) -> Iterator[Finding]:
         if expiry := self.limits.subscription_expiry:
             place = self._place(policies.SUBSCRIPTION_EXPIRY)
-            yield Result(
-                "subscription-expiry",
-                _level(expiry),
-                f"{place} expires subscriptions after {format_duration(expiry)}, so the hold is "
-                "deleted if runs stop for that long.",
-                "Turn it off:",
-                place.command("set-subscription-expiration-time", "--time", "0"),
-            )
+            after = format_duration(expiry)
+            text = f"{place} expires subscriptions, so the hold goes if runs stop for {after}."
+            fix = place.command("set-subscription-expiration-time", "--time", "0")
+            yield Finding("subscription-expiry", _level(expiry), text, "Turn it off:", fix)
 
-    def _retention_instead_of_hold(self) -> Iterator[Result]:
+    def _retention_instead_of_hold(self) -> Iterator[Finding]:
         if "retention" not in self.limits.unknown and not retains_between_runs(self.limits):
-            yield Result(
-                "no-hold",
-                Level.RISK,
+            text = (
                 f"{self._place(policies.RETENTION)} retains little or nothing, and policy "
-                f"{self.policy.name} takes no hold, so ledgers can go before they are copied.",
-                "Take the hold:",
-                ("offloader", "policy", "set", self.policy.name, "--unset", "hold"),
+                f"{self.policy.name} takes no hold, so ledgers can go before they are copied."
             )
+            fix = ("offloader", "policy", "set", self.policy.name, "--unset", "hold")
+            yield Finding("no-hold", Level.RISK, text, "Take the hold:", fix)
 
-    def _inactive_deletion(self) -> Iterator[Result]:
+    def _inactive_deletion(self) -> Iterator[Finding]:
         deletion = self.inspector.inactive_deletion(self.topic)
         # Pulsar's default mode spares a topic that has a subscription, as the hold is.
         # Any mode spares one whose last messages are within its retention.
@@ -141,21 +121,16 @@ class LimitChecks:
         if deletion and (deletion.despite_subscriptions or not is_kept):
             place = self._place(policies.INACTIVE_DELETION)
             harm = "splits its history" if is_kept else "can lose what is not yet copied"
-            yield Result(
-                "inactive-deletion",
-                Level.WARNING,
-                f"{place} lets the broker delete a topic that is idle for "
-                f"{format_duration(deletion.after)}, which {harm}.",
-                "Turn it off:",
-                place.command(
-                    "set-inactive-topic-policies",
-                    "--disable-delete-while-inactive",
-                    *("--max-inactive-duration", f"{deletion.after.total_seconds():.0f}s"),
-                    *("--delete-mode", "delete_when_no_subscriptions"),
-                ),
+            idle = format_duration(deletion.after)
+            text = f"{place} lets the broker delete a topic that is idle for {idle}, which {harm}."
+            fix = place.command(
+                *("set-inactive-topic-policies", "--disable-delete-while-inactive"),
+                *("--max-inactive-duration", f"{deletion.after.total_seconds():.0f}s"),
+                *("--delete-mode", "delete_when_no_subscriptions"),
             )
+            yield Finding("inactive-deletion", Level.WARNING, text, "Turn it off:", fix)
 
-    def _built_in_offloader(self) -> Iterator[Result]:
+    def _built_in_offloader(self) -> Iterator[Finding]:
         trigger = self.inspector.offload_trigger(self.topic)
         if trigger is None:
             return
@@ -173,7 +148,7 @@ class LimitChecks:
                 "managedLedgerOffloadThresholdInSeconds=-1."
             )
         text = f"{place} also triggers Pulsar's built-in offloader, so ledgers are stored twice."
-        yield Result("built-in-offloader", Level.WARNING, text, remedy, command)
+        yield Finding("built-in-offloader", Level.WARNING, text, remedy, command)
 
 
 def _level(limit: timedelta) -> Level:

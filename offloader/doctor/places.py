@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from offloader.broker.admin.policies import PolicyLevel
-from offloader.doctor.results import Command
+from offloader.findings import Command
 from offloader.topics import Topic
 
 

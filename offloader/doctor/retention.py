@@ -6,8 +6,7 @@ from datetime import timedelta
 
 from offloader.broker import Limits, PartitionState
 from offloader.doctor.places import Place
-from offloader.doctor.results import Command, Result
-from offloader.jobs.findings import Level
+from offloader.findings import Command, Finding, Level
 from offloader.policy.hold_choice import DAY, HoldChoice, Retention, retention_for
 from offloader.policy.limits import format_retention, retains_between_runs
 from offloader.policy.model import Policy
@@ -17,20 +16,13 @@ _MEBIBYTE = 1 << 20
 
 
 @dataclass(frozen=True)
-class Obstacle:
-    """Why a shorter retention would lose messages."""
-
-    text: str
-    remedy: str = ""
-    command: Command = ()
-
-
-@dataclass(frozen=True)
 class Need:
     """What one topic or partition needs of the retention that applies to it."""
 
     age: timedelta = DAY  # for a new topic or partition, should runs stop for that long
-    obstacle: Obstacle | None = None
+    obstacle: str = ""  # why a shorter retention would lose messages
+    remedy: str = ""
+    command: Command = ()
 
 
 def need_of(
@@ -47,30 +39,28 @@ def need_of(
     # Pulsar refuses a retention that is not longer than the time quota.
     past_quota = (limits.quota_age or timedelta()) + timedelta(minutes=1)
     age = max(DAY, past_quota, choice.instead.age if choice.instead else DAY)
-    topic, obstacle = state.partition.base, None
+    topic = state.partition.base
     exposed = [
         each
         for each in state.ledgers
         if (frontier is None or each.id > frontier) and (hold is None or hold >= each.end)
     ]
     if policy.hold is False:
-        obstacle = Obstacle(
-            f"policy {policy.name} says hold: false",
-            "End the trial, let a run finish, and ask again:",
-            ("offloader", "policy", "set", policy.name, "--unset", "hold"),
-        )
-    elif frontier is None or (choice.holds and hold is None):
+        remedy = "End the trial, let a run finish, and ask again:"
+        command = ("offloader", "policy", "set", policy.name, "--unset", "hold")
+        return Need(age, f"policy {policy.name} says hold: false", remedy, command)
+    if frontier is None or (choice.holds and hold is None):
         text = f"no run is known to have secured {topic}"
-        obstacle = Obstacle(text, "Let a run finish, and ask again:", ("offloader", "run"))
-    elif retention_for(exposed, now).age > age:
+        return Need(age, text, "Let a run finish, and ask again:", ("offloader", "run"))
+    if retention_for(exposed, now).age > age:
         text = f"{topic} has older ledgers that are neither copied nor held"
-        obstacle = Obstacle(text, "Ask again once they are cold. `offloader plan` shows when.")
-    return Need(age, obstacle)
+        return Need(age, text, "Ask again once they are cold. `offloader plan` shows when.")
+    return Need(age)
 
 
 def judge_retention(
     place: Place, limits: Limits, needs: Sequence[Need], clusters: Sequence[str]
-) -> Iterator[Result]:
+) -> Iterator[Finding]:
     """Clusters that share a configuration store share a namespace's policies too."""
     if not retains_between_runs(limits):
         return  # there is nothing to shorten, or it cannot be read
@@ -78,10 +68,10 @@ def judge_retention(
     has = f"{place} has {format_retention(limits)}"
     if age is not None and age <= least.days * DAY:
         text = f"{has}. Do not shorten it: it protects what has no hold, such as a new topic."
-        yield Result("retention", Level.NOTE, text)
-    elif obstacle := next((need.obstacle for need in needs if need.obstacle), None):
-        text = f"{has}. Do not shorten it yet: {obstacle.text}."
-        yield Result("retention", Level.NOTE, text, obstacle.remedy, obstacle.command)
+        yield Finding("retention", Level.NOTE, text, cause="short enough")
+    elif unmet := next((need for need in needs if need.obstacle), None):
+        text = f"{has}. Do not shorten it yet: {unmet.obstacle}."
+        yield Finding("retention", Level.NOTE, text, unmet.remedy, unmet.command)
     else:
         shared = ""
         if len(clusters) > 1 and not place.topic:
@@ -89,7 +79,7 @@ def judge_retention(
                 f"The change can reach all of its clusters ({', '.join(clusters)}), so first "
                 "have `offloader doctor` allow it on each. "
             )
-        yield Result(
+        yield Finding(
             "retention",
             Level.WARNING if age is None and limits.retention_size is None else Level.NOTE,
             f"{has}, which keeps cold ledgers on the bookies. It can now be shortened to "
@@ -102,10 +92,10 @@ def judge_retention(
 
 def judge_new_topics(
     place: Place, limits: Limits, policy: Policy, needs: Sequence[Need]
-) -> Iterator[Result]:
+) -> Iterator[Finding]:
     """For a namespace in which `policy` would cover topics that do not exist yet."""
     if "retention" not in limits.unknown and not retains_between_runs(limits):
-        yield Result(
+        yield Finding(
             "new-topics",
             Level.RISK,
             f"{place} retains little or nothing, and a new topic has no hold until a run sees it. "

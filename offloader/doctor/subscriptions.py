@@ -4,11 +4,9 @@ from collections.abc import Collection, Iterator
 from datetime import timedelta
 
 from offloader.broker import Ledger, PartitionState, PartitionStats, SubscriptionStats
-from offloader.doctor.results import Command, Result
-from offloader.errors import UsageError
-from offloader.jobs.findings import Level
+from offloader.findings import Finding, Level
+from offloader.offload.hold.names import unsubscribe_command
 from offloader.policy.model import Policy
-from offloader.policy.patterns import Pattern, is_literal
 from offloader.topics import Topic
 from offloader.units import format_duration, format_size
 
@@ -20,53 +18,25 @@ _COMPACTOR = "__compaction"
 def check_subscriptions(
     state: PartitionState,
     stats: PartitionStats,
-    policy: Policy | None,
+    policy: Policy,
     holds: Collection[str],
     now: int,
-) -> Iterator[Result]:
+) -> Iterator[Finding]:
     partition = state.partition
     for name, cursor in state.cursors.items():
         subscription = stats.subscriptions.get(name)
         pinned = [ledger for ledger in state.ledgers[:-1] if cursor.mark_delete < ledger.end]
-        if name in holds and not (policy and policy.hold):
-            yield _stray_hold(partition, name)
-        elif policy and subscription and pinned and name != _COMPACTOR:
+        if subscription and pinned and name != _COMPACTOR:
             age = timedelta(milliseconds=now - (pinned[0].closed_at or now))
-            if name in holds:
-                yield from _our_hold(partition, subscription, pinned, age, policy)
-            else:
+            if name not in holds:
                 yield from _another(partition, subscription, pinned, age)
-
-
-def _stray_hold(partition: Topic, name: str) -> Result:
-    topic = partition.base
-    command: Command = ("offloader", "unhold", str(topic))
-    if not _is_its_own_pattern(topic):
-        topic, command = partition, _unsubscribe(partition, name)
-    return Result(
-        "stray-hold",
-        Level.RISK,
-        f"{topic} has our hold, but no policy asks for it, so nothing will release it.",
-        "Cover it with a policy again, or remove the hold:",
-        command,
-    )
-
-
-def _is_its_own_pattern(topic: Topic) -> bool:
-    """A name with wildcards in it would take other topics' holds along."""
-    try:
-        return is_literal(str(topic)) and Pattern.parse(str(topic)).matches(topic)
-    except UsageError:
-        return False
-
-
-def _unsubscribe(partition: Topic, name: str) -> Command:
-    return ("pulsar-admin", "topics", "unsubscribe", partition.url, "--subscription", name)
+            elif policy.hold:
+                yield from _our_hold(partition, subscription, pinned, age, policy)
 
 
 def _our_hold(
     partition: Topic, hold: SubscriptionStats, pinned: list[Ledger], age: timedelta, policy: Policy
-) -> Iterator[Result]:
+) -> Iterator[Finding]:
     is_late = policy.older_than is not None and (
         age > policy.older_than + policy.release_after + _HOLD_OVERDUE
     )
@@ -75,43 +45,36 @@ def _our_hold(
         and _newest_closed_for(pinned, age) > policy.release_after + _HOLD_OVERDUE
     )
     if (is_late or is_large) and not hold.consumers:
-        yield Result(
-            "stalled-hold",
-            Level.RISK,
-            f"Our hold on {partition} {_keeps(pinned, age)}. Runs have stopped, or are failing.",
-            "Run once to see why, then check the schedule:",
-            ("offloader", "run"),
-        )
+        text = f"Our hold on {partition} {_keeps(pinned, age)}."
+        remedy = "Runs have stopped, or are failing. Run once to see why, then check the schedule:"
+        yield Finding("stalled-hold", Level.RISK, text, remedy, ("offloader", "run"))
 
 
 def _another(
     partition: Topic, subscription: SubscriptionStats, pinned: list[Ledger], age: timedelta
-) -> Iterator[Result]:
+) -> Iterator[Finding]:
     name, keeps = subscription.name, _keeps(pinned, age)
     archive = subscription.properties.get("offloader.url")
-    unsubscribe = _unsubscribe(partition, name)
+    command = unsubscribe_command(partition, name)
     if archive:
         # Between its runs a hold has no consumer, and its policy is not ours to know.
-        if age > _FAR_BEHIND:
-            text = f"The hold of the archive at {archive} on {partition} {keeps}."
-            remedy = "Check that archive's runs. Only if it is retired, remove its hold:"
-            yield Result("stalled-subscription", Level.WARNING, text, remedy, unsubscribe)
+        if age <= _FAR_BEHIND:
+            return
+        text = f"The hold of the archive at {archive} on {partition} {keeps}."
+        remedy = "Check that archive's runs. Only if it is retired, remove its hold:"
     elif "offloader-restore" in subscription.properties:
         text = f"An unfinished restore into {partition} {keeps}."
         remedy = "Run the same `offloader restore` again. Only to give it up, remove its mark:"
-        yield Result("stalled-subscription", Level.WARNING, text, remedy, unsubscribe)
     elif not subscription.consumers:
         text = f"Subscription {name} of {partition} has no consumer, and {keeps}."
         remedy = "Start its consumer. If it is abandoned, delete it with its backlog:"
-        yield Result("stalled-subscription", Level.WARNING, text, remedy, unsubscribe)
     elif age > _FAR_BEHIND:
-        yield Result(
-            "stalled-subscription",
-            Level.WARNING,
-            f"Subscription {name} of {partition} has a consumer, but {keeps}.",
-            "Find what the consumer leaves unacknowledged. To give up its whole backlog:",
-            ("pulsar-admin", "topics", "clear-backlog", partition.url, "--subscription", name),
-        )
+        text = f"Subscription {name} of {partition} has a consumer, but {keeps}."
+        remedy = "Find what the consumer leaves unacknowledged. To give up its whole backlog:"
+        command = ("pulsar-admin", "topics", "clear-backlog", partition.url, "--subscription", name)
+    else:
+        return
+    yield Finding("stalled-subscription", Level.WARNING, text, remedy, command)
 
 
 def _newest_closed_for(pinned: list[Ledger], oldest_age: timedelta) -> timedelta:

@@ -2,22 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from offloader.broker import Broker, Limits, NoRoomError, PartitionState
-from offloader.broker.admin.inspection import Inspector
 from offloader.broker.admin.policies import RETENTION
 from offloader.catalog import Head
+from offloader.doctor.checks import guarded
 from offloader.doctor.limits import LimitChecks
 from offloader.doctor.places import Place
-from offloader.doctor.results import Result, guarded
-from offloader.doctor.retention import Need, Obstacle, judge_new_topics, judge_retention, need_of
+from offloader.doctor.retention import Need, judge_new_topics, judge_retention, need_of
 from offloader.doctor.subscriptions import check_subscriptions
 from offloader.errors import AccessDeniedError, UnknownTopicError
+from offloader.findings import Code, Finding, Level
 from offloader.jobs.discovery import LiveTopic, Namespace, Scope, find_scope
-from offloader.jobs.findings import Level
+from offloader.jobs.parallel import ParallelMap
+from offloader.offload.findings import stray_hold
 from offloader.offload.hold.names import HoldNames
 from offloader.offload.plan import Planner
 from offloader.policy.hold_choice import HoldChoice, choose_hold
@@ -28,14 +28,12 @@ from offloader.positions import LATEST
 from offloader.topics import Topic
 from offloader.units import now_millis
 
-_THREADS = 8
-
 
 @dataclass
 class _Checked:
     topic: LiveTopic
     place: Place  # of the retention that applies to it
-    results: list[Result] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     limits: Limits | None = None
     needs: list[Need] = field(default_factory=list)  # one for each partition that answered
 
@@ -43,16 +41,17 @@ class _Checked:
 @dataclass(frozen=True)
 class TopicChecks:
     broker: Broker
-    inspector: Inspector
     hold_names: HoldNames
     head_of: Callable[[PartitionState], Head | None]
     can_connect: bool  # to the binary port
 
-    def results(
+    def findings(
         self, policies: Sequence[Policy], patterns: Sequence[Pattern], archived: Collection[Topic]
-    ) -> Iterator[Result]:
+    ) -> Iterator[Finding]:
         scope = find_scope(self.broker, policies, patterns, archived=archived)
-        found = [Result("topics", each.level, str(each)) for each in scope.findings]
+        parallel = ParallelMap()
+        checked = parallel.map(self._of_topic, scope.covered_or_archived, lambda each: each.name)
+        found = [replace(each, check="topics") for each in scope.findings + parallel.findings]
         wanted = patterns or [each for p in policies if p.enabled for each in p.topics]
         found += [
             self._not_granted(f"{each.tenant}/{each.namespace}")
@@ -60,18 +59,13 @@ class TopicChecks:
             if is_literal(each.tenant + each.namespace)
             and (each.tenant, each.namespace) in scope.denied
         ]
-        pool = ThreadPoolExecutor(_THREADS)
-        try:
-            checked = list(pool.map(self._of_topic, scope.covered_or_archived))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-        found += [result for each in checked for result in each.results]
+        found += [finding for each in checked for finding in each.findings]
         found += guarded("retention", self._retention(scope, checked))
         for tenant in sorted({topic.name.tenant for topic in scope.covered if _seals(topic)}):
             found += guarded("seal", self._may_seal(tenant))
         if all(each.level is Level.NOTE for each in found):
             text = f"Nothing stands in the way on the topics covered ({len(scope.covered):,})."
-            yield Result("topics", None, text)
+            yield Finding("topics", Level.OK, text)
         yield from found
 
     def _of_topic(self, topic: LiveTopic) -> _Checked:
@@ -82,44 +76,48 @@ class TopicChecks:
             checks.append(self._limits(checked, topic.policy, states))
             if self.can_connect:
                 checks.append(self._may_consume(topic.partitions[0]))
-        checked.results = [result for check in checks for result in guarded("topics", check)]
+        found = (finding for check in checks for finding in guarded("topics", check))
+        checked.findings = [replace(finding, topic=topic.name) for finding in found]
         return checked
 
     def _subscriptions(
         self, partition: Topic, policy: Policy | None, states: list[PartitionState]
-    ) -> Iterator[Result]:
+    ) -> Iterator[Finding]:
         state, stats = self.broker.admin.state(partition), self.broker.admin.stats(partition)
         states.append(state)
-        holds = self.hold_names.present(state)
-        yield from check_subscriptions(state, stats, policy, holds, now_millis())
+        yield from stray_hold(state, policy, self.hold_names)
+        if policy:
+            holds = self.hold_names.present(state)
+            yield from check_subscriptions(state, stats, policy, holds, now_millis())
 
     def _limits(
         self, checked: _Checked, policy: Policy, states: Sequence[PartitionState]
-    ) -> Iterator[Result]:
+    ) -> Iterator[Finding]:
         topic = checked.topic
         limits = self.broker.admin.limits(topic.partitions[0])
-        checked.place = Place.of(topic.name, self.inspector.where_to_change(topic.name, RETENTION))
-        if checked.place.topic or not self.inspector.has_unmerged_globals(topic.name):
+        checked.place = Place.of(
+            topic.name, self.broker.inspector.where_to_change(topic.name, RETENTION)
+        )
+        if checked.place.topic or not self.broker.inspector.has_unmerged_globals(topic.name):
             checked.limits = limits  # else its retention may not be its namespace's
         if limits.unknown:
-            names = format_unknown(limits)
-            yield self._needs_tenant_admin(
-                "hidden-limits",
-                topic.name.tenant,
+            text = (
                 f"In {topic.name.tenant}/{topic.name.namespace}, these credentials cannot read "
-                f"{names}, so runs cannot keep ahead of them. Inactive-topic deletion and the "
-                "built-in offloader may be hidden too.",
+                f"{format_unknown(limits)}, so runs cannot keep ahead of them. Inactive-topic "
+                "deletion and the built-in offloader may be hidden too."
             )
+            yield self._needs_tenant_admin("hidden-limits", topic.name.tenant, text)
         choices = [self._choose_hold(state, policy, limits) for state in states]
         for state, choice in zip(states, choices, strict=True):
             head, hold = self.head_of(state), self.hold_names.position(state)
             frontier, now = head.frontier if head else None, now_millis()
-            checked.needs.append(
-                need_of(state, policy, limits, choice, hold=hold, frontier=frontier, now=now)
-            )
+            need = need_of(state, policy, limits, choice, hold=hold, frontier=frontier, now=now)
+            checked.needs.append(need)
         # A topic whose partitions do not answer is judged as one that has a hold.
         for choice in choices or [HoldChoice(bool(policy.hold), "")]:
-            yield from LimitChecks(self.inspector, topic.name, policy, limits, choice).results()
+            yield from LimitChecks(
+                self.broker.inspector, topic.name, policy, limits, choice
+            ).findings()
 
     def _choose_hold(self, state: PartitionState, policy: Policy, limits: Limits) -> HoldChoice:
         hold, now = self.hold_names.position(state), now_millis()
@@ -128,7 +126,7 @@ class TopicChecks:
                 return Planner(self.broker, policy, limits).choose_hold(state, hold, now)
         return choose_hold(policy, limits, state, hold, has_room=True, now=now)
 
-    def _retention(self, scope: Scope, checked: Sequence[_Checked]) -> Iterator[Result]:
+    def _retention(self, scope: Scope, checked: Sequence[_Checked]) -> Iterator[Finding]:
         needs: dict[Place, list[Need]] = defaultdict(list)
         limits: dict[Place, Limits] = {}
         secured = set()
@@ -144,15 +142,17 @@ class TopicChecks:
         for topic in sorted(scope.seen - secured):
             why = "has no policy" if topic in uncovered else "was not checked"
             place = own_places.get(topic) or Place.of(topic)
-            needs[place].append(Need(obstacle=Obstacle(f"{topic} {why}")))
+            needs[place].append(Need(obstacle=f"{topic} {why}"))
         scalable = {(topic.tenant, topic.namespace): topic for topic in scope.scalable}
         for namespace in scope.listed - scope.fully_known:
             why = "its scalable topics could not be listed"
             if namespace in scalable:
                 why = f"{scalable[namespace]} is a scalable topic, which is not archived"
-            needs[Place(*namespace)].append(Need(obstacle=Obstacle(why)))
+            needs[Place(*namespace)].append(Need(obstacle=why))
         for place, its_limits in limits.items():
-            clusters = self.inspector.clusters_of(Topic(place.tenant, place.namespace, "any"))
+            clusters = self.broker.inspector.clusters_of(
+                Topic(place.tenant, place.namespace, "any")
+            )
             yield from judge_retention(place, its_limits, needs[place], clusters)
         for namespace in sorted(scope.listed):
             if policy := _policy_for_new_topics(scope.policies, namespace):
@@ -163,7 +163,7 @@ class TopicChecks:
                     )
                     yield from judge_new_topics(place, inherited, policy, needs[place])
 
-    def _may_consume(self, partition: Topic) -> Iterator[Result]:
+    def _may_consume(self, partition: Topic) -> Iterator[Finding]:
         """A reader needs the same rights as a hold, and leaves nothing behind."""
         namespace = f"{partition.tenant}/{partition.namespace}"
         try:
@@ -172,17 +172,14 @@ class TopicChecks:
         except NoRoomError:
             return  # which the check of its limits explains
         except AccessDeniedError as error:
-            if "prefixed" not in str(error):
+            if "prefixed" in str(error.__cause__):  # the broker's own words
+                text = f"In {namespace}, the name of a subscription must start with its role."
+                remedy = f"Set pulsar.subscription_prefix to {self._role}-."
+                yield Finding("consume", Level.ERROR, text, remedy)
+            else:
                 yield self._not_granted(namespace)
-                return
-            yield Result(
-                "consume",
-                Level.ERROR,
-                f"In {namespace}, the name of a subscription must start with its role.",
-                f"Set pulsar.subscription_prefix to {self._role}-.",
-            )
 
-    def _may_seal(self, tenant: str) -> Iterator[Result]:
+    def _may_seal(self, tenant: str) -> Iterator[Finding]:
         """Listing namespaces takes the same rights as unloading a topic."""
         try:
             self.broker.admin.namespaces(tenant)
@@ -190,34 +187,23 @@ class TopicChecks:
             text = f"These credentials cannot unload the topics of {tenant}, so runs cannot seal."
             yield self._needs_tenant_admin("seal", tenant, text)
 
-    def _not_granted(self, namespace: str) -> Result:
-        return Result(
-            "consume",
-            Level.ERROR,
-            f"These credentials may not consume in {namespace}.",
-            "Grant it. This replaces the role's actions there, so name any others that it has:",
-            (
-                *("pulsar-admin", "namespaces", "grant-permission", namespace),
-                *("--role", self._role, "--actions", "consume"),
-            ),
-        )
+    def _not_granted(self, namespace: str) -> Finding:
+        text = f"These credentials may not consume in {namespace}."
+        remedy = "Grant it. This replaces the role's actions there, so name any others that it has:"
+        grant = ("grant-permission", namespace, "--role", self._role, "--actions", "consume")
+        return Finding("consume", Level.ERROR, text, remedy, ("pulsar-admin", "namespaces", *grant))
 
-    def _needs_tenant_admin(self, check: str, tenant: str, text: str) -> Result:
-        return Result(
-            check,
-            Level.WARNING,
-            text,
+    def _needs_tenant_admin(self, code: Code, tenant: str, text: str) -> Finding:
+        remedy = (
             "Make the role an admin of the tenant. This replaces the list, so for PRESENT_ADMINS "
-            "put the roles that `pulsar-admin tenants get` shows:",
-            (
-                *("pulsar-admin", "tenants", "update", tenant),
-                *("--admin-roles", f"PRESENT_ADMINS,{self._role}"),
-            ),
+            "put the roles that `pulsar-admin tenants get` shows:"
         )
+        update = ("update", tenant, "--admin-roles", f"PRESENT_ADMINS,{self._role}")
+        return Finding(code, Level.WARNING, text, remedy, ("pulsar-admin", "tenants", *update))
 
     @property
     def _role(self) -> str:
-        return self.inspector.role() or "YOUR_ROLE"
+        return self.broker.inspector.role() or "YOUR_ROLE"
 
 
 def _is_asked_whole(scope: Scope, topic: Topic) -> bool:

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from offloader.broker import Broker, ClosedError
 from offloader.broker.admin.client import Admin
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError, UsageError
-from offloader.jobs.findings import Finding, Level
+from offloader.findings import Finding, Level
+from offloader.jobs.failures import finding_of
 from offloader.policy.matching import choose
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
@@ -65,7 +66,7 @@ class Scope:
         try:
             return choose(self.policies, topic)
         except UsageError as tie:
-            self.findings.append(Finding.of(tie, topic))
+            self.findings.append(finding_of(tie, topic))
             return None
 
     def is_gone(self, topic: Topic) -> bool:
@@ -167,9 +168,9 @@ class _Listings:
 
 def _listing_failed(error: OffloaderError, pattern: Pattern) -> Finding:
     if isinstance(error, AccessDeniedError):
-        advice = f"Name the tenant and namespace in {pattern}, or grant more rights."
-        return Finding(Level.ERROR, f"{error} {advice}")
-    return Finding.of(error)
+        remedy = "Name the tenant and namespace in the pattern, or grant more rights."
+        return Finding("access-denied", Level.ERROR, f"{pattern}: {error}", remedy)
+    return finding_of(error)
 
 
 def _add_namespace(
@@ -185,7 +186,7 @@ def _add_namespace(
         if isinstance(listed, AccessDeniedError):
             scope.denied.add(namespace)
         if is_wanted:
-            scope.findings.append(Finding.of(listed))
+            scope.findings.append(finding_of(listed))
         return
     partitions: dict[Topic, list[Topic]] = defaultdict(list)
     for partition in sorted(listed):
@@ -202,7 +203,7 @@ def _add_namespace(
 def _add_scalable_topics(scope: Scope, listings: _Listings, namespace: Namespace) -> None:
     listed = listings.ask(listings.admin.scalable_topics_in, *namespace)
     if isinstance(listed, OffloaderError):
-        scope.findings.append(Finding.of(listed))
+        scope.findings.append(finding_of(listed))
         return
     scope.scalable += listed
     if not listed:
@@ -214,20 +215,18 @@ def _add_scalable_topics(scope: Scope, listings: _Listings, namespace: Namespace
                 if topic in scope.seen
                 else "is a scalable topic, and is not archived"
             )
-            text = (
-                f"{topic} {what}: offloader cannot copy topic:// topics. Keep its retention, and "
-                f"exclude it from policy {policy.name} to accept that."
-            )
-            scope.findings.append(Finding(Level.RISK, text, topic))
+            text = f"{topic} {what}: offloader cannot copy topic:// topics."
+            remedy = f"Keep its retention, and exclude it from policy {policy.name} to accept that."
+            scope.findings.append(Finding("scalable-topic", Level.RISK, text, remedy, topic=topic))
 
 
 def _v1_namespace(name: str) -> Finding:
     tenant, cluster, namespace = name.split("/", 2)
-    return Finding(
-        Level.RISK,
-        f"{name} is a v1 namespace, whose topics offloader cannot archive. Keep its retention, "
-        f"and exclude {tenant}/{cluster}?{namespace}/* from the policy to accept that.",
+    text = (
+        f"{name} is a v1 namespace, whose topics offloader cannot archive. To accept that, "
+        f"exclude {tenant}/{cluster}?{namespace}/* from the policy."
     )
+    return Finding("v1-namespace", Level.RISK, text, "Keep its retention.")
 
 
 def _require_match(scope: Scope, pattern: Pattern) -> None:
@@ -253,12 +252,12 @@ def _report_unmatched(scope: Scope, enabled: Sequence[Policy]) -> None:
     if scope.patterns:
         return
     if not enabled:
-        scope.findings.append(
-            Finding(Level.WARNING, "No policy is enabled, so nothing is offloaded.")
-        )
+        text, remedy = "No policy is enabled, so nothing is offloaded.", "Add or enable one."
+        scope.findings.append(Finding("no-policy", Level.WARNING, text, remedy))
     winners = {topic.policy.name for topic in scope.topics if topic.policy}
     for policy in enabled:
         # A policy that expires a deleted topic's history still has work to do.
         known = [*names, *scope.archived] if policy.expire_after is not None else names
         if policy.name not in winners and not any(map(policy.covers, known)):
-            scope.findings.append(Finding(Level.WARNING, f"Policy {policy.name} matches no topic."))
+            text, remedy = f"Policy {policy.name} matches no topic.", "Check its `topics`."
+            scope.findings.append(Finding("policy-idle", Level.WARNING, text, remedy))

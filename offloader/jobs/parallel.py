@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from offloader.broker import HoldBusyError
 from offloader.errors import OffloaderError
+from offloader.findings import Finding, Level
 from offloader.jobs.cancellation import Cancellation, StoppedError
-from offloader.jobs.findings import Finding, Level
+from offloader.jobs.failures import finding_of
 from offloader.topics import Topic
 
 log = logging.getLogger(__name__)
@@ -62,10 +63,11 @@ class ParallelMap:
         except HoldBusyError:
             # An unload frees the lease, so a rival can take over at any step.
             self.busy.add(topic)
-            self.findings.append(Finding(Level.NOTE, "another run has it.", topic))
+            text = f"{topic}: another run has it."
+            self.findings.append(Finding("busy", Level.NOTE, text, topic=topic))
         except OffloaderError as error:
-            self.findings.append(Finding.of(error, topic))
+            self.findings.append(finding_of(error, topic))
         except Exception as error:
             log.debug("Unexpected failure on %s", topic, exc_info=True)
-            text = f"unexpected {error!r}. Please report this, with the output of --verbose."
-            self.findings.append(Finding(Level.ERROR, text, topic))
+            text, remedy = f"{topic}: unexpected {error!r}.", "Please report this, with --verbose."
+            self.findings.append(Finding("bug", Level.ERROR, text, remedy, topic=topic))

@@ -19,9 +19,9 @@ from offloader.catalog import (
 )
 from offloader.catalog.identity import Likeness, UnclearGenerationError
 from offloader.errors import UnknownTopicError
+from offloader.findings import Finding, Level
 from offloader.jobs.context import JobContext
 from offloader.jobs.discovery import LiveTopic, Scope, find_scope
-from offloader.jobs.findings import Finding, Level
 from offloader.jobs.parallel import ParallelMap
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
@@ -84,8 +84,8 @@ def topic_states(
                 return None
             if not _is_cold_to_its_end(catalog, partition, admin.ledgers(partition)):
                 raise
-            text = "it was migrated to another cluster, and all that it had here is archived."
-            parallel.findings.append(Finding(Level.NOTE, text, partition))
+            text = f"{partition} was migrated elsewhere, and all that it had here is archived."
+            parallel.findings.append(Finding("migrated", Level.NOTE, text, topic=partition))
             return None
 
     def with_catalog(topic: LiveTopic) -> TopicState | None:

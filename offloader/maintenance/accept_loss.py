@@ -29,7 +29,7 @@ from offloader.units import now_millis
 class Stalled:
     """A partition's copies, in order, as far as the last that loses something."""
 
-    home: PartitionCatalog
+    catalog: PartitionCatalog
     tasks: list[CopyTask]
 
     @property
@@ -41,50 +41,47 @@ def find_stalled(
     context: JobContext,
     policies: Sequence[Policy],
     patterns: Sequence[Pattern],
-    fanout: ParallelMap,
+    parallel: ParallelMap,
 ) -> list[Stalled]:
     """Reads every closed ledger that is not yet cold. It changes nothing."""
     check_cluster(context.catalog, context.broker, require_manifest(context.catalog.store))
     scope = find_scope(context.broker, policies, patterns)
-    fanout.findings += scope.findings
+    parallel.findings += scope.findings
     found = []
-    for topic in topic_states(context, scope.covered, fanout):
+    for topic in topic_states(context, scope.covered, parallel):
         for state in topic.states:
-            with fanout.guard(state.partition):
-                found.append(_survey(context, topic, state))
+            with parallel.guard(state.partition):
+                found.append(_stalled(context, topic, state))
     return [each for each in found if each.tasks]
 
 
-def accept(context: JobContext, found: Sequence[Stalled], fanout: ParallelMap) -> list[Stalled]:
+def accept(context: JobContext, found: Sequence[Stalled], parallel: ParallelMap) -> list[Stalled]:
     """Returns those that are done. It loses only what was found and is still missing."""
     broker, catalog, done = context.broker, context.catalog, []
     claim(catalog.store, broker.admin.cluster_name(), now_millis())
     for stalled in found:
-        with fanout.guard(stalled.home.partition):
+        with parallel.guard(stalled.catalog.partition):
             for task in stalled.tasks:
-                stalled.home.commit([copy_ledger(task, broker, catalog, Cancellation())])
+                stalled.catalog.commit([copy_ledger(task, broker, catalog, Cancellation())])
             done.append(stalled)
     return done
 
 
-def _survey(context: JobContext, topic: TopicState, state: PartitionState) -> Stalled:
+def _stalled(context: JobContext, topic: TopicState, state: PartitionState) -> Stalled:
     generation, policy = topic.generation, topic.policy
     assert policy is not None
-    home = generation and context.catalog.partition(state.partition, generation.number)
-    head = home.head if home else None
-    if not (generation and home and head) or find_gap(head, state, topic.limits, now_millis()):
+    catalog = generation and context.catalog.partition(state.partition, generation.number)
+    head = catalog.head if catalog else None
+    if not (generation and catalog and head) or find_gap(head, state, topic.limits, now_millis()):
         raise UsageError(f"{state.partition} has changed since the last run. Run `offloader run`.")
-    due = [
-        ledger
-        for ledger in state.ledgers
-        if ledger.id > head.frontier and ledger.entries and ledger.closed_at is not None
-    ]
+    closed = (ledger for ledger in state.ledgers if ledger.closed_at is not None)
+    due = [ledger for ledger in closed if ledger.id > head.frontier and ledger.entries]
     tasks = copy_tasks(head, generation, state, due, policy.storage_class)
     losses = _losses(context.broker, state.partition, due)
     tasks = [replace(task, loss=loss) for task, loss in zip(tasks, losses, strict=False)]
     while tasks and tasks[-1].loss is None:
         tasks.pop()
-    return Stalled(home, tasks)
+    return Stalled(catalog, tasks)
 
 
 def _losses(broker: Broker, partition: Topic, ledgers: Sequence[Ledger]) -> Iterator[Loss | None]:

@@ -8,9 +8,8 @@ from offloader.broker import UNKNOWN_TIME
 from offloader.catalog import Generation, Head, PartitionCatalog, Segment, Totals
 from offloader.catalog.deletions import DeletionReason, delete_oldest, sweep
 from offloader.catalog.records import ExpiryNotice
-from offloader.errors import CorruptArchiveError
+from offloader.findings import Finding, Level
 from offloader.jobs.cancellation import Cancellation
-from offloader.jobs.findings import Finding, Level
 from offloader.jobs.operator import operator
 from offloader.policy.model import Policy
 from offloader.topics import Topic
@@ -48,18 +47,18 @@ class Expiry:
         return Totals.of(notice.totals for notice in self.ripe)
 
 
-def plan_expiry(home: PartitionCatalog, policy: Policy | None, now: int) -> Expiry | None:
+def plan_expiry(catalog: PartitionCatalog, policy: Policy | None, now: int) -> Expiry | None:
     """None if nothing is due. It reads a page only if something in it has changed its state."""
-    head = home.head
+    head = catalog.head
     if head is None or policy is None or policy.expire_after is None:
         return None
     age = to_millis(policy.expire_after)
     cutoff = now - age
     ripe_before = now - to_millis(policy.expire_grace)
-    notices = list(_still_due(home, head, cutoff, ripe_before))
+    notices = list(_still_due(catalog, head, cutoff, ripe_before))
     lapsed = head.expiry_notices[len(notices) :]
     announcing = Totals.of([])
-    due, next_closed_at = _due_after(home, head, notices[-1] if notices else None, cutoff)
+    due, next_closed_at = _due_after(catalog, head, notices[-1] if notices else None, cutoff)
     if due:
         notice = ExpiryNotice(
             through=due[-1].ledger,
@@ -78,31 +77,27 @@ def plan_expiry(home: PartitionCatalog, policy: Policy | None, now: int) -> Expi
         return None
     is_new_rule = head.announced_age is None or age < head.announced_age
     return Expiry(
-        home.partition, home.generation, policy, tuple(notices), announcing, is_new_rule, now
+        catalog.partition, catalog.generation, policy, tuple(notices), announcing, is_new_rule, now
     )
 
 
 def expire(
-    home: PartitionCatalog,
+    catalog: PartitionCatalog,
     generation: Generation,
     policy: Policy | None,
     now: int,
-    control: Cancellation,
+    cancellation: Cancellation,
 ) -> Expiry | None:
     """Also withdraws the notices of what is no longer due, and ends an unfinished deletion.
 
     A run that must stop deletes nothing, but still announces and withdraws.
     """
-    head = home.head
-    if head is None:
+    if catalog.head is None:
         return None
-    try:
-        return _expire(home, generation, policy, now, control)
-    except CorruptArchiveError:
-        # Another run's expiry may have deleted a page since we loaded the head.
-        if home.load() == head:
-            raise
-        return _expire(home, generation, policy, now, control)
+    # Another run's expiry may have deleted a page since we loaded the head.
+    with catalog.suppress_if_head_changed():
+        return _expire(catalog, generation, policy, now, cancellation)
+    return _expire(catalog, generation, policy, now, cancellation)
 
 
 def expiry_findings(expiries: Sequence[Expiry]) -> Iterator[Finding]:
@@ -115,13 +110,15 @@ def expiry_findings(expiries: Sequence[Expiry]) -> Iterator[Finding]:
     is_unusual = any(each.is_new_rule and each.announcing.segments for each in expiries)
     level = Level.WARNING if is_unusual else Level.NOTE
     if (deleted := Totals.of(each.deleting for each in expiries)).segments:
-        yield Finding(level, f"{topic}: deleted {format_totals(deleted)} under {rule}.", topic)
+        text = f"{topic}: deleted {format_totals(deleted)} under {rule}."
+        yield Finding("expired", level, text, topic=topic)
     announced = [each for each in expiries if each.announcing.segments and each.waiting]
     if announced:
         what = format_totals(Totals.of(each.announcing for each in announced))
         when = format_time(min(each.deletes_at(each.waiting[-1]) for each in announced))
-        text = f"{topic}: {what} will be deleted from {when}, unless {rule} is changed by then."
-        yield Finding(level, text, topic)
+        text = f"{topic}: {what} will be deleted from {when}."
+        remedy = f"To prevent that, change {rule} by then."
+        yield Finding("expiry-announced", level, text, remedy, topic=topic)
 
 
 def format_totals(totals: Totals) -> str:
@@ -131,47 +128,47 @@ def format_totals(totals: Totals) -> str:
 
 
 def _expire(
-    home: PartitionCatalog,
+    catalog: PartitionCatalog,
     generation: Generation,
     policy: Policy | None,
     now: int,
-    control: Cancellation,
+    cancellation: Cancellation,
 ) -> Expiry | None:
-    if not control.is_stopped:
-        sweep(home)
-    expiry = plan_expiry(home, policy, now)
+    if not cancellation.is_stopped:
+        sweep(catalog)
+    expiry = plan_expiry(catalog, policy, now)
     if expiry and expiry.ripe:
-        control.check()
-        home.load()  # in a long run our head is old, and a later run may have withdrawn the notice
+        cancellation.check()
+        catalog.load()  # in a long run our head is old, and a rival may have withdrawn the notice
 
     def announce(head: Head) -> Head:
         nonlocal expiry
-        expiry = plan_expiry(home, policy, now)
+        expiry = plan_expiry(catalog, policy, now)
         return head.changed(
             expiry_notices=expiry.notices if expiry else (),
             announced_age=_announced_age(head, policy, expiry),
         )
 
-    home.edit(announce)
+    catalog.edit(announce)
     if expiry and expiry.ripe:
         assert expiry.policy.expire_after is not None
         through = expiry.ripe[-1].through
-        warrant = DeletionReason(
+        reason = DeletionReason(
             reason="expiry",
             by=operator(),
             at=now,
             policy=expiry.policy.name,
             expire_after=format_duration(expiry.policy.expire_after, exact=True),
         )
-        stored = home.compacted_and_segments()
+        stored = catalog.compacted_and_segments()
         segments = list(takewhile(lambda segment: segment.ledger <= through, stored))
         if segments:
-            delete_oldest(home, generation, segments, warrant)
+            delete_oldest(catalog, generation, segments, reason)
     return expiry
 
 
 def _still_due(
-    home: PartitionCatalog, head: Head, cutoff: int, ripe_before: int
+    catalog: PartitionCatalog, head: Head, cutoff: int, ripe_before: int
 ) -> Iterator[ExpiryNotice]:
     after = -1
     for notice in head.expiry_notices:
@@ -179,7 +176,7 @@ def _still_due(
             return
         # A stored notice may have taken an unknown close time for 1970, so look before deleting.
         if notice.closed_at == UNKNOWN_TIME or notice.announced_at <= ripe_before:
-            for segment in home.compacted_and_segments(after + 1):
+            for segment in catalog.compacted_and_segments(after + 1):
                 if segment.ledger > notice.through:
                     break
                 if segment.closed_by > cutoff:
@@ -189,7 +186,7 @@ def _still_due(
 
 
 def _due_after(
-    home: PartitionCatalog, head: Head, notice: ExpiryNotice | None, cutoff: int
+    catalog: PartitionCatalog, head: Head, notice: ExpiryNotice | None, cutoff: int
 ) -> tuple[list[Segment], int | None]:
     """The due segments that follow a notice, and when the first one that is not due closed."""
     after = notice.through if notice else -1
@@ -202,7 +199,7 @@ def _due_after(
     if next_closed_at is not None and next_closed_at > cutoff:
         return [], next_closed_at
     due: list[Segment] = []
-    for segment in home.compacted_and_segments(after + 1):
+    for segment in catalog.compacted_and_segments(after + 1):
         if segment.closed_by > cutoff:
             return due, segment.closed_by
         due.append(segment)

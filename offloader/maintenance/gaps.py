@@ -6,8 +6,8 @@ from typing import NamedTuple
 from offloader.catalog import Catalog, Gap, Head, PartitionCatalog, require_manifest
 from offloader.catalog.manifest import Feature, upgrade
 from offloader.errors import UnknownTopicError
+from offloader.findings import Finding, Level
 from offloader.jobs.discovery import archived_topics, includes
-from offloader.jobs.findings import Finding, Level
 from offloader.jobs.operator import operator
 from offloader.jobs.parallel import ParallelMap
 from offloader.policy.patterns import Pattern
@@ -22,37 +22,35 @@ class PartitionGap(NamedTuple):
 
 
 def list_gaps(
-    catalog: Catalog, patterns: Sequence[Pattern], fanout: ParallelMap
+    catalog: Catalog, patterns: Sequence[Pattern], parallel: ParallelMap
 ) -> list[PartitionGap]:
-    return _collect(catalog, patterns, fanout, lambda _home, head: head.all_gaps)
+    return _collect(catalog, patterns, parallel, lambda _catalog, head: head.all_gaps)
 
 
 def gap_findings(head: Head) -> Iterator[Finding]:
     partition = Topic.parse(head.topic)
     for gap in head.open_gaps:
-        yield Finding(
-            Level.LOSS,
-            f"{partition} has a gap: {gap}. Runs exit 4 until `offloader gaps ack`.",
-            partition,
-        )
+        text = f"{partition} has a gap: {gap}."
+        remedy = "Runs exit 4 until `offloader gaps ack`. `offloader gaps list` shows every gap."
+        yield Finding("gap", Level.LOSS, text, remedy, topic=partition)
 
 
 def acknowledge_gaps(
-    catalog: Catalog, patterns: Sequence[Pattern], fanout: ParallelMap
+    catalog: Catalog, patterns: Sequence[Pattern], parallel: ParallelMap
 ) -> list[PartitionGap]:
     """Returns those that were open. One that a run records meanwhile stays open."""
     signature = {"acknowledged_at": now_millis(), "acknowledged_by": operator()}
 
-    def acknowledge(home: PartitionCatalog, head: Head) -> list[Gap]:
+    def acknowledge(partition_catalog: PartitionCatalog, head: Head) -> list[Gap]:
         signed = {gap: gap.changed(**signature) for gap in head.open_gaps}
-        _replace_gaps(home, signed)
+        _replace_gaps(partition_catalog, signed)
         return list(signed.values())
 
-    return _collect(catalog, patterns, fanout, acknowledge)
+    return _collect(catalog, patterns, parallel, acknowledge)
 
 
 def open_for_subscriptions(
-    catalog: Catalog, patterns: Sequence[Pattern], fanout: ParallelMap
+    catalog: Catalog, patterns: Sequence[Pattern], parallel: ParallelMap
 ) -> list[PartitionGap]:
     """Acknowledge gaps and let subscriptions pass over them. Returns those that it changed."""
     now, name = now_millis(), operator()
@@ -62,24 +60,24 @@ def open_for_subscriptions(
             gap = gap.changed(acknowledged_at=now, acknowledged_by=name)
         return gap if gap.is_passable else gap.changed(opened_at=now, opened_by=name)
 
-    def open_all(home: PartitionCatalog, head: Head) -> list[Gap]:
+    def open_all(partition_catalog: PartitionCatalog, head: Head) -> list[Gap]:
         changes = {gap: opened(gap) for gap in head.all_gaps if opened(gap) != gap}
         if any(gap.opened_at for gap in changes.values()):
             upgrade(catalog.store, Feature.OPENED_GAPS)
-        _replace_gaps(home, changes)
+        _replace_gaps(partition_catalog, changes)
         return list(changes.values())
 
-    return _collect(catalog, patterns, fanout, open_all)
+    return _collect(catalog, patterns, parallel, open_all)
 
 
-def _replace_gaps(home: PartitionCatalog, changes: Mapping[Gap, Gap]) -> None:
+def _replace_gaps(partition_catalog: PartitionCatalog, changes: Mapping[Gap, Gap]) -> None:
     """Even those that another operator has acknowledged meanwhile. None is closed again."""
     new = {_identity(gap): changed for gap, changed in changes.items()}
 
     def replaced(gaps: Sequence[Gap]) -> tuple[Gap, ...]:
         return tuple(gap if gap.opened_at else new.get(_identity(gap), gap) for gap in gaps)
 
-    home.edit(
+    partition_catalog.edit(
         lambda head: head.changed(
             gaps=replaced(head.gaps), partial_gaps=replaced(head.partial_gaps)
         )
@@ -93,7 +91,7 @@ def _identity(gap: Gap) -> tuple[int, int, int]:
 def _collect(
     catalog: Catalog,
     patterns: Sequence[Pattern],
-    fanout: ParallelMap,
+    parallel: ParallelMap,
     gaps_of: Callable[[PartitionCatalog, Head], Sequence[Gap]],
 ) -> list[PartitionGap]:
     def in_topic(topic: Topic) -> list[PartitionGap]:
@@ -102,9 +100,9 @@ def _collect(
             for partition in record.partitions(generation):
                 if not includes(patterns, partition):
                     continue
-                with fanout.guard(partition):
-                    home = catalog.partition(partition, generation.number)
-                    gaps = gaps_of(home, home.head) if home.head else ()
+                with parallel.guard(partition):
+                    stored = catalog.partition(partition, generation.number)
+                    gaps = gaps_of(stored, stored.head) if stored.head else ()
                     found += [PartitionGap(partition, generation.number, gap) for gap in gaps]
         return found
 
@@ -113,7 +111,7 @@ def _collect(
     for pattern in patterns:
         if pattern.index != UNPARTITIONED:
             records = map(catalog.require_topic, filter(pattern.base.matches, topics))
-            lives = (generation for record in records for generation in record.generations)
-            if not any(pattern.index in generation.created_at for generation in lives):
+            generations = (generation for record in records for generation in record.generations)
+            if not any(pattern.index in generation.created_at for generation in generations):
                 raise UnknownTopicError(f"{pattern.base} has no partition {pattern.index}.")
-    return [gap for gaps in fanout.map(in_topic, topics, lambda topic: topic) for gap in gaps]
+    return [gap for gaps in parallel.map(in_topic, topics, lambda topic: topic) for gap in gaps]

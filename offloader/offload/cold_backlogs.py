@@ -7,8 +7,8 @@ from offloader.catalog import keys
 from offloader.catalog.counting import Count, EntryCounter
 from offloader.catalog.cursors import ColdProperty, ForeignPropertyError, StoredCursor
 from offloader.catalog.documents import Editable
+from offloader.findings import Finding, Level
 from offloader.jobs.context import JobContext
-from offloader.jobs.findings import Finding, Level
 from offloader.jobs.parallel import ParallelMap
 from offloader.offload.status import PartitionStatus
 from offloader.positions import Position
@@ -30,8 +30,8 @@ def cold_backlogs(
             try:
                 found = ColdProperty.among(subscription.properties)
             except ForeignPropertyError as error:
-                text = f"the cold backlog of its subscription {name} is unknown. {error}"
-                parallel.findings.append(Finding(Level.NOTE, text, partition))
+                text = f"{partition}: the cold backlog of subscription {name} is unknown. {error}"
+                parallel.findings.append(Finding("cold-backlog", Level.NOTE, text, topic=partition))
                 continue
             if found:
                 stored = Editable(store, keys.cursor(partition, "durable", name), StoredCursor)

@@ -2,65 +2,72 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import partial
 
 from offloader.broker import Limits, PartitionState
-from offloader.jobs.findings import Finding, Level
-from offloader.offload.hold.names import HoldNames
+from offloader.findings import Finding, Level
+from offloader.offload.hold.names import HoldNames, unsubscribe_command
 from offloader.offload.plan import PartitionPlan
 from offloader.policy.decisions import Action
 from offloader.policy.hold_choice import HoldChoice, format_burst
 from offloader.policy.limits import format_unknown, retains_anything
 from offloader.policy.model import Policy
-from offloader.policy.patterns import as_argument
+from offloader.policy.patterns import as_pattern, is_literal
 from offloader.topics import Topic
 
 
 def plan_findings(plan: PartitionPlan) -> Iterator[Finding]:
     choice, limits, last = plan.hold_choice, plan.facts.limits, plan.decisions[-1]
-    yield from lack_of_room(plan.partition.base, choice, limits)
+    partition, topic = plan.partition, plan.partition.base
+    yield from lack_of_room(topic, choice, limits)
     if limits.unknown:
         names = format_unknown(limits)
         text = f"These credentials cannot read {names}, so runs cannot keep ahead of them."
-        yield Finding(Level.NOTE, text)
+        remedy = "`offloader doctor` says what to grant."
+        yield Finding("hidden-limits", Level.NOTE, text, remedy, topic=topic)
     elif not choice.holds and choice.has_room and not retains_anything(limits):
-        text = "it has no hold and no retention, so ledgers can go before they are copied."
-        yield Finding(Level.WARNING, text, plan.partition.base)
+        text = f"{topic} has no hold and no retention, so ledgers can go before they are copied."
+        yield Finding("no-hold", Level.WARNING, text, "Set a retention, or hold it.", topic=topic)
     stays_open = last.ledger.closed_at is None and last.action is Action.KEEP
     if choice.holds and stays_open and plan.facts.is_exposed(last.ledger):
         text = (
-            f"the hold does not cover ledger {last.ledger.id}, so the broker may delete it as soon "
-            f"as it closes ({last.reason})."
+            f"{partition}: the hold does not cover ledger {last.ledger.id}, so the broker may "
+            f"delete it as soon as it closes ({last.reason})."
         )
-        yield Finding(Level.WARNING, text, plan.partition)
+        remedy = "Let runs seal it, or set a retention."
+        yield Finding("exposed-ledger", Level.WARNING, text, remedy, topic=partition)
     if (ledger := plan.facts.open_transaction_in) is not None:
-        text = f"ledger {ledger} waits for a transaction that is still open."
-        yield Finding(Level.NOTE, text, plan.partition)
+        text = f"{partition}: ledger {ledger} waits for a transaction that is still open."
+        yield Finding("open-transaction", Level.NOTE, text, topic=partition)
 
 
 def reached_limits(plan: PartitionPlan) -> Iterator[Finding]:
     for margin in plan.margins:
         if margin.left <= timedelta():
-            text = f"the {margin}. `offloader plan` shows what waits, and why."
-            yield Finding(Level.RISK, text, plan.partition)
+            text = f"{plan.partition}: the {margin}."
+            remedy = "`offloader plan` shows what waits, and why."
+            yield Finding("limit-reached", Level.RISK, text, remedy, topic=plan.partition)
 
 
 def stray_hold(state: PartitionState, policy: Policy | None, names: HoldNames) -> Iterator[Finding]:
-    if names.present(state) and not (policy and policy.hold):
-        topic = state.partition.base
-        why = f"policy {policy.name} says hold: false" if policy else "no policy covers it"
-        yield Finding(
-            Level.RISK,
-            f"{topic} still has our hold, though {why}. Nothing releases it, so it will fill the "
-            f"broker's disks. Mend the policy, or run `offloader unhold {as_argument(topic)}`.",
-            topic,
-        )
+    topic = state.partition.base
+    why = f"policy {policy.name} says hold: false" if policy else "no policy covers it"
+    text = f"{topic} still has our hold, though {why}."
+    remedy = "Nothing releases it, so it will fill the broker's disks. Fix the policy, or run:"
+    stray = partial(Finding, "stray-hold", Level.RISK, text, remedy, topic=topic)
+    for name in () if policy and policy.hold else names.present(state):
+        # A pattern with wildcards in it would take other topics' holds along.
+        if is_literal(as_pattern(topic)):
+            yield stray(("offloader", "unhold"), argument=str(topic))
+        else:
+            yield stray(unsubscribe_command(state.partition, name))
 
 
 def lack_of_room(topic: Topic, choice: HoldChoice, limits: Limits) -> Iterator[Finding]:
     if choice.has_room or (choice.instead and choice.instead.is_met_by(limits)):
         return
-    remedy = "Raise maxSubscriptionsPerTopic or maxConsumersPerTopic"
     instead = f", or give it a retention of {choice.instead}" if choice.instead else ""
+    remedy = f"Raise maxSubscriptionsPerTopic or maxConsumersPerTopic{instead}."
     if choice.holds:
         level = Level.WARNING
         text = (
@@ -73,16 +80,22 @@ def lack_of_room(topic: Topic, choice: HoldChoice, limits: Limits) -> Iterator[F
             f"{topic} allows too few subscriptions for a hold and a reader, so it has no hold, "
             "and ledgers can go before they are copied."
         )
-    yield Finding(level, f"{text} {remedy}{instead}.", topic)
+    yield Finding("subscription-limit", level, text, remedy, topic=topic)
 
 
 def burst_warning(topic: Topic, choice: HoldChoice, limits: Limits) -> Iterator[Finding]:
-    """For when a hold is first taken. It names the namespace, so that it is told once."""
+    """For when a hold is first taken."""
     if choice.holds and choice.has_room and choice.instead and not choice.is_leaving:
         readable = " that these credentials can read" if "retention" in limits.unknown else ""
-        yield Finding(
-            Level.WARNING,
+        text = (
             f"In {topic.tenant}/{topic.namespace} the hold counts against a backlog quota, so "
-            f"{format_burst(limits)} can block producers. Runs keep no hold where there is a "
-            f"retention{readable} of {choice.instead}.",
+            f"{format_burst(limits)} can block producers."
         )
+        remedy = f"Runs keep no hold where there is a retention{readable} of {choice.instead}."
+        yield Finding("quota", Level.WARNING, text, remedy, topic=topic.base)
+
+
+def format_upgraded(partition: Topic) -> Finding:
+    text = f"For the keys in the compacted ledger of {partition}, the archive moved to format 2."
+    remedy = "offloader 0.1.0 now refuses it, so upgrade any reader or gateway of that version."
+    return Finding("format-upgraded", Level.WARNING, text, remedy, topic=partition)

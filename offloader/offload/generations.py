@@ -17,8 +17,8 @@ from offloader.catalog import (
 from offloader.catalog.gaps import gap_at_end, stamped_by
 from offloader.catalog.identity import Likeness, likeness
 from offloader.errors import OffloaderError
+from offloader.findings import Finding, Level
 from offloader.jobs.context import JobContext
-from offloader.jobs.findings import Finding, Level
 from offloader.jobs.topic_state import TopicState
 from offloader.positions import LATEST
 
@@ -68,8 +68,8 @@ def _check_really_new(
     if verdict is Likeness.SAME or stamped_by(state.cursors.get(hold.name)) == hold.archive:
         raise OffloaderError(
             f"{state.partition} has a new creation time, yet our hold or its old ledgers survive, "
-            "so it is unclear whether it is the same topic. If the cluster's metadata was "
-            "migrated, `offloader verify --repair` accepts the new time."
+            "so it is unclear whether it is the same topic.",
+            "If the cluster's metadata was migrated, `offloader verify --repair` accepts the time.",
         )
     if known and verdict is Likeness.NEW and state.ledgers[0].id <= head.frontier:
         raise OffloaderError(
@@ -100,12 +100,11 @@ def end_deleted(
             continue
         ended = generation.changed(ended_at=now, last_ledgers=last_ledgers)
         catalog.edit_topic(record.name, partial(TopicRecord.with_generation, replacement=ended))
-        yield Finding(
-            Level.WARNING,
+        text = (
             f"{record.name} was deleted, with anything published since the last run. "
-            f"Its history stays in the archive as generation {generation.number}.",
-            record.name,
+            f"Its history stays in the archive as generation {generation.number}."
         )
+        yield Finding("topic-deleted", Level.WARNING, text, topic=record.name)
 
 
 def _end_history(catalog: PartitionCatalog, now: int) -> Head | None:

@@ -9,7 +9,7 @@ from functools import partial
 from offloader.catalog import Totals
 from offloader.config import Config
 from offloader.errors import ExitCode, OffloaderError
-from offloader.jobs.findings import Level
+from offloader.findings import Level
 from offloader.monitoring.sinks import MetricsSink, Pushgateway, Samples, Series, Textfile
 from offloader.offload.report import PartitionResult, RunReport
 from offloader.policy.decisions import Action

@@ -12,10 +12,9 @@ from offloader.copying.ledger import CopyTask, copy_tasks
 from offloader.errors import UnknownTopicError
 from offloader.jobs.cancellation import Cancellation
 from offloader.jobs.context import JobContext
-from offloader.jobs.findings import Finding, Level
 from offloader.jobs.topic_state import TopicState
 from offloader.offload.coverage import was_always_covered
-from offloader.offload.findings import burst_warning
+from offloader.offload.findings import burst_warning, format_upgraded
 from offloader.offload.hold.names import HoldNames
 from offloader.offload.hold.partition_hold import PartitionHold
 from offloader.offload.plan import PartitionPlan, Planner
@@ -26,10 +25,6 @@ from offloader.reading.source import Source
 from offloader.units import now_millis
 
 _STAMP_ATTEMPTS = 3
-_NOW_FORMAT_2 = (
-    "to hold the keys that only its compacted ledger has, the archive has moved to format 2. "
-    "offloader 0.1.0 now refuses it, so upgrade any reader or gateway that still has that version."
-)
 
 
 class PartitionRun:
@@ -157,7 +152,7 @@ class PartitionRun:
             copied = copy_compacted(task, self._context.broker, self._context.catalog, cancellation)
         finally:
             if is_readable_by_all and require_manifest(store).features:
-                self.result.findings.append(Finding(Level.WARNING, _NOW_FORMAT_2, self.name))
+                self.result.findings.append(format_upgraded(self.name))
 
         def record(head: Head) -> Head:
             if not head.awaits_compacted:

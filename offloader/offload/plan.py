@@ -202,6 +202,7 @@ def _cold_ledgers(state: PartitionState, catalog: PartitionCatalog, head: Head) 
         if ledger.closed_at is not None and ledger.entries != (segment.entries if segment else 0):
             raise CorruptArchiveError(
                 f"{state.partition}: the broker's ledger {ledger.id} has {ledger.entries} entries, "
-                f"and the catalog has {segment.entries if segment else 'none'}. {REPAIR}"
+                f"and the catalog has {segment.entries if segment else 'none'}.",
+                REPAIR,
             )
     return {ledger: segment.offloaded_at for ledger, segment in segments.items()}

@@ -16,9 +16,9 @@ from offloader.catalog.documents import REPAIR
 from offloader.catalog.gaps import stamp
 from offloader.errors import AccessDeniedError, CorruptArchiveError, OffloaderError
 from offloader.jobs.cancellation import Cancellation
+from offloader.jobs.failures import DamagedSegmentError
 from offloader.offload.hold.partition_hold import PartitionHold
 from offloader.offload.partition import PartitionRun
-from offloader.policy.patterns import as_argument
 from offloader.positions import Position
 from offloader.store import ObjectMissingError
 
@@ -50,7 +50,8 @@ def check_nothing_to_rescue(partition: PartitionRun) -> None:
         if gap and gap.in_bucket and ledger.entries:
             raise CorruptArchiveError(
                 f"{partition.name}: the broker still has ledger {ledger.id}, which the bucket "
-                f"has lost, so nothing is released. {REPAIR}"
+                f"has lost, so nothing is released.",
+                REPAIR,
             )
 
 
@@ -125,13 +126,10 @@ def _check_segments(partition: PartitionRun, ledgers: Sequence[Ledger]) -> None:
         segment, stays = segments.get(ledger.id), f"{partition.name}: ledger {ledger.id} stays held"
         if segment is None or segment.entries != ledger.entries:
             raise CorruptArchiveError(
-                f"{stays}, since it is not in the catalog as the broker has it. {REPAIR}"
+                f"{stays}, since it is not in the catalog as the broker has it.", REPAIR
             )
         if ledger.id not in partition.committed and (damage := _damage_to(catalog, segment)):
-            raise CorruptArchiveError(
-                f"{stays}, since {damage}. To copy it again, run "
-                f"`offloader verify --deep --repair {as_argument(partition.name)}`."
-            )
+            raise DamagedSegmentError(f"{stays}, since {damage}.", "To copy it again, run:")
 
 
 def _damage_to(catalog: PartitionCatalog, segment: Segment) -> str | None:

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from offloader.catalog import Head, Segment, Totals
 from offloader.errors import ExitCode
-from offloader.jobs.findings import Finding, Level, exit_code
+from offloader.findings import Finding, Level, exit_code
 from offloader.offload.plan import PartitionPlan
 from offloader.topics import Topic
 

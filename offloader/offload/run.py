@@ -11,10 +11,11 @@ from offloader.catalog import claim
 from offloader.catalog.binding import bind
 from offloader.catalog.identity import Likeness
 from offloader.errors import OffloaderError
+from offloader.findings import Finding, Level, distinct
 from offloader.jobs.cancellation import Cancellation
 from offloader.jobs.context import JobContext
 from offloader.jobs.discovery import Scope
-from offloader.jobs.findings import Finding, Level, distinct
+from offloader.jobs.failures import finding_of
 from offloader.jobs.parallel import ParallelMap
 from offloader.jobs.topic_state import TopicState, map_partitions, survey
 from offloader.offload.coverage import note_coverage
@@ -118,7 +119,7 @@ class _Run:
             try:
                 is_done = self.round()
             except OffloaderError as error:
-                self._parallel.findings.append(Finding.of(error))
+                self._parallel.findings.append(finding_of(error))
                 break
         self._parallel.was_stopped |= not is_done
         store = self._context.catalog.store
@@ -174,7 +175,7 @@ class _Run:
         for each in results:
             findings += [*each.findings, *plan_findings(each.plan), *reached_limits(each.plan)]
         if self._parallel.was_stopped:
-            text = "The run stopped before it was done. The next one carries on."
-            findings.append(Finding(Level.RISK, text))
+            text, remedy = "The run stopped before it was done.", "The next one carries on."
+            findings.append(Finding("stopped", Level.RISK, text, remedy))
         elapsed = timedelta(seconds=time.monotonic() - self._started)
         return RunReport(results, distinct(findings), elapsed, self._parallel.busy)

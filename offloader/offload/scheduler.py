@@ -11,7 +11,7 @@ from offloader.broker import Ledger, NoRoomError
 from offloader.catalog import Segment
 from offloader.copying.ledger import CopyTask
 from offloader.copying.proof import LedgerGoneError, OpenTransactionError
-from offloader.jobs.findings import Finding, Level
+from offloader.findings import Finding, Level
 from offloader.jobs.parallel import ParallelMap
 from offloader.offload.backfill import out_of_order, release_before_commit
 from offloader.offload.partition import PartitionRun
@@ -171,4 +171,6 @@ class Scheduler:
             self._enqueue(queue, in_order=True)
         if not isinstance(error, OpenTransactionError):
             raise error
-        self._parallel.findings.append(Finding(Level.NOTE, str(error), queue.partition.name))
+        name = queue.partition.name
+        finding = Finding("open-transaction", Level.NOTE, f"{name}: {error}", topic=name)
+        self._parallel.findings.append(finding)

@@ -10,9 +10,9 @@ from offloader.catalog import Catalog, Head, Totals, find_manifest
 from offloader.catalog.binding import check_cluster
 from offloader.catalog.gaps import observed
 from offloader.errors import ExitCode
+from offloader.findings import Finding, distinct, exit_code
 from offloader.jobs.context import JobContext
 from offloader.jobs.discovery import Scope
-from offloader.jobs.findings import Finding, distinct, exit_code
 from offloader.jobs.parallel import ParallelMap
 from offloader.jobs.topic_state import TopicState, map_partitions, survey
 from offloader.maintenance.expire import Expiry, plan_expiry

@@ -7,9 +7,9 @@ from offloader.broker import PartitionState
 from offloader.catalog import Manifest, PartitionCatalog, keys
 from offloader.catalog.manifest import Feature
 from offloader.errors import OffloaderError
+from offloader.findings import Finding, Level
 from offloader.jobs.context import JobContext
 from offloader.jobs.discovery import Scope
-from offloader.jobs.findings import Finding, Level
 from offloader.jobs.parallel import ParallelMap
 from offloader.jobs.topic_state import TopicState
 from offloader.maintenance.expire import expire, expiry_findings
@@ -86,7 +86,9 @@ def clear_abandoned_uploads(store: Store, manifest: Manifest) -> Iterator[Findin
         cleared = sum(store.abort_uploads(each, older_than=_ABANDONED_AFTER) for each in folders)
     except OffloaderError as error:
         # A note: a bucket's lifecycle rule can do the same, and no data is at stake.
-        yield Finding(Level.NOTE, f"Abandoned uploads were not cleared. {error}")
+        yield Finding(
+            "abandoned-uploads", Level.NOTE, f"Abandoned uploads were not cleared. {error}"
+        )
         return
     if cleared:
-        yield Finding(Level.NOTE, f"Unfinished uploads of killed runs were cleared: {cleared:,}.")
+        yield Finding("abandoned-uploads", Level.NOTE, f"Abandoned uploads cleared: {cleared:,}.")

@@ -114,4 +114,4 @@ def _check_is_policy(path: Path) -> None:
             "Make its name end in .yaml, or move it out of the folder."
         )
     if not is_file:
-        raise UsageError(f"{path} is a broken link, or not a regular file. Mend or remove it.")
+        raise UsageError(f"{path} is a broken link, or not a regular file. Fix or remove it.")

@@ -47,8 +47,8 @@ def choose(policies: Iterable[Policy], topic: Topic) -> Policy | None:
     if len(rivals) > 1:
         listed = " and ".join(f"{name} ({pattern})" for name, pattern in rivals.items())
         raise PolicyTieError(
-            f"Policies {listed} tie for {topic.base}: no pattern is the most specific. "
-            "Exclude the topic from all but one, or name it in full in that one."
+            f"Policies {listed} tie for {topic.base}: no pattern is the most specific.",
+            "Exclude the topic from all but one, or name it in full in that one.",
         )
     return best[0][0] if best else None
 

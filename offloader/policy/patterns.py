@@ -117,13 +117,17 @@ class Pattern:
         return self.tenant, self.namespace, self.name
 
 
-def as_argument(topic: Topic) -> str:
-    """A pattern for this topic, to paste into a shell. ? stands for what a pattern cannot say."""
+def as_pattern(topic: Topic) -> str:
+    """A pattern for this topic, in which ? stands for what a pattern cannot say."""
     name = str(topic)
     with suppress(UsageError):
         if is_literal(name) and str(Pattern.parse(name)) == name:
-            return shlex.quote(name)
-    return shlex.quote(re.sub(r"[^\w./=:-]", "?", name))
+            return name
+    return re.sub(r"[^\w./=:-]", "?", name)
+
+
+def as_argument(topic: Topic) -> str:
+    return shlex.quote(as_pattern(topic))
 
 
 def _overlap(one: str, other: str) -> bool:

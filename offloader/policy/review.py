@@ -1,23 +1,18 @@
 """What the policies' own text shows about how they meet, without asking which topics exist."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import combinations, product
 from pathlib import Path
 
 from offloader.errors import UsageError
+from offloader.findings import Finding, Level
 from offloader.policy.files import load_policy, policy_files
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
 from offloader.units import format_duration
 
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """An error is certain to stop topics from being offloaded. Otherwise it depends on names."""
-
-    message: str
-    is_error: bool = False
+_UNTIE = "Exclude those topics from one of them, or name them more exactly in one."
 
 
 def check_files(paths: Sequence[Path]) -> tuple[list[Policy], list[Finding]]:
@@ -28,11 +23,13 @@ def check_files(paths: Sequence[Path]) -> tuple[list[Policy], list[Finding]]:
         try:
             policies.append(load_policy(file))
         except UsageError as error:
-            findings.append(Finding(str(error), is_error=True))
+            finding = Finding("policy-invalid", Level.ERROR, str(error), "Fix or remove the file.")
+            findings.append(replace(finding, cause=file, has_advice=True))
     return policies, findings + review(policies)
 
 
 def review(policies: Sequence[Policy]) -> list[Finding]:
+    """An error is certain to stop topics from being offloaded. A warning depends on names."""
     enabled = [policy for policy in policies if policy.enabled]
     findings = [finding for policy in enabled for finding in _idle_patterns(policy)]
     for one, other in combinations(enabled, 2):
@@ -40,12 +37,17 @@ def review(policies: Sequence[Policy]) -> list[Finding]:
     return findings
 
 
-def handovers(before: Policy, policies: Sequence[Policy]) -> list[str]:
+def handovers(before: Policy, policies: Sequence[Policy]) -> list[Finding]:
     """A warning for each of `policies` that would delete data which `before` no longer guards."""
     after = next((each for each in policies if each.name == before.name and each.enabled), None)
     return [
-        f"Policy {policy.name} may now govern topics of {before.name}, and it deletes cold data "
-        f"after {format_duration(policy.expire_after)}. Check with `offloader plan`."
+        Finding(
+            "policy-handover",
+            Level.WARNING,
+            f"Policy {policy.name} may now govern topics of {before.name}, and it deletes cold "
+            f"data after {format_duration(policy.expire_after)}.",
+            "Check with `offloader plan`.",
+        )
         for policy in policies
         if before.enabled
         and policy.enabled
@@ -77,13 +79,12 @@ def _keeps(policy: Policy, pattern: Pattern) -> bool:
 def _idle_patterns(policy: Policy) -> Iterator[Finding]:
     for pattern in policy.topics:
         if not _keeps(policy, pattern):
-            yield Finding(f"Policy {policy.name} excludes everything that {pattern} matches.")
+            text = f"Policy {policy.name} excludes everything that {pattern} matches."
+            yield Finding("policy-idle", Level.WARNING, text, "Narrow the exclusion.")
     for exclusion in policy.exclude:
         if not any(map(exclusion.overlaps, policy.topics)):
-            yield Finding(
-                f"Policy {policy.name} excludes {exclusion}, which none of its topics can match. "
-                "Check the spelling."
-            )
+            text = f"Policy {policy.name} excludes {exclusion}, which none of its topics can match."
+            yield Finding("policy-idle", Level.WARNING, text, "Check the spelling.")
 
 
 def _ties(one: Policy, other: Policy, policies: Sequence[Policy]) -> Iterator[Finding]:
@@ -92,7 +93,8 @@ def _ties(one: Policy, other: Policy, policies: Sequence[Policy]) -> Iterator[Fi
         if not (ours.overlaps(theirs) and _keeps(one, theirs) and _keeps(other, ours)):
             continue
         if ours == theirs:
-            yield Finding(f"{both} both list {ours}, so they tie for its topics.", is_error=True)
+            text = f"{both} both list {ours}, so they tie for its topics."
+            yield Finding("policy-tie", Level.ERROR, text, _UNTIE)
         elif not (ours.is_narrower_than(theirs) or theirs.is_narrower_than(ours)):
             settled = any(
                 pattern.is_narrower_than(ours) and pattern.is_narrower_than(theirs)
@@ -100,4 +102,5 @@ def _ties(one: Policy, other: Policy, policies: Sequence[Policy]) -> Iterator[Fi
                 for pattern in policy.topics
             )
             if not settled:
-                yield Finding(f"{both} tie for any topic that matches {ours} and {theirs}.")
+                text = f"{both} tie for any topic that matches {ours} and {theirs}."
+                yield Finding("policy-tie", Level.WARNING, text, _UNTIE)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from offloader.broker import Broker
 from offloader.catalog import Catalog, TopicRecord, Totals
 from offloader.errors import AccessDeniedError, UsageError
-from offloader.jobs.findings import Finding, Level
+from offloader.findings import Finding, Level
 from offloader.reading.bounds import GenerationChoice
 from offloader.reading.rows import Selection
 from offloader.reading.source import Source, Tiers, find_sources, has_history
@@ -89,7 +89,8 @@ def where_history_ends(
     if heads and (ends_by_time or all(wanted.stop.ledger <= head.frontier for head in heads)):
         return
     why = "as --cold-only asks" if cold_only else "since the broker does not have that generation"
-    text = f"generation {newest[0].number} is read from the bucket alone, {why}. "
+    topic = newest[0].partition.base
+    text = f"{topic}: generation {newest[0].number} is read from the bucket alone, {why}. "
     if not (known := sorted(filter(None, times))):
         text += "The bucket has no messages of it."
     elif (first := format_time(known[0])) == (last := format_time(known[-1])):
@@ -98,14 +99,13 @@ def where_history_ends(
         text += f"Its history there ends between {first} and {last}, depending on the partition."
     if later := sum(ledger.entries for head in heads for ledger in head.seen):
         text += f" Later entries that a run saw and has not offloaded: {later:,}."
-    yield Finding(Level.WARNING, text, newest[0].partition.base)
+    yield Finding("restore-partial", Level.WARNING, text, topic=topic)
 
 
 def uncopied_compacted_keys(catalog: Catalog, sources: Sequence[Source]) -> Iterator[Finding]:
     for source in sources:
         if (head := source.find_head(catalog)) and head.awaits_compacted:
-            text = (
-                "it was compacted before its first run, and no run has copied its compacted "
-                "ledger. Keys that were last written before that first run are not restored."
-            )
-            yield Finding(Level.WARNING, text, source.partition.base)
+            topic = source.partition.base
+            text = f"{topic}: keys that were last written before its first run are not restored."
+            remedy = "Let a run copy its compacted ledger first."
+            yield Finding("restore-partial", Level.WARNING, text, remedy, topic=topic)

@@ -6,7 +6,7 @@ from typing import TextIO
 
 from offloader.broker import Broker
 from offloader.errors import OffloaderError, UsageError
-from offloader.jobs.findings import Finding, Level
+from offloader.findings import Finding, Level
 from offloader.positions import EARLIEST, Position
 from offloader.restore.entry_stamps import StampedEntry, read_stamp
 from offloader.restore.progress import RestoreProgress, stored_entries
@@ -38,11 +38,8 @@ def write_map(
             f"Cannot write the map {path}: {error.strerror}. The messages are restored; "
             "the same command will write the map and send nothing twice."
         ) from error
-    text = (
-        f"The broker has already deleted {missing:,} restored entries, so {path} was not written. "
-        f"{_draft(path)} maps the rest."
-    )
-    return [Finding(Level.RISK, text)]
+    text = f"The broker has already deleted {missing:,} restored entries, so {path} was not written"
+    return [Finding("id-map", Level.RISK, f"{text}.", f"{_draft(path)} maps the rest.")]
 
 
 def _write_partition(

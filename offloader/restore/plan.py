@@ -7,7 +7,7 @@ from typing import Literal
 from offloader.broker import Broker, PartitionStats
 from offloader.catalog import live_partitions
 from offloader.errors import GapError, UsageError
-from offloader.jobs.findings import Finding, Level, distinct
+from offloader.findings import Finding, Level, distinct
 from offloader.positions import EARLIEST
 from offloader.reading.log import end_of
 from offloader.reading.rows import Skip
@@ -69,11 +69,10 @@ def plan_restore(
         partition_count = broker.admin.partition_count(into)
         sources = [each for each in found if each.partition.index < partition_count]
         if len(sources) < len(found):
-            text = (
-                f"it now has more partitions than {into}, and this restore leaves those out. "
-                "For them, add as many to the target and run it again."
-            )
-            findings.append(Finding(Level.WARNING, text, record.name))
+            name = record.name
+            text = f"{name} now has more partitions than {into}, and this restore leaves those out."
+            remedy = "For them, add as many to the target and run it again."
+            findings.append(Finding("restore-partial", Level.WARNING, text, remedy, topic=name))
     else:
         sources = generations.choose_sources(tiers, record, options, request.generation)
         generation = request.generation or sources[0].number
@@ -175,8 +174,7 @@ def _schema_uses(parts: Iterable[PartitionRestore], generation: int) -> Iterator
 def _done_before(parts: Iterable[PartitionRestore]) -> Iterator[Finding]:
     for part in parts:
         if part.progress.entries and part.progress.last is None:
-            text = (
-                "this restore was done before, and the broker has since deleted its messages. "
-                "To have them again, restore into a new topic."
-            )
-            yield Finding(Level.WARNING, text, part.progress.partition.base)
+            topic = part.progress.partition.base
+            text = f"{topic}: this restore was done before, and the broker has since deleted it."
+            remedy = "To have the messages again, restore into a new topic."
+            yield Finding("restore-repeated", Level.WARNING, text, remedy, topic=topic)

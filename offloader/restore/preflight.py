@@ -1,15 +1,14 @@
 """Whether the target suits a restore, and the broker would keep what is sent to it."""
 
-import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
 from offloader.broker import Broker, Limits, PartitionStats
 from offloader.catalog import Catalog, TopicRecord, is_live
 from offloader.errors import UnknownTopicError, UsageError
-from offloader.jobs.findings import Finding, Level
+from offloader.findings import Finding, Level
 from offloader.policy.limits import EVICTION
 from offloader.reading.source import Source
 from offloader.restore.entries import RangeSize
@@ -20,7 +19,6 @@ from offloader.topics import Topic
 from offloader.units import format_duration, format_size, format_time, now_millis
 
 _COMPACTOR = "__compaction"
-_FIGURES = re.compile(r"[0-9][0-9.,]* ?([KMGT]i)?B?")
 # How often a broker applies TTL by default. What is due by its next round goes "at once".
 _NEXT_ROUND = timedelta(minutes=5)
 
@@ -109,17 +107,13 @@ def check_limits(targets: Iterable[TargetState]) -> list[Finding]:
 
     Each cause is told once, for the largest partition, whose remedy suits them all.
     """
-    warnings: list[Finding] = []
-    errors: dict[str, str] = {}
+    causes: dict[Hashable, Finding] = {}
     for target in sorted(targets, key=lambda each: -each.size):
         for finding in hazards(target, now_millis()):
-            if finding.level is Level.ERROR:
-                errors.setdefault(_FIGURES.sub("", finding.text), finding.text)
-            else:
-                warnings.append(finding)
-    if errors:
-        raise UsageError(" ".join(errors.values()))
-    return warnings
+            causes.setdefault((finding.code, finding.level, finding.cause), finding)
+    if errors := [each for each in causes.values() if each.level is Level.ERROR]:
+        raise UsageError(" ".join(f"{each.text} {each.remedy}" for each in errors))
+    return list(causes.values())
 
 
 def hazards(target: TargetState, now: int) -> Iterator[Finding]:
@@ -127,33 +121,33 @@ def hazards(target: TargetState, now: int) -> Iterator[Finding]:
     limits, topic = target.limits, target.partition.base
     age = timedelta(milliseconds=now - (now if target.oldest is None else target.oldest))
     if target.backlog is None and not target.is_retained:
-        yield Finding(Level.ERROR, _nothing_keeps_it(target))
+        yield _nothing_keeps_it(target)
     if limits.ttl and age + _NEXT_ROUND > limits.ttl:
         yield Finding(
+            "ttl",
             Level.ERROR,
             f"{topic} has a message TTL of {format_duration(limits.ttl)}, and restored messages "
             f"keep their publish times (from {format_time(target.oldest or now)}), so the broker "
-            f"would expire them. Turn it off: {_policy_command(target, 'set-message-ttl', '0')}.",
+            "would expire them.",
+            f"Turn it off: {_policy_command(target, 'set-message-ttl', '0')}.",
         )
     if "ttl" in limits.unknown:
-        yield Finding(
-            Level.WARNING,
-            f"These credentials cannot read the message TTL of {topic}. If it has one, the broker "
-            "expires restored messages by their old publish times.",
-        )
+        text = f"These credentials cannot read the message TTL of {topic}."
+        remedy = "Check that it has none: it would expire restored messages by their old times."
+        yield Finding("hidden-limits", Level.WARNING, text, remedy, topic=topic)
     if target.backlog is None:
         return
     backlog = target.backlog + target.size
     if limits.quota_size is not None and backlog > limits.quota_size:
         excess = f"{format_size(limits.quota_size)} and would get about {format_size(backlog)}"
-        yield _over_quota(target, limits.quota_size_policy, excess, f"--limit {2 * backlog}")
+        yield _over_quota(target, limits.quota_size_policy, excess, "--limit", 2 * backlog)
     if limits.quota_age and age > limits.quota_age:
         excess = f"{format_duration(limits.quota_age)} and would get older messages"
-        options = f"--type message_age --limitTime {round(2 * age.total_seconds())}"
-        yield _over_quota(target, limits.quota_age_policy, excess, options)
+        option, seconds = "--type message_age --limitTime", round(2 * age.total_seconds())
+        yield _over_quota(target, limits.quota_age_policy, excess, option, seconds)
 
 
-def _nothing_keeps_it(target: TargetState) -> str:
+def _nothing_keeps_it(target: TargetState) -> Finding:
     limits, topic = target.limits, target.partition.base
     if "retention" in limits.unknown:
         cause = "these credentials cannot read its retention, so the broker may delete"
@@ -165,26 +159,27 @@ def _nothing_keeps_it(target: TargetState) -> str:
     else:
         cause = "no retention, so the broker would delete"
     first = "" if target.exists else "create the topic and "
-    return (
-        f"{topic} has no subscription and {cause} the messages at once. Keep them with "
-        f"{_policy_command(target, 'set-retention', '--time -1 --size -1')}, or {first}subscribe: "
-        f"`pulsar-admin topics create-subscription --subscription NAME {shlex.quote(topic.url)}`."
+    return Finding(
+        "retention",
+        Level.ERROR,
+        f"{topic} has no subscription and {cause} the messages at once.",
+        f"Keep them with {_policy_command(target, 'set-retention', '--time -1 --size -1')}, or "
+        f"{first}subscribe: "
+        f"`pulsar-admin topics create-subscription --subscription NAME {shlex.quote(topic.url)}`.",
     )
 
 
-def _over_quota(target: TargetState, policy: str | None, excess: str, options: str) -> Finding:
+def _over_quota(
+    target: TargetState, policy: str | None, excess: str, option: str, limit: int
+) -> Finding:
     if policy in (EVICTION, None):
         level, effect = Level.ERROR, f"the broker {'would' if policy else 'may'} evict messages"
     else:
         level, effect = Level.WARNING, "the restore may stop until consumers catch up"
-    remedy = _policy_command(
-        target, "set-backlog-quota", f"{options} --policy {policy or EVICTION}"
-    )
-    return Finding(
-        level,
-        f"{target.partition.base} has a backlog quota of {excess}, so {effect}. "
-        f"Raise it: {remedy}.",
-    )
+    topic, options = target.partition.base, f"{option} {limit} --policy {policy or EVICTION}"
+    text = f"{topic} has a backlog quota of {excess}, so {effect}."
+    remedy = f"Raise it: {_policy_command(target, 'set-backlog-quota', options)}."
+    return Finding("quota", level, text, remedy, topic=topic, cause=option)
 
 
 def _policy_command(target: TargetState, verb: str, options: str) -> str:

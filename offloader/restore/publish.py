@@ -9,7 +9,7 @@ from contextlib import closing
 from offloader.broker import Broker, Schema
 from offloader.broker.binary.producer import EntryRefusedError, Producer, ProducerLostError
 from offloader.errors import BrokerUnavailableError, OffloaderError
-from offloader.jobs.findings import Finding
+from offloader.findings import Finding
 from offloader.restore.entry_stamps import EntryStamp, StampedEntry, restore_id_of, with_stamp
 from offloader.restore.id_map import check_writable, write_map
 from offloader.restore.plan import PartitionRestore, RestorePlan

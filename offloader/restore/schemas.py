@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from offloader.broker import Schema
 from offloader.catalog.schemas import SchemaCopy, SchemaHistory
-from offloader.jobs.findings import Finding, Level
+from offloader.findings import Finding, Level
 from offloader.reading.source import Source, Tiers
 from offloader.topics import Topic
 
@@ -43,7 +43,7 @@ class SourceSchemas:
     def findings(self, topic: Topic) -> Iterator[Finding]:
         for version in sorted(self._lost):
             text = (
-                f"schema version {int.from_bytes(version)} was gone before it could be archived, "
-                "so its messages are restored without a schema."
+                f"{topic}: schema version {int.from_bytes(version)} was gone before it could be "
+                "archived, so its messages are restored without a schema."
             )
-            yield Finding(Level.WARNING, text, topic)
+            yield Finding("schema-lost", Level.WARNING, text, topic=topic)

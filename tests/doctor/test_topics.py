@@ -1,4 +1,4 @@
-"""Each finding about a topic is caused on the real broker, and mended with doctor's own command."""
+"""Each finding about a topic is caused on the real broker, and fixed with doctor's own command."""
 
 import shlex
 import subprocess
@@ -6,8 +6,8 @@ import subprocess
 import pulsar
 import pytest
 
+from offloader.cli.output.findings import quote_word
 from offloader.doctor import topics as topic_checks
-from offloader.doctor.results import Result
 from offloader.units import now_millis
 from tests.support.operating import faults, held_topic, namespace_path, set_quota, use_token
 from tests.support.pulsar_admin import pulsar_admin
@@ -28,7 +28,7 @@ def rig(rig):
     return rig
 
 
-def mend(rig, *checks):
+def fix(rig, *checks):
     """Wait for just these findings, run their commands, and wait for a clean bill."""
     wait_until(lambda: sorted(each["check"] for each in faults(rig)) == sorted(checks))
     found = faults(rig)
@@ -44,7 +44,7 @@ def mend(rig, *checks):
     return {each["check"]: each for each in found}
 
 
-def test_a_namespace_s_policies_are_reported_once_and_mended_there(rig):
+def test_a_namespace_s_policies_are_reported_once_and_fixed_there(rig):
     rig.policy(hold=True)
     rig.topic("a")
     rig.topic("b", partitions=2)
@@ -68,7 +68,7 @@ def test_a_namespace_s_policies_are_reported_once_and_mended_there(rig):
     assert commands == [shlex.split(each["command"]) for each in faults(rig)]
 
     checks = ("ttl", "subscription-expiry", "inactive-deletion", "built-in-offloader", "retention")
-    found = mend(rig, *checks, "quota", "quota")
+    found = fix(rig, *checks, "quota", "quota")
     assert {each["level"] for each in found.values()} == {"warning"}
     assert all(" namespaces " in each["command"] for each in found.values())
 
@@ -89,7 +89,7 @@ def test_it_says_that_a_ttl_does_not_hide_the_archive(rig, hold):
     assert note.endswith("expire_after: 90d." if hold else "no expire_after.")
 
 
-def test_a_topic_s_own_policies_are_mended_on_the_topic(rig):
+def test_a_topic_s_own_policies_are_fixed_on_the_topic(rig):
     rig.policy(hold=True)
     rig.topic("bystander", held=False)
     topic = rig.topic(NAME, partitions=2, held=False)
@@ -106,7 +106,7 @@ def test_a_topic_s_own_policies_are_mended_on_the_topic(rig):
     set_quota(rig, place, limitSize=1 << 30)
     wait_until(lambda: rig.cli("doctor", expect=None).code == 3)
 
-    found = mend(rig, "retention", "ttl", "inactive-deletion", "quota")
+    found = fix(rig, "retention", "ttl", "inactive-deletion", "quota")
     assert found["ttl"]["level"] == "risk"
     assert {shlex.split(each["command"])[3] for each in found.values()} == {f"persistent://{topic}"}
 
@@ -137,7 +137,7 @@ def test_without_a_hold_retention_and_default_deletion_matter(rig):
     assert not faults(rig)
     rig.policy(hold=False, topics=[f"{rig.namespace}/orders"])
     rig.retain(minutes=0, megabytes=0)
-    assert mend(rig, "no-hold", "inactive-deletion")["no-hold"]["level"] == "risk"
+    assert fix(rig, "no-hold", "inactive-deletion")["no-hold"]["level"] == "risk"
 
 
 def subscribe(rig, topic, name):
@@ -151,7 +151,7 @@ def test_an_abandoned_subscription_is_named(rig):
     rig.publish(topic)
     assert not faults(rig), "the open ledger stays in any case"
     rig.seal(topic)
-    assert "old 'app'" in mend(rig, "stalled-subscription")["stalled-subscription"]["message"]
+    assert "old 'app'" in fix(rig, "stalled-subscription")["stalled-subscription"]["message"]
 
 
 def test_an_unfinished_restore_is_not_called_abandoned(rig):
@@ -171,7 +171,7 @@ def test_a_consumer_that_is_a_day_behind_is_named(rig, monkeypatch):
     rig.ledger(topic)
     wait_until(lambda: not faults(rig), what="the consumer to reconnect")
     monkeypatch.setattr(topic_checks, "now_millis", lambda: now_millis() + 25 * HOUR)
-    assert "has a consumer" in mend(rig, "stalled-subscription")["stalled-subscription"]["message"]
+    assert "has a consumer" in fix(rig, "stalled-subscription")["stalled-subscription"]["message"]
     consumer.close()
 
 
@@ -181,7 +181,7 @@ def test_our_own_hold_is_stalled_once_runs_are_an_hour_late(rig, monkeypatch, tr
     rig.ledger(rig.topic())
     assert not faults(rig)
     monkeypatch.setattr(topic_checks, "now_millis", lambda: now_millis() + 2 * HOUR)
-    assert mend(rig, "stalled-hold")["stalled-hold"]["level"] == "risk"
+    assert fix(rig, "stalled-hold")["stalled-hold"]["level"] == "risk"
 
 
 def test_another_archive_s_hold_is_not_called_abandoned(rig, make_rig, monkeypatch):
@@ -200,7 +200,7 @@ def test_a_hold_that_no_policy_asks_for_is_a_risk(rig, name):
     kept = rig.topic("kept", held=False)
     held_topic(rig, name)
     rig.policy(topics=[f"{rig.namespace}/kept"])
-    assert mend(rig, "stray-hold")["stray-hold"]["level"] == "risk"
+    assert fix(rig, "stray-hold")["stray-hold"]["level"] == "risk"
     assert any(rig.prefix in cursor for cursor in rig.cursors(kept))
 
 
@@ -224,11 +224,11 @@ def test_missing_permissions_are_named_one_after_another(make_rig, secured_pulsa
     [prefix] = wait_until(lambda: [each for each in faults(rig) if each["check"] == "consume"])
     assert prefix["remedy"] == "Set pulsar.subscription_prefix to archiver-."
     rig.configure(pulsar={"subscription_prefix": "archiver-"})
-    assert "message TTL" in mend(rig, "hidden-limits", "seal")["hidden-limits"]["message"]
+    assert "message TTL" in fix(rig, "hidden-limits", "seal")["hidden-limits"]["message"]
 
 
 @pytest.mark.parametrize("word", [NAME, "a\x1b[2J\nb'\\ 订\u202e", ""])
 def test_a_shell_reads_each_word_back_exactly(word):
-    [quoted] = Result("any", None, "", command=(word,)).shell_words
+    quoted = quote_word(word)
     assert quoted.isprintable()
     assert subprocess.check_output(["bash", "-c", f"printf %s {quoted}"]) == word.encode()

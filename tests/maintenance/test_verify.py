@@ -1,3 +1,5 @@
+"""Finding and repairing damage, on an archive in memory and with no broker."""
+
 import random
 from fractions import Fraction
 from functools import partial
@@ -19,7 +21,7 @@ def damaged_keys(verdict):
     return [damage.key for damage in verdict.damage]
 
 
-def test_a_sound_archive_is_left_as_it_is():
+def test_a_valid_archive_is_left_as_it_is():
     archive = Archive(LEDGERS)
     archive.upload(90, 80)
     archive.store.put("data/acme/notes.parquet", b"")
@@ -29,7 +31,7 @@ def test_a_sound_archive_is_left_as_it_is():
 
     assert (verdict.exit_code, verdict.damage, verdict.repaired) == (0, [], [])
     assert verdict.uncommitted == [archive.keys.segment(90)]
-    assert verdict.strangers == ["data/acme/notes.parquet"]
+    assert verdict.unknown_objects == ["data/acme/notes.parquet"]
     assert archive.objects == before
 
 
@@ -51,7 +53,7 @@ def test_each_part_of_the_catalog_is_rebuilt(prefix, harm):
     assert archive.catalog.topic(ORDERS).newest == archive.generation
 
 
-def test_the_marker_of_a_copy_does_not_take_the_originals_id():
+def test_the_manifest_of_a_copy_does_not_take_the_originals_id():
     archive = Archive([10])
     archive.lose("archive.json")
     archive.store.url = "s3://memory/copy"
@@ -73,7 +75,7 @@ HARMS = {
 def test_a_segment_beyond_repair_becomes_a_gap_until_it_is_put_back(harm):
     archive = Archive(LEDGERS)
     key = archive.keys.segment(20)
-    sound = archive.objects[key]
+    valid = archive.objects[key]
     HARMS[harm](archive, key)
     harmed = archive.objects.get(key)
 
@@ -89,7 +91,7 @@ def test_a_segment_beyond_repair_becomes_a_gap_until_it_is_put_back(harm):
     assert len(acknowledge_gaps(archive.catalog, [], ParallelMap())) == 1
     assert archive.verify(1, repair=True).exit_code == 0
 
-    archive.store.put(key, sound)
+    archive.store.put(key, valid)
     assert archive.verify(repair=True).exit_code == 0
     assert archive.read() == LEDGERS
 
@@ -131,7 +133,12 @@ def test_gaps_after_the_newest_segment_outlive_the_head(ledgers, lost):
     verdict = archive.verify(repair=True)
 
     head = archive.home().head
-    assert (verdict.exit_code, verdict.strangers, head.gaps, head.frontier) == (4, [], gaps, 119)
+    assert (verdict.exit_code, verdict.unknown_objects, head.gaps, head.frontier) == (
+        4,
+        [],
+        gaps,
+        119,
+    )
     with pytest.raises(GapError, match="TTL"):
         archive.read()
     assert archive.read(skip_gaps=True) == ledgers

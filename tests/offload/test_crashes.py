@@ -161,7 +161,7 @@ def test_a_run_gives_way_to_a_rival_that_keeps_the_lease(rig, broker):
         report = run_with(rig, once("before", "complete", take_over))
 
     assert report.exit_code == ExitCode.DONE
-    assert [each.text for each in report.findings] == ["another run has it."]
+    assert [each.text for each in report.findings] == [f"{topic}: another run has it."]
     assert rig.values(topic) == sent
 
 

@@ -8,6 +8,7 @@ from offloader.offload import release
 from tests.support.archives import flipped
 from tests.support.interception import run_with
 from tests.support.mishaps import findings, hold_position
+from tests.support.pulsar_admin import pulsar_admin
 
 
 def segment_key(rig, ledger):
@@ -70,6 +71,7 @@ def test_the_command_that_a_warning_offers_can_be_pasted(rig, name):
     rig.policy(hold=False)
 
     [risk] = findings(rig.run(expect=3), "risk")
-    rig.cli(*shlex.split(risk.split("`")[1])[1:])
+    program, *arguments = shlex.split(command := risk.split("`")[1])
+    rig.cli(*arguments) if program == "offloader" else pulsar_admin(rig.admin, command)
 
     assert rig.cursors(topic) == {}

@@ -90,7 +90,7 @@ def test_equal_or_crossing_patterns_tie(rival):
         winner(policies, "acme/shop/audit-partition-0")
     verdicts = explain(policies, Topic.parse("acme/shop/audit"))
     assert [verdict.outcome for verdict in verdicts] == ["ties", "ties"]
-    assert [finding.is_error for finding in review(policies)] == [rival == "acme/shop/*"]
+    assert [finding.level == "error" for finding in review(policies)] == [rival == "acme/shop/*"]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_explain_gives_each_policy_a_reason():
 
 def test_an_exclusion_that_cannot_apply_is_reported():
     (finding,) = review([policy("a", "acme/orders/*", exclude=["acme/ordres/audit"])])
-    assert "acme/ordres/audit, which none of its topics can match" in finding.message
+    assert "acme/ordres/audit, which none of its topics can match" in finding.text
 
 
 def test_covers_and_overlaps_agree_with_the_names_matched():

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from offloader.broker import Limits
-from offloader.jobs.findings import Level
+from offloader.findings import Level
 from offloader.restore.preflight import TargetState, hazards
 from offloader.topics import Topic
 from tests.restore.restoring import archive, exists, restore, set_policy

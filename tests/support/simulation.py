@@ -13,9 +13,9 @@ from offloader.broker import EntryKind, Limits
 from offloader.catalog import Catalog, claim
 from offloader.config import Config
 from offloader.errors import ExitCode, GapError
+from offloader.findings import Level
 from offloader.jobs.context import JobContext
 from offloader.jobs.discovery import Scope
-from offloader.jobs.findings import Level
 from offloader.jobs.parallel import ParallelMap
 from offloader.maintenance import accept_loss
 from offloader.maintenance.purge import carry_out, plan_purge
@@ -276,7 +276,7 @@ class Simulation:
         self._broken_promises += [
             str(each)
             for each in findings
-            if (each.level in alarms or "--repair" in each.text)
+            if (each.level in alarms or "--repair" in each.text + each.remedy)
             and not (self.is_faulty and "does not deliver" in each.text)
             # A run gives up, and says so, if the broker deletes one ledger after another under it.
             and (self.is_calm or not each.text.endswith("during its copy."))

@@ -12,8 +12,9 @@ from offloader.cli.options import (
     pass_config,
     patterns_argument,
 )
-from offloader.cli.output.findings import count, findings_json, show_findings
-from offloader.cli.output.terminal import print_json, say, styled
+from offloader.cli.output.findings import count, finish
+from offloader.cli.output.terminal import say, styled
+from offloader.findings import exit_code
 from offloader.policy.patterns import Pattern
 from offloader.units import format_time
 
@@ -77,26 +78,28 @@ def accept(
     It shows exactly which they are, records them as a gap, and copies the rest of their ledgers.
     """
     from offloader.jobs.context import open_context
-    from offloader.jobs.findings import exit_code
     from offloader.jobs.parallel import ParallelMap
     from offloader.maintenance import accept_loss
     from offloader.policy.files import load_policies
 
     if not patterns:
         raise click.UsageError("Name the topics or partitions that are stuck.")
-    fanout = ParallelMap()
+    parallel = ParallelMap()
     with open_context(config) as context:
-        found = accept_loss.find_stalled(context, load_policies(config.policies), patterns, fanout)
+        found = accept_loss.find_stalled(
+            context, load_policies(config.policies), patterns, parallel
+        )
         if not as_json:
             _show_losses(found)
         if found and not dry_run:
             if not yes:
                 click.confirm("Give these up for good?", abort=True, err=True)
-            found = accept_loss.accept(context, found, fanout)
+            found = accept_loss.accept(context, found, parallel)
+    code = exit_code(parallel.findings, anything_worked=bool(found))
     if as_json:
         losses = [
             {
-                "partition": stalled.home.partition,
+                "partition": stalled.catalog.partition,
                 "ledger": ledger,
                 "entries": loss.entries,
                 "cause": loss.gap.cause or None,
@@ -105,20 +108,18 @@ def accept(
             for stalled in found
             for ledger, loss in stalled.losses
         ]
-        findings = findings_json(fanout.findings)
-        print_json({"dry_run": dry_run, "losses": losses, "findings": findings})
-    elif found and not dry_run:
+        finish(parallel.findings, code, {"dry_run": dry_run, "losses": losses})
+    if found and not dry_run:
         say("Recorded the loss and copied the rest. The next run releases those ledgers.")
-    elif not found and not fanout.findings:
+    elif not found and not parallel.findings:
         say("The broker delivers every closed ledger that is not yet cold. Nothing is lost.")
-    show_findings(fanout.findings)
-    raise click.exceptions.Exit(exit_code(fanout.findings, anything_worked=bool(found)))
+    finish(parallel.findings, code, None)
 
 
 def _show_losses(found: Sequence["Stalled"]) -> None:
     for stalled in found:
         for ledger, loss in stalled.losses:
-            name = styled(stalled.home.partition, "bold")
+            name = styled(stalled.catalog.partition, "bold")
             if loss.entries:
                 ids = [f"{a}" if b - a == 1 else f"{a} to {b - 1}" for a, b in loss.entries]
                 rest = ", and more (--json lists them)" if ids[_RANGES_SHOWN:] else ""
@@ -140,28 +141,26 @@ def _review(
 ) -> None:
     """`outcome` is what follows from a review that acknowledges."""
     from offloader.catalog import Catalog
-    from offloader.jobs.findings import exit_code
     from offloader.jobs.parallel import ParallelMap
     from offloader.store import open_store
 
-    fanout = ParallelMap()
+    parallel = ParallelMap()
     with open_store(config.store) as store:
-        found = review(Catalog(store), patterns, fanout)
+        found = review(Catalog(store), patterns, parallel)
+    code = exit_code(parallel.findings, anything_worked=bool(found))
     if as_json:
         listed = [
             {"partition": partition, "generation": generation, **gap.model_dump()}
             for partition, generation, gap in found
         ]
-        print_json({"gaps": listed, "findings": findings_json(fanout.findings)})
-    else:
-        for each in found:
-            _show(each)
-        if found and outcome:
-            say(f"Acknowledged {count(len(found), 'gap')}. {outcome}")
-        elif not found and not fanout.findings:
-            say(if_none)
-    show_findings(fanout.findings)
-    raise click.exceptions.Exit(exit_code(fanout.findings, anything_worked=bool(found)))
+        finish(parallel.findings, code, {"gaps": listed})
+    for each in found:
+        _show(each)
+    if found and outcome:
+        say(f"Acknowledged {count(len(found), 'gap')}. {outcome}")
+    elif not found and not parallel.findings:
+        say(if_none)
+    finish(parallel.findings, code, None)
 
 
 def _show(found: "PartitionGap") -> None:

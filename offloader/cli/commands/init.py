@@ -84,14 +84,14 @@ def init(
     folder = config.policies if config else path.parent / "policies"
     first_policy = _first_policy(folder, topics, older_than, is_trial=is_trial)
     files |= first_policy
-    marker = _check_bucket(config, rebind=rebind) if config else None
+    manifest = _check_bucket(config, rebind=rebind) if config else None
     for file, text in files.items():
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8") as stream:
             stream.write(text)
     if as_json:
         written = [file.absolute() for file in files]
-        print_json({"written": written, "archive": marker and marker.model_dump()})
+        print_json({"written": written, "archive": manifest and manifest.model_dump()})
         return
     for file in files:
         say(f"Wrote {os.path.relpath(file)}.")
@@ -101,14 +101,14 @@ def init(
         say("The policy covers public/default/*. Edit its `topics` to name yours.")
     if first_policy and is_trial:
         say("This is a trial: runs only copy, so leave the broker's retention as it is.")
-    if marker is None:
+    if manifest is None:
         say(f"Next: set store.url in {path}, and run `offloader init` again to check the bucket.")
         return
     assert config is not None
     writes = (
         "it has one declared writer" if config.store.single_writer else "conditional writes work"
     )
-    say(f"The archive at {marker.url} is ready: {writes}.")
+    say(f"The archive at {manifest.url} is ready: {writes}.")
     say("Next: `offloader doctor` checks the cluster; `offloader plan` shows what is due.")
 
 

@@ -1,12 +1,13 @@
 """`offloader ls`."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from offloader.cli.options import examples, json_option, pass_config
-from offloader.cli.output.findings import count, findings_json, show_findings
-from offloader.cli.output.terminal import print_json, print_table, say, styled
+from offloader.cli.output.findings import count, finish
+from offloader.cli.output.terminal import print_table, say, styled
 from offloader.errors import UnknownTopicError
 from offloader.topics import UNPARTITIONED, Topic
 from offloader.units import format_size, format_time
@@ -28,11 +29,11 @@ def ls(config: "Config", names: tuple[str, ...], as_json: bool) -> None:
     """List what is cold: the topics, or one topic's segments. Needs no broker."""
     from offloader.catalog import Catalog, require_manifest
     from offloader.cli.archived_topics import find_archived
-    from offloader.jobs.findings import exit_code
+    from offloader.findings import exit_code
     from offloader.jobs.parallel import ParallelMap
     from offloader.store import open_store
 
-    fanout = ParallelMap()
+    parallel = ParallelMap()
     with open_store(config.store) as store:
         require_manifest(store)
         catalog = Catalog(store)
@@ -41,19 +42,19 @@ def ls(config: "Config", names: tuple[str, ...], as_json: bool) -> None:
         if is_one:
             generations = _generations(catalog, topics[0], with_segments=True)
         else:
-            listed = fanout.map(lambda each: _generations(catalog, each), topics, lambda each: each)
+            listed = parallel.map(partial(_generations, catalog), topics, lambda each: each)
             generations = [generation for each in listed for generation in each]
+    code = exit_code(parallel.findings, anything_worked=bool(generations))
     if as_json:
-        print_json({"generations": generations, "findings": findings_json(fanout.findings)})
-    elif is_one:
+        finish(parallel.findings, code, {"generations": generations})
+    if is_one:
         for generation in generations:
             _show_segments(generation)
     elif generations:
         _show_topics(generations)
-    elif not fanout.findings:
+    elif not parallel.findings:
         say("Nothing is cold yet.")
-    show_findings(fanout.findings)
-    raise click.exceptions.Exit(exit_code(fanout.findings, anything_worked=bool(generations)))
+    finish(parallel.findings, code, None)
 
 
 def _generations(catalog: "Catalog", topic: Topic, *, with_segments: bool = False) -> list[Listing]:
@@ -104,62 +105,43 @@ def _partition(catalog: "PartitionCatalog") -> Listing:
     }
 
 
-def _day(millis: int | None) -> str:
-    return "-" if millis is None else format_time(millis).partition(" ")[0]
-
-
-def _time(millis: int | None) -> str:
-    return "-" if millis is None else format_time(millis)
+def _published(each: Listing) -> list[str]:
+    times = each["min_publish_time"], each["max_publish_time"]
+    return ["-" if time is None else format_time(time) for time in times]
 
 
 def _show_topics(generations: list[Listing]) -> None:
-    print_table(
-        ["topic", "gen", "segments", "messages", "stored", "from", "to"],
-        [
-            [
-                f"{each['topic']}"
-                + (" (deleted)" if each["ended_at"] else "")
-                + (f" ({count(each['gaps'], 'gap')})" if each["gaps"] else ""),
-                str(each["generation"]),
-                f"{each['segments']:,}",
-                f"{each['messages']:,}",
-                format_size(each["size"]),
-                _day(each["min_publish_time"]),
-                _day(each["max_publish_time"]),
-            ]
-            for each in generations
-        ],
-        right=["gen", "segments", "messages", "stored"],
-    )
+    headers = ["topic", "gen", "segments", "messages", "stored", "from", "to"]
+    print_table(headers, map(_topic_row, generations), right=headers[1:5])
+
+
+def _topic_row(each: Listing) -> list[str]:
+    deleted = " (deleted)" if each["ended_at"] else ""
+    gaps = f" ({count(each['gaps'], 'gap')})" if each["gaps"] else ""
+    figures = [f"{each['segments']:,}", f"{each['messages']:,}", format_size(each["size"])]
+    days = [time.partition(" ")[0] for time in _published(each)]
+    return [f"{each['topic']}{deleted}{gaps}", str(each["generation"]), *figures, *days]
+
+
+def _segment_row(each: Listing) -> list[str]:
+    figures = [str(each["ledger"]), f"{each['messages']:,}", format_size(each["size"])]
+    return [*figures, *_published(each)]
 
 
 def _show_segments(generation: Listing) -> None:
-    deleted = f", deleted by {_time(generation['ended_at'])}" if generation["ended_at"] else ""
+    ended_at = generation["ended_at"]
+    deleted = f", deleted by {format_time(ended_at)}" if ended_at else ""
     for partition in generation["partitions"]:
-        say(
-            styled(partition["partition"], "bold"),
-            f" (generation {generation['generation']}{deleted})",
-        )
+        name = styled(partition["partition"], "bold")
+        say(name, f" (generation {generation['generation']}{deleted})")
         if compacted := partition["compacted"]:
             entries = f"{compacted['entries']:,} in {format_size(compacted['size'])}"
             say(f"Older entries, copied from the compacted ledger: {entries}.")
         if partition["expired_through"] is not None:
             say(f"Expired or purged up to ledger {partition['expired_through']}.")
         if partition["segments"]:
-            print_table(
-                ["ledger", "messages", "stored", "first published", "last published"],
-                [
-                    [
-                        str(each["ledger"]),
-                        f"{each['messages']:,}",
-                        format_size(each["size"]),
-                        _time(each["min_publish_time"]),
-                        _time(each["max_publish_time"]),
-                    ]
-                    for each in partition["segments"]
-                ],
-                right=["ledger", "messages", "stored"],
-            )
+            headers = ["ledger", "messages", "stored", "first published", "last published"]
+            print_table(headers, map(_segment_row, partition["segments"]), right=headers[:3])
         else:
             say("No segments.")
         for gap in partition["gaps"]:

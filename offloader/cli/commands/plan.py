@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from offloader.cli.options import COMING_TIME, examples, json_option, pass_config, patterns_argument
-from offloader.cli.output.findings import count, findings_json, margins_json, show_findings
-from offloader.cli.output.terminal import Cell, print_json, print_table, say, styled
+from offloader.cli.output.findings import count, finish, margins_json
+from offloader.cli.output.terminal import Cell, print_table, say, styled
+from offloader.findings import format_names
 from offloader.policy.patterns import Pattern
 from offloader.units import format_duration, format_size, format_time, to_millis
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from offloader.policy.decisions import Decision
 
 _ACTION_STYLES = {"offload": "green", "seal": "yellow", "cold": "blue", "keep": ""}
-_UNCOVERED_SHOWN = 5
 
 
 @click.command(epilog=examples("offloader plan", "offloader plan 'acme/shop/*' --at 'in 2 days'"))
@@ -41,9 +41,7 @@ def plan(
     with open_context(config) as context:
         status = find_status(context, policies, patterns, at=to_millis(at) if at else None)
     costs = estimate(status, config.prices)
-    if as_json:
-        print_json(_as_json(status, costs))
-    else:
+    if not as_json:
         if at:
             say(f"As of {format_time(to_millis(at))}, if nothing is published or run until then.")
         for each in status.plans:
@@ -54,16 +52,13 @@ def plan(
         if status.uncovered:
             say("")
         show_uncovered(status)
-    show_findings(status.findings, notes=not as_json)
-    raise click.exceptions.Exit(status.exit_code)
+    finish(status.findings, status.exit_code, _as_json(status, costs) if as_json else None)
 
 
 def show_uncovered(status: "StatusReport") -> None:
     if status.uncovered:
-        names = ", ".join(map(str, status.uncovered[:_UNCOVERED_SHOWN]))
-        more = len(status.uncovered) - _UNCOVERED_SHOWN
-        rest = f", and {more:,} more (--json lists them)" if more > 0 else ""
-        say(f"No policy covers {count(len(status.uncovered), 'topic')}: {names}{rest}.")
+        names = format_names(status.uncovered)
+        say(f"No policy covers {count(len(status.uncovered), 'topic')}: {names}.")
 
 
 def _show_partition(plan: "PartitionPlan") -> None:
@@ -187,5 +182,4 @@ def _as_json(status: "StatusReport", costs: "Costs") -> dict[str, Any]:
         "totals": _totals(status),
         "monthly_cost": costs,
         "uncovered": status.uncovered,
-        "findings": findings_json(status.findings),
     }

@@ -1,8 +1,8 @@
 """`offloader policy`: the commands that need no broker."""
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +10,10 @@ import click
 
 from offloader.cli.commands.policy_explain import explain
 from offloader.cli.options import current_config, examples, json_option, pass_config
+from offloader.cli.output.findings import finish, show_findings
 from offloader.cli.output.terminal import print_json, print_table, say, styled
 from offloader.errors import ExitCode, OffloaderError, UsageError
+from offloader.findings import Level
 from offloader.units import format_duration, format_size
 
 if TYPE_CHECKING:
@@ -19,8 +21,6 @@ if TYPE_CHECKING:
     from offloader.policy.editing import Saved
     from offloader.policy.model import Policy
     from offloader.policy.rewriting import Value
-
-log = logging.getLogger(__name__)
 
 _TEXT_OPTIONS = {
     "older_than": ("DURATION", "Offload a ledger that closed this long ago."),
@@ -43,7 +43,10 @@ def _complete_name(context: click.Context, _parameter: click.Parameter, start: s
     return []
 
 
-_name_argument = click.argument("name", shell_complete=_complete_name)
+def _on_one_policy(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command its Config, the policy's NAME and --json."""
+    name = click.argument("name", shell_complete=_complete_name)
+    return name(json_option(pass_config(command)))
 
 
 @click.group(
@@ -70,9 +73,7 @@ def list_policies(config: "Config", as_json: bool) -> None:
 
 
 @policy.command(epilog=examples("offloader policy show orders"))
-@_name_argument
-@json_option
-@pass_config
+@_on_one_policy
 def show(config: "Config", name: str, as_json: bool) -> None:
     """Show a policy as it is understood, defaults included."""
     from offloader.policy.files import load_policy, require_policy
@@ -100,15 +101,13 @@ def _text_options(command: Callable[..., None]) -> Callable[..., None]:
         "offloader policy set orders --size-over 10GiB --unset older_than",
     ),
 )
-@_name_argument
 @click.option("--topics", metavar="PATTERN", multiple=True, help="Topics to cover. Repeatable.")
 @click.option("--exclude", metavar="PATTERN", multiple=True, help="Topics to skip. Repeatable.")
 @_text_options
 @click.option("--hold/--no-hold", default=None, help="Always hold, or never. Default: auto.")
 @click.option("--enabled/--disabled", default=None, help="Whether runs apply the policy.")
 @click.option("--unset", metavar="KEY", multiple=True, help="Return a setting to its default.")
-@json_option
-@pass_config
+@_on_one_policy
 def set_(config: "Config", name: str, unset: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Create a policy, or change some of its settings.
 
@@ -140,18 +139,14 @@ def set_(config: "Config", name: str, unset: tuple[str, ...], as_json: bool, **g
 
 
 @policy.command(epilog=examples("offloader policy enable orders"))
-@_name_argument
-@json_option
-@pass_config
+@_on_one_policy
 def enable(config: "Config", name: str, as_json: bool) -> None:
     """Let runs apply a policy again."""
     _report(config, _switch(config, name, enabled=True), "Enabled", as_json)
 
 
 @policy.command(epilog=examples("offloader policy disable orders"))
-@_name_argument
-@json_option
-@pass_config
+@_on_one_policy
 def disable(config: "Config", name: str, as_json: bool) -> None:
     """Make runs ignore a policy.
 
@@ -165,9 +160,7 @@ def disable(config: "Config", name: str, as_json: bool) -> None:
 
 
 @policy.command(epilog=examples("offloader policy remove orders"))
-@_name_argument
-@json_option
-@pass_config
+@_on_one_policy
 def remove(config: "Config", name: str, as_json: bool) -> None:
     """Delete a policy's file.
 
@@ -198,17 +191,13 @@ def validate(paths: tuple[Path, ...], as_json: bool) -> None:
     from offloader.policy.review import check_files
 
     policies, findings = check_files(paths or [current_config().policies])
-    errors = [finding.message for finding in findings if finding.is_error]
-    warnings = [finding.message for finding in findings if not finding.is_error]
-    for finding in findings:
-        log.log(logging.ERROR if finding.is_error else logging.WARNING, finding.message)
+    errors = [each.text for each in findings if each.level is Level.ERROR]
+    warnings = [each.text for each in findings if each.level is Level.WARNING]
     names = [each.name for each in policies]
-    if as_json:
-        print_json({"valid": not errors, "policies": names, "errors": errors, "warnings": warnings})
-    elif not errors:
+    if not (as_json or errors):
         say("1 policy is valid." if len(names) == 1 else f"{len(names)} policies are valid.")
-    if errors:
-        raise click.exceptions.Exit(ExitCode.USAGE)
+    result = {"valid": not errors, "policies": names, "errors": errors, "warnings": warnings}
+    finish(findings, ExitCode.USAGE if errors else ExitCode.DONE, result if as_json else None)
 
 
 def _switch(config: "Config", name: str, *, enabled: bool) -> "Saved":
@@ -247,9 +236,8 @@ def _warn(config: "Config", previous: "Policy | None") -> None:
     from offloader.policy.review import check_files, handovers
 
     policies, findings = check_files([config.policies])
-    messages = [finding.message for finding in findings]
-    for message in messages + (handovers(previous, policies) if previous else []):
-        log.warning(message)
+    findings += handovers(previous, policies) if previous else []
+    show_findings(replace(each, level=Level.WARNING) for each in findings)  # the edit was made
 
 
 def _as_json(found: "Policy", path: Path) -> dict[str, object]:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from offloader.cli.options import TOPIC, examples, json_option, pass_config
-from offloader.cli.output.findings import findings_json, show_findings
-from offloader.cli.output.terminal import print_json, print_table, say, styled
+from offloader.cli.output.findings import finish
+from offloader.cli.output.terminal import print_table, say, styled
 from offloader.errors import UnavailableError, UnknownTopicError
-from offloader.jobs.findings import Finding, Level, exit_code
+from offloader.findings import Finding, Level, exit_code
 from offloader.policy.patterns import Pattern
 from offloader.topics import Topic
 from offloader.units import format_time
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 def explain(config: "Config", topic: Topic, as_json: bool) -> None:
     """Show which policy governs a topic, why, and when its next ledger is due."""
     from offloader.jobs.context import open_context
+    from offloader.jobs.failures import finding_of
     from offloader.offload.status import find_status
     from offloader.policy import matching
     from offloader.policy.files import load_policies
@@ -42,7 +43,7 @@ def explain(config: "Config", topic: Topic, as_json: bool) -> None:
     findings: list[Finding] = []
     upcoming = []
     if winner is None:
-        findings.append(Finding(Level.NOTE, f"No policy covers {topic.base}."))
+        findings.append(Finding("no-policy", Level.NOTE, f"No policy covers {topic.base}."))
     else:
         pattern = Pattern(topic.tenant, topic.namespace, glob.escape(topic.name), topic.index)
         try:
@@ -51,24 +52,15 @@ def explain(config: "Config", topic: Topic, as_json: bool) -> None:
             findings += [each for each in found.findings if each.level is Level.ERROR]
             upcoming = list(map(_next_due, found.plans))
         except UnknownTopicError:
-            findings.append(Finding(Level.WARNING, f"The broker has no topic {topic} yet."))
+            text = f"The broker has no topic {topic} yet."
+            findings.append(Finding("unknown-topic", Level.WARNING, text, "Check the name."))
         except UnavailableError as error:
-            findings.append(Finding.of(error))
-    if as_json:
-        print_json(
-            {
-                "topic": topic,
-                "policy": winner and winner.name,
-                "verdicts": verdicts,
-                "next": upcoming,
-                "findings": findings_json(findings),
-            }
-        )
-    else:
-        for each in upcoming:
-            say(styled(each["partition"], "bold"), f": {_describe(each)}")
-    show_findings(findings, notes=not as_json)
-    raise click.exceptions.Exit(exit_code(findings, anything_worked=bool(upcoming)))
+            findings.append(finding_of(error))
+    for each in () if as_json else upcoming:
+        say(styled(each["partition"], "bold"), f": {_describe(each)}")
+    result = {"topic": topic, "policy": winner and winner.name, "verdicts": verdicts}
+    code = exit_code(findings, anything_worked=bool(upcoming))
+    finish(findings, code, result | {"next": upcoming} if as_json else None)
 
 
 def _next_due(plan: "PartitionPlan") -> dict[str, Any]:

@@ -6,15 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from offloader.cli.options import (
-    DELETION_TIME,
-    GENERATION,
-    consent_options,
-    examples,
-    pass_config,
-)
-from offloader.cli.output.findings import count, findings_json, show_findings
-from offloader.cli.output.terminal import print_json, print_table, say, styled
+from offloader.cli.options import DELETION_TIME, GENERATION, consent_options, examples, pass_config
+from offloader.cli.output.findings import count, finish
+from offloader.cli.output.terminal import print_table, say, styled
+from offloader.errors import ExitCode
 from offloader.reading.bounds import GenerationChoice
 from offloader.units import format_size, format_time, to_millis
 
@@ -50,7 +45,6 @@ def purge(
     """
     from offloader.catalog import Catalog, Totals, require_manifest
     from offloader.cli.archived_topics import find_archived
-    from offloader.jobs.findings import Finding, Level
     from offloader.maintenance.expire import format_totals
     from offloader.maintenance.purge import carry_out, delete_cursors, leftovers, plan_purge
     from offloader.store import open_store
@@ -72,29 +66,21 @@ def purge(
             for topic in named:
                 if limit is None and only is None and topic == topic.base:
                     findings += delete_cursors(catalog, topic)
-            for folder in leftovers(purges) if limit is None else []:
-                text = f"{folder} still has objects that were not in the catalog when this began."
-                findings.append(Finding(Level.WARNING, f"{text} `offloader verify` lists them."))
+            findings += leftovers(purges) if limit is None else []
     if as_json:
-        print_json(
-            {
-                "dry_run": dry_run,
-                "partitions": list(map(_as_json, purges)),
-                "totals": totals.model_dump(),
-                "findings": findings_json(findings),
-            }
-        )
-    elif totals.segments:
+        result = {"dry_run": dry_run, "partitions": list(map(_as_json, purges))}
+        finish(findings, ExitCode.DONE, result | {"totals": totals.model_dump()})
+    if totals.segments:
         say(styled(f"{'Would delete' if dry_run else 'Deleted'} {format_totals(totals)}.", "bold"))
     else:
         say("Nothing to delete.")
-    show_findings(findings)
+    finish(findings, ExitCode.DONE, None)
 
 
 def _show(purges: Sequence["Purge"], before: int | None) -> None:
     rows = [
         [
-            str(each.home.partition),
+            str(each.catalog.partition),
             str(each.generation.number),
             f"{totals.segments:,}",
             f"{totals.messages:,}",
@@ -116,7 +102,7 @@ def _show(purges: Sequence["Purge"], before: int | None) -> None:
 
 def _as_json(purge: "Purge") -> dict[str, Any]:
     return {
-        "partition": purge.home.partition,
+        "partition": purge.catalog.partition,
         "generation": purge.generation.number,
         "ledgers": [segment.ledger for segment in purge.segments],
         "spared_segments": purge.spared,

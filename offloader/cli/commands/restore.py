@@ -22,7 +22,7 @@ from offloader.cli.output import logs
 from offloader.cli.output.findings import count, findings_json, show_findings
 from offloader.cli.output.terminal import console, print_json, say
 from offloader.cli.reading import format_flag
-from offloader.jobs.findings import exit_code
+from offloader.findings import exit_code
 from offloader.reading.bounds import Bound, GenerationChoice
 from offloader.topics import Topic
 from offloader.units import format_size

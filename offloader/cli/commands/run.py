@@ -17,7 +17,7 @@ from offloader.cli.options import (
 from offloader.cli.output.findings import count, findings_json, margins_json, show_findings
 from offloader.cli.output.terminal import print_json, say
 from offloader.errors import UsageError
-from offloader.jobs.findings import Finding, Level
+from offloader.findings import Finding, Level
 from offloader.policy.patterns import Pattern
 from offloader.units import format_duration, format_size, parse_duration, parse_size
 

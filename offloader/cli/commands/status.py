@@ -8,8 +8,8 @@ from rich.text import Text
 
 from offloader.cli.commands.plan import show_uncovered
 from offloader.cli.options import examples, json_option, pass_config, patterns_argument
-from offloader.cli.output.findings import count, findings_json, margins_json, show_findings
-from offloader.cli.output.terminal import console, print_json, say, styled
+from offloader.cli.output.findings import count, finish, margins_json
+from offloader.cli.output.terminal import console, say, styled
 from offloader.policy.patterns import Pattern
 from offloader.units import format_size
 
@@ -41,19 +41,12 @@ def status(config: "Config", patterns: tuple[Pattern, ...], as_json: bool) -> No
         backlogs, findings = cold_backlogs(context, found.partitions)
         found.findings.extend(findings)
     if as_json:
-        print_json(
-            {
-                "topics": [_as_json(each, backlogs[each.name]) for each in found.topics],
-                "uncovered": found.uncovered,
-                "findings": findings_json(found.findings),
-            }
-        )
-    else:
-        for topic in found.topics:
-            _show(topic, backlogs[topic.name])
-        show_uncovered(found)
-    show_findings(found.findings, notes=not as_json)
-    raise click.exceptions.Exit(found.exit_code)
+        topics = [_as_json(each, backlogs[each.name]) for each in found.topics]
+        finish(found.findings, found.exit_code, {"topics": topics, "uncovered": found.uncovered})
+    for topic in found.topics:
+        _show(topic, backlogs[topic.name])
+    show_uncovered(found)
+    finish(found.findings, found.exit_code, None)
 
 
 def _sizes(topic: "TopicStatus") -> dict[str, int]:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from offloader.cli.options import examples, json_option, pass_config, patterns_argument
-from offloader.cli.output.findings import count, findings_json, show_findings
-from offloader.cli.output.terminal import print_json, print_table, say
+from offloader.cli.output.findings import count, finish
+from offloader.cli.output.terminal import print_table, say
 from offloader.errors import UsageError
+from offloader.findings import Finding, Level, exit_code
 from offloader.policy.patterns import Pattern
 from offloader.units import format_size
 
@@ -31,7 +32,6 @@ def unhold(
     The broker may then delete what has not been copied.
     """
     from offloader.jobs.context import open_context
-    from offloader.jobs.findings import Finding, Level, exit_code
     from offloader.jobs.parallel import ParallelMap
     from offloader.offload.hold.unhold import find_holds, record_uncovered, remove_holds
     from offloader.policy.files import load_policies
@@ -46,26 +46,26 @@ def unhold(
         # A broken policy stops the runs, which is just when holds fill disks.
         policies = None
         text = f"{error} So it is not known which holds a run would take again."
-        findings.append(Finding(Level.WARNING, text))
+        findings.append(Finding("policy-invalid", Level.WARNING, text, "Fix or remove the file."))
     with open_context(config) as context:
         holds = find_holds(context, policies or [], patterns, parallel)
         if not dry_run:
             holds = remove_holds(context, holds, parallel)
             if policies is not None and all(each.is_exact for each in holds):
                 given_up = record_uncovered(context, policies, patterns, parallel)
+    code = exit_code(findings, anything_worked=bool(holds))
     if as_json:
-        print_json({"dry_run": dry_run, "holds": holds, "findings": findings_json(findings)})
-    elif holds:
+        finish(findings, code, {"dry_run": dry_run, "holds": holds})
+    if holds:
         _show(holds, dry_run=dry_run)
     elif not findings:
         say("This archive has no hold there." if patterns else "This archive has no holds.")
-    if given_up and not as_json:
+    if given_up:
         say(
             f"Recorded {count(len(given_up), 'topic')} as no longer offloaded. The gateway's "
             "subscriptions pass over what the broker deletes there."
         )
-    show_findings(findings)
-    raise click.exceptions.Exit(exit_code(findings, anything_worked=bool(holds)))
+    finish(findings, code, None)
 
 
 def _show(holds: Sequence["Held"], *, dry_run: bool) -> None:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from offloader.cli.options import Parsed, examples, json_option, pass_config, patterns_argument
-from offloader.cli.output.findings import count, findings_json, show_findings
-from offloader.cli.output.terminal import print_json, say, styled
+from offloader.cli.output.findings import count, finish
+from offloader.cli.output.terminal import say, styled
 from offloader.errors import BrokerUnavailableError, UnknownTopicError, UsageError
 from offloader.policy.patterns import Pattern
 from offloader.topics import Topic
@@ -45,7 +45,7 @@ def _parse_share(text: str) -> Fraction:
     type=Parsed("share", _parse_share),
     help="Read this share of the segments, as in 5%. The next check goes on from there.",
 )
-@click.option("--repair", is_flag=True, help="Mend the damage. What is beyond that becomes a gap.")
+@click.option("--repair", is_flag=True, help="Fix the damage. What is beyond that becomes a gap.")
 @click.option("--cold-only", is_flag=True, help="Repair from the bucket alone, with no broker.")
 @click.option("-q", "--quiet", is_flag=True, help="Print nothing when all is well.")
 @json_option
@@ -73,17 +73,15 @@ def verify(
     share = sample or Fraction(deep)
     with ExitStack() as resources:
         catalog = Catalog(resources.enter_context(open_store(config.store)))
-        means = _repair(config, resources, cold_only=cold_only) if repair else None
-        verdict = verification.verify(catalog, patterns, share=share, repair=means)
+        wanted = _repair(config, resources, cold_only=cold_only) if repair else None
+        verdict = verification.verify(catalog, patterns, share=share, repair=wanted)
     if patterns and not (verdict.checked or verdict.damage or verdict.findings):
         names = ", ".join(map(str, patterns))
         raise UnknownTopicError(f"No partition in the archive matches {names}.")
-    if as_json:
-        print_json(_as_json(verdict))
-    show_findings(verdict.findings, notes=not (quiet or as_json))
     if not as_json and (not quiet or verdict.damage or verdict.repaired):
         _show(verdict, repair=repair, deep=bool(share))
-    raise click.exceptions.Exit(verdict.exit_code)
+    result = _as_json(verdict) if as_json else None
+    finish(verdict.findings, verdict.exit_code, result, notes=not quiet)
 
 
 def _repair(config: "Config", resources: ExitStack, *, cold_only: bool) -> "Repair":
@@ -117,11 +115,9 @@ def _storage_classes(config: "Config") -> Callable[[Topic], str]:
 
 
 def _show(verdict: "Verdict", *, repair: bool, deep: bool) -> None:
-    from offloader.catalog import Totals
-
-    checked, read = Totals.of(verdict.checked), Totals.of(verdict.read)
+    checked, read = verdict.totals
     for damage in verdict.damage if repair else ():
-        say(styled("found: ", "yellow"), damage.problem)
+        say(styled("found: ", "yellow"), damage.text)
     for action in verdict.repaired:
         say(action)
     depth = f", and read {read.segments:,} whole ({format_size(read.size)})" if deep else ""
@@ -132,26 +128,22 @@ def _show(verdict: "Verdict", *, repair: bool, deep: bool) -> None:
     if verdict.uncommitted:
         say(f"Uploaded, and waiting for a run: {count(len(verdict.uncommitted), 'segment')}.")
     if verdict.damage and not repair:
-        command = f"offloader verify {'--deep ' if deep else ''}--repair"
-        say(styled(f"Found {count(len(verdict.damage), 'fault')}.", "red"), f" Run `{command}`.")
+        say(styled(f"Found {count(len(verdict.damage), 'fault')}.", "red"))
     elif not verdict.damage and not verdict.exit_code:
         say(styled("No damage found.", "green"))
 
 
 def _as_json(verdict: "Verdict") -> dict[str, Any]:
-    from offloader.catalog import Totals
-
-    checked, read = Totals.of(verdict.checked), Totals.of(verdict.read)
+    checked, read = verdict.totals
     return {
         "partitions": len(verdict.checked),
         "segments": checked.segments,
         "bytes": checked.size,
         "segments_read": read.segments,
         "bytes_read": read.size,
-        "damage": [damage._asdict() for damage in verdict.damage],
+        "damage": [{"key": each.key, "problem": each.text} for each in verdict.damage],
         "repaired": verdict.repaired,
         "uncommitted": sorted(verdict.uncommitted),
-        "strangers": verdict.strangers,
-        "findings": findings_json(verdict.findings),
+        "strangers": verdict.unknown_objects,
         "exit_code": verdict.exit_code,
     }

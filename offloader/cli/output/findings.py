@@ -1,43 +1,107 @@
-"""Showing findings, and ending a command with the exit code that they call for."""
+"""Showing findings, each cause once, and ending a command with their exit code."""
 
 import logging
+import shlex
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from offloader.cli.output.terminal import say, styled
-from offloader.jobs.findings import Finding, Level
+import click
+
+from offloader.cli.options import config_path
+from offloader.cli.output.terminal import print_json, say, styled
+from offloader.findings import Command, Finding, Level, format_names
 
 if TYPE_CHECKING:
     from offloader.policy.margins import Margin
 
 log = logging.getLogger(__name__)
 
-_LOG_LEVELS = {
-    Level.WARNING: logging.WARNING,
-    Level.RISK: logging.WARNING,
-    Level.ERROR: logging.ERROR,
-    Level.LOSS: logging.ERROR,
-}
+_MOST_TEXTS = 3
+
+
+class FindingGroup:
+    """The findings that have one cause, and so one remedy."""
+
+    def __init__(self, members: list[Finding]) -> None:
+        self.members = members
+        self.first = members[0]
+        self.topics = sorted({each.topic for each in members if each.topic})
+        self.commands = _commands(members)
+        # An error's message has the advice for its own topic, but not a command for the others.
+        is_said = self.first.has_advice and not (self.commands and members[1:])
+        self.remedy_to_show = "" if is_said else self.first.remedy
+
+    @property
+    def sentences(self) -> list[str]:
+        """What a few of them say, and a count of the rest."""
+        texts = list(dict.fromkeys(each.text for each in self.members))
+        if self.first.has_advice and self.topics:
+            return [texts[0], f"Affected: {format_names(self.topics)}."]
+        shown = texts[: 1 if self.first.has_advice else _MOST_TEXTS]
+        more = len(texts) - len(shown)
+        return [*shown, f"And {more:,} more like that (--json lists them)."] if more else shown
+
+    @property
+    def command_line(self) -> str:
+        return "; ".join(map(" ".join, self.commands))
+
+    def __str__(self) -> str:
+        command = f"`{self.command_line}`" if self.commands and self.remedy_to_show else ""
+        return " ".join(filter(None, [*self.sentences, self.remedy_to_show, command]))
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "code": self.first.code,
+            "level": self.first.level,
+            "topic": self.topics[0] if len(self.topics) == 1 else None,
+            "topics": self.topics,
+            "message": str(self),
+            "remedy": self.first.remedy or None,
+            "command": self.command_line or None,
+            "details": [{"topic": each.topic, "message": each.text} for each in self.members],
+        }
+
+
+def grouped(findings: Iterable[Finding]) -> list[FindingGroup]:
+    groups: dict[Hashable, list[Finding]] = defaultdict(list)
+    for each in dict.fromkeys(findings):
+        groups[each.code, each.level, each.remedy, each.cause, each.has_advice].append(each)
+    return list(map(FindingGroup, groups.values()))
 
 
 def show_findings(findings: Iterable[Finding], *, notes: bool = True) -> None:
-    """Notes are results, and go to stdout. The rest is logged; a shared cause is logged once."""
-    alike: dict[object, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        is_error = finding.level is Level.ERROR
-        alike[finding.text.replace(str(finding.topic), "") if is_error else finding].append(finding)
-    for first, *others in alike.values():
-        if first.level is not Level.NOTE:
-            more = f" The same for {len(others):,} more; --json lists them." if others else ""
-            fields = {"finding": first.level, "topic": first.topic}
-            log.log(_LOG_LEVELS[first.level], "%s%s", first, more, extra=fields)
+    """Notes are results, and go to stdout. The rest is logged."""
+    for group in grouped(findings):
+        if (level := group.first.level) is not Level.NOTE:
+            fields = group.as_json()
+            fields["finding"], message = fields.pop("level"), fields.pop("message")
+            is_error = level in (Level.ERROR, Level.LOSS)
+            log.log(logging.ERROR if is_error else logging.WARNING, "%s", message, extra=fields)
         elif notes:
-            say(styled("note: ", "cyan"), str(first))
+            say(styled("note: ", "cyan"), str(group))
 
 
 def findings_json(findings: Iterable[Finding]) -> list[dict[str, Any]]:
-    return [{"level": each.level, "topic": each.topic, "message": str(each)} for each in findings]
+    return [group.as_json() for group in grouped(findings)]
+
+
+def finish(
+    findings: list[Finding], code: int, result: dict[str, Any] | None, *, notes: bool = True
+) -> NoReturn:
+    """End a command. `result` is what --json prints beside the findings, if it was given."""
+    if result is not None:
+        print_json(result | {"findings": findings_json(findings)})
+    show_findings(findings, notes=notes and result is None)
+    raise click.exceptions.Exit(code)
+
+
+def quote_word(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    # Control characters must reach the shell without reaching the terminal.
+    escaped = (chr(b) if chr(b).isalnum() and b < 128 else f"\\x{b:02x}" for b in word.encode())
+    return f"$'{''.join(escaped)}'"
 
 
 def margins_json(margins: "Iterable[Margin]") -> dict[str, float]:
@@ -46,3 +110,16 @@ def margins_json(margins: "Iterable[Margin]") -> dict[str, float]:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _commands(findings: list[Finding]) -> list[list[str]]:
+    """As few as cover them all, quoted for a shell."""
+    arguments: dict[Command, set[str]] = defaultdict(set)
+    for each in (each for each in findings if each.command):
+        arguments[each.command].update(filter(None, [each.argument]))
+    commands = [[*command, *sorted(last)] for command, last in arguments.items()]
+    for words in commands:
+        # Pasted without --config, our own command would act on another archive.
+        if words[0] == "offloader" and (path := config_path()):
+            words += ["--config", path]
+    return [list(map(quote_word, words)) for words in commands]

@@ -1,1 +1,1 @@
-"""Checking the archive against its catalog, and mending what can be mended."""
+"""Checking the archive against its catalog, and repairing what can be repaired."""

@@ -2,33 +2,30 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from offloader.catalog.archive import Catalog
 from offloader.catalog.head import Head
 from offloader.catalog.keys import schema
 from offloader.catalog.partition import PartitionCatalog
 from offloader.catalog.records import PagePointer, Segment, SegmentMetadata
-from offloader.errors import CorruptArchiveError
+from offloader.errors import CorruptArchiveError, OffloaderError
+from offloader.findings import Finding, Level
 from offloader.maintenance.verify.inventory import StoredObjects
 from offloader.store import ObjectMissingError, Stored
 
 _ATTEMPTS = 3
 
 
-class Damage(NamedTuple):
-    key: str
-    problem: str  # a sentence that names the object
-
-    @classmethod
-    def of(cls, key: str, error: Exception) -> Self:
-        """Without the error's advice to run verify."""
-        return cls(key, str(error).partition(" Run `offloader verify")[0])
+def damage(key: str, fault: str | OffloaderError) -> Finding:
+    """`fault` completes a sentence that starts with the key, or is the error of reading it."""
+    text = f"{key} {fault}." if isinstance(fault, str) else fault.problem
+    return Finding("damage", Level.LOSS, text, key=key)
 
 
 class Examined(NamedTuple):
-    story: SegmentMetadata
+    metadata: SegmentMetadata
     segment: Segment
 
 
@@ -40,17 +37,17 @@ class Audit:
     head: Head | None = None  # None if it is missing or damaged
     stored: dict[int, int] = field(default_factory=dict)  # ledger id -> object size
     listed: dict[int, Segment] = field(default_factory=dict)  # what the catalog can still tell
-    unsound: set[int] = field(default_factory=set)  # the object is missing, or not as listed
+    invalid: set[int] = field(default_factory=set)  # the object is missing, or not as listed
     unlisted: dict[int, Examined] = field(default_factory=dict)  # valid, and not in the catalog
     uncommitted: list[int] = field(default_factory=list)  # of those, the ones past the frontier
     kept: list[str] = field(default_factory=list)  # damaged objects that a gap stands for
     compacted: Segment | None = None  # the copy of the compacted ledger, if it is valid
     has_lost_compacted: bool = False
-    damage: list[Damage] = field(default_factory=list)
+    damage: list[Finding] = field(default_factory=list)
     read: list[Segment] = field(default_factory=list)  # every byte of these was checked
 
-    def note(self, key: str, fault: str) -> None:
-        self.damage.append(Damage(key, f"{key} {fault}."))
+    def note(self, key: str, fault: str | OffloaderError) -> None:
+        self.damage.append(damage(key, fault))
 
 
 class Auditor:
@@ -76,42 +73,42 @@ class Auditor:
             audit = self._audit(catalog, objects, head)
         return audit
 
-    def schema_damage(self, digest: str) -> Damage | None:
+    def schema_damage(self, digest: str) -> Finding | None:
         if digest not in self._valid_schemas:
             try:
                 self._archive.schema(b"", digest)
             except CorruptArchiveError as error:
-                return Damage.of(schema(digest), error)
+                return damage(schema(digest), error)
             self._valid_schemas.add(digest)
         return None
 
-    def examine(self, catalog: PartitionCatalog, ledger: int, size: int) -> Examined | Damage:
+    def examine(self, catalog: PartitionCatalog, ledger: int, size: int) -> Examined | Finding:
         try:
             return Examined(*catalog.examine(ledger, size, self._now))
         except (CorruptArchiveError, ObjectMissingError) as error:
-            return Damage.of(catalog.keys.segment(ledger), error)
+            return damage(catalog.keys.segment(ledger), error)
 
     def check_compacted(self, catalog: PartitionCatalog, audit: Audit) -> None:
         key, listed = catalog.keys.compacted, audit.head.compacted if audit.head else None
-        size, problem = self._store.size(key), None
+        size = self._store.size(key)
         if size is None:
-            problem = f"{key} is missing." if listed else None
+            if listed:
+                audit.has_lost_compacted = True
+                audit.note(key, "is missing")
         elif listed and size == listed.size and not self._is_deep(key):
             audit.compacted = listed
         else:
             try:
                 found = catalog.examine_compacted(size, self._now)[1]
             except (CorruptArchiveError, ObjectMissingError) as error:
-                problem = Damage.of(key, error).problem
-            else:
-                audit.read.append(found)
-                is_listed = listed and listed.checksum == found.checksum
-                audit.compacted = listed if is_listed else found
-                if not is_listed and not (audit.head and audit.head.awaits_compacted):
-                    audit.note(key, "is not what the catalog recorded")
-        if problem:
-            audit.has_lost_compacted = True
-            audit.damage.append(Damage(key, problem))
+                audit.has_lost_compacted = True
+                audit.note(key, error)
+                return
+            audit.read.append(found)
+            is_listed = listed and listed.checksum == found.checksum
+            audit.compacted = listed if is_listed else found
+            if not is_listed and not (audit.head and audit.head.awaits_compacted):
+                audit.note(key, "is not what the catalog recorded")
 
     def _audit(
         self, catalog: PartitionCatalog, objects: StoredObjects, stored: Stored | None
@@ -124,7 +121,7 @@ class Auditor:
         try:
             head = Head.decode(key, stored.body)
         except CorruptArchiveError as error:
-            audit.damage.append(Damage.of(key, error))
+            audit.note(key, error)
             return audit
         if (head.topic, head.generation) != (catalog.partition.url, catalog.generation):
             audit.note(key, "is the head of another partition")
@@ -142,9 +139,9 @@ class Auditor:
         return audit
 
     def _check_listed(self, catalog: PartitionCatalog, audit: Audit) -> None:
-        def fault(ledger: int, damage: Damage) -> None:
-            audit.unsound.add(ledger)
-            audit.damage.append(damage)
+        def fault(ledger: int, finding: Finding) -> None:
+            audit.invalid.add(ledger)
+            audit.damage.append(finding)
 
         deep = []
         for ledger, segment in audit.listed.items():
@@ -154,21 +151,21 @@ class Auditor:
                 size = self._store.size(key)  # the listing is older than the head
             if size is None:
                 audit.stored.pop(ledger, None)
-                fault(ledger, Damage(key, f"{key} is missing."))
+                fault(ledger, damage(key, "is missing"))
                 continue
             audit.stored[ledger] = size
             if size != segment.size:
-                fault(ledger, Damage(key, f"{key} has {size:,} bytes, not {segment.size:,}."))
+                fault(ledger, damage(key, f"has {size:,} bytes, not {segment.size:,}"))
             elif self._is_deep(key):
                 deep.append(segment)
         results = self._pool.map(lambda s: self.examine(catalog, s.ledger, s.size), deep)
         for segment, result in zip(deep, results, strict=True):
             audit.read.append(segment)
-            if isinstance(result, Damage):
+            if isinstance(result, Finding):
                 fault(segment.ledger, result)
             elif _differ(result.segment.changed(offloaded_at=segment.offloaded_at), segment):
                 key = catalog.keys.segment(segment.ledger)
-                fault(segment.ledger, Damage(key, f"{key} is not what the catalog recorded."))
+                fault(segment.ledger, damage(key, "is not what the catalog recorded"))
 
     def _check_unlisted(
         self, catalog: PartitionCatalog, head: Head, audit: Audit, unreadable: list[PagePointer]
@@ -190,8 +187,8 @@ class Auditor:
             elif is_in_gap:
                 audit.kept.append(key)
             else:
-                audit.unsound.add(ledger)
-                audit.damage.append(Damage(key, f"{result.problem} It was never committed."))
+                audit.invalid.add(ledger)
+                audit.damage.append(replace(result, text=f"{result.text} It was never committed."))
 
 
 def _differ(found: Segment | PagePointer, listed: Segment | PagePointer) -> bool:
@@ -207,7 +204,7 @@ def _list_segments(catalog: PartitionCatalog, head: Head, audit: Audit) -> list[
         try:
             segments = catalog.read_page(pointer)
         except CorruptArchiveError as error:
-            audit.damage.append(Damage.of(key, error))
+            audit.note(key, error)
             unreadable.append(pointer)
             continue
         audit.listed |= {segment.ledger: segment for segment in segments}

@@ -36,13 +36,13 @@ class StoredObjects:
 
 
 # By generation and partition index.
-TopicHoldings = defaultdict[tuple[int, int], StoredObjects]
+TopicObjects = defaultdict[tuple[int, int], StoredObjects]
 
 
 @dataclass
 class Inventory:
-    topics: dict[Topic, TopicHoldings]
-    strangers: list[str]  # keys that we would never write
+    topics: dict[Topic, TopicObjects]
+    unknown: list[str]  # keys that we would never write
 
 
 class _Named(Document):
@@ -50,7 +50,7 @@ class _Named(Document):
 
 
 def take_inventory(store: Store) -> Inventory:
-    by_path: dict[str, TopicHoldings] = defaultdict(lambda: defaultdict(StoredObjects))
+    by_path: dict[str, TopicObjects] = defaultdict(lambda: defaultdict(StoredObjects))
     unknown = []
     for listed in _listed(store, "catalog/", keys.DATA, keys.GAPS, keys.COMPACTED):
         kinds = (_SEGMENT, _COMPACTED, _PAGE, _HEAD, _DELETION, _GAP, _RECORD)

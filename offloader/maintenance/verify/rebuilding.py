@@ -48,7 +48,7 @@ def rebuilt(
                 ledgers[at - 1] if at else floor,
                 kept[gaps_before - 1].before - 1 if gaps_before else floor,
             )
-            cause = f"there is no sound segment for ledger {ledger}"
+            cause = f"there is no valid segment for ledger {ledger}"
             after = ledger - 1 if ledger in lost else known
             kept.insert(gaps_before, bucket_gap(after, ledger + 1, cause, now))
     partial = {gap.after + 1: gap for gap in base.partial_gaps}  # an operator may have changed it

@@ -1,8 +1,7 @@
-"""Mending the marker and the topic records, which all other repairs stand on."""
+"""Repairing the manifest and the topic records, which all other repairs stand on."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 
 from offloader.broker import UNKNOWN_TIME, Broker, PartitionState
 from offloader.catalog import (
@@ -23,48 +22,49 @@ from offloader.catalog.documents import Document
 from offloader.catalog.gaps import stamped_by
 from offloader.catalog.identity import Likeness, likeness
 from offloader.errors import CorruptArchiveError, OffloaderError, UnknownTopicError
-from offloader.maintenance.verify.inventory import Inventory, StoredObjects, TopicHoldings
-from offloader.segment import SegmentFile
+from offloader.maintenance.verify.inventory import Inventory, StoredObjects, TopicObjects
 from offloader.store import ObjectMissingError, Store, Stored
 from offloader.topics import Topic
 
 
-def recovered_marker(
+def recovered_manifest(
     store: Store, broker: Broker | None, prefix: str, inventory: Inventory, now: int
 ) -> Manifest:
     """With the id that the holds carry, if there are any: runs refuse the holds of another id."""
-    marker = Manifest.new(store.url, broker.admin.cluster_name() if broker else None, now)
+    manifest = Manifest.new(store.url, broker.admin.cluster_name() if broker else None, now)
     if (archive := next(_ids_in_heads(store, inventory), None)) is not None:
-        return marker.changed(id=f"{archive:012x}")
+        return manifest.changed(id=f"{archive:012x}")
     if broker:
-        return with_id_of_holds(marker, broker, prefix, inventory)
-    return marker.changed(id_is_guess=True)
+        return with_id_of_holds(manifest, broker, prefix, inventory)
+    return manifest.changed(id_is_guess=True)
 
 
 def with_id_of_holds(
-    marker: Manifest, broker: Broker, prefix: str, inventory: Inventory
+    manifest: Manifest, broker: Broker, prefix: str, inventory: Inventory
 ) -> Manifest:
-    ours = marker.hold(prefix)
+    ours = manifest.hold(prefix)
     states = (each for topic in inventory.topics for each in live_states(broker, topic).values())
     stamps = (stamped_by(state.cursors.get(ours.name)) for state in states)
     archive = next((each for each in stamps if each not in (None, ours.archive)), ours.archive)
-    return marker.changed(id=f"{archive:012x}", id_is_guess=False)
+    return manifest.changed(id=f"{archive:012x}", id_is_guess=False)
 
 
 def recovered_record(
-    store: Store, topic: Topic, known: TopicRecord | None, holdings: TopicHoldings
+    store: Store, topic: Topic, known: TopicRecord | None, objects: TopicObjects
 ) -> TopicRecord:
     """`known`, with every partition that has objects."""
     generations = {each.number: each for each in known.generations} if known else {}
-    for (number, index), held in sorted(holdings.items()):
+    for (number, index), stored in sorted(objects.items()):
         blank = Generation(number=number, partition_count=0, created_at={})
         generation = generations.get(number, blank)
         if index not in generation.created_at:
-            told = _witness(PartitionCatalog(store, topic.partition(index), number), held)
-            count = max(generation.partition_count, index + 1, told.partition_count if told else 0)
-            instant = {index: told.created_at if told else UNKNOWN_TIME}
+            witness = _witness(PartitionCatalog(store, topic.partition(index), number), stored)
+            count = max(
+                generation.partition_count, index + 1, witness.partition_count if witness else 0
+            )
+            time = {index: witness.created_at if witness else UNKNOWN_TIME}
             generations[number] = generation.changed(
-                partition_count=count, created_at=generation.created_at | instant
+                partition_count=count, created_at=generation.created_at | time
             )
     in_order = tuple(generations[number] for number in sorted(generations))
     return TopicRecord(topic=topic.url, generations=in_order)
@@ -84,23 +84,23 @@ def live_states(broker: Broker, topic: Topic) -> dict[int, PartitionState]:
     return states
 
 
-def accept_new_instants(
+def accept_new_creation_times(
     catalog: Catalog, record: TopicRecord, states: dict[int, PartitionState], hold: HoldIdentity
 ) -> list[Topic]:
     """A migration of the cluster's metadata changes creation times, and nothing else."""
     live = {index: state.created_at for index, state in states.items()}
     generation = record.created_as(live) or record.newest
     accepted = {
-        index: instant
-        for index, instant in live.items()
-        if generation.created_at.get(index, instant) != instant
+        index: time
+        for index, time in live.items()
+        if generation.created_at.get(index, time) != time
         and _has_survived(catalog.store, generation, states[index], hold)
     }
 
     def accept(latest: TopicRecord) -> TopicRecord:
         known = latest.generation(generation.number)
-        instants = known.created_at | accepted
-        return latest.with_generation(known.changed(created_at=instants, ended_at=None))
+        times = known.created_at | accepted
+        return latest.with_generation(known.changed(created_at=times, ended_at=None))
 
     if accepted:
         catalog.edit_topic(record.name, accept)
@@ -125,10 +125,10 @@ def surviving_generation(
 def _has_survived(
     store: Store, generation: Generation, state: PartitionState, hold: HoldIdentity
 ) -> bool:
-    home = PartitionCatalog(store, state.partition, generation.number)
+    catalog = PartitionCatalog(store, state.partition, generation.number)
     is_held = stamped_by(state.cursors.get(hold.name)) == hold.archive
     try:
-        head = home.load()
+        head = catalog.load()
     except CorruptArchiveError:
         head = None
     if head is None:
@@ -139,41 +139,38 @@ def _has_survived(
         return False
     if UNKNOWN_TIME in (recorded, state.created_at):
         return True
-    counts = {segment.ledger: segment.entries for segment in home.segments(min(hot))}
+    counts = {segment.ledger: segment.entries for segment in catalog.segments(min(hot))}
     for ledger in hot.values():
         is_behind = head.expired_through < ledger.id <= head.frontier
         is_cold = is_behind and not head.gap_around(ledger.id)
         if is_cold and ledger.entries != counts.get(ledger.id, 0):
             raise OffloaderError(
                 f"{state.partition} has a new creation time, and its ledger {ledger.id} is not as "
-                "the archive has it, so the new time is not accepted. Offload this cluster to "
-                "another store.url."
+                "the archive has it, so the new time is not accepted.",
+                "Offload this cluster to another store.url.",
             )
     return True
 
 
 def _ids_in_heads(store: Store, inventory: Inventory) -> Iterator[int]:
     # A copied bucket's heads name the holds of the original, whose id it must not take.
-    for topic, holdings in inventory.topics.items():
-        for number, index in sorted(holdings, reverse=True):
+    for topic, objects in inventory.topics.items():
+        for number, index in sorted(objects, reverse=True):
             key = keys.PartitionKeys(topic.partition(index), number).head
-            with suppress(CorruptArchiveError):
-                hold = Head.decode(key, stored.body).hold if (stored := store.get(key)) else None
-                if hold and hold.name.endswith(hold_name(store.url, "")):
-                    yield hold.archive
+            head = Head.load_if_valid(store, key)
+            if head and head.hold and head.hold.name.endswith(hold_name(store.url, "")):
+                yield head.hold.archive
 
 
-def _witness(home: PartitionCatalog, holdings: StoredObjects) -> SegmentMetadata | Deletion | None:
+def _witness(
+    catalog: PartitionCatalog, objects: StoredObjects
+) -> SegmentMetadata | Deletion | None:
     """The newest object that tells when the partition was created."""
-    newest_first = sorted(holdings.segments.items(), reverse=True)
-    objects = [(home.keys.segment(ledger), size) for ledger, size in newest_first]
-    if holdings.has_compacted:
-        objects.append((home.keys.compacted, home.store.size(home.keys.compacted) or 0))
-    for key, size in objects:
+    newest_first = sorted(objects.segments.items(), reverse=True)
+    files = [(catalog.keys.segment(ledger), size) for ledger, size in newest_first]
+    if objects.has_compacted:
+        files.append((catalog.keys.compacted, catalog.store.size(catalog.keys.compacted) or 0))
+    for key, size in files:
         with suppress(CorruptArchiveError, ObjectMissingError):
-            story = SegmentMetadata.decode(
-                key, SegmentFile(key, partial(home.store.read, key), size).story
-            )
-            if (story.topic, story.generation) == (home.partition.url, home.generation):
-                return story
-    return next(applied_deletions(home), None)
+            return catalog.read_metadata(key, size)
+    return next(applied_deletions(catalog), None)

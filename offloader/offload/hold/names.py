@@ -7,7 +7,9 @@ from offloader.broker import CursorState, PartitionState
 from offloader.catalog import HoldIdentity, Manifest, hold_name
 from offloader.catalog.gaps import stamped_by
 from offloader.config import Config
+from offloader.findings import Command
 from offloader.positions import Position
+from offloader.topics import Topic
 
 
 @dataclass(frozen=True)
@@ -46,3 +48,7 @@ class HoldNames:
     def position(self, state: PartitionState) -> Position | None:
         """The last entry that all of them have let go of. None if there is no hold."""
         return min((each.mark_delete for each in self.present(state).values()), default=None)
+
+
+def unsubscribe_command(partition: Topic, name: str) -> Command:
+    return ("pulsar-admin", "topics", "unsubscribe", partition.url, "--subscription", name)

@@ -1,17 +1,16 @@
 """Taking, stamping and removing the hold on one partition. `release.py` moves it on."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
 from offloader.broker import Hold, Ledger, PartitionState
 from offloader.catalog.gaps import stamp, stamped_by
-from offloader.errors import AccessDeniedError, OffloaderError
+from offloader.errors import AccessDeniedError
+from offloader.findings import Finding, Level
 from offloader.jobs.context import JobContext
-from offloader.jobs.findings import Finding, Level
-from offloader.offload.hold.names import HoldNames
+from offloader.jobs.failures import ForeignHoldError
+from offloader.offload.hold.names import HoldNames, unsubscribe_command
 from offloader.offload.plan import Planner
-from offloader.policy.patterns import as_argument
 from offloader.positions import Position
 from offloader.topics import Topic
 from offloader.units import now_millis
@@ -30,10 +29,10 @@ class PartitionHold:
         """Makes the subscription if need be. Raises HoldBusyError if another run has it."""
         name, archive = self.names.current, self.names.archive
         if stamped_by(state.cursors.get(name)) not in (None, archive):
-            raise OffloaderError(
+            raise ForeignHoldError(
                 f"{self._partition} is held by another archive that was at {self._url} before "
-                "this one, or is at that URL in another store. If that archive is gone for good, "
-                f"remove its hold with `offloader unhold {as_argument(self._partition.base)}`."
+                "this one, or is at that URL in another store.",
+                "If that archive is gone for good, remove its hold:",
             )
         # A former hold keeps the history meanwhile, and tells how much of it is to be held.
         fits = not self.names.former(state) and planner.can_hold_history(state, now_millis())
@@ -72,12 +71,11 @@ class PartitionHold:
             try:
                 self._broker.admin.delete_subscription(self._partition, name)
             except AccessDeniedError as error:
-                command = ("topics", "unsubscribe", self._partition.url, "--subscription", name)
-                text = (
-                    f"{error} That hold is no longer used, and will fill the broker's disks. "
-                    f"Remove it with `pulsar-admin {shlex.join(command)}`."
+                command = unsubscribe_command(self._partition, name)
+                remedy = "That hold is no longer used, and will fill the broker's disks. Remove it:"
+                yield Finding(
+                    "stray-hold", Level.RISK, str(error), remedy, command, topic=self._partition
                 )
-                yield Finding(Level.RISK, text, self._partition)
 
     def close(self) -> None:
         if self.lease:

@@ -11,9 +11,9 @@ from typing import TypeVar
 from offloader.broker import PartitionState
 from offloader.catalog import find_manifest, generation_of
 from offloader.errors import OffloaderError, UnknownTopicError
+from offloader.findings import Finding, Level
 from offloader.jobs.context import JobContext
 from offloader.jobs.discovery import find_scope, includes
-from offloader.jobs.findings import Finding, Level
 from offloader.jobs.parallel import ParallelMap
 from offloader.jobs.topic_state import head_of
 from offloader.offload.coverage import note_uncovered
@@ -51,11 +51,9 @@ def find_holds(
     scope = find_scope(broker, policies, patterns, everywhere=True)
     parallel.findings += [f for f in scope.findings if f.level is Level.ERROR and f.topic is None]
     if not patterns and not scope.is_whole_cluster:
-        text = (
-            "These credentials cannot list every namespace, so holds may remain outside those "
-            "that the policies name. Give such a namespace as a pattern."
-        )
-        parallel.findings.append(Finding(Level.RISK, text))
+        text = "These credentials cannot list every namespace, so holds may remain."
+        remedy = "Give any namespace that the policies do not name as a pattern."
+        parallel.findings.append(Finding("unhold-incomplete", Level.RISK, text, remedy))
 
     def state_if_held(partition: Topic) -> PartitionState | None:
         try:
@@ -119,17 +117,17 @@ def record_uncovered(
             asked = (each for each in found.partitions(found.newest) if includes(patterns, each))
             return [topic] if sum(map(record, asked)) else []
         except OffloaderError as error:
-            text = f"repeat this to record that it is no longer offloaded. {error}"
-            parallel.findings.append(Finding(Level.WARNING, text, topic))
+            text = f"It is not on record that {topic} is no longer offloaded. {error}"
+            parallel.findings.append(
+                Finding("unhold-incomplete", Level.WARNING, text, "Repeat this.", topic=topic)
+            )
             return []
 
     [archived] = _ask_store([lambda: list(catalog.topics())])
     if archived is None:
-        text = (
-            "The store did not answer. If a topic is no longer to be offloaded, repeat this later, "
-            "or the gateway's subscriptions can stall at the end of its archive."
-        )
-        parallel.findings.append(Finding(Level.NOTE, text))
+        text = "The store did not answer, so the gateway can stall at the end of a topic's archive."
+        remedy = "If a topic is no longer to be offloaded, repeat this later."
+        parallel.findings.append(Finding("unhold-incomplete", Level.NOTE, text, remedy))
     asked = (topic for topic in archived or () if includes(patterns, topic))
     enabled = [policy for policy in policies if policy.enabled]
     uncovered = [topic for topic in asked if not any(each.covers(topic) for each in enabled)]

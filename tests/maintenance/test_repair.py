@@ -1,30 +1,15 @@
-"""verify, expiry, purge, unhold and gaps, on the real broker and store."""
+"""`verify --repair`, on the real broker and store."""
 
 import json
-from datetime import timedelta
 
 import pulsar
 import pytest
 
 from offloader.maintenance.verify.verification import Repair, verify
 from tests.support.archives import flipped
-from tests.support.fault_proxy import INTERNAL_ERROR, FaultProxy
+from tests.support.histories import joined, offloaded, segment_key
 from tests.support.interception import intercepted, once
-from tests.support.mishaps import hold_name
 from tests.support.topics import topic_path
-
-
-def segment_key(rig, ledger):
-    [key] = [key for key in rig.objects("data/") if key.endswith(f"{ledger:019}.parquet")]
-    return key
-
-
-def offloaded(rig, count):
-    """A topic with this many cold ledgers, and the values of each."""
-    topic = rig.topic()
-    ledgers = dict(rig.ledger(topic, 3) for _ in range(count))
-    rig.run()
-    return topic, ledgers
 
 
 def shift_creation_time(rig, millis):
@@ -32,10 +17,6 @@ def shift_creation_time(rig, millis):
     record = json.loads(rig.get(key))
     record["generations"][0]["created_at"]["-1"] += millis
     rig.put(key, json.dumps(record))
-
-
-def joined(ledgers):
-    return [value for values in ledgers.values() for value in values]
 
 
 def test_repair_copies_again_what_the_broker_has(rig):
@@ -94,19 +75,19 @@ def test_a_damaged_upload_stops_runs_only_until_the_repair(rig):
 @pytest.mark.parametrize(
     ("lost", "repairs"),
     [("catalog/", [["--cold-only"]]), ("", [[]]), ("", [["--cold-only"], []])],
-    ids=["without the broker", "with the marker", "with the marker, in two steps"],
+    ids=["without the broker", "with the manifest", "with the manifest, in two steps"],
 )
 def test_runs_go_on_after_the_catalog_is_rebuilt(rig, lost, repairs):
     topic, ledgers = offloaded(rig, 2)
     rig.wait_until_trimmed(topic, max(ledgers))
-    marker = json.loads(rig.get("archive.json"))
+    manifest = json.loads(rig.get("archive.json"))
     rig.delete(*(key for key in rig.objects(lost) if not key.startswith("data/")))
     assert "verify --repair" in rig.cli("run", expect=4).text
 
     for options in repairs:
         rig.cli("verify", "--repair", *options)
 
-    assert json.loads(rig.get("archive.json"))["id"] == marker["id"]
+    assert json.loads(rig.get("archive.json"))["id"] == manifest["id"]
     _, later = rig.ledger(topic)
     assert rig.run()["ledgers"] == 1
     assert rig.values(topic) == joined(ledgers) + later
@@ -118,7 +99,7 @@ def test_losing_the_newest_segment_with_the_head_is_a_gap_until_acknowledged(rig
     rig.wait_until_trimmed(topic, last)
     rig.delete(segment_key(rig, last), *rig.objects("catalog/heads/"))
 
-    assert f"no sound segment for ledger {last}" in rig.cli("verify", "--repair", expect=4).text
+    assert f"no valid segment for ledger {last}" in rig.cli("verify", "--repair", expect=4).text
 
     _, later = rig.ledger(topic)
     assert rig.run(expect=4)["ledgers"] == 1
@@ -141,7 +122,7 @@ def test_a_history_that_lost_its_end_and_its_head_is_never_read_as_whole(rig, co
     rig.delete(segment_key(rig, last), *rig.objects("catalog/heads/"))
 
     assert "verify --repair" in rig.cli("read", topic, expect=4).text
-    assert f"no sound segment for ledger {last}" in rig.cli("verify", "--repair", expect=4).text
+    assert f"no valid segment for ledger {last}" in rig.cli("verify", "--repair", expect=4).text
 
     assert "has a gap" in rig.cli("read", topic, expect=4).text
     assert rig.values(topic, "--skip-gaps") == [value for each in kept for value in ledgers[each]]
@@ -189,116 +170,3 @@ def test_repair_accepts_a_creation_time_that_a_migration_changed(rig):
 
     rig.run()
     assert rig.values(topic) == joined(ledgers)
-
-
-def test_expiry_is_planned_announced_and_applied_to_a_deleted_topic_too(rig):
-    topic, ledgers = offloaded(rig, 2)
-    rig.admin.delete(topic_path(topic), params={"force": "true"}).raise_for_status()
-    rig.run(expect=None)
-    rig.cli("gaps", "ack")
-    rig.policy(expire_after="2d")
-    assert rig.cli("plan", "--json").json["expiry"] == []
-    assert "Due: 2 segments (6 messages" in rig.cli("plan", "--at", "in 3 days").text
-
-    rig.policy(expire_after="0s")
-    assert "will be deleted from" in rig.cli("run", "--quiet").text
-    assert rig.cli("run", "--quiet").text == ""
-    [due] = rig.cli("plan", "--json", "--at", "in 4 days").json["expiry"]
-    assert (due["action"], due["through_ledger"]) == ("delete", max(ledgers))
-    assert len(rig.objects("data/")) == 2
-
-    rig.policy(expire_after="0s", expire_grace="0s")
-    assert "deleted 2 segments" in rig.cli("run").text
-    assert (len(rig.objects("data/")), len(rig.objects("catalog/deletions/"))) == (0, 1)
-    rig.cli("verify")
-
-
-def test_an_older_generation_expires_while_a_newer_one_lives(rig):
-    topic, _ = offloaded(rig, 1)
-    rig.admin.delete(topic_path(topic), params={"force": "true"}).raise_for_status()
-    rig.policy(expire_after="0s")
-    rig.run()
-    _, ledgers = offloaded(rig, 1)
-    [old] = [key for key in rig.objects("catalog/heads/") if "/g0001/" in key]
-    head = json.loads(rig.get(old))
-    head["expiry_notices"][0]["announced_at"] = 0
-    rig.put(old, json.dumps(head))
-
-    rig.run()
-
-    assert rig.values(topic, "--generation", "1") == []
-    assert list(rig.objects("data/")) == [segment_key(rig, min(ledgers))]
-    assert rig.values(topic, "--cold-only") == joined(ledgers)
-
-
-def test_purge_asks_first_and_what_it_deletes_is_not_copied_again(rig):
-    rig.retain()
-    topic, _ = offloaded(rig, 2)
-    before = rig.objects()
-
-    assert "Would delete 2 segments" in rig.cli("purge", topic, "--dry-run").text
-    assert "nothing was done" in rig.cli("purge", topic, input="n\n", expect=1).text
-    assert "nothing was done" in rig.cli("purge", topic, expect=1).text
-    assert "Nothing to delete" in rig.cli("purge", topic, "--before", "2020-01-01", "-y").text
-    rig.cli("purge", topic, "--generation", "2", "-y", expect=2)
-    rig.cli("purge", f"{topic}-partition-0", "-y", expect=2)
-    assert rig.objects() == before
-
-    assert "Deleted 2 segments" in rig.cli("purge", topic, input="y\n").text
-    _, later = rig.ledger(topic)
-    assert rig.run()["ledgers"] == 1
-    assert rig.values(topic) == later
-
-
-@pytest.mark.usefixtures("on_localstack")
-def test_a_run_clears_only_old_uploads_of_its_own(rig, monkeypatch):
-    s3, keys = rig.s3.client, [f"{rig.prefix}/{name}" for name in ("data/x.parquet", "other")]
-    for key in keys:
-        s3.create_multipart_upload(Bucket=rig.bucket, Key=key)
-
-    def unfinished():
-        listing = s3.list_multipart_uploads(Bucket=rig.bucket, Prefix=rig.prefix)
-        return sorted(each["Key"] for each in listing.get("Uploads", []))
-
-    rig.run()
-    assert unfinished() == keys
-    monkeypatch.setattr("offloader.offload.upkeep._ABANDONED_AFTER", timedelta())
-    rig.run()
-    assert unfinished() == keys[1:]
-
-
-def test_unhold_removes_only_our_hold_even_with_the_store_down(rig):
-    rig.policy(release_after="1h")
-    topic, _ = offloaded(rig, 1)
-    rig.publish(topic, 5)
-    rig.client.subscribe(topic, "offloader-of-another-archive").close()
-    rig.cli("unhold", expect=2)
-    [held] = rig.cli("unhold", topic, "--dry-run", "--json").json["holds"]
-    assert (held["entries"], held["is_exact"], len(rig.cursors(topic))) == (5, True, 2)
-
-    with FaultProxy(rig.s3.endpoint_url) as proxy:
-        rig.configure(store={"endpoint_url": proxy.url, "timeout": "1s"})
-        proxy.inject(INTERNAL_ERROR)
-        text = rig.cli("unhold", topic).text
-
-    assert f"{topic} 8 " in text
-    assert "catalog did not answer" in text
-    assert "Policy main still applies" in text
-    assert list(rig.cursors(topic)) == ["offloader-of-another-archive"]
-
-
-def test_unhold_all_finds_holds_in_namespaces_that_no_policy_names(rig, make_rig, monkeypatch):
-    other = make_rig()
-    theirs = other.topic()
-    rig.policy("more", topics=[f"{other.namespace}/*"])
-    ours = rig.topic(held=False)
-    rig.run()
-    (rig.folder / "policies" / "more.yaml").unlink()
-    # The broker is shared, and looking at other tests' topics would load them.
-    tenants = [each.namespace.partition("/")[0] for each in (rig, other)]
-    monkeypatch.setattr("offloader.broker.admin.client.Admin.tenants", lambda _: tenants)
-
-    assert len(rig.cli("unhold", "--all", "--json").json["holds"]) == 2
-
-    assert rig.cursors(ours) == {}
-    assert list(rig.cursors(theirs)) == [hold_name(other)]

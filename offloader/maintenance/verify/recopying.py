@@ -1,0 +1,118 @@
+"""Taking from the broker again what the bucket has lost of one partition."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from offloader.broker import Broker, PartitionState
+from offloader.catalog import Catalog, Generation, Head, HoldIdentity, PartitionCatalog, Segment
+from offloader.catalog.records import LedgerInfo, SchemaHashes
+from offloader.copying.compacted import copy_compacted, info_of_compacted
+from offloader.copying.ledger import CopyTask, Loss, copy_ledger
+from offloader.errors import UnknownTopicError
+from offloader.findings import Command, Finding, Level
+from offloader.jobs.cancellation import Cancellation
+from offloader.maintenance.verify.audit import Audit, Auditor
+from offloader.policy.patterns import as_pattern
+from offloader.store import repeating_lost_uploads
+from offloader.topics import Topic
+from offloader.units import format_time
+
+
+@dataclass(frozen=True)
+class RepairContext:
+    """What a repair has to work with."""
+
+    archive: Catalog
+    broker: Broker | None
+    hold: HoldIdentity
+    storage_class: Callable[[Topic], str]
+    auditor: Auditor
+    pool: Executor
+    now: int
+
+
+@dataclass
+class Recopier:
+    context: RepairContext
+    catalog: PartitionCatalog
+    done: list[str] = field(default_factory=list)  # in sentences
+    findings: list[Finding] = field(default_factory=list)
+
+    def copy_ledger(self, info: LedgerInfo, loss: Loss | None) -> Segment:
+        context, partition = self.context, self.catalog.partition
+        assert context.broker is not None
+        task = CopyTask(info, context.storage_class(partition), overwrite=True, loss=loss)
+        segment = copy_ledger(task, context.broker, context.archive, Cancellation())
+        self.done.append(f"Copied ledger {info.ledger} of {partition} again.")
+        return segment
+
+    def with_compacted(
+        self, base: Head, audit: Audit, generation: Generation, state: PartitionState | None
+    ) -> Head:
+        """A copy that is lost for good stays listed, so that compacted reads fail until a purge."""
+        context, partition = self.context, self.catalog.partition
+        if base.expired_through >= 0:
+            return base
+        if audit.head is None:
+            context.auditor.check_compacted(self.catalog, audit)
+        if audit.compacted or not audit.has_lost_compacted:
+            return base.with_compacted(audit.compacted) if audit.compacted else base
+        if context.broker and state:
+            start = base.start if audit.head else min([*audit.stored, state.ledgers[0].id])
+            info = info_of_compacted(base.changed(start=start), generation, state)
+            task = CopyTask(info, context.storage_class(partition), overwrite=True)
+            if copied := copy_compacted(task, context.broker, context.archive, Cancellation()):
+                self.done.append(f"Copied the compacted ledger of {partition} again.")
+                return base.with_compacted(copied)
+        text = (
+            f"{self.catalog.keys.compacted} cannot be copied again without the broker's compacted "
+            f"ledger, so {partition} has lost the keys that were last written before its first run."
+        )
+        remedy, purge = "", Command()
+        if base.compacted:
+            after = format_time((base.compacted.max_publish_time or 0) + 1000)
+            remedy = "Compacted reads fail until you give those up:"
+            options = ("--generation", str(generation.number), "--before", after)
+            purge = ("offloader", "purge", as_pattern(partition), *options)
+        lost = Finding("compacted-lost", Level.LOSS, text, remedy, purge, topic=partition)
+        self.findings.append(lost)
+        return base.changed(compacted_before_start=True)
+
+    def restore_schemas(self, head: Head, segments: Sequence[Segment]) -> SchemaHashes:
+        hashes, topic = dict(head.schemas), self.catalog.partition.base
+        for segment in segments:
+            for version, digest in segment.schemas.items():
+                hashes[version] = hashes.get(version) or digest
+        for version, digest in hashes.items():
+            if digest and not self._restore_schema(bytes.fromhex(version), digest):
+                hashes[version] = None
+                if head.schemas.get(version, digest):
+                    text = f"{topic}: schema version {int(version, 16)} cannot be restored."
+                    remedy = "Its messages can still be read as bytes."
+                    lost = Finding("schema-lost", Level.LOSS, text, remedy, topic=topic)
+                    self.findings.append(lost)
+        return hashes
+
+    @repeating_lost_uploads
+    def set_aside(self, ledger: int, size: int) -> None:
+        """The object may hold messages that the broker's ledger does not."""
+        store, key = self.catalog.store, self.catalog.keys.segment(ledger)
+        aside = f"replaced/{self.context.now}/{key}"
+        with store.upload(aside, expected_size=size) as upload:
+            for chunk in store.stream(key):
+                upload.write(chunk)
+            upload.complete()
+        text = f"{key} was made from other data than the broker has. It is kept as {aside}."
+        remedy = "Delete what is under replaced/ once you have no use for it."
+        self.findings.append(Finding("leftovers", Level.WARNING, text, remedy))
+
+    def _restore_schema(self, version: bytes, digest: str) -> bool:
+        context, schema = self.context, None
+        if context.auditor.schema_damage(digest) is None:
+            return True
+        if context.broker:
+            with suppress(UnknownTopicError):
+                schema = context.broker.schema(self.catalog.partition.base, version)
+        return schema is not None and context.archive.store_schema(schema) == digest

@@ -1,0 +1,22 @@
+"""`purge`, on the real broker and store."""
+
+from tests.support.histories import offloaded
+
+
+def test_purge_asks_first_and_what_it_deletes_is_not_copied_again(rig):
+    rig.retain()
+    topic, _ = offloaded(rig, 2)
+    before = rig.objects()
+
+    assert "Would delete 2 segments" in rig.cli("purge", topic, "--dry-run").text
+    assert "nothing was done" in rig.cli("purge", topic, input="n\n", expect=1).text
+    assert "nothing was done" in rig.cli("purge", topic, expect=1).text
+    assert "Nothing to delete" in rig.cli("purge", topic, "--before", "2020-01-01", "-y").text
+    rig.cli("purge", topic, "--generation", "2", "-y", expect=2)
+    rig.cli("purge", f"{topic}-partition-0", "-y", expect=2)
+    assert rig.objects() == before
+
+    assert "Deleted 2 segments" in rig.cli("purge", topic, input="y\n").text
+    _, later = rig.ledger(topic)
+    assert rig.run()["ledgers"] == 1
+    assert rig.values(topic) == later
