@@ -167,7 +167,8 @@ def _doubt(
     if cursor is None:
         return "the hold was deleted, or expired"
     # A run sets a moved hold's properties again after noting the ledgers, which a rebuild forgets.
-    was_reset = not head.seen and released_through(cursor) < (head.last_ledger or -1)
+    last_cold = -1 if head.last_ledger is None else head.last_ledger
+    was_reset = not head.seen and released_through(cursor) < last_cold
     if stamped_by(cursor) != head.hold.archive or was_reset:
         return "the hold was moved by force (truncate, clear-backlog, skip or quota eviction)"
     if window is not None and outlived(head.checked_at):
