@@ -6,7 +6,7 @@ import subprocess
 import pulsar
 import pytest
 
-from offloader.cli.output.findings import quote_word
+from offloader.cli.findings import quote_word
 from offloader.doctor import topics as topic_checks
 from offloader.units import now_millis
 from tests.support.operating import faults, held_topic, namespace_path, set_quota, use_token

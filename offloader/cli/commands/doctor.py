@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from offloader.cli.findings import FindingGroup, grouped
 from offloader.cli.options import examples, json_option, pass_config, patterns_argument
-from offloader.cli.output.findings import FindingGroup, count, grouped
-from offloader.cli.output.terminal import console, print_json, say, styled
+from offloader.cli.output.terminal import console, count, print_json, say, styled
 from offloader.policy.patterns import Pattern
 
 if TYPE_CHECKING:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from offloader.cli.findings import finish
 from offloader.cli.options import (
     consent_options,
     examples,
@@ -12,8 +13,7 @@ from offloader.cli.options import (
     pass_config,
     patterns_argument,
 )
-from offloader.cli.output.findings import count, finish
-from offloader.cli.output.terminal import say, styled
+from offloader.cli.output.terminal import count, say, styled
 from offloader.findings import exit_code
 from offloader.policy.patterns import Pattern
 from offloader.units import format_time

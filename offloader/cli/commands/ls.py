@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from offloader.cli.findings import finish
 from offloader.cli.options import examples, json_option, pass_config
-from offloader.cli.output.findings import count, finish
-from offloader.cli.output.terminal import print_table, say, styled
+from offloader.cli.output.terminal import count, print_table, say, styled
 from offloader.errors import UnknownTopicError
 from offloader.topics import UNPARTITIONED, Topic
 from offloader.units import format_size, format_time

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from offloader.cli.findings import finish, margins_json
 from offloader.cli.options import COMING_TIME, examples, json_option, pass_config, patterns_argument
-from offloader.cli.output.findings import count, finish, margins_json
-from offloader.cli.output.terminal import Cell, print_table, say, styled
+from offloader.cli.output.terminal import Cell, count, print_table, say, styled
 from offloader.findings import format_names
 from offloader.policy.patterns import Pattern
 from offloader.units import format_duration, format_size, format_time, to_millis

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from offloader.cli.commands.policy_explain import explain
+from offloader.cli.findings import finish, show_findings
 from offloader.cli.options import current_config, examples, json_option, pass_config
-from offloader.cli.output.findings import finish, show_findings
 from offloader.cli.output.terminal import print_json, print_table, say, styled
 from offloader.errors import ExitCode, OffloaderError, UsageError
 from offloader.findings import Level

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from offloader.cli.findings import finish
 from offloader.cli.options import TOPIC, examples, json_option, pass_config
-from offloader.cli.output.findings import finish
 from offloader.cli.output.terminal import print_table, say, styled
 from offloader.errors import UnavailableError, UnknownTopicError
 from offloader.findings import Finding, Level, exit_code

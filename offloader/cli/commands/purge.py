@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from offloader.cli.findings import finish
 from offloader.cli.options import DELETION_TIME, GENERATION, consent_options, examples, pass_config
-from offloader.cli.output.findings import count, finish
-from offloader.cli.output.terminal import print_table, say, styled
+from offloader.cli.output.terminal import count, print_table, say, styled
 from offloader.errors import ExitCode
 from offloader.reading.bounds import GenerationChoice
 from offloader.units import format_size, format_time, to_millis

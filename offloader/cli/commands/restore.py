@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from offloader.cli.findings import findings_json, show_findings
 from offloader.cli.options import (
     BOUND,
     TOPIC,
@@ -19,8 +20,7 @@ from offloader.cli.options import (
     pass_config,
 )
 from offloader.cli.output import logs
-from offloader.cli.output.findings import count, findings_json, show_findings
-from offloader.cli.output.terminal import console, print_json, say
+from offloader.cli.output.terminal import console, count, print_json, say
 from offloader.cli.reading import format_flag
 from offloader.findings import exit_code
 from offloader.reading.bounds import Bound, GenerationChoice

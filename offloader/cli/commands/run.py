@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from offloader.cli.findings import findings_json, margins_json, show_findings
 from offloader.cli.options import (
     DURATION,
     Parsed,
@@ -14,8 +15,7 @@ from offloader.cli.options import (
     pass_config,
     patterns_argument,
 )
-from offloader.cli.output.findings import count, findings_json, margins_json, show_findings
-from offloader.cli.output.terminal import print_json, say
+from offloader.cli.output.terminal import count, print_json, say
 from offloader.errors import UsageError
 from offloader.findings import Finding, Level
 from offloader.policy.patterns import Pattern

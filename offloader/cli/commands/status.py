@@ -7,9 +7,9 @@ import click
 from rich.text import Text
 
 from offloader.cli.commands.plan import show_uncovered
+from offloader.cli.findings import finish, margins_json
 from offloader.cli.options import examples, json_option, pass_config, patterns_argument
-from offloader.cli.output.findings import count, finish, margins_json
-from offloader.cli.output.terminal import console, say, styled
+from offloader.cli.output.terminal import console, count, say, styled
 from offloader.policy.patterns import Pattern
 from offloader.units import format_size
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from offloader.cli.findings import finish
 from offloader.cli.options import examples, json_option, pass_config, patterns_argument
-from offloader.cli.output.findings import count, finish
-from offloader.cli.output.terminal import print_table, say
+from offloader.cli.output.terminal import count, print_table, say
 from offloader.errors import UsageError
 from offloader.findings import Finding, Level, exit_code
 from offloader.policy.patterns import Pattern

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from offloader.cli.findings import finish
 from offloader.cli.options import Parsed, examples, json_option, pass_config, patterns_argument
-from offloader.cli.output.findings import count, finish
-from offloader.cli.output.terminal import say, styled
+from offloader.cli.output.terminal import count, say, styled
 from offloader.errors import BrokerUnavailableError, UnknownTopicError, UsageError
 from offloader.policy.patterns import Pattern
 from offloader.topics import Topic

@@ -9,8 +9,7 @@ from rich import progress as rich
 
 from offloader.catalog import Segment
 from offloader.cli.output import logs
-from offloader.cli.output.findings import count
-from offloader.cli.output.terminal import console, plain
+from offloader.cli.output.terminal import console, count, plain
 from offloader.offload.report import RunProgress
 from offloader.topics import Topic
 from offloader.units import format_size

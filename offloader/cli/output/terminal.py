@@ -63,6 +63,10 @@ def plain(value: object) -> str:
     )
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def styled(value: object, style: str = "") -> Text:
     return Text(plain(value), style)
 

@@ -108,10 +108,6 @@ def margins_json(margins: "Iterable[Margin]") -> dict[str, float]:
     return {margin.limit: margin.left.total_seconds() for margin in margins}
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _commands(findings: list[Finding]) -> list[list[str]]:
     """As few as cover them all, quoted for a shell."""
     arguments: dict[Command, set[str]] = defaultdict(set)
