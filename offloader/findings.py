@@ -57,14 +57,14 @@ class Finding:
     level: Level
     text: str
     remedy: str = ""
-    command: Command = ()  # which the remedy leads up to
+    command: Command = ()  # that carries out the remedy
     _: KW_ONLY
     topic: Topic | None = None
-    argument: str = ""  # the command's last word, where one command takes those of many findings
+    argument: str = ""  # appended to the command, which is shown once with the arguments of all
     key: str = ""  # of the object that is damaged
-    cause: Hashable = field(default=None, compare=False)
+    cause: Hashable = field(default=None, compare=False)  # keeps apart those otherwise alike
     has_advice: bool = False  # the text is an error's message, which says what to do by itself
-    check: Code | None = None  # the one of doctor's that met it, if that is not its code
+    check: Code | None = None  # doctor's check that found it, if that differs from `code`
     exit_code: ExitCode = ExitCode.FAILED  # of an error, if nothing else got done
 
 

@@ -48,7 +48,7 @@ def run_to_exit(command: Callable[[list[str]], int | None], args: Sequence[str] 
 
 
 @contextmanager
-def passing_by_click() -> Iterator[None]:
+def bypassing_click() -> Iterator[None]:
     """Click would exit 1 on any broken pipe, and print an empty line on an interruption."""
     try:
         yield

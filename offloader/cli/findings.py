@@ -1,6 +1,7 @@
 """Showing findings, each cause once, and ending a command with their exit code."""
 
 import logging
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MOST_TEXTS = 3
+_NAME_OR_FIGURE = re.compile(r"[/0-9]")
 
 
 class FindingGroup:
@@ -29,18 +31,27 @@ class FindingGroup:
         self.topics = sorted({each.topic for each in members if each.topic})
         self.commands = _commands(members)
         # An error's message has the advice for its own topic, but not a command for the others.
-        is_said = self.first.has_advice and not (self.commands and members[1:])
-        self.remedy_to_show = "" if is_said else self.first.remedy
+        is_remedy_in_text = self.first.has_advice and not (self.commands and members[1:])
+        self.remedy_to_show = "" if is_remedy_in_text else self.first.remedy
 
     @property
     def sentences(self) -> list[str]:
-        """What a few of them say, and a count of the rest."""
-        texts = list(dict.fromkeys(each.text for each in self.members))
+        """What a few of them say, those worded differently first, and a count of the rest."""
+        wordings = {each.text: _wording(each) for each in self.members}
+        examples: dict[str, str] = {}
+        for text, wording in wordings.items():
+            examples.setdefault(wording, text)
+        # Another text of the same wording would repeat the advice that is in it.
+        others = () if self.first.has_advice else wordings
+        shown = list(dict.fromkeys([*examples.values(), *others]))[:_MOST_TEXTS]
+        untold = wordings.keys() - shown
         if self.first.has_advice and self.topics:
-            return [texts[0], f"Affected: {format_names(self.topics)}."]
-        shown = texts[: 1 if self.first.has_advice else _MOST_TEXTS]
-        more = len(texts) - len(shown)
-        return [*shown, f"And {more:,} more like that (--json lists them)."] if more else shown
+            told = {wordings[text] for text in shown}
+            untold -= {m.text for m in self.members if m.topic and wordings[m.text] in told}
+            shown.append(f"Affected: {format_names(self.topics)}.")
+        if untold:
+            shown.append(f"And {len(untold):,} more like that (--json lists them).")
+        return shown
 
     @property
     def command_line(self) -> str:
@@ -66,7 +77,9 @@ class FindingGroup:
 def grouped(findings: Iterable[Finding]) -> list[FindingGroup]:
     groups: dict[Hashable, list[Finding]] = defaultdict(list)
     for each in dict.fromkeys(findings):
-        groups[each.code, each.level, each.remedy, each.cause, each.has_advice].append(each)
+        # One line of code raises for every reason that a server gives, so the words count too.
+        cause = (each.cause, _wording(each)) if each.has_advice and each.cause else each.cause
+        groups[each.code, each.level, each.remedy, cause, each.has_advice].append(each)
     return list(map(FindingGroup, groups.values()))
 
 
@@ -106,6 +119,12 @@ def quote_word(word: str) -> str:
 
 def margins_json(margins: "Iterable[Margin]") -> dict[str, float]:
     return {margin.limit: margin.left.total_seconds() for margin in margins}
+
+
+def _wording(finding: Finding) -> str:
+    """Its text without the names, keys and figures that differ from topic to topic."""
+    text = finding.text.replace(str(finding.topic), "/") if finding.topic else finding.text
+    return " ".join(word for word in text.split() if not _NAME_OR_FIGURE.search(word))
 
 
 def _commands(findings: list[Finding]) -> list[list[str]]:

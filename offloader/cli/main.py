@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import click
 
-from offloader.cli.exits import passing_by_click, run_to_exit
+from offloader.cli.exits import bypassing_click, run_to_exit
 from offloader.cli.options import add_common_options, examples, refuse_repeats
 from offloader.cli.output import logs
 
@@ -49,7 +49,7 @@ class _Offloader(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> None:
-        with passing_by_click():
+        with bypassing_click():
             super().invoke(ctx)
 
     def main(self, args: Sequence[str] | None = None, *_: Any, **extra: Any) -> NoReturn:

@@ -94,7 +94,7 @@ class LimitChecks:
         text = f"{place} has a backlog quota of {limit}, and the hold counts as backlog. {effect}"
         options = ("--type", str(kind.key), flag, "-1", "--policy", action or _DEFAULT_QUOTA_POLICY)
         command = place.command("set-backlog-quota", *options)
-        return Finding("quota", level, text, remedy, command, cause=flag)
+        return Finding("quota", level, text, remedy, command, cause=(flag, action == EVICTION))
 
     def _subscription_expiry(self) -> Iterator[Finding]:
         if expiry := self.limits.subscription_expiry:
@@ -128,7 +128,7 @@ class LimitChecks:
                 *("--max-inactive-duration", f"{deletion.after.total_seconds():.0f}s"),
                 *("--delete-mode", "delete_when_no_subscriptions"),
             )
-            yield Finding("inactive-deletion", Level.WARNING, text, "Turn it off:", fix)
+            yield Finding("inactive-deletion", Level.WARNING, text, "Turn it off:", fix, cause=harm)
 
     def _built_in_offloader(self) -> Iterator[Finding]:
         trigger = self.inspector.offload_trigger(self.topic)

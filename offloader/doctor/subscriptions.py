@@ -29,7 +29,7 @@ def check_subscriptions(
         if subscription and pinned and name != _COMPACTOR:
             age = timedelta(milliseconds=now - (pinned[0].closed_at or now))
             if name not in holds:
-                yield from _another(partition, subscription, pinned, age)
+                yield from _other_subscription(partition, subscription, pinned, age)
             elif policy.hold:
                 yield from _our_hold(partition, subscription, pinned, age, policy)
 
@@ -50,7 +50,7 @@ def _our_hold(
         yield Finding("stalled-hold", Level.RISK, text, remedy, ("offloader", "run"))
 
 
-def _another(
+def _other_subscription(
     partition: Topic, subscription: SubscriptionStats, pinned: list[Ledger], age: timedelta
 ) -> Iterator[Finding]:
     name, keeps = subscription.name, _keeps(pinned, age)
@@ -64,7 +64,7 @@ def _another(
         remedy = "Check that archive's runs. Only if it is retired, remove its hold:"
     elif "offloader-restore" in subscription.properties:
         text = f"An unfinished restore into {partition} {keeps}."
-        remedy = "Run the same `offloader restore` again. Only to give it up, remove its mark:"
+        remedy = "Run the same `offloader restore` again. Only to give it up, unsubscribe it:"
     elif not subscription.consumers:
         text = f"Subscription {name} of {partition} has no consumer, and {keeps}."
         remedy = "Start its consumer. If it is abandoned, delete it with its backlog:"
@@ -74,7 +74,8 @@ def _another(
         command = ("pulsar-admin", "topics", "clear-backlog", partition.url, "--subscription", name)
     else:
         return
-    yield Finding("stalled-subscription", Level.WARNING, text, remedy, command)
+    # The command deletes a backlog, so one line must not take another application's along.
+    yield Finding("stalled-subscription", Level.WARNING, text, remedy, command, cause=name)
 
 
 def _newest_closed_for(pinned: list[Ledger], oldest_age: timedelta) -> timedelta:

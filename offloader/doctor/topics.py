@@ -93,12 +93,10 @@ class TopicChecks:
     def _limits(
         self, checked: _Checked, policy: Policy, states: Sequence[PartitionState]
     ) -> Iterator[Finding]:
-        topic = checked.topic
+        topic, inspector = checked.topic, self.broker.inspector
         limits = self.broker.admin.limits(topic.partitions[0])
-        checked.place = Place.of(
-            topic.name, self.broker.inspector.where_to_change(topic.name, RETENTION)
-        )
-        if checked.place.topic or not self.broker.inspector.has_unmerged_globals(topic.name):
+        checked.place = Place.of(topic.name, inspector.where_to_change(topic.name, RETENTION))
+        if checked.place.topic or not inspector.has_unmerged_globals(topic.name):
             checked.limits = limits  # else its retention may not be its namespace's
         if limits.unknown:
             text = (
@@ -115,9 +113,7 @@ class TopicChecks:
             checked.needs.append(need)
         # A topic whose partitions do not answer is judged as one that has a hold.
         for choice in choices or [HoldChoice(bool(policy.hold), "")]:
-            yield from LimitChecks(
-                self.broker.inspector, topic.name, policy, limits, choice
-            ).findings()
+            yield from LimitChecks(inspector, topic.name, policy, limits, choice).findings()
 
     def _choose_hold(self, state: PartitionState, policy: Policy, limits: Limits) -> HoldChoice:
         hold, now = self.hold_names.position(state), now_millis()

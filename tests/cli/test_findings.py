@@ -2,14 +2,18 @@
 
 import json
 import shlex
+from functools import partial
 
 import pytest
 
+from offloader.cli.findings import grouped
+from offloader.findings import Finding, Level
+from offloader.topics import Topic
 from tests.support.fault_proxy import ACCESS_DENIED, Answer, FaultProxy
 from tests.support.mishaps import clear_backlog, set_namespace
-from tests.support.operating import faults, value
+from tests.support.operating import faults, namespace_path, set_quota, value
 from tests.support.pulsar_admin import pulsar_admin
-from tests.support.topics import wait_until
+from tests.support.topics import topic_path, wait_until
 
 
 @pytest.fixture
@@ -20,8 +24,9 @@ def topics(rig):
     return names
 
 
-def refusal(status):
-    return Answer(status, body='{"reason": "no"}', headers={"Content-Type": "application/json"})
+def refusal(status, reason="no"):
+    body = json.dumps({"reason": reason})
+    return Answer(status, body=body, headers={"Content-Type": "application/json"})
 
 
 def test_stray_holds_are_one_finding_and_one_command_removes_them_all(rig, topics):
@@ -85,6 +90,59 @@ def test_refusals_by_the_broker_and_by_the_store_stay_apart(rig, topics, pulsar_
 
     assert [each["code"] for each in found] == ["access-denied"] * 2
     assert sorted(each["topics"] for each in found) == [topics[:2], topics[2:4]]
+
+
+def test_no_reason_that_the_broker_gives_hides_another(rig, topics, pulsar_urls):
+    reasons = {"[01]": (412, "Fenced"), "2": (412, "Moved"), "[34]": (503, "Busy")}
+    reasons["5"] = (500, "No such ledger")
+    with FaultProxy(pulsar_urls.admin_url) as proxy:
+        rig.configure(pulsar={"admin_url": proxy.url, "timeout": "1s"})
+        for numbers, answer in reasons.items():
+            proxy.inject(refusal(*answer), key=f"t{numbers}/internalStats")
+        result = rig.cli("run", "--json", expect=3)
+
+    found = sorted(each["topics"] for each in result.json["findings"])
+    assert found == [topics[:2], topics[2:3], topics[3:6]]
+    assert [result.err.count(reason) for _, reason in reasons.values()] == [1] * 4
+
+
+def test_a_namespace_that_cannot_be_listed_is_not_hidden_by_a_topic_s_failure():
+    failed = partial(Finding, "broker-unavailable", Level.ERROR, has_advice=True)
+    topic = Topic.parse("acme/shop/orders")
+
+    [group] = grouped([failed(f"Cannot read {topic}.", topic=topic), failed("Cannot list a/b.")])
+    assert str(group) == f"Cannot read {topic}. Cannot list a/b. Affected: {topic}."
+
+
+def test_a_rare_kind_of_damage_is_not_crowded_out(rig, topics):
+    for topic in topics[:5]:
+        rig.ledger(topic, 1)
+    rig.run()
+    *missing, cut = sorted(rig.objects("data/"))
+    rig.delete(*missing)
+    rig.put(cut, b"x")
+
+    text = rig.cli("verify", expect=4).text
+    assert (cut in text, text.count("is missing"), "And 2 more" in text) == (True, 2, True)
+
+
+def test_one_command_never_deletes_the_backlogs_of_two_subscription_names(rig, topics):
+    for topic, name in zip(topics, ["old", "old", "billing"], strict=False):
+        rig.admin.put(f"{topic_path(topic)}/subscription/{name}").raise_for_status()
+        rig.ledger(topic, 1)
+
+    found = [each for each in faults(rig) if each["code"] == "stalled-subscription"]
+    assert [each["topics"] for each in found] == [topics[:2], topics[2:3]]
+    assert "billing" not in found[0]["command"]
+
+
+def test_a_quota_that_drops_messages_is_not_told_as_one_that_blocks_producers(rig, make_rig):
+    rigs = {"consumer_backlog_eviction": rig, "producer_request_hold": make_rig()}
+    rig.policy(topics=[each.topic(held=False) for each in rigs.values()], hold=True)
+    for action, each in rigs.items():
+        set_quota(each, namespace_path(each), policy=action, limitSize=1 << 30)
+
+    wait_until(lambda: [each["code"] for each in faults(rig)] == ["quota"] * 2, timeout=10)
 
 
 def test_damage_is_one_finding_whose_command_repairs_it(rig, topics):

@@ -47,7 +47,7 @@ _SECONDS_BETWEEN_LINES = 10.0
 @click.option("--into", type=TOPIC, required=True, help="The target. It is made if missing.")
 @click.option("--from", "start", type=BOUND, help="earliest, a message id or a time. Inclusive.")
 @click.option(
-    "--to", "end", type=BOUND, help="Likewise. A message id is included, and a time is not."
+    "--to", "end", type=BOUND, help="Where to stop. A message id is included, a time is not."
 )
 @generation_option
 @click.option("--cold-only", is_flag=True, help="Only what is in the bucket.")

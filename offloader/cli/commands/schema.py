@@ -21,7 +21,7 @@ Version = dict[str, Any]
 )
 @click.argument("topic", type=TOPIC)
 @click.option("--cold-only", is_flag=True, help="Read the bucket alone, with no broker.")
-@click.option("--generation", type=int, help="An earlier one, by its number in `ls`.")
+@click.option("--generation", type=int, help="An earlier generation, as `ls` numbers them.")
 @json_option
 @pass_config
 def schema(

@@ -45,7 +45,7 @@ def _parse_share(text: str) -> Fraction:
     type=Parsed("share", _parse_share),
     help="Read this share of the segments, as in 5%. The next check goes on from there.",
 )
-@click.option("--repair", is_flag=True, help="Fix the damage. What is beyond that becomes a gap.")
+@click.option("--repair", is_flag=True, help="Fix the damage. What is lost becomes a gap.")
 @click.option("--cold-only", is_flag=True, help="Repair from the bucket alone, with no broker.")
 @click.option("-q", "--quiet", is_flag=True, help="Print nothing when all is well.")
 @json_option
