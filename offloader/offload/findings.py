@@ -5,6 +5,7 @@ from datetime import timedelta
 from functools import partial
 
 from offloader.broker import Limits, PartitionState
+from offloader.catalog import HoldIdentity
 from offloader.findings import Finding, Level
 from offloader.offload.hold.names import HoldNames, unsubscribe_command
 from offloader.offload.plan import PartitionPlan
@@ -61,6 +62,19 @@ def stray_hold(state: PartitionState, policy: Policy | None, names: HoldNames) -
             yield stray(("offloader", "unhold"), argument=str(topic))
         else:
             yield stray(unsubscribe_command(state.partition, name))
+
+
+def replaced_holds(
+    state: PartitionState, recorded: HoldIdentity, names: HoldNames
+) -> Iterator[Finding]:
+    """Those under a former prefix that outlasted the run in which the current one took over."""
+    partition = state.partition
+    if recorded.name == names.current and names.is_in_service(state):
+        for name in names.former(state):
+            text = f"{partition} still has our former hold {name}."
+            remedy = "If runs may not delete it, it will fill the broker's disks. Remove it:"
+            command = unsubscribe_command(partition, name)
+            yield Finding("stray-hold", Level.RISK, text, remedy, command, topic=partition)
 
 
 def lack_of_room(topic: Topic, choice: HoldChoice, limits: Limits) -> Iterator[Finding]:

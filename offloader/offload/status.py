@@ -17,7 +17,13 @@ from offloader.jobs.parallel import ParallelMap
 from offloader.jobs.topic_state import TopicState, map_partitions, survey
 from offloader.maintenance.expire import Expiry, plan_expiry
 from offloader.maintenance.gaps import gap_findings
-from offloader.offload.findings import burst_warning, plan_findings, reached_limits, stray_hold
+from offloader.offload.findings import (
+    burst_warning,
+    plan_findings,
+    reached_limits,
+    replaced_holds,
+    stray_hold,
+)
 from offloader.offload.hold.names import HoldNames
 from offloader.offload.plan import PartitionPlan, Planner, cap_seals
 from offloader.policy.keepers import other_keepers
@@ -124,7 +130,7 @@ def find_status(
         topic = by_topic[each.state.partition.base]
         topic.partitions.append(each)
         findings += stray_hold(each.state, topic.policy, names)
-        findings += _findings(each, is_now=at is None)
+        findings += _findings(each, names, is_now=at is None)
     return StatusReport(
         [topic for topic in by_topic.values() if topic.partitions],
         [topic.name for topic in scope.uncovered],
@@ -145,17 +151,20 @@ def _partition_status(
         # With any gap that a run would now record.
         head = head and observed(head, state, topic.limits, head.hold, now_millis())
         planner = Planner(context.broker, topic.policy, topic.limits)
-        plan = planner.plan(state, catalog, planner.choose_hold(state, hold, now), hold, now)
+        choice = planner.choose_hold(state, hold, now)
+        plan = planner.plan(state, catalog, choice, names.position_in_service(state), now)
     keepers = other_keepers(state, topic.limits, names.present(state), now)
     return PartitionStatus(state, head, plan, keepers, hold)
 
 
-def _findings(status: PartitionStatus, *, is_now: bool) -> Iterator[Finding]:
+def _findings(status: PartitionStatus, names: HoldNames, *, is_now: bool) -> Iterator[Finding]:
     if status.head:
         yield from gap_findings(status.head)
     if plan := status.plan:
         if status.hold is None:
             yield from burst_warning(plan.partition, plan.hold_choice, plan.facts.limits)
+        if plan.policy.hold and status.head and status.head.hold:
+            yield from replaced_holds(status.state, status.head.hold, names)
         yield from plan_findings(plan)
         has_begun = status.hold or (status.head and not plan.hold_choice.holds)
         if has_begun and is_now:

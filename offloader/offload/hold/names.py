@@ -49,6 +49,16 @@ class HoldNames:
         """The last entry that all of them have let go of. None if there is no hold."""
         return min((each.mark_delete for each in self.present(state).values()), default=None)
 
+    def is_in_service(self, state: PartitionState) -> bool:
+        """Whether the current hold has its stamp. Until then a former one stands for it."""
+        return stamped_by(state.cursors.get(self.current)) is not None
+
+    def position_in_service(self, state: PartitionState) -> Position | None:
+        """Where a run finds the hold that it moves on, or brings a new one back to."""
+        if self.is_in_service(state):
+            return state.cursors[self.current].mark_delete
+        return self.position(state)
+
 
 def unsubscribe_command(partition: Topic, name: str) -> Command:
     return ("pulsar-admin", "topics", "unsubscribe", partition.url, "--subscription", name)

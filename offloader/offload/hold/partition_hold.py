@@ -41,8 +41,7 @@ class PartitionHold:
 
     def take_over(self, state: PartitionState) -> bool:
         """Bring a hold that is not yet in service back to a former one. True if it was moved."""
-        is_in_service = stamped_by(state.cursors.get(self.names.current)) is not None
-        behind = self.names.position(state)
+        is_in_service, behind = self.names.is_in_service(state), self.names.position(state)
         if not self.lease or is_in_service or behind is None or not self.names.former(state):
             return False
         for ledger in state.ledgers:

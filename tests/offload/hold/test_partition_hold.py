@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from offloader.errors import AccessDeniedError
 from offloader.offload import partition
 from offloader.topics import Topic
 from offloader.units import now_millis
@@ -210,6 +211,30 @@ def test_a_hold_under_a_former_prefix_is_handed_over(rig, crash_at):
     rig.run()
     rig.wait_until_trimmed(topic, ledger)
     assert rig.values(topic) == sent
+
+
+def test_plan_agrees_with_run_where_a_former_hold_cannot_be_deleted(rig):
+    def deny():
+        raise AccessDeniedError("Not allowed.")
+
+    def releases(expect):
+        plan = rig.cli("plan", "--json", expect=expect).json
+        released = [each["ledger"] for each in plan["partitions"][0]["ledgers"] if each["release"]]
+        return released, [each["code"] for each in plan["findings"]]
+
+    topic, former = rig.topic(), hold_name(rig)
+    ledger, _ = rig.ledger(topic)
+    rig.configure(pulsar={"subscription_prefix": "new-"})
+    assert releases(expect=0) == ([ledger], [])
+
+    report = run_with(rig, once("before", "delete_subscription", deny))
+
+    assert [each.code for each in report.findings] == ["stray-hold"]
+    assert hold_position(rig, topic) >= (ledger, 9)
+    assert releases(expect=3) == ([], ["stray-hold"])
+    assert f"--subscription {former}" in rig.cli("status", expect=3).text
+    rig.run()
+    assert releases(expect=0) == ([], [])
 
 
 def test_unhold_finds_a_hold_under_a_former_prefix(rig):
