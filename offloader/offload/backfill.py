@@ -23,7 +23,7 @@ def out_of_order(plan: PartitionPlan) -> list[Ledger]:
 
 
 def release_before_commit(partition: PartitionRun, ledger: Ledger) -> None:
-    """For the next of those, once its segment is proved and in the bucket."""
+    """For the next ledger of `out_of_order`, once its segment is proved and in the bucket."""
     lease, position = partition.hold.lease, partition.hold.position
     assert lease is not None
     assert position is not None

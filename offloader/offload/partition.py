@@ -144,14 +144,14 @@ class PartitionRun:
             progress.committed(self.name, segments)
 
     def copy_compacted(self, cancellation: Cancellation) -> None:
-        """What the broker had deleted before the first run, and has in its compacted ledger."""
+        """Copy what the broker had deleted before the first run, and has in a compacted ledger."""
         info = info_of_compacted(self.head, self.generation, self.state)
         task, store = CopyTask(info, self._policy.storage_class), self.catalog.store
-        is_readable_by_all = not require_manifest(store).features
+        was_format_1 = not require_manifest(store).features
         try:
             copied = copy_compacted(task, self._context.broker, self._context.catalog, cancellation)
         finally:
-            if is_readable_by_all and require_manifest(store).features:
+            if was_format_1 and require_manifest(store).features:
                 self.result.findings.append(format_upgraded(self.name))
 
         def record(head: Head) -> Head:

@@ -34,7 +34,7 @@ def release(partition: PartitionRun, cancellation: Cancellation | None = None) -
     planned = (decision.ledger for decision in partition.plan.decisions if decision.release)
     due = [ledger for ledger in planned if ledger.id <= frontier and hold.keeps(ledger)]
     for number, step in enumerate(_steps(due, trusted=partition.committed)):
-        if cancellation and number:
+        if cancellation and number:  # even a run that must stop takes the first step
             cancellation.check()
         if listed := partition.still_listed(step):
             _check_cold(partition, listed)
@@ -111,6 +111,7 @@ def _steps(ledgers: Sequence[Ledger], trusted: Collection[int]) -> Iterator[list
 
 
 def _check_cold(partition: PartitionRun, ledgers: Sequence[Ledger]) -> None:
+    """It checks once more if expiry or a repair has changed the head meanwhile."""
     with partition.catalog.suppress_if_head_changed():
         _check_segments(partition, ledgers)
         return

@@ -71,14 +71,14 @@ class _Run:
         self._options = options
         self._parallel = ParallelMap(options.cancellation, context.threads)
         self._latest: dict[tuple[Topic, int], PartitionRun] = {}  # by partition and generation
-        self._round_findings: list[Finding] = []  # which the next round's replace
+        self._round_findings: list[Finding] = []  # each round finds these anew
         self._last_copied_at = now_millis()
         cluster = context.broker.admin.cluster_name()
         self._manifest = claim(context.catalog.store, cluster, now_millis())
         self._names = HoldNames.of(context.config, self._manifest)
 
     def round(self) -> bool:
-        """The steps of a run. A plan gets old, so a round may leave ledgers waiting: False."""
+        """The steps of a run. False if ledgers still wait, since a plan serves only so long."""
         context, options, parallel = self._context, self._options, self._parallel
 
         def hold_and_plan(topic: TopicState, state: PartitionState) -> PartitionRun:
@@ -101,7 +101,7 @@ class _Run:
                     queue.partition.commit(queue.take_proved(), options.progress)  # 5. Commit.
                     if queue.is_release_due:
                         release(queue.partition)  # 6. Release.
-            # Last, since the broker keeps it, and without the leases, which take up room.
+            # The broker keeps a compacted ledger, so it can wait. A lease takes a reader's place.
             for each in (each for each in partitions if each.head.awaits_compacted):
                 each.hold.close()
                 with parallel.guard(each.name):

@@ -44,12 +44,15 @@ class CopyQueue:
     partition: PartitionRun
     waiting: deque[CopyTask] = field(default_factory=deque)
     started: deque[Future[Segment]] = field(default_factory=deque)
-    out_of_order: deque[Ledger] = field(default_factory=deque)  # those of the first copies
+    out_of_order: deque[Ledger] = field(default_factory=deque)  # released before their turn
     failure: BaseException | None = None
     replans: int = 0
 
     def take_proved(self) -> list[Segment]:
-        """The segments that are next to be committed, as far as their copies have ended well."""
+        """The segments that are next to be committed, as far as their copies have ended well.
+
+        A ledger that was copied out of order is released here, and committed in its turn.
+        """
         segments = []
         while self.started and self.started[0].done():
             copy = self.started.popleft()
@@ -64,8 +67,8 @@ class CopyQueue:
     @property
     def is_release_due(self) -> bool:
         is_last = not (self.waiting or self.started)
-        skipped = 0 if is_last else len(self.partition.plan.decisions) // _MOST_RELEASES
-        return self.partition.commits_since_release > skipped
+        may_wait = 0 if is_last else len(self.partition.plan.decisions) // _MOST_RELEASES
+        return self.partition.commits_since_release > may_wait
 
     @contextmanager
     def stopping_on_failure(self) -> Iterator[None]:

@@ -81,7 +81,8 @@ def _uncovered(
 
 
 def clear_abandoned_uploads(store: Store, manifest: Manifest) -> Iterator[Finding]:
-    folders = [keys.DATA, *[keys.COMPACTED] * (Feature.COMPACTED_STATE in manifest.features)]
+    has_compacted = Feature.COMPACTED_STATE in manifest.features
+    folders = [keys.DATA, keys.COMPACTED] if has_compacted else [keys.DATA]
     try:
         cleared = sum(store.abort_uploads(each, older_than=_ABANDONED_AFTER) for each in folders)
     except OffloaderError as error:

@@ -124,7 +124,7 @@ class PartitionRepair:
         return head.changed(schemas=self.recopier.restore_schemas(base, segments))
 
     def _with_what_runs_had_seen(self, head: Head) -> Head:
-        """Of the ledgers and the limits, by which the next run tells a gap."""
+        """Note the broker's ledgers and limits in the head, for the next run to tell a gap by."""
         broker, state = self._context.broker, self._state
         if broker is None or state is None:
             return head
@@ -155,7 +155,7 @@ class PartitionRepair:
         )
 
     def _gather(self, base: Head) -> None:
-        """Find the segments that need nothing."""
+        """Find the segments that need no repair."""
         audit, catalog = self._audit, self._catalog
         self._valid = {id_: each for id_, each in audit.listed.items() if id_ not in audit.invalid}
         known = {*self._valid, *audit.unlisted}

@@ -97,7 +97,8 @@ class _Verification:
         self._store = store = catalog.store
         self._patterns = patterns
         self._repair = repair
-        self._repair_command = ("offloader", "verify", *["--deep"] * bool(share), "--repair")
+        deep = ["--deep"] if share else []
+        self._repair_command = ("offloader", "verify", *deep, "--repair")
         self._now = now = now_millis()
         self._verdict = Verdict()
         self._sample = Sample(store, share, list(map(str, patterns))) if 0 < share < 1 else None
