@@ -79,7 +79,7 @@ class LongHistory:
 
     def segment(self, ledger: int) -> Segment:
         times = self.publish_times(ledger)
-        story = SegmentMetadata(
+        metadata = SegmentMetadata(
             topic=TOPIC.url,
             generation=1,
             partition_count=0,
@@ -95,27 +95,31 @@ class LongHistory:
             schemas={},
         )
         if ledger in self._stored:
-            return Segment.of(story, self._store_object(story, times), story.closed_at)
+            return Segment.of(metadata, self._store_object(metadata, times), metadata.closed_at)
         digest = f"{ledger:064}"
-        facts = SegmentStats(
+        stats = SegmentStats(
             1 << 20, digest, 4096, digest, ENTRIES, ENTRIES, min(times), max(times), is_timed=True
         )
-        return Segment.model_construct(**vars(story), **vars(facts), offloaded_at=story.closed_at)
+        return Segment.model_construct(
+            **vars(metadata), **vars(stats), offloaded_at=metadata.closed_at
+        )
 
-    def _store_object(self, story: SegmentMetadata, times: list[int]) -> SegmentStats:
-        value, parts = random.Random(story.ledger).randbytes, list[bytes]()
+    def _store_object(self, metadata: SegmentMetadata, times: list[int]) -> SegmentStats:
+        value, parts = random.Random(metadata.ledger).randbytes, list[bytes]()
         entries = [
             Entry(
-                story.ledger, n, build_entry(MessageMetadata(publish_time=t), value(_VALUE_BYTES))
+                metadata.ledger,
+                n,
+                build_entry(MessageMetadata(publish_time=t), value(_VALUE_BYTES)),
             )
             for n, t in enumerate(times)
         ]
         writer = SegmentWriter(parts.append)
         for rows in split(entries, TOPIC.url):
             writer.write(rows)
-        facts = writer.finish(story.model_dump_json())
-        self.catalog.store.put(self.catalog.keys.segment(story.ledger), b"".join(parts))
-        return facts
+        stats = writer.finish(metadata.model_dump_json())
+        self.catalog.store.put(self.catalog.keys.segment(metadata.ledger), b"".join(parts))
+        return stats
 
 
 def first_message(config: Path, target: int | tuple[int, int]) -> tuple[int, int]:

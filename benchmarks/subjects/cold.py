@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Iterator
+from itertools import chain
 
 import botocore.handlers
 
 import offloader
 from benchmarks.subjects.touching import touch_each_field
 from offloader.config import load_config
-from offloader.reading.source import find_sources, open_tiers
-from offloader.reading.stream import PartitionStream, read_all
+from offloader.reading.partition_stream import PartitionStream
+from offloader.reading.tiers import find_sources, open_tiers
 from offloader.topics import Topic
 
 
@@ -24,7 +25,7 @@ def batches(config: str, topic: str, latency: float = 0) -> Iterator[int]:
         add_latency(latency)
     with open_tiers(load_config(config), cold_only=True) as tiers:
         sources = find_sources(tiers, Topic.parse(topic))
-        for rows in read_all([PartitionStream(tiers, source) for source in sources]):
+        for rows in chain.from_iterable(PartitionStream(tiers, each).read() for each in sources):
             yield rows.num_rows
 
 

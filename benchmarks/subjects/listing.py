@@ -1,4 +1,4 @@
-"""The least that any sweep must do: ask for each partition's ledgers, one after another."""
+"""The least that any run must do: ask for each partition's ledgers, one after another."""
 
 from collections.abc import Iterator
 

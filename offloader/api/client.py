@@ -20,7 +20,7 @@ from offloader.reading.bounds import GenerationChoice
 from offloader.reading.discovery import Discovery
 from offloader.reading.keys import Key
 from offloader.reading.read_request import ReadRequest
-from offloader.reading.source import find_sources, open_tiers
+from offloader.reading.tiers import find_sources, open_tiers
 from offloader.tables.batch_reader import as_reader
 from offloader.tables.checkpoint import METADATA_KEY, Checkpoint
 from offloader.tables.portable_config import PortableConfig

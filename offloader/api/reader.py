@@ -18,11 +18,11 @@ from offloader.api.writer_schemas import WriterSchemas
 from offloader.errors import UsageError
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.discovery import Discovery
+from offloader.reading.partition_stream import PartitionStream, idle_pauses
 from offloader.reading.row_fields import RowFields
-from offloader.reading.rows import Selection, Skip, has_opaque, position_at
+from offloader.reading.selection import Selection, Skip, has_opaque, position_at
 from offloader.reading.skipping import CANNOT_BE_SPLIT, Skipper
-from offloader.reading.source import Source, Tiers
-from offloader.reading.stream import PartitionStream, idle_pauses
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.reading.unreachable import UnreachableTopics
 from offloader.segment import Opaque
 from offloader.topics import Topic
@@ -61,8 +61,8 @@ class Reader:
         self._lock = threading.RLock()
         self._closed = False
         self._streams: list[PartitionStream] = []
-        self._batches: Iterator[tuple[Source, pa.RecordBatch]] = iter(())
-        self._current: Source | None = None  # whose messages are ready
+        self._batches: Iterator[tuple[PartitionSource, pa.RecordBatch]] = iter(())
+        self._current: PartitionSource | None = None  # whose messages are ready
         # Each Message is made when it is asked for. Thousands made ahead would outlive
         # collections, and the garbage collector would take more time than all else.
         self._ready: Iterator[Message] = iter(())
@@ -156,7 +156,7 @@ class Reader:
             self._unreachable.check()
         return length_hint(self._left) > 0
 
-    def _next_batch(self, read: Read) -> tuple[Source, pa.RecordBatch] | None:
+    def _next_batch(self, read: Read) -> tuple[PartitionSource, pa.RecordBatch] | None:
         self._streams = self._streams or [self._open(*each) for each in self._starts.items()]
         if found := next(self._batches, None):
             return found
@@ -172,7 +172,7 @@ class Reader:
             self._starts |= found
             self._streams += [self._open(*each) for each in found.items()]
 
-    def _take(self, source: Source, rows: pa.RecordBatch) -> None:
+    def _take(self, source: PartitionSource, rows: pa.RecordBatch) -> None:
         schema = self._writers.schema_for(rows)
         fields, count = RowFields(rows), rows.num_rows
         if not has_opaque(rows):
@@ -187,7 +187,7 @@ class Reader:
         self._current, self._ready, self._left = source, ready, left
 
     def _readable(
-        self, source: Source, fields: RowFields, schema: Any
+        self, source: PartitionSource, fields: RowFields, schema: Any
     ) -> tuple[list[Message], int]:
         """The messages before the first that must raise, and how many rows they use up."""
         actions, ready = pulsar.ConsumerCryptoFailureAction, list[Message]()
@@ -214,7 +214,7 @@ class Reader:
                 )
         return ready, len(fields.opaque)
 
-    def _open(self, source: Source, start: Start) -> PartitionStream:
+    def _open(self, source: PartitionSource, start: Start) -> PartitionStream:
         position, from_time = start
         return PartitionStream(self._tiers, source, position, self._selection, from_time=from_time)
 
@@ -225,7 +225,7 @@ class Reader:
         for stream in streams:
             stream.close()
 
-    def _sources_moved_by(self, message_id: Any) -> list[Source]:
+    def _sources_moved_by(self, message_id: Any) -> list[PartitionSource]:
         position, index = checked_position(message_id), message_id.partition()
         if len(self._starts) == 1 or position in (EARLIEST, LATEST):
             return list(self._starts)

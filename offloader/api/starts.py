@@ -8,8 +8,8 @@ import pulsar
 
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.bounds import position_of
-from offloader.reading.log import end_of, last_position
-from offloader.reading.source import Source, Tiers
+from offloader.reading.partition_log import end_of, last_position
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.topics import UNPARTITIONED
 
 
@@ -25,13 +25,13 @@ def checked_position(message_id: Any) -> Position:
 
 
 def starts_at(
-    tiers: Tiers, sources: Sequence[Source], message_id: Any, *, inclusive: bool
-) -> dict[Source, Start]:
+    tiers: Tiers, sources: Sequence[PartitionSource], message_id: Any, *, inclusive: bool
+) -> dict[PartitionSource, Start]:
     position, index = checked_position(message_id), message_id.partition()
     if index == UNPARTITIONED and position not in (EARLIEST, LATEST):
         index = _partition_with(tiers, sources, position.ledger)
 
-    def start_in(source: Source) -> Position:
+    def start_in(source: PartitionSource) -> Position:
         if position == EARLIEST:
             return position
         if position == LATEST:
@@ -46,14 +46,14 @@ def starts_at(
     return {source: Start(start_in(source)) for source in sources}
 
 
-def _partition_with(tiers: Tiers, sources: Sequence[Source], ledger: int) -> int:
+def _partition_with(tiers: Tiers, sources: Sequence[PartitionSource], ledger: int) -> int:
     """UNPARTITIONED if none knows the ledger. Then any of them may have lost it."""
     partitions = [each for each in sources if each.partition.index != UNPARTITIONED]
     knows = tiers.for_each(partitions, lambda each: _has_had(tiers, each, ledger))
     return next((each.partition.index for each in partitions if knows[each]), UNPARTITIONED)
 
 
-def _has_had(tiers: Tiers, source: Source, ledger: int) -> bool:
+def _has_had(tiers: Tiers, source: PartitionSource, ledger: int) -> bool:
     # The broker first: a ledger that it then drops is in the catalog.
     if tiers.broker and source.is_on_broker:
         listed = tiers.broker.admin.ledgers(source.partition).ledgers

@@ -9,15 +9,15 @@ import pulsar
 import pyarrow as pa
 
 from offloader.broker import Schema
-from offloader.decoding.registry import SchemaRegistry, Superseded
+from offloader.decoding.registry import SchemaRegistry, SupersededSchema
 from offloader.decoding.versions import VERSION_BYTES
-from offloader.reading.source import Source, Tiers
+from offloader.reading.tiers import PartitionSource, Tiers
 
 _NO_VERSION = b""
 
 
 class WriterSchemas:
-    def __init__(self, tiers: Tiers, sources: Sequence[Source], schema: Any) -> None:
+    def __init__(self, tiers: Tiers, sources: Sequence[PartitionSource], schema: Any) -> None:
         self._registry = SchemaRegistry(tiers, sources)
         self._schema = self._attached = schema
         self._known: dict[bytes, Schema | None] = {}
@@ -34,7 +34,7 @@ class WriterSchemas:
         schemas = self._registry.schemas
         known: dict[bytes, Schema | None] = {each.version: each for each in schemas}
         known |= {
-            s.version: s for s in schemas if isinstance(s, Superseded) and ledger in s.ledgers
+            s.version: s for s in schemas if isinstance(s, SupersededSchema) and ledger in s.ledgers
         }
         known[_NO_VERSION] = schemas[-1] if schemas else None
         for version in rows["__schemaVersion"].drop_null().unique().to_pylist():

@@ -14,7 +14,7 @@ from offloader.catalog.manifest import (
     require_manifest,
 )
 from offloader.catalog.partition import PartitionCatalog
-from offloader.catalog.records import LedgerInfo, Segment, SegmentMetadata, Totals
+from offloader.catalog.segment_records import LedgerInfo, Segment, SegmentMetadata, Totals
 
 __all__ = [
     "FORMAT",

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from offloader.broker import Schema
 from offloader.catalog import keys
-from offloader.catalog.documents import REPAIR, Document, Editable
+from offloader.catalog.documents import REPAIR, Document, DocumentEditor
 from offloader.catalog.generations import TopicRecord
 from offloader.catalog.partition import PartitionCatalog
 from offloader.errors import CorruptArchiveError, UnknownTopicError
@@ -66,9 +66,9 @@ class Catalog:
         stored = _StoredSchema.load_by_hash(self.store, keys.schema(digest), digest)
         return Schema(version=version, **stored.model_dump())
 
-    def _load(self, topic: Topic) -> Editable[TopicRecord]:
+    def _load(self, topic: Topic) -> DocumentEditor[TopicRecord]:
         key = keys.topic_record(topic)
-        record = Editable(self.store, key, TopicRecord)
+        record = DocumentEditor(self.store, key, TopicRecord)
         # The record is written before the first segment; starting afresh would mix two histories.
         if (
             record.load() is None

@@ -6,13 +6,13 @@ from threading import Lock
 from typing import NamedTuple
 
 from offloader.catalog.partition import PartitionCatalog
-from offloader.catalog.records import PagePointer, Segment
+from offloader.catalog.segment_records import PagePointer, Segment
 from offloader.positions import Position, Span
 
 _MAX_PAGES = 512  # about 30 kB each
 
 
-class Count(NamedTuple):
+class EntryCount(NamedTuple):
     """As a broker counts a backlog: a batch is one entry, and so is a marker."""
 
     entries: int = 0
@@ -36,12 +36,12 @@ class EntryCounter:
         self._pages: dict[str, tuple[_LedgerSize, ...]] = {}  # by hash, so never stale
         self._lock = Lock()
 
-    def count(self, catalog: PartitionCatalog, spans: Sequence[Span]) -> Count:
+    def count(self, catalog: PartitionCatalog, spans: Sequence[Span]) -> EntryCount:
         entries = size = 0
         for ledger, ids in self._within(catalog, spans):
             entries += len(ids)
             size += ledger.size_before(ids.stop) - ledger.size_before(ids.start)
-        return Count(entries, size)
+        return EntryCount(entries, size)
 
     def nth(self, catalog: PartitionCatalog, spans: Sequence[Span], index: int) -> Position | None:
         """Counted from 0. None if there are not that many."""

@@ -23,7 +23,7 @@ _MAX_BATCHES = 10_000
 MAX_BATCH_MESSAGES = 10_000  # Python refuses to read a number of many more bits.
 
 
-class Progress(NamedTuple):
+class CursorProgress(NamedTuple):
     """All that is needed to take a subscription up again."""
 
     unacknowledged: Sequence[Span] = ()
@@ -38,9 +38,9 @@ class Progress(NamedTuple):
     def first(self) -> Position:
         return self.unacknowledged[0][0] if self.unacknowledged else LATEST
 
-    def within(self, start: Position = EARLIEST, stop: Position = LATEST) -> "Progress":
+    def within(self, start: Position = EARLIEST, stop: Position = LATEST) -> "CursorProgress":
         clipped = ((max(low, start), min(high, stop)) for low, high in self.unacknowledged)
-        return Progress(
+        return CursorProgress(
             [(low, high) for low, high in clipped if low < high],
             {at: bits for at, bits in self.batches.items() if start <= at < stop},
         )
@@ -52,13 +52,13 @@ class _StoredProgress(Document):
     partly: tuple[tuple[int, int, PositiveInt], ...] = ()
 
     @property
-    def progress(self) -> Progress:
-        return Progress(
+    def progress(self) -> CursorProgress:
+        return CursorProgress(
             [(Position(*span[:2]), Position(*span[2:])) for span in self.owed],
             {Position(ledger, entry): bits for ledger, entry, bits in self.partly},
         )
 
-    def at(self, progress: Progress) -> Self:
+    def at(self, progress: CursorProgress) -> Self:
         """What does not fit counts as unacknowledged, so it comes again instead of being lost."""
         spans = list(progress.unacknowledged)
         if len(spans) > _MAX_SPANS:

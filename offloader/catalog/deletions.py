@@ -1,8 +1,9 @@
 """Deleting a partition's oldest segments, for expiry and purge alike.
 
 In order: write the record, move the head's `expired_through`, note in the record that it was
-applied, delete the objects, and note in the head that they are gone. `sweep` does the last three,
-so that a run finishes what a crash left. No object goes until its record says that it was applied.
+applied, delete the objects, and note in the head that they are gone. `finish_deletion` does the
+last three, so that a run finishes what a crash left. No object goes until its record says that it
+was applied.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,12 +11,12 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Literal
 
-from offloader.catalog.documents import Document, Editable
+from offloader.catalog.documents import Document, DocumentEditor
 from offloader.catalog.generations import Generation
 from offloader.catalog.head import Head
 from offloader.catalog.keys import ledger_of
 from offloader.catalog.partition import PartitionCatalog
-from offloader.catalog.records import Segment, Totals
+from offloader.catalog.segment_records import Segment, Totals
 from offloader.errors import CorruptArchiveError
 from offloader.positions import Position
 
@@ -51,7 +52,7 @@ def delete_oldest(
     reason: DeletionReason,
 ) -> None:
     """`segments` are the partition's oldest, as its catalog listed them."""
-    sweep(catalog)
+    finish_deletion(catalog)
     last = segments[-1]
     last_message = _last_message(catalog, last.ledger)
     deletion = Deletion(
@@ -66,20 +67,20 @@ def delete_oldest(
         last_message=last_message,
         totals=Totals.of(segments),
     )
-    record = Editable(catalog.store, catalog.keys.deletion(last.ledger), Deletion)
+    record = DocumentEditor(catalog.store, catalog.keys.deletion(last.ledger), Deletion)
     record.load()
     record.edit(lambda found: found if found and found.applied else deletion)
     catalog.edit(lambda head: _without_oldest(catalog, head, last, last_message))
-    sweep(catalog)
+    finish_deletion(catalog)
 
 
-def sweep(catalog: PartitionCatalog) -> None:
+def finish_deletion(catalog: PartitionCatalog) -> None:
     """Delete the objects up to `expired_through`. It makes no request if there is nothing."""
     head, store, keys = catalog.head, catalog.store, catalog.keys
     if head is None or head.swept_through >= head.expired_through:
         return
     through = head.expired_through
-    record = Editable(store, keys.deletion(through), Deletion)
+    record = DocumentEditor(store, keys.deletion(through), Deletion)
     with suppress(CorruptArchiveError):
         if found := record.load():
             record.edit(lambda latest: (latest or found).changed(applied=True))

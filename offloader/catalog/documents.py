@@ -62,7 +62,7 @@ class Document(BaseModel):
 D = TypeVar("D", bound=Document)
 
 
-class Editable(Generic[D]):
+class DocumentEditor(Generic[D]):
     """One object that several hosts may edit, and our latest copy of it. For one thread."""
 
     def __init__(self, store: Store, key: str, kind: type[D]) -> None:

@@ -4,7 +4,13 @@ from typing import NamedTuple, Self
 
 from offloader.catalog.documents import Document
 from offloader.catalog.gap_records import Gap, gap_around
-from offloader.catalog.records import ExpiryNotice, PagePointer, SchemaHashes, Segment, Totals
+from offloader.catalog.segment_records import (
+    ExpiryNotice,
+    PagePointer,
+    SchemaHashes,
+    Segment,
+    Totals,
+)
 from offloader.positions import Position
 
 

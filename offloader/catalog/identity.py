@@ -10,7 +10,7 @@ from enum import StrEnum
 
 from offloader.broker import UNKNOWN_TIME, Broker, PartitionState
 from offloader.catalog.archive import Catalog
-from offloader.catalog.gaps import stamped_by
+from offloader.catalog.gap_detection import archive_of_hold
 from offloader.catalog.generations import CreationTimes, Generation, TopicRecord
 from offloader.catalog.head import Head
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
@@ -20,7 +20,7 @@ CLOCK_SKEW_MILLIS = 60_000  # the most that two hosts' clocks are taken to diffe
 _SYSTEM_TOPIC = "__change_events"
 
 
-class Likeness(StrEnum):
+class GenerationMatch(StrEnum):
     """Whether the broker's topic is the archived generation."""
 
     SAME = "same"
@@ -56,7 +56,7 @@ def live_generation(
     live: CreationTimes,
     *,
     states: Sequence[PartitionState] = (),
-    if_unclear: Likeness = Likeness.UNCLEAR,
+    if_unclear: GenerationMatch = GenerationMatch.UNCLEAR,
 ) -> Generation | None:
     """None if the topic is gone, or no run has met it. Raises UnclearGenerationError.
 
@@ -75,30 +75,30 @@ def live_generation(
         if recorded is None:
             continue
         if head := catalog.partition(state.partition, newest.number).head:
-            verdict = likeness(head, recorded, state)
-            if verdict is Likeness.NEW and _may_have_moved(broker, head, state):
-                verdict = Likeness.UNCLEAR
+            verdict = match_generation(head, recorded, state)
+            if verdict is GenerationMatch.NEW and _may_have_moved(broker, head, state):
+                verdict = GenerationMatch.UNCLEAR
             verdicts.add(verdict)
         else:
             has_no_head |= recorded == state.created_at
-        if Likeness.SAME in verdicts:
+        if GenerationMatch.SAME in verdicts:
             break
     # A run may have begun a new generation, and put our hold on it, since `record` was loaded.
     latest = catalog.topic(record.name) or record
     if latest.newest.number != newest.number:
         return live_generation(catalog, broker, latest, live, if_unclear=if_unclear)
-    if Likeness.SAME in verdicts:
+    if GenerationMatch.SAME in verdicts:
         return newest
-    if newest.ended_at is not None or Likeness.UNCLEAR not in verdicts:
+    if newest.ended_at is not None or GenerationMatch.UNCLEAR not in verdicts:
         return newest if has_no_head and not verdicts and newest.ended_at is None else None
-    if if_unclear is Likeness.UNCLEAR:
+    if if_unclear is GenerationMatch.UNCLEAR:
         raise UnclearGenerationError(
             f"{record.name} is either generation {newest.number} or was deleted and made again: "
             "neither its creation time, its ledgers nor our hold can tell.",
             "Say which, with `offloader run TOPIC --treat-as same` or `--treat-as new`. Until then "
             "it is not offloaded, and only its cold part can be read.",
         )
-    return newest if if_unclear is Likeness.SAME else None
+    return newest if if_unclear is GenerationMatch.SAME else None
 
 
 def is_live(
@@ -127,44 +127,48 @@ def is_same_partition(earlier: PartitionState, later: PartitionState) -> bool:
     return later.created_at != UNKNOWN_TIME or later.ledgers[0].id <= earlier.ledgers[-1].id
 
 
-def likeness(head: Head, recorded: int, state: PartitionState) -> Likeness:
+def match_generation(head: Head, recorded: int, state: PartitionState) -> GenerationMatch:
     """Judges a partition whose creation time is unknown, or is not the `recorded` one."""
-    if head.hold and head.hold.archive in map(stamped_by, state.cursors.values()):
-        return Likeness.SAME
+    if head.hold and head.hold.archive in map(archive_of_hold, state.cursors.values()):
+        return GenerationMatch.SAME
     cold = {(each.ledger, each.entries, each.closed_at) for each in head.recent}
     if any((each.id, each.entries, each.closed_at) in cold for each in state.ledgers):
-        return Likeness.SAME
+        return GenerationMatch.SAME
     if UNKNOWN_TIME in (recorded, state.created_at):
         return _likeness_without_times(head, state)
     return _likeness_with_new_time(head, state)
 
 
-def _likeness_without_times(head: Head, state: PartitionState) -> Likeness:
+def _likeness_without_times(head: Head, state: PartitionState) -> GenerationMatch:
     # A move starts the broker's count of changes again, but it also brings a creation time.
     is_whole = state.created_at == UNKNOWN_TIME and state.has_every_ledger
     if is_whole and state.ledgers[0].id > head.start:
-        return Likeness.NEW
+        return GenerationMatch.NEW
     # Another cluster uses the same ids, but its ledger under a cold one's id is not that ledger.
     cold = {each.ledger: (each.entries, each.closed_at) for each in head.recent}
     for ledger in state.ledgers:
         entries, closed_at = cold.get(ledger.id, (ledger.entries, ledger.closed_at))
         is_last = ledger is state.ledgers[-1]  # a terminated topic's has no close time of its own
         if entries != ledger.entries or (closed_at != ledger.closed_at and not is_last):
-            return Likeness.UNCLEAR
+            return GenerationMatch.UNCLEAR
     known = {head.last_ledger, *(seen.id for seen in head.seen)}
     if any(ledger.id in known for ledger in state.ledgers):
-        return Likeness.SAME
+        return GenerationMatch.SAME
     # A forced move wipes the hold's properties, and leaves the subscription.
-    return Likeness.SAME if head.hold and head.hold.name in state.cursors else Likeness.UNCLEAR
+    return (
+        GenerationMatch.SAME
+        if head.hold and head.hold.name in state.cursors
+        else GenerationMatch.UNCLEAR
+    )
 
 
-def _likeness_with_new_time(head: Head, state: PartitionState) -> Likeness:
+def _likeness_with_new_time(head: Head, state: PartitionState) -> GenerationMatch:
     """A rebuilt cluster uses the same ledger ids again, so an id alone proves nothing here."""
     seen = {each.id: each.entries for each in head.seen if each.entries}
     shared = [each for each in state.ledgers if each.entries >= seen.get(each.id, each.entries + 1)]
     if any(each.closed_at and each.closed_at < state.created_at for each in shared):
-        return Likeness.SAME
-    return Likeness.UNCLEAR if shared else Likeness.NEW
+        return GenerationMatch.SAME
+    return GenerationMatch.UNCLEAR if shared else GenerationMatch.NEW
 
 
 def _may_have_moved(broker: Broker, head: Head, state: PartitionState) -> bool:

@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote
 
 from offloader.topics import UNPARTITIONED, Topic
 
-MARKER = "archive.json"
+MANIFEST = "archive.json"
 TOPICS = "catalog/topics/"
 HEADS = "catalog/heads/"
 DELETIONS = "catalog/deletions/"

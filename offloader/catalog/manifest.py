@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Self
 
 from offloader.catalog import keys
-from offloader.catalog.documents import REPAIR, Document, Editable
+from offloader.catalog.documents import REPAIR, Document, DocumentEditor
 from offloader.catalog.head import HoldIdentity
 from offloader.errors import CorruptArchiveError, UsageError
 from offloader.store import Store
@@ -78,15 +78,15 @@ def hold_name(url: str, subscription_prefix: str) -> str:
 
 def find_manifest(store: Store) -> Manifest | None:
     """None where no archive has been started."""
-    stored = store.get(keys.MARKER)
+    stored = store.get(keys.MANIFEST)
     if stored is None and not _has_history(store):
         return None
     # A first run may have overtaken us between the two requests.
-    stored = stored or store.get(keys.MARKER)
+    stored = stored or store.get(keys.MANIFEST)
     if stored is None:
-        raise CorruptArchiveError(f"{store.url} has topics but no {keys.MARKER}.", REPAIR)
+        raise CorruptArchiveError(f"{store.url} has topics but no {keys.MANIFEST}.", REPAIR)
     # The version is judged first, since another version's manifest may have other fields.
-    version = _Versioned.decode(keys.MARKER, stored.body)
+    version = _Versioned.decode(keys.MANIFEST, stored.body)
     unknown = sorted(set(version.features).difference(Feature))
     if unknown or version.format not in (FORMAT, _FORMAT_WITH_FEATURES):
         what = f"uses {', '.join(unknown)}" if unknown else f"has format {version.format}"
@@ -94,7 +94,7 @@ def find_manifest(store: Store) -> Manifest | None:
             f"The archive at {store.url} {what}, which this version of offloader does not know. "
             "Upgrade offloader."
         )
-    return Manifest.decode(keys.MARKER, stored.body)
+    return Manifest.decode(keys.MANIFEST, stored.body)
 
 
 def _has_history(store: Store) -> bool:
@@ -113,7 +113,7 @@ def require_manifest(store: Store) -> Manifest:
 
 
 def edit_manifest(store: Store, change: Callable[[Manifest | None], Manifest]) -> Manifest:
-    editable = Editable(store, keys.MARKER, Manifest)
+    editable = DocumentEditor(store, keys.MANIFEST, Manifest)
     editable.load()
     return editable.edit(change)
 

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import chain
 
-from offloader.catalog.documents import REPAIR, Editable
+from offloader.catalog.documents import REPAIR, DocumentEditor
 from offloader.catalog.gap_records import Gap, GapRecord
 from offloader.catalog.head import Head
 from offloader.catalog.keys import PartitionKeys, ledger_of
-from offloader.catalog.records import (
+from offloader.catalog.segment_records import (
     EntryRanges,
     PagePointer,
     Segment,
@@ -27,7 +27,7 @@ PAGE_SEGMENTS = 256
 
 
 @contextmanager
-def reading_listed_objects() -> Iterator[None]:
+def _reading_listed_objects() -> Iterator[None]:
     """An object that the catalog lists and the bucket lacks is damage."""
     try:
         yield
@@ -43,7 +43,7 @@ class PartitionCatalog:
         self.partition = partition
         self.generation = generation
         self.keys = PartitionKeys(partition, generation)
-        self._head = Editable(store, self.keys.head, Head)
+        self._head = DocumentEditor(store, self.keys.head, Head)
         self.read_page = lru_cache(maxsize=2)(self._read_page)
 
     @property
@@ -254,7 +254,7 @@ class PartitionCatalog:
         return PagePointer.to(segments, digest)
 
     def _open(self, key: str, segment: Segment) -> SegmentFile:
-        read = reading_listed_objects()(partial(self.store.read, key))
+        read = _reading_listed_objects()(partial(self.store.read, key))
         return SegmentFile(key, read, segment.size, segment.footer_size, segment.footer_checksum)
 
     def _examine(self, key: str, size: int, now: int) -> tuple[SegmentMetadata, Segment]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from offloader.catalog.partition import PartitionCatalog
-from offloader.catalog.records import Segment
+from offloader.catalog.segment_records import Segment
 
 
 class SchemaCopy(NamedTuple):

@@ -12,7 +12,7 @@ from offloader.errors import BrokerUnavailableError, UsageError
 
 if TYPE_CHECKING:
     from offloader.config import Config
-    from offloader.reading.source import Tiers
+    from offloader.reading.tiers import Tiers
 
 _ADVICE = "To read the bucket alone, add --cold-only."
 _RENAMED = {"start": "from", "end": "to"}
@@ -59,7 +59,7 @@ def format_flag(name: str, value: object) -> str:
 def reading_from(
     config: "Config", *, cold_only: bool, private_keys: Sequence[Path] = ()
 ) -> Iterator["Tiers"]:
-    from offloader.reading.source import open_tiers
+    from offloader.reading.tiers import open_tiers
 
     if config.pulsar is None and not cold_only:
         raise UsageError(f"The configuration has no `pulsar` section. {_ADVICE}")

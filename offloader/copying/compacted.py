@@ -23,7 +23,7 @@ from offloader.copying.ledger import CopyTask, in_groups, store_schemas
 from offloader.errors import BrokerUnavailableError, CorruptArchiveError, OffloaderError
 from offloader.jobs.cancellation import Cancellation
 from offloader.positions import EARLIEST, Position
-from offloader.reading.compacted_ledger import compacted_entries
+from offloader.reading.broker_compaction import compacted_entries
 from offloader.segment import SegmentWriter, split
 from offloader.store import repeating_lost_uploads
 from offloader.topics import Topic

@@ -20,7 +20,7 @@ from offloader.catalog import (
 )
 from offloader.catalog.documents import REPAIR
 from offloader.catalog.manifest import Feature, upgrade
-from offloader.catalog.records import EntryRanges, SchemaHashes, entry_ranges
+from offloader.catalog.segment_records import EntryRanges, SchemaHashes, entry_ranges
 from offloader.copying.proof import LedgerGoneError, LedgerProof
 from offloader.errors import BrokerUnavailableError, CorruptArchiveError
 from offloader.jobs.cancellation import Cancellation

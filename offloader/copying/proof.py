@@ -101,7 +101,7 @@ class LedgerProof:
         """Advance to `end`, or else to the first undelivered entry. True if it was `end`."""
         undelivered = None
         if len(received) != end - self._next:
-            undelivered = self._unsent.first_owed(
+            undelivered = self._unsent.first_undelivered(
                 self._ledger, self._missing(received, end), self._close_stream, jumped=jumped
             )
         if undelivered is None:

@@ -14,7 +14,7 @@ from offloader.decoding import failures
 from offloader.decoding.failures import BAD_INPUT, EXTRA, Mismatches, Undecodable, explain
 from offloader.decoding.parser import Parser
 from offloader.decoding.primitives import BytesParser
-from offloader.decoding.registry import Superseded
+from offloader.decoding.registry import SupersededSchema
 from offloader.decoding.values.evolution import (
     IncompatibleError,
     has_more_fields,
@@ -24,7 +24,7 @@ from offloader.decoding.values.evolution import (
 from offloader.decoding.version_reader import EXTRA_COLUMN, Decoded, VersionReader
 from offloader.decoding.versions import format_version, parser_of
 from offloader.errors import UsageError
-from offloader.reading.rows import has_opaque
+from offloader.reading.selection import has_opaque
 from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA
 from offloader.topics import Topic
 
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 Indexes = NDArray[np.intp]
 Part = tuple[Indexes, list[pa.Array]]  # some rows, and their columns
-Version = bytes | Superseded  # a number, or the schema that it once stood for
+Version = bytes | SupersededSchema  # a number, or the schema that it once stood for
 
 DECODE_COLUMNS = (
     *("value", "__schemaVersion", "__opaque", "__key", "__keyIsBase64", "__topic"),
@@ -72,9 +72,11 @@ class RowDecoder:
         self._parser_of = partial(parser_of, is_little_endian=is_little_endian)
         self._warned = set() if warned is None else warned
         self._has_schema = bool(schemas)
-        self._superseded = [schema for schema in schemas if isinstance(schema, Superseded)]
+        self._superseded = [schema for schema in schemas if isinstance(schema, SupersededSchema)]
         self._parsers: dict[Version, Parser | Undecodable] = {
-            schema if isinstance(schema, Superseded) else schema.version: self._parser_of(schema)
+            schema if isinstance(schema, SupersededSchema) else schema.version: self._parser_of(
+                schema
+            )
             for schema in reversed(schemas)
         }
         usable = {key: each for key, each in self._parsers.items() if isinstance(each, Parser)}

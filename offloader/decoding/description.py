@@ -8,7 +8,7 @@ from offloader.broker import Schema
 from offloader.decoding.decoder import RowDecoder
 from offloader.decoding.failures import BAD_INPUT
 from offloader.decoding.parser import Parser
-from offloader.decoding.registry import SchemaRegistry, Superseded
+from offloader.decoding.registry import SchemaRegistry, SupersededSchema
 from offloader.decoding.values.evolution import merge
 from offloader.decoding.values.types import Kind, ValueType
 from offloader.decoding.versions import format_version, key_and_value, parser_of, type_name
@@ -31,7 +31,7 @@ def _version(schema: Schema, is_in_bucket: bool) -> dict[str, Any]:
         "version": int(number) if number.isdigit() else number,
         "type": type_name(schema),
         "in_bucket": is_in_bucket,
-        "superseded": isinstance(schema, Superseded),
+        "superseded": isinstance(schema, SupersededSchema),
         "fields": [{"name": each.name, "type": _format(merge([each.type]))} for each in fields],
         "error": None if isinstance(parser, Parser) else parser.reason,
         "definition": _definition(type_name(schema), schema.data, dict(schema.properties)),

@@ -11,7 +11,7 @@ import pyarrow as pa
 from google.protobuf.message import Error as ProtobufError
 
 from offloader.errors import OffloaderError
-from offloader.reading.rows import has_opaque, position_at
+from offloader.reading.selection import has_opaque, position_at
 from offloader.segment import Opaque
 from offloader.topics import Topic
 

@@ -10,7 +10,7 @@ from offloader.broker import Schema
 from offloader.catalog import Segment
 from offloader.catalog.schemas import SchemaCopy, SchemaHistory, newest_schemas
 from offloader.decoding.versions import VERSION_BYTES
-from offloader.reading.source import Source, Tiers
+from offloader.reading.tiers import PartitionSource, Tiers
 
 # Deleting a schema uses up a version number, so one that is missing need not be the last.
 _MISSING_IN_A_ROW = 3
@@ -18,7 +18,7 @@ _PARTITIONS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
-class Superseded(Schema):
+class SupersededSchema(Schema):
     """What a version meant before a forced deletion let the broker use its number again."""
 
     ledgers: frozenset[int] = frozenset()  # in which it still does
@@ -27,7 +27,7 @@ class Superseded(Schema):
 class SchemaRegistry:
     """The versions of one generation of a topic. A cold ledger goes by the copies made with it."""
 
-    def __init__(self, tiers: Tiers, sources: Sequence[Source]) -> None:
+    def __init__(self, tiers: Tiers, sources: Sequence[PartitionSource]) -> None:
         self._catalog = tiers.catalog
         self._sources = sources
         self.is_little_endian = any(
@@ -45,7 +45,7 @@ class SchemaRegistry:
         current = {v: self._copies[SchemaCopy(v, digest)] for v, digest in history.newest.items()}
         current |= self._on_broker()
         superseded = [
-            Superseded(**asdict(schema), ledgers=frozenset(history.ledgers[copy]))
+            SupersededSchema(**asdict(schema), ledgers=frozenset(history.ledgers[copy]))
             for copy, schema in self._copies.items()
             if schema != current[schema.version]
         ]
@@ -60,7 +60,7 @@ class SchemaRegistry:
         return self._catalog.schema(version, digest) if digest else None
 
     def is_in_bucket(self, schema: Schema) -> bool:
-        return isinstance(schema, Superseded) or schema in self._copies.values()
+        return isinstance(schema, SupersededSchema) or schema in self._copies.values()
 
     @cached_property
     def _history(self) -> SchemaHistory:
@@ -72,7 +72,7 @@ class SchemaRegistry:
     def _copies(self) -> dict[SchemaCopy, Schema]:
         return {copy: self._catalog.schema(*copy) for copy in self._history.oldest_first()}
 
-    def _segments(self, source: Source) -> list[Segment]:
+    def _segments(self, source: PartitionSource) -> list[Segment]:
         catalog = source.find_catalog(self._catalog)
         return list(catalog.segments()) if catalog and catalog.head and catalog.head.schemas else []
 

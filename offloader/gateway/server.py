@@ -22,7 +22,7 @@ from offloader.gateway.pulsar.relay import HANDSHAKE_SECONDS, Relay
 from offloader.gateway.pulsar.routes import Brokers, Cluster
 from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.registry import Subscriptions
-from offloader.reading.source import open_tiers
+from offloader.reading.tiers import open_tiers
 from offloader.wire.frames import MalformedFrameError
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from offloader.errors import OffloaderError
 from offloader.gateway.cold.storage import Storage
 from offloader.gateway.metrics import Metrics
 from offloader.gateway.threads import Threads
-from offloader.reading.source import Tiers
+from offloader.reading.tiers import Tiers
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from offloader.catalog import (
     live_generation,
     live_partitions,
 )
-from offloader.catalog.identity import Likeness, UnclearGenerationError
+from offloader.catalog.identity import GenerationMatch, UnclearGenerationError
 from offloader.errors import UnknownTopicError
 from offloader.findings import Finding, Level
 from offloader.jobs.context import JobContext
@@ -48,7 +48,7 @@ def survey(
     parallel: ParallelMap,
     *,
     everywhere: bool = False,
-    if_unclear: Likeness = Likeness.UNCLEAR,
+    if_unclear: GenerationMatch = GenerationMatch.UNCLEAR,
 ) -> tuple[Scope, list[TopicState]]:
     """The topics that a run deals with, and that `plan` and `status` show."""
     archived = set(context.catalog.topics())
@@ -69,7 +69,7 @@ def topic_states(
     context: JobContext,
     topics: Sequence[LiveTopic],
     parallel: ParallelMap,
-    if_unclear: Likeness = Likeness.UNCLEAR,
+    if_unclear: GenerationMatch = GenerationMatch.UNCLEAR,
 ) -> list[TopicState]:
     broker, admin, catalog = context.broker, context.broker.admin, context.catalog
     covered = {topic.name for topic in topics if topic.policy}

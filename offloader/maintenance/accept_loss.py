@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from offloader.broker import Broker, Ledger, PartitionState
 from offloader.catalog import Gap, PartitionCatalog, claim, require_manifest
 from offloader.catalog.binding import check_cluster
-from offloader.catalog.gaps import find_gap
-from offloader.catalog.records import entry_ranges
+from offloader.catalog.gap_detection import find_gap
+from offloader.catalog.segment_records import entry_ranges
 from offloader.copying.ledger import CopyTask, Loss, copy_ledger, copy_tasks
 from offloader.copying.proof import LedgerProof, OpenTransactionError
 from offloader.errors import BrokerUnavailableError, UsageError

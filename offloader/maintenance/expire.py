@@ -6,8 +6,8 @@ from itertools import takewhile
 
 from offloader.broker import UNKNOWN_TIME
 from offloader.catalog import Generation, Head, PartitionCatalog, Segment, Totals
-from offloader.catalog.deletions import DeletionReason, delete_oldest, sweep
-from offloader.catalog.records import ExpiryNotice
+from offloader.catalog.deletions import DeletionReason, delete_oldest, finish_deletion
+from offloader.catalog.segment_records import ExpiryNotice
 from offloader.findings import Finding, Level
 from offloader.jobs.cancellation import Cancellation
 from offloader.jobs.operator import operator
@@ -135,7 +135,7 @@ def _expire(
     cancellation: Cancellation,
 ) -> Expiry | None:
     if not cancellation.is_stopped:
-        sweep(catalog)
+        finish_deletion(catalog)
     expiry = plan_expiry(catalog, policy, now)
     if expiry and expiry.ripe:
         cancellation.check()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, takewhile
 
 from offloader.catalog import Catalog, Generation, PartitionCatalog, Segment, Totals, keys
-from offloader.catalog.deletions import DeletionReason, delete_oldest, sweep
+from offloader.catalog.deletions import DeletionReason, delete_oldest, finish_deletion
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
 from offloader.findings import Finding, Level
 from offloader.jobs.operator import operator
@@ -55,7 +55,7 @@ def carry_out(purges: Sequence[Purge], before: int | None) -> None:
         if segments:
             delete_oldest(purge.catalog, purge.generation, segments, reason)
         else:
-            sweep(purge.catalog)
+            finish_deletion(purge.catalog)
         head = purge.catalog.head
         if purge.segments and head and head.expired_through < purge.segments[-1].ledger:
             raise OffloaderError(

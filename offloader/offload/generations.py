@@ -14,8 +14,8 @@ from offloader.catalog import (
     is_live,
     live_partitions,
 )
-from offloader.catalog.gaps import gap_at_end, stamped_by
-from offloader.catalog.identity import Likeness, likeness
+from offloader.catalog.gap_detection import archive_of_hold, gap_at_end
+from offloader.catalog.identity import GenerationMatch, match_generation
 from offloader.errors import OffloaderError
 from offloader.findings import Finding, Level
 from offloader.jobs.context import JobContext
@@ -64,14 +64,17 @@ def _check_really_new(
     head = context.catalog.partition(state.partition, generation.number).head
     if head is None:
         return
-    verdict = likeness(head, recorded, state)
-    if verdict is Likeness.SAME or stamped_by(state.cursors.get(hold.name)) == hold.archive:
+    verdict = match_generation(head, recorded, state)
+    if (
+        verdict is GenerationMatch.SAME
+        or archive_of_hold(state.cursors.get(hold.name)) == hold.archive
+    ):
         raise OffloaderError(
             f"{state.partition} has a new creation time, yet our hold or its old ledgers survive, "
             "so it is unclear whether it is the same topic.",
             "If the cluster's metadata was migrated, `offloader verify --repair` accepts the time.",
         )
-    if known and verdict is Likeness.NEW and state.ledgers[0].id <= head.frontier:
+    if known and verdict is GenerationMatch.NEW and state.ledgers[0].id <= head.frontier:
         raise OffloaderError(
             f"{state.partition} was made again with lower ledger ids than its history has, while "
             "the topic's other partitions lived on. Its messages cannot be put in order."

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from offloader.broker import Ledger, PartitionState
 from offloader.catalog import Head, HoldIdentity, PartitionCatalog, Segment, require_manifest
-from offloader.catalog.gaps import find_gap, gap_of_new_topic, observed
+from offloader.catalog.gap_detection import find_gap, gap_of_new_topic, observed
 from offloader.catalog.identity import is_same_partition
 from offloader.copying.compacted import copy_compacted, info_of_compacted
 from offloader.copying.ledger import CopyTask, copy_tasks
@@ -21,7 +21,7 @@ from offloader.offload.plan import PartitionPlan, Planner
 from offloader.offload.report import PartitionResult, RunProgress
 from offloader.policy.decisions import Action
 from offloader.policy.hold_choice import HoldChoice
-from offloader.reading.source import Source
+from offloader.reading.tiers import PartitionSource
 from offloader.units import now_millis
 
 _STAMP_ATTEMPTS = 3
@@ -222,7 +222,7 @@ class PartitionRun:
         if state.created_at != self.state.created_at:
             raise self._made_again()
         if not is_same_partition(self.state, state):
-            source = Source(self.name, self.generation.number, state.created_at)
+            source = PartitionSource(self.name, self.generation.number, state.created_at)
             if not source.is_still(state, self._context.catalog, self._context.broker):
                 raise self._made_again()
         self.state = state

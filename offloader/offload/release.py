@@ -13,7 +13,7 @@ from itertools import takewhile
 from offloader.broker import Ledger
 from offloader.catalog import PartitionCatalog, Segment
 from offloader.catalog.documents import REPAIR
-from offloader.catalog.gaps import stamp
+from offloader.catalog.gap_detection import stamp
 from offloader.errors import AccessDeniedError, CorruptArchiveError, OffloaderError
 from offloader.jobs.cancellation import Cancellation
 from offloader.jobs.failures import DamagedSegmentError

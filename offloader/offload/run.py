@@ -9,7 +9,7 @@ from datetime import timedelta
 from offloader.broker import PartitionState
 from offloader.catalog import claim
 from offloader.catalog.binding import bind
-from offloader.catalog.identity import Likeness
+from offloader.catalog.identity import GenerationMatch
 from offloader.errors import OffloaderError
 from offloader.findings import Finding, Level, distinct
 from offloader.jobs.cancellation import Cancellation
@@ -41,7 +41,9 @@ class RunOptions:
     cancellation: Cancellation = field(default_factory=Cancellation)
     progress: RunProgress = field(default_factory=RunProgress)
     open_workers: OpenWorkers = local_workers
-    if_unclear: Likeness = Likeness.UNCLEAR  # whether a topic is the one that the archive has
+    if_unclear: GenerationMatch = (
+        GenerationMatch.UNCLEAR
+    )  # whether a topic is the one that the archive has
     on_interim: Callable[[RunReport], None] = lambda _report: None  # between rounds
     copying_millis: Callable[[Sequence[PartitionRun], int], int] = copying_millis
 

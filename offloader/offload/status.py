@@ -8,7 +8,7 @@ from functools import partial
 from offloader.broker import PartitionState
 from offloader.catalog import Catalog, Head, Totals, find_manifest
 from offloader.catalog.binding import check_cluster
-from offloader.catalog.gaps import observed
+from offloader.catalog.gap_detection import observed
 from offloader.errors import ExitCode
 from offloader.findings import Finding, distinct, exit_code
 from offloader.jobs.context import JobContext

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from offloader.broker import Broker, EntryKind, PartitionState
 from offloader.catalog import Gap, Head, PartitionCatalog
-from offloader.catalog.gaps import find_gap, with_seen_retention
+from offloader.catalog.gap_detection import find_gap, with_seen_retention
 from offloader.errors import OffloaderError
 from offloader.policy.patterns import as_argument
 from offloader.positions import EARLIEST, Position
@@ -175,7 +175,7 @@ class UnsentEntries:
         """How often in a row the entry at `position` has been missed."""
         return self._attempts if position[:2] == self._missed[:2] else 0
 
-    def first_owed(
+    def first_undelivered(
         self,
         ledger: int,
         entries: Iterable[int],

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offloader.positions import EARLIEST, Position
-from offloader.reading.log import read_log
-from offloader.reading.rows import Selection, Skip, has_opaque, position_at
+from offloader.reading.partition_log import read_log
+from offloader.reading.selection import Selection, Skip, has_opaque, position_at
 from offloader.reading.skipping import Skipper
-from offloader.reading.source import Source, Tiers
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.segment import join
 from offloader.segment.chunks import Chunk, assemble
 
@@ -24,7 +24,9 @@ _NEARBY_ENTRIES = 1000
 class ChunkJoiner:
     """Joins the chunks among the rows of a PartitionLog that was given the same arguments."""
 
-    def __init__(self, tiers: Tiers, source: Source, start: Position, selection: Selection) -> None:
+    def __init__(
+        self, tiers: Tiers, source: PartitionSource, start: Position, selection: Selection
+    ) -> None:
         self._tiers = tiers
         self._source = source
         self._skip = selection.skip

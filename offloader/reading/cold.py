@@ -12,9 +12,9 @@ import pyarrow as pa
 from offloader.catalog import Gap, PartitionCatalog, Segment
 from offloader.positions import Position
 from offloader.reading.read_ahead import read_ahead
-from offloader.reading.rows import Selection, between
-from offloader.reading.source import Tiers
-from offloader.segment import ROW_SCHEMA, RangeRequest, with_crowded_entries_placed
+from offloader.reading.selection import Selection, between
+from offloader.reading.tiers import Tiers
+from offloader.segment import ROW_SCHEMA, RangeRequest, with_missing_times_filled
 
 # Enough to hide a store's latency.
 _FOOTERS_AHEAD = 8
@@ -43,7 +43,7 @@ def segment_rows(
 
     def requests_for(segment: Segment) -> list[RangeRequest]:
         file = catalog.open(segment)
-        return file.stretches(
+        return file.range_requests(
             start,
             stop,
             since=since,
@@ -79,7 +79,7 @@ def _with_times(rows: pa.RecordBatch, columns: Sequence[str] | None) -> pa.Recor
     """0.1.0 stored no time for an entry with too many properties. It takes every column to tell."""
     if rows.num_columns < len(ROW_SCHEMA):
         return rows
-    rows = with_crowded_entries_placed(rows)
+    rows = with_missing_times_filled(rows)
     return rows if columns is None else rows.select(list(dict.fromkeys(columns)))
 
 
@@ -92,7 +92,7 @@ def _decoders(_process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(pa.cpu_count(), _MOST_DECODERS), "decode")
 
 
-def may_hide(catalog: PartitionCatalog, gap: Gap, selection: Selection) -> bool:
+def may_be_in_time_range(catalog: PartitionCatalog, gap: Gap, selection: Selection) -> bool:
     """Whether a gap may have taken a message in the selection's time range.
 
     Lost messages are taken to be no older than the newest in the segment before them, nor newer

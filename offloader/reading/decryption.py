@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from google.protobuf.message import DecodeError
 
 from offloader.errors import UsageError
-from offloader.reading.rows import has_opaque
+from offloader.reading.selection import has_opaque
 from offloader.segment import Opaque, join, split
 from offloader.wire.entries import Entry, MalformedEntryError, build_entry, parse_entry
 from offloader.wire.metadata_pb2 import EncryptionKey

@@ -7,7 +7,7 @@ from contextlib import suppress
 from offloader.errors import UnknownTopicError
 from offloader.policy.patterns import Pattern
 from offloader.reading.read_request import ReadRequest, covers
-from offloader.reading.source import Source, Tiers, find_sources
+from offloader.reading.tiers import PartitionSource, Tiers, find_sources
 from offloader.reading.unreachable import UnreachableTopics
 from offloader.topics import UNPARTITIONED, Topic
 
@@ -22,7 +22,7 @@ class Discovery:
         """Without `must_match`, a pattern may match no topic yet."""
         self._tiers = tiers
         self.request = request
-        self._known: dict[Topic, dict[int, Source]] = {}  # by generation
+        self._known: dict[Topic, dict[int, PartitionSource]] = {}  # by generation
         self._generations: dict[Topic, set[int]] = {}
         self.sources = self._find(must_match)
         self._looked_at, self._pause = time.monotonic(), 0.0
@@ -32,7 +32,7 @@ class Discovery:
         """Whether a read that waits for messages should call `find_new`."""
         return time.monotonic() >= self._looked_at + max(every_seconds, self._pause)
 
-    def find_new(self) -> list[Source]:
+    def find_new(self) -> list[PartitionSource]:
         """The partitions that have appeared. They are added to `sources`."""
         began = time.monotonic()
         found = self._find(must_match=False)
@@ -41,8 +41,8 @@ class Discovery:
         self._pause = (self._looked_at - began) * _LOOKING_SHARE
         return found
 
-    def _find(self, must_match: bool) -> list[Source]:
-        found: list[Source] = []
+    def _find(self, must_match: bool) -> list[PartitionSource]:
+        found: list[PartitionSource] = []
         for name in self.request.names:
             if isinstance(name, Topic):
                 found += self._named(name)
@@ -61,7 +61,7 @@ class Discovery:
                 raise source.made_again_error()
         return [source for source in found if self._note(source)]
 
-    def _named(self, topic: Topic) -> list[Source]:
+    def _named(self, topic: Topic) -> list[PartitionSource]:
         broker = self._tiers.broker
         if broker and any(covers(topic, known) for known in self._known):
             live = [topic]
@@ -72,7 +72,7 @@ class Discovery:
                 return []
         return find_sources(self._tiers, topic, self.request.generation)
 
-    def _matched(self, topic: Topic, live: list[Topic]) -> list[Source]:
+    def _matched(self, topic: Topic, live: list[Topic]) -> list[PartitionSource]:
         if live and self._are_known(live):
             return []
         # It may have been deleted since it was listed.
@@ -85,7 +85,7 @@ class Discovery:
             any(known.is_on_broker for known in self._known.get(each, {}).values()) for each in live
         )
 
-    def _note(self, source: Source) -> bool:
+    def _note(self, source: PartitionSource) -> bool:
         """Remembers it, and tells whether it is new."""
         self._generations.setdefault(source.partition.base, set()).add(source.number)
         generations = self._known.setdefault(source.partition, {})

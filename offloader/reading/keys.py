@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from offloader.errors import UsageError
-from offloader.reading.rows import is_null
+from offloader.reading.selection import is_null
 from offloader.segment import EXACT_COLUMNS, Opaque, exact_text
 from offloader.wire.key_hash import HASH_RANGE_SIZE, NO_KEY, binary_key, key_hash
 

@@ -9,9 +9,9 @@ from offloader.policy.patterns import Pattern, is_literal
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.bounds import GenerationChoice, as_bound, parse_generation
 from offloader.reading.keys import Key, KeyFilter
-from offloader.reading.log import end_of
-from offloader.reading.rows import Selection, Skip
-from offloader.reading.source import Source, Tiers
+from offloader.reading.partition_log import end_of
+from offloader.reading.selection import Selection, Skip
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.topics import UNPARTITIONED, Topic
 
 Name = Topic | Pattern
@@ -76,7 +76,7 @@ class ReadRequest:
     def skipping(self, more: Skip) -> Self:
         return self.selecting(skip=self.selection.skip | more)
 
-    def check(self, tiers: Tiers, sources: Sequence[Source]) -> None:
+    def check(self, tiers: Tiers, sources: Sequence[PartitionSource]) -> None:
         """Refuses a range that makes no sense in these partitions."""
         partitions = {source.partition for source in sources}
         for index in self.id_partitions:
@@ -95,10 +95,10 @@ class ReadRequest:
             start, end = (tiers.format_option(name, None) for name in ("start", "end"))
             raise UsageError(f"The range is backwards: {start} is after {end}.")
 
-    def start_in(self, tiers: Tiers, source: Source) -> Position:
+    def start_in(self, tiers: Tiers, source: PartitionSource) -> Position:
         return end_of(tiers, source) if self.start == LATEST else self.start.as_message()
 
-    def stop_in(self, tiers: Tiers, source: Source) -> Position:
+    def stop_in(self, tiers: Tiers, source: PartitionSource) -> Position:
         return end_of(tiers, source) if self.stops_at_latest else self.selection.stop
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from offloader.errors import GapError, UnreadableEntryError
 from offloader.positions import Position
-from offloader.reading.rows import (
+from offloader.reading.selection import (
     Selection,
     Skip,
     has_opaque,
@@ -19,7 +19,7 @@ from offloader.reading.rows import (
     position_at,
     published_within,
 )
-from offloader.reading.source import Source, Tiers
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.segment import Opaque
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Skipper:
     """For one read of one partition. The rows that precede an error are yielded before it."""
 
     tiers: Tiers
-    source: Source
+    source: PartitionSource
     selection: Selection
     takes_keys: bool = True  # False: a private key would not help
 

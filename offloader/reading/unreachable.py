@@ -15,7 +15,7 @@ from offloader.broker.model import LedgerList
 from offloader.errors import AccessDeniedError, UnknownTopicError, UsageError
 from offloader.policy.patterns import Pattern
 from offloader.reading.read_request import ReadRequest
-from offloader.reading.source import Source, Tiers, group_by
+from offloader.reading.tiers import PartitionSource, Tiers, group_by
 from offloader.topics import Topic, is_v1_namespace
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class UnreachableTopics:
         """Whether a read that waits for messages should look again."""
         return bool(self._problem) or time.monotonic() >= self._look_at
 
-    def look(self, sources: Sequence[Source]) -> bool:
+    def look(self, sources: Sequence[PartitionSource]) -> bool:
         """Whether `check` will raise."""
         if (broker := self._tiers.broker) and not (self._problem or self._request.stops_at_id):
             migrated = list(self._migrated(broker, sources))
@@ -56,7 +56,7 @@ class UnreachableTopics:
         if self._problem:
             raise UsageError(self._problem.strip())
 
-    def require_none(self, sources: Sequence[Source]) -> None:
+    def require_none(self, sources: Sequence[PartitionSource]) -> None:
         """For a read that is planned whole before any of it is given."""
         self.look(sources)
         self.check()
@@ -72,7 +72,7 @@ class UnreachableTopics:
             self._warn(f"{each}.")
         return ""
 
-    def _of_other_kinds(self, broker: Broker, sources: Sequence[Source]) -> Iterator[str]:
+    def _of_other_kinds(self, broker: Broker, sources: Sequence[PartitionSource]) -> Iterator[str]:
         admin, found = broker.admin, {source.partition.base for source in sources}
         for pattern in (each.base for each in self._request.names if isinstance(each, Pattern)):
             for tenant, namespace in pattern.namespaces(admin.tenants, admin.namespaces):
@@ -83,10 +83,10 @@ class UnreachableTopics:
                     if pattern.matches(topic) and topic not in found:
                         yield f"{topic} is a scalable topic, which offloader cannot read"
 
-    def _migrated(self, broker: Broker, sources: Sequence[Source]) -> Iterator[str]:
+    def _migrated(self, broker: Broker, sources: Sequence[PartitionSource]) -> Iterator[str]:
         admin = broker.admin
 
-        def listing_of(source: Source) -> LedgerList | None:
+        def listing_of(source: PartitionSource) -> LedgerList | None:
             with suppress(UnknownTopicError):
                 if source.is_on_broker:
                     return admin.ledgers(source.partition)
@@ -130,7 +130,9 @@ class UnreachableTopics:
                     "a superuser can see, its later messages are on the other cluster."
                 )
 
-    def _last_known_time(self, sources: Sequence[Source], live: Sequence[LedgerList]) -> int:
+    def _last_known_time(
+        self, sources: Sequence[PartitionSource], live: Sequence[LedgerList]
+    ) -> int:
         """The last time when the topic was surely here. Pulsar does not record when it left."""
         heads = filter(None, (source.find_head(self._tiers.catalog) for source in sources))
         newest = [segment for head in heads for segment in head.recent[-2:]]
@@ -145,7 +147,7 @@ class UnreachableTopics:
             log.warning("%s", text)
 
 
-def _was_seen_migrated(tiers: Tiers, source: Source) -> bool:
+def _was_seen_migrated(tiers: Tiers, source: PartitionSource) -> bool:
     head = source.find_head(tiers.catalog)
     return bool(head and head.migrated)
 

@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 
 from offloader.positions import EARLIEST, Position
 from offloader.reading.chunks import ChunkJoiner
-from offloader.reading.compacted import compacted_rows
-from offloader.reading.log import read_log
-from offloader.reading.rows import Selection, between, has_opaque, is_null
+from offloader.reading.compacted_rows import compacted_rows
+from offloader.reading.partition_log import read_log
+from offloader.reading.selection import Selection, between, has_opaque, is_null
 from offloader.reading.skipping import Skipper
-from offloader.reading.source import Source, Tiers
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.restore.batches import SourceEntry, cut_to_range, without_compacted_out
 from offloader.segment import POSITION_COLUMNS, Chunk, Opaque, join, visible
 from offloader.wire.entries import Entry, MalformedEntryError, parse_entry
@@ -76,7 +76,9 @@ class RangeSize:
 class SourceEntries:
     """The keys that a compacted topic had before its archive began, and then its log."""
 
-    def __init__(self, tiers: Tiers, source: Source, start: Position, selection: Selection) -> None:
+    def __init__(
+        self, tiers: Tiers, source: PartitionSource, start: Position, selection: Selection
+    ) -> None:
         self.source = source
         self._tiers = replace(tiers, read_ahead_bytes=_READ_AHEAD_BYTES)
         self._start, self._stop = start, selection.stop
@@ -173,7 +175,7 @@ class SourceEntries:
         return EARLIEST if self._compacted and start.ledger <= self._compacted[1].ledger else start
 
     def _sendable(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        """An entry that is kept whole goes as it is, if it can be stamped and need not be cut."""
+        """An entry that is kept whole goes as it is, if it can be tagged and need not be cut."""
         for timed in filter(None, self._skipper.in_time_range(rows)):
             if not has_opaque(timed):
                 yield timed

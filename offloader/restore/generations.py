@@ -7,15 +7,15 @@ from offloader.catalog import Catalog, TopicRecord, Totals
 from offloader.errors import AccessDeniedError, UsageError
 from offloader.findings import Finding, Level
 from offloader.reading.bounds import GenerationChoice
-from offloader.reading.rows import Selection
-from offloader.reading.source import Source, Tiers, find_sources, has_history
+from offloader.reading.selection import Selection
+from offloader.reading.tiers import PartitionSource, Tiers, find_sources, has_history
 from offloader.restore.options import RestoreOptions
 from offloader.units import format_time
 
 
 def choose_sources(
     tiers: Tiers, record: TopicRecord, options: RestoreOptions, generation: GenerationChoice
-) -> list[Source]:
+) -> list[PartitionSource]:
     """Oldest generation first. With none given, there must be only one to choose."""
     try:
         sources = find_sources(tiers, options.topic, "all" if generation is None else generation)
@@ -44,7 +44,7 @@ def choose_sources(
     return [each for each in sources if each.number == choices[0]]
 
 
-def _describe(catalog: Catalog, sources: Sequence[Source], number: int) -> str:
+def _describe(catalog: Catalog, sources: Sequence[PartitionSource], number: int) -> str:
     own = [each for each in sources if each.number == number]
     totals = Totals.of(head.totals for each in own if (head := each.find_head(catalog)))
     text = f"generation {number} has {totals.messages:,} messages in the bucket"
@@ -55,14 +55,14 @@ def _describe(catalog: Catalog, sources: Sequence[Source], number: int) -> str:
     return f"{text}, and is the one on the broker" if is_on_broker else text
 
 
-def creation_time(record: TopicRecord, sources: Sequence[Source]) -> int:
+def creation_time(record: TopicRecord, sources: Sequence[PartitionSource]) -> int:
     """Of the oldest generation."""
     if (oldest := sources[0].generation) is None:
         return min(each.created_at or 0 for each in sources)
     return min(record.generation(oldest).created_at.values())
 
 
-def most_partitions(broker: Broker, record: TopicRecord, sources: Sequence[Source]) -> int:
+def most_partitions(broker: Broker, record: TopicRecord, sources: Sequence[PartitionSource]) -> int:
     """The broker's topic may have gained partitions that no run has met."""
     numbers = {each.generation for each in sources if each.generation}
     counts = [record.generation(number).partition_count for number in numbers]
@@ -77,7 +77,7 @@ def most_partitions(broker: Broker, record: TopicRecord, sources: Sequence[Sourc
 
 
 def where_history_ends(
-    catalog: Catalog, sources: Sequence[Source], wanted: Selection, *, cold_only: bool
+    catalog: Catalog, sources: Sequence[PartitionSource], wanted: Selection, *, cold_only: bool
 ) -> Iterator[Finding]:
     """If the newest generation is read from the bucket alone, and the range may go further."""
     newest = [each for each in sources if each.number == sources[-1].number]
@@ -102,7 +102,9 @@ def where_history_ends(
     yield Finding("restore-partial", Level.WARNING, text, topic=topic)
 
 
-def uncopied_compacted_keys(catalog: Catalog, sources: Sequence[Source]) -> Iterator[Finding]:
+def uncopied_compacted_keys(
+    catalog: Catalog, sources: Sequence[PartitionSource]
+) -> Iterator[Finding]:
     for source in sources:
         if (head := source.find_head(catalog)) and head.awaits_compacted:
             topic = source.partition.base

@@ -1,4 +1,4 @@
-"""The map from old message ids to new, read back from the target's stamps."""
+"""The map from old message ids to new, read back from the target's tags."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from offloader.broker import Broker
 from offloader.errors import OffloaderError, UsageError
 from offloader.findings import Finding, Level
 from offloader.positions import EARLIEST, Position
-from offloader.restore.entry_stamps import StampedEntry, read_stamp
+from offloader.restore.entry_tags import TaggedEntry, read_tag
 from offloader.restore.progress import RestoreProgress, stored_entries
 
 
@@ -47,18 +47,18 @@ def _write_partition(
 ) -> int:
     found = 0
     for entry in stored_entries(broker, progress.partition, EARLIEST):
-        stored = read_stamp(entry.data)
-        if stored and stored.stamp.restore_id in progress.generations:
+        stored = read_tag(entry.data)
+        if stored and stored.tag.restore_id in progress.generations:
             found += 1
             file.writelines(_lines(stored, entry.position, progress, names_generation))
     return found
 
 
 def _lines(
-    stored: StampedEntry, new: Position, progress: RestoreProgress, names_generation: bool
+    stored: TaggedEntry, new: Position, progress: RestoreProgress, names_generation: bool
 ) -> Iterator[str]:
-    old, partition = stored.stamp.origin, progress.partition.index
-    number = progress.generations[stored.stamp.restore_id]
+    old, partition = stored.tag.origin, progress.partition.index
+    number = progress.generations[stored.tag.restore_id]
     generation = f',"generation":{number}' if names_generation else ""
     for index in range(stored.messages):
         was, now = (old.batch + index, index) if old.batch >= 0 else (-1, -1)

@@ -9,9 +9,9 @@ from offloader.catalog import live_partitions
 from offloader.errors import GapError, UsageError
 from offloader.findings import Finding, Level, distinct
 from offloader.positions import EARLIEST
-from offloader.reading.log import end_of
-from offloader.reading.rows import Skip
-from offloader.reading.source import Source, Tiers, group_by
+from offloader.reading.partition_log import end_of
+from offloader.reading.selection import Skip
+from offloader.reading.tiers import PartitionSource, Tiers, group_by
 from offloader.reading.unreachable import UnreachableTopics
 from offloader.restore import generations, preflight
 from offloader.restore.entries import RangeSize, SourceEntries
@@ -120,14 +120,16 @@ class _PartitionPlanner:
     subscription_prefix: str
     newest: int  # the last generation that is restored, in any partition
 
-    def plan(self, sources: Sequence[Source], stats: PartitionStats | None) -> PartitionRestore:
+    def plan(
+        self, sources: Sequence[PartitionSource], stats: PartitionStats | None
+    ) -> PartitionRestore:
         """From one partition's generations, and the stats of its target if that exists."""
         broker, options, identity = self.broker, self.options, self.identity
         partition = sources[0].partition
         into = options.into.partition(partition.index)
         state = ResumeState(broker, into, identity, options.command, self.subscription_prefix)
         entries = self._up_to_fixed_ends(sources, state, stats)
-        progress = RestoreProgress({identity.stamp_id(s.number): s.number for s in sources}, into)
+        progress = RestoreProgress({identity.tag_id(s.number): s.number for s in sources}, into)
         if stats is not None:
             progress = state.find_progress(progress, append=options.append)
         sizes = {e.source.number: e.measure(progress.start_in(e.source.number)) for e in entries}
@@ -137,7 +139,7 @@ class _PartitionPlanner:
         )
 
     def _up_to_fixed_ends(
-        self, sources: Sequence[Source], state: ResumeState, stats: PartitionStats | None
+        self, sources: Sequence[PartitionSource], state: ResumeState, stats: PartitionStats | None
     ) -> list[SourceEntries]:
         """Each generation ends where it did when the first attempt began."""
         start, wanted = self.identity.request.start, self.identity.request.selection

@@ -10,7 +10,7 @@ from offloader.catalog import Catalog, TopicRecord, is_live
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.findings import Finding, Level
 from offloader.policy.limits import EVICTION
-from offloader.reading.source import Source
+from offloader.reading.tiers import PartitionSource
 from offloader.restore.entries import RangeSize
 from offloader.restore.options import RestoreOptions
 from offloader.restore.progress import RestoreProgress
@@ -63,7 +63,7 @@ def refuse_own_source(
     catalog: Catalog,
     broker: Broker,
     record: TopicRecord,
-    sources: Sequence[Source],
+    sources: Sequence[PartitionSource],
     live: Mapping[int, int],
 ) -> None:
     newest = sources[-1]

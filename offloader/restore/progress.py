@@ -11,14 +11,14 @@ from offloader.errors import OffloaderError
 from offloader.jobs.cancellation import Cancellation
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.boundary import UnsentEntries
-from offloader.restore.entry_stamps import StampedEntry, read_stamp
+from offloader.restore.entry_tags import TaggedEntry, read_tag
 from offloader.topics import Topic
 from offloader.wire.entries import Entry
 
 
 @dataclass
 class RestoreProgress:
-    generations: Mapping[bytes, int]  # of the source, by the id in their stamps
+    generations: Mapping[bytes, int]  # of the source, by the id in their tags
     partition: Topic
     entries: int = 0  # stored so far, by any attempt
     generation: int = 0  # of the source, and in it:
@@ -35,26 +35,26 @@ class RestoreProgress:
             return self.resume_at
         return EARLIEST if generation > self.generation else LATEST
 
-    def note(self, position: Position, stored: StampedEntry) -> None:
-        stamp = stored.stamp
-        if self.last is not None and stamp.number != self.entries + 1:
+    def note(self, position: Position, stored: TaggedEntry) -> None:
+        tag = stored.tag
+        if self.last is not None and tag.number != self.entries + 1:
             raise OffloaderError(
-                f"{self.partition} has entry {stamp.number:,} of this restore right after entry "
+                f"{self.partition} has entry {tag.number:,} of this restore right after entry "
                 f"{self.entries:,}, at {position}, so its order cannot be repaired. "
                 "Restore into a new topic."
             )
         self.last, self.unread = position, position.next_entry()
         self.messages += stored.messages
         self.size += stored.size
-        if stamp.number > self.entries:
-            self.entries, self.generation = stamp.number, self.generations[stamp.restore_id]
-            if stamp.is_continued:
-                self.resume_at = stamp.origin._replace(batch=stamp.origin.batch + stored.messages)
+        if tag.number > self.entries:
+            self.entries, self.generation = tag.number, self.generations[tag.restore_id]
+            if tag.is_continued:
+                self.resume_at = tag.origin._replace(batch=tag.origin.batch + stored.messages)
                 self.chunks_stored = 0
             elif stored.messages:
-                self.resume_at, self.chunks_stored = stamp.origin.next_entry(), 0
+                self.resume_at, self.chunks_stored = tag.origin.next_entry(), 0
             else:
-                self.resume_at = stamp.origin
+                self.resume_at = tag.origin
                 self.chunks_stored = stored.metadata.chunk_id + 1
 
     def catch_up(self, broker: Broker, *, stop_at_other: bool = False) -> Position | None:
@@ -62,8 +62,8 @@ class RestoreProgress:
         other = None
         with closing(stored_entries(broker, self.partition, self.unread)) as entries:
             for entry in entries:
-                stored = read_stamp(entry.data)
-                if stored and stored.stamp.restore_id in self.generations:
+                stored = read_tag(entry.data)
+                if stored and stored.tag.restore_id in self.generations:
                     self.note(entry.position, stored)
                     continue
                 other = other or entry.position
@@ -88,7 +88,7 @@ def stored_entries(
             with closing(proof.read(ledger.size)) as blocks:
                 yield from chain.from_iterable(blocks)
         except LedgerGoneError:
-            pass  # the numbers in the stamps tell whether any of ours went with it
+            pass  # the numbers in the tags tell whether any of ours went with it
         except OpenTransactionError as error:
             raise OffloaderError(
                 f"Cannot tell what {partition} already has: an open transaction holds back its "

@@ -10,7 +10,7 @@ from offloader.broker import Broker, Schema
 from offloader.broker.binary.producer import EntryRefusedError, Producer, ProducerLostError
 from offloader.errors import BrokerUnavailableError, OffloaderError
 from offloader.findings import Finding
-from offloader.restore.entry_stamps import EntryStamp, StampedEntry, restore_id_of, with_stamp
+from offloader.restore.entry_tags import EntryTag, TaggedEntry, restore_id_of, with_tag
 from offloader.restore.id_map import check_writable, write_map
 from offloader.restore.plan import PartitionRestore, RestorePlan
 from offloader.restore.preflight import check_limits, inspect_target
@@ -88,7 +88,7 @@ class _Extremes:
         self._size = self._delay = 0
         self._clear = False
 
-    def is_exceeded_by(self, entry: StampedEntry) -> bool:
+    def is_exceeded_by(self, entry: TaggedEntry) -> bool:
         metadata = entry.metadata
         size = 0 if entry.is_chunk else entry.size
         delay = metadata.deliver_at_time - metadata.publish_time
@@ -120,7 +120,7 @@ class _Sender:
         # The map is read back from the target, so something must keep all of it until then.
         self._may_release = plan.options.id_map is None or part.target.is_retained
         self._released = (time.monotonic(), 0)
-        self._unconfirmed: deque[StampedEntry] = deque()
+        self._unconfirmed: deque[TaggedEntry] = deque()
         self._unconfirmed_bytes = 0
 
     def run(self, schema: Schema | None) -> None:
@@ -166,11 +166,11 @@ class _Sender:
                 self._confirm(producer, leaving=0 if alone else _WINDOW_ENTRIES)
         self._confirm(producer, leaving=0)
 
-    def _remaining(self) -> Generator[tuple[StampedEntry, bytes], None, None]:
+    def _remaining(self) -> Generator[tuple[TaggedEntry, bytes], None, None]:
         progress = self._progress
         number, chunks_stored = progress.entries, progress.chunks_stored
         resumed = progress.generation, progress.resume_at
-        stamp_ids = {generation: id_ for id_, generation in progress.generations.items()}
+        tag_ids = {generation: id_ for id_, generation in progress.generations.items()}
         starts = [progress.start_in(each.source.number) for each in self._part.entries]
         for each, start in zip(self._part.entries, starts, strict=True):
             generation = each.source.number
@@ -182,9 +182,9 @@ class _Sender:
                     continue  # a copy that this very restore has appended to its source
                 number += 1
                 self._adapt(metadata, generation, origin.ledger)
-                stamp = EntryStamp(stamp_ids[generation], number, origin, is_continued)
-                data = with_stamp(metadata, payload, stamp)
-                yield StampedEntry(stamp, metadata, len(data)), data
+                tag = EntryTag(tag_ids[generation], number, origin, is_continued)
+                data = with_tag(metadata, payload, tag)
+                yield TaggedEntry(tag, metadata, len(data)), data
 
     def _adapt(self, metadata: MessageMetadata, generation: int, ledger: int) -> None:
         # The target would wait for ever for this transaction, and hide all that follows.
@@ -223,6 +223,6 @@ class _Sender:
             self._part.state.subscribe(self._progress.last)
             self._released = (time.monotonic(), self._progress.size)
 
-    def _describe(self, entry: StampedEntry) -> str:
+    def _describe(self, entry: TaggedEntry) -> str:
         source = self._part.partition
-        return f"Entry {entry.stamp.origin} of {source} ({format_size(entry.size)})"
+        return f"Entry {entry.tag.origin} of {source} ({format_size(entry.size)})"

@@ -37,8 +37,8 @@ class RestoreIdentity:
     def id(self) -> bytes:
         return hashlib.sha256(self.encode().encode()).digest()[:8]
 
-    def stamp_id(self, generation: int) -> bytes:
-        """A position means nothing without its generation, so a stamp must tell that too."""
+    def tag_id(self, generation: int) -> bytes:
+        """A position means nothing without its generation, so a tag must tell that too."""
         if self.generation != "all":
             return self.id
         return hashlib.sha256(self.id + generation.to_bytes(8)).digest()[:8]

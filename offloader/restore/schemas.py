@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from offloader.broker import Schema
 from offloader.catalog.schemas import SchemaCopy, SchemaHistory
 from offloader.findings import Finding, Level
-from offloader.reading.source import Source, Tiers
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.topics import Topic
 
 
@@ -13,7 +13,7 @@ class SourceSchemas:
     """Of one generation. `uses` are the ledgers and versions of what is to be sent."""
 
     def __init__(
-        self, tiers: Tiers, sources: Sequence[Source], uses: Iterable[tuple[int, bytes]]
+        self, tiers: Tiers, sources: Sequence[PartitionSource], uses: Iterable[tuple[int, bytes]]
     ) -> None:
         catalogs = list(filter(None, (source.find_catalog(tiers.catalog) for source in sources)))
         segments = [segment for each in catalogs for segment in each.segments()]

@@ -1,14 +1,7 @@
 """Entries to Arrow rows to Parquet, and back. Nothing here does I/O of its own."""
 
 from offloader.segment.chunks import Chunk, assemble
-from offloader.segment.file import FetchedRowGroup, RangeRequest, SegmentFile
-from offloader.segment.footer import SegmentStats
-from offloader.segment.kernels.buffers import COMPILED
-from offloader.segment.kernels.framer import Framer
-from offloader.segment.packed import PackedEntries
-from offloader.segment.rows import join, join_packed, split, with_crowded_entries_placed
-from offloader.segment.schema import POSITION_COLUMNS, ROW_SCHEMA, Opaque
-from offloader.segment.shown import (
+from offloader.segment.exact_values import (
     EXACT_COLUMNS,
     VISIBILITY_COLUMNS,
     ExactText,
@@ -16,6 +9,13 @@ from offloader.segment.shown import (
     exact_text,
     visible,
 )
+from offloader.segment.file import FetchedRowGroup, RangeRequest, SegmentFile
+from offloader.segment.footer import SegmentStats
+from offloader.segment.kernels.buffers import COMPILED
+from offloader.segment.kernels.framer import Framer
+from offloader.segment.packed import PackedEntries
+from offloader.segment.rows import join, join_packed, split, with_missing_times_filled
+from offloader.segment.schema import POSITION_COLUMNS, ROW_SCHEMA, Opaque
 from offloader.segment.writer import SegmentWriter
 
 __all__ = [
@@ -41,5 +41,5 @@ __all__ = [
     "join_packed",
     "split",
     "visible",
-    "with_crowded_entries_placed",
+    "with_missing_times_filled",
 ]

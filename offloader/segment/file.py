@@ -63,17 +63,13 @@ class SegmentFile:
         return self._size <= _WORTH_A_REQUEST
 
     @property
-    def story(self) -> str:
-        return self.footer.metadata
-
-    @property
     def footer(self) -> Footer:
         with self._lock:
             if self._footer is None:
                 self._footer = self._fetch_footer()
             return self._footer
 
-    def stretches(
+    def range_requests(
         self,
         start: Position = EARLIEST,
         stop: Position = LATEST,
@@ -90,7 +86,7 @@ class SegmentFile:
         """
         names = list(dict.fromkeys(ROW_SCHEMA.names if columns is None else columns))
         planned: list[tuple[list[int], list[ByteRange]]] = []
-        for index, (first, last, times, untimed) in enumerate(self.footer.extents):
+        for index, (first, last, times, untimed) in enumerate(self.footer.row_group_bounds):
             too_early = since is not None and (times is None or times[1] < since)
             too_late = until is not None and (times is None or times[0] > until)
             if first >= stop or last < start or ((too_early or too_late) and not untimed):
@@ -109,7 +105,7 @@ class SegmentFile:
 
     def last_position(self) -> Position:
         """The position of its last row. It must have one."""
-        rows = self.stretches(columns=POSITION_COLUMNS)[-1].fetch()[-1].decode()[-1]
+        rows = self.range_requests(columns=POSITION_COLUMNS)[-1].fetch()[-1].decode()[-1]
         return Position(*(rows[column][-1].as_py() for column in POSITION_COLUMNS))
 
     def span_of(self, index: int) -> ByteRange:

@@ -119,7 +119,7 @@ class Footer:
         self.paths: list[str] = [column.path for column in pq.ParquetSchema(self.parquet)]
 
     @cached_property
-    def extents(self) -> list[RowGroupBounds]:
+    def row_group_bounds(self) -> list[RowGroupBounds]:
         columns = [self.paths.index(name) for name in ("__ledgerId", "__entryId", "__publishTime")]
         found = []
         for group in map(self.parquet.row_group, range(self.parquet.num_row_groups)):
@@ -132,10 +132,10 @@ class Footer:
 
     @property
     def is_timed(self) -> bool:
-        return not any(bounds.untimed for bounds in self.extents)
+        return not any(bounds.untimed for bounds in self.row_group_bounds)
 
     def stats(self, checksum: str) -> SegmentStats:
-        times = [time for bounds in self.extents for time in bounds.times or ()]
+        times = [time for bounds in self.row_group_bounds for time in bounds.times or ()]
         return SegmentStats(
             size=self.size,
             checksum=checksum,
@@ -151,6 +151,7 @@ class Footer:
 
 def damaged(key: str, cause: str) -> CorruptArchiveError:
     return CorruptArchiveError(
-        f"{key} is damaged: {cause}. Run `offloader verify --deep --repair`, "
-        "which copies it again if the broker still has its ledger."
+        f"{key} is damaged: {cause}.",
+        "Run `offloader verify --deep --repair`, "
+        "which copies it again if the broker still has its ledger.",
     )

@@ -31,10 +31,10 @@ def split(entries: Sequence[Entry], topic: str) -> Iterator[pa.RecordBatch]:
     for group in _groups(entries):
         splitter = Splitter(group, topic, MAX_INFLATED_SIZE)
         while splitter.index < len(group):
-            yield with_crowded_entries_placed(splitter.next_rows(BATCH_SIZE))
+            yield with_missing_times_filled(splitter.next_rows(BATCH_SIZE))
 
 
-def with_crowded_entries_placed(rows: pa.RecordBatch) -> pa.RecordBatch:
+def with_missing_times_filled(rows: pa.RecordBatch) -> pa.RecordBatch:
     """The splitter gives up on metadata with too many properties, which stock clients still read.
 
     A range needs such an entry's time and size, or it would pass over it unseen.

@@ -10,7 +10,7 @@ from offloader.broker import UNKNOWN_TIME
 from offloader.errors import UsageError
 from offloader.positions import EARLIEST, Position
 from offloader.reading.read_request import ReadRequest, covers
-from offloader.reading.source import Source, Tiers, group_by
+from offloader.reading.tiers import PartitionSource, Tiers, group_by
 from offloader.topics import Topic
 
 METADATA_KEY = b"offloader.checkpoint"  # of each batch of a scan
@@ -36,7 +36,7 @@ class Checkpoint:
         self.end_time = end_time
         self.keys = keys
         self.marks: dict[Topic, list[Mark]] = {}  # one for each generation
-        self._slots: dict[Source, int] = {}  # which of its partition's marks a source has
+        self._slots: dict[PartitionSource, int] = {}  # which of its partition's marks a source has
         # Each batch gets the whole text, and moves one mark.
         self._formatted: dict[Topic, str] = {}
         self._format = 1
@@ -64,7 +64,9 @@ class Checkpoint:
         opening = _json({"checkpoint": self._format, **fields})[:-1]
         return f'{opening},"partitions":{{{",".join(self._formatted.values())}}}}}'
 
-    def positions_in(self, tiers: Tiers, sources: Sequence[Source]) -> dict[Source, Position]:
+    def positions_in(
+        self, tiers: Tiers, sources: Sequence[PartitionSource]
+    ) -> dict[PartitionSource, Position]:
         """Call it before `move`. What it does not know is new, and is read from its start."""
         for partition, own in group_by(sources, lambda each: each.partition).items():
             marks = self.marks.get(partition, [])
@@ -76,7 +78,7 @@ class Checkpoint:
         self._refuse_other_partitioning(tiers, sources)
         return {source: self.position_of(source) for source in sources}
 
-    def _refuse_other_partitioning(self, tiers: Tiers, sources: Sequence[Source]) -> None:
+    def _refuse_other_partitioning(self, tiers: Tiers, sources: Sequence[PartitionSource]) -> None:
         """A topic that is made again with partitions, or without, keeps no partition's name."""
         resumed = {source.partition.base for source in self._slots}
         unmarked = {s.partition.base: s for s in sources if s.partition.base not in resumed}
@@ -86,11 +88,11 @@ class Checkpoint:
                 number = self._generation_of(tiers, partition, marks[-1], [])
                 raise _of_another_generation(tiers, partition, number)
 
-    def position_of(self, source: Source) -> Position:
+    def position_of(self, source: PartitionSource) -> Position:
         slot = self._slots.get(source)
         return EARLIEST if slot is None else self.marks[source.partition][slot].position
 
-    def move(self, source: Source, position: Position) -> None:
+    def move(self, source: PartitionSource, position: Position) -> None:
         if position != EARLIEST:
             slot = self._slots.setdefault(source, len(self.marks.get(source.partition, ())))
             self._put(source.partition, slot, Mark(source.generation, source.created_at, position))
@@ -104,7 +106,7 @@ class Checkpoint:
             self._format = _FORMAT_WITH_GENERATIONS
 
     def _generation_of(
-        self, tiers: Tiers, partition: Topic, mark: Mark, sources: Sequence[Source]
+        self, tiers: Tiers, partition: Topic, mark: Mark, sources: Sequence[PartitionSource]
     ) -> int:
         """The number of the mark's generation. `sources` are its partition's, oldest first."""
         generation = mark.generation

@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from offloader.config import Config
 from offloader.config.environment import variable_for
 from offloader.errors import UsageError
-from offloader.reading.source import Tiers, open_tiers
+from offloader.reading.tiers import Tiers, open_tiers
 
 _WITHHELD = SecretStr("")
 

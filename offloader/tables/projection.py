@@ -13,8 +13,8 @@ from offloader.broker import Schema
 from offloader.decoding import DECODE_COLUMNS, EXTRA, DecodeError, RowDecoder, SchemaRegistry
 from offloader.errors import UsageError
 from offloader.reading.read_ahead import read_ahead
-from offloader.reading.rows import has_opaque, position_at
-from offloader.reading.source import Source, Tiers, group_by
+from offloader.reading.selection import has_opaque, position_at
+from offloader.reading.tiers import PartitionSource, Tiers, group_by
 from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA
 from offloader.tables.merging import merge_columns
 from offloader.tables.scan import Part
@@ -52,7 +52,7 @@ class TableLayout:
     versions: Mapping[tuple[Topic, int], tuple[Schema, ...]]  # by topic and generation
 
     @classmethod
-    def of(cls, tiers: Tiers, sources: Iterable[Source], decoding: Decoding) -> Self:
+    def of(cls, tiers: Tiers, sources: Iterable[PartitionSource], decoding: Decoding) -> Self:
         topics = group_by(sources, lambda each: each.topic_generation)
         versions = tiers.for_each(
             topics, lambda key: () if decoding.raw else SchemaRegistry(tiers, topics[key]).schemas
@@ -72,7 +72,7 @@ class TableLayout:
             raise UsageError(f"There is no column {unknown[0]!r}. There are: {', '.join(types)}.")
         return replace(self, schema=pa.schema([(name, types[name]) for name in names]))
 
-    def only(self, source: Source) -> Self:
+    def only(self, source: PartitionSource) -> Self:
         """The same columns, with no more than it takes to read this topic."""
         key = source.topic_generation
         return replace(self, versions={key: self.versions[key]})
@@ -86,7 +86,7 @@ class Projector:
         self._layout = layout
         names = layout.schema.names
         self._fields = {name.lower() for name in names if name not in _METADATA}
-        self._decoders: dict[Source, RowDecoder] = {}
+        self._decoders: dict[PartitionSource, RowDecoder] = {}
         self._warned: set[tuple[Topic, str]] = set()
         self._raw_option = tiers.format_option("on_error", "raw")
         self.row_columns = (
@@ -124,7 +124,7 @@ class Projector:
         with ThreadPoolExecutor(_DECODERS, "decode") as pool:
             yield from read_ahead(parts, self.project, pool, cost=lambda _: 1, budget=_DECODERS + 1)
 
-    def _refuse_opaque(self, source: Source, rows: pa.RecordBatch) -> None:
+    def _refuse_opaque(self, source: PartitionSource, rows: pa.RecordBatch) -> None:
         """One such row can stand for many messages, so even a count would be wrong."""
         if has_opaque(rows):
             row = pc.index(rows["__opaque"].is_valid(), True).as_py()
@@ -134,7 +134,7 @@ class Projector:
                 f"encrypted topic, or get each such entry as one row with {self._raw_option}."
             )
 
-    def _decode(self, source: Source, rows: pa.RecordBatch) -> dict[str, pa.Array]:
+    def _decode(self, source: PartitionSource, rows: pa.RecordBatch) -> dict[str, pa.Array]:
         if source not in self._decoders:
             self._decoders[source] = self._decoder(source)
         if self._layout.decoding.raw:
@@ -143,7 +143,7 @@ class Projector:
         batch = self._decoders[source].decode(rows)
         return dict(zip(map(str.lower, batch.schema.names), batch.columns, strict=True))
 
-    def _decoder(self, source: Source) -> RowDecoder:
+    def _decoder(self, source: PartitionSource) -> RowDecoder:
         decoding, registry = self._layout.decoding, SchemaRegistry(self._tiers, [source])
         versions = self._layout.versions.get(source.topic_generation)
         is_new = versions is None
@@ -166,7 +166,7 @@ class Projector:
         )
 
 
-def _fit(source: Source, values: pa.Array, field: pa.Field) -> pa.Array:
+def _fit(source: PartitionSource, values: pa.Array, field: pa.Field) -> pa.Array:
     try:
         return values.cast(field.type)
     except pa.ArrowException as error:
@@ -177,6 +177,6 @@ def _fit(source: Source, values: pa.Array, field: pa.Field) -> pa.Array:
         ) from error
 
 
-def _message_ids(source: Source, rows: pa.RecordBatch) -> pa.Array:
+def _message_ids(source: PartitionSource, rows: pa.RecordBatch) -> pa.Array:
     ledger, entry, batch = (rows[name].cast(pa.string()) for name in POSITION_COLUMNS)
     return pc.binary_join_element_wise(ledger, entry, str(source.partition.index), batch, ":")

@@ -12,16 +12,16 @@ import pyarrow as pa
 from offloader.positions import LATEST, Position, Span
 from offloader.reading.discovery import Discovery
 from offloader.reading.keys import hides_keys
+from offloader.reading.partition_stream import PartitionStream, idle_pauses
 from offloader.reading.read_request import ReadRequest
-from offloader.reading.rows import Skip, has_opaque, is_null, position_at
+from offloader.reading.selection import Skip, has_opaque, is_null, position_at
 from offloader.reading.skipping import CANNOT_BE_SPLIT
-from offloader.reading.source import Source, Tiers
-from offloader.reading.stream import PartitionStream, idle_pauses
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.reading.unreachable import UnreachableTopics
 from offloader.tables.checkpoint import Checkpoint
 from offloader.units import now_millis
 
-Part = tuple[Source, pa.RecordBatch]
+Part = tuple[PartitionSource, pa.RecordBatch]
 Columns = Sequence[str] | None  # at least these; None: all
 
 _LOOK_AGAIN_SECONDS = 1.0
@@ -51,7 +51,7 @@ class Scan:
             self.checkpoint.move(source, start)
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[PartitionSource]:
         """Those that it has found so far."""
         return self._discovery.sources
 
@@ -126,7 +126,7 @@ class Scan:
 
 
 def read_span(
-    tiers: Tiers, request: ReadRequest, source: Source, span: Span, columns: Columns
+    tiers: Tiers, request: ReadRequest, source: PartitionSource, span: Span, columns: Columns
 ) -> Generator[Part, None, None]:
     """What the request's filters let through of one part of one partition."""
     with closing(_open(tiers, request, source, span, columns)) as stream:
@@ -136,7 +136,7 @@ def read_span(
 
 
 def _open(
-    tiers: Tiers, request: ReadRequest, source: Source, span: Span, columns: Columns
+    tiers: Tiers, request: ReadRequest, source: PartitionSource, span: Span, columns: Columns
 ) -> PartitionStream:
     start, stop = span
     needed = None if columns is None else (*columns, *request.keys.columns)

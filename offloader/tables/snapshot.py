@@ -5,9 +5,9 @@ from collections.abc import Generator, Sequence
 from functools import partial
 
 from offloader.positions import EARLIEST, Position
-from offloader.reading.log import end_of
+from offloader.reading.partition_log import end_of
 from offloader.reading.read_request import ReadRequest
-from offloader.reading.source import Source, Tiers
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.tables.scan import Part, read_span
 
 
@@ -16,11 +16,11 @@ class Snapshot:
 
     def __init__(self, tiers: Tiers) -> None:
         self._tiers = tiers
-        self._ends: dict[Source, Position] = {}
+        self._ends: dict[PartitionSource, Position] = {}
         self._lock = threading.Lock()
 
     def parts(
-        self, request: ReadRequest, sources: Sequence[Source], columns: Sequence[str]
+        self, request: ReadRequest, sources: Sequence[PartitionSource], columns: Sequence[str]
     ) -> Generator[Part, None, None]:
         tiers = self._tiers
         with self._lock:

@@ -21,9 +21,9 @@ from offloader.errors import UsageError
 from offloader.extras import needing_extra
 from offloader.positions import Span
 from offloader.reading.discovery import Discovery
-from offloader.reading.log import end_of
+from offloader.reading.partition_log import end_of
 from offloader.reading.read_request import ReadRequest
-from offloader.reading.source import Source, Tiers
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.reading.unreachable import UnreachableTopics
 from offloader.tables.checkpoint import Checkpoint
 from offloader.tables.portable_config import PortableConfig
@@ -129,7 +129,7 @@ class _Reader:
             yield batch.cast(self._schema)
 
     def _tasks(
-        self, tiers: Tiers, request: ReadRequest, spans: Mapping[Source, Span]
+        self, tiers: Tiers, request: ReadRequest, spans: Mapping[PartitionSource, Span]
     ) -> list[spark.InputPartition]:
         whole = TableLayout.of(tiers, spans, self._options.decoding)
         layout = whole.select(self._schema.names)
@@ -218,7 +218,7 @@ class _MicroBatchReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAv
     def _unreachable(self) -> UnreachableTopics:
         return UnreachableTopics(self._tiers, self._options.request)
 
-    def _begin(self, sources: Sequence[Source]) -> Offset:
+    def _begin(self, sources: Sequence[PartitionSource]) -> Offset:
         request = self._options.request
         origin = Checkpoint(request.selection.since)
         for source in sources:

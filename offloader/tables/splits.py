@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from offloader.positions import EARLIEST, Position, Span
 from offloader.reading.discovery import Discovery
-from offloader.reading.log import end_of
+from offloader.reading.partition_log import end_of
 from offloader.reading.read_request import ReadRequest
-from offloader.reading.rows import Skip
-from offloader.reading.source import Source, Tiers
+from offloader.reading.selection import Skip
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.reading.unreachable import UnreachableTopics
 from offloader.tables.batch_reader import as_reader
 from offloader.tables.portable_config import PortableConfig
@@ -26,7 +26,7 @@ class Split:
     It names positions and no tier, so it reads the same when its messages have since gone cold.
     """
 
-    source: Source
+    source: PartitionSource
     start: Position
     stop: Position
     is_cold: bool  # it needs no broker
@@ -56,12 +56,12 @@ class Split:
             yield from projector.project_ahead(parts)
 
 
-def present_spans(tiers: Tiers, request: ReadRequest) -> dict[Source, Span]:
+def present_spans(tiers: Tiers, request: ReadRequest) -> dict[PartitionSource, Span]:
     """What the request means now. Messages that are published later are outside it."""
     sources = Discovery(tiers, request).sources
     UnreachableTopics(tiers, request).require_none(sources)
 
-    def span_of(source: Source) -> Span:
+    def span_of(source: PartitionSource) -> Span:
         start, stop = request.start_in(tiers, source), request.stop_in(tiers, source)
         return start, min(stop, end_of(tiers, source))
 
@@ -73,11 +73,11 @@ def plan_splits(
     config: PortableConfig,
     request: ReadRequest,
     layout: TableLayout,
-    spans: Mapping[Source, Span],
+    spans: Mapping[PartitionSource, Span],
 ) -> list[Split]:
     """For each partition in log order: its segments, and then its hot tail."""
 
-    def splits_of(source: Source) -> list[Split]:
+    def splits_of(source: PartitionSource) -> list[Split]:
         start, stop = spans[source]
         own = request.skipping(Skip.PARTLY_EXPIRED) if start == EARLIEST else request
         pieces, own_layout = _pieces(tiers, request, source, start, stop), layout.only(source)
@@ -87,7 +87,7 @@ def plan_splits(
 
 
 def _pieces(
-    tiers: Tiers, request: ReadRequest, source: Source, start: Position, stop: Position
+    tiers: Tiers, request: ReadRequest, source: PartitionSource, start: Position, stop: Position
 ) -> Iterator[tuple[Position, Position, bool]]:
     """Each piece's start, its stop, and whether it is cold.
 

@@ -18,7 +18,7 @@ from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicErro
 from offloader.extras import needing_extra
 from offloader.reading.discovery import Discovery, every_topic
 from offloader.reading.read_request import ReadRequest
-from offloader.reading.source import Tiers
+from offloader.reading.tiers import Tiers
 from offloader.reading.unreachable import UnreachableTopics
 from offloader.tables.batch_reader import as_reader
 from offloader.tables.projection import Decoding, Projector, TableLayout

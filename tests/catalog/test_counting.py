@@ -16,11 +16,14 @@ POSITIONS = st.builds(
 
 def test_any_spans_are_counted_and_indexed_with_each_page_read_once():
     archive, counter = Archive(), EntryCounter()
-    archive.home().commit(list(map(listed_segment, LEDGERS, [None, *LEDGERS])))
-    assert counter.count(archive.home(), [(Position(0, 0), Position(2000, 0))]) == (1200, 1200)
-    for pointer in archive.home().head.pages:
+    archive.partition_catalog().commit(list(map(listed_segment, LEDGERS, [None, *LEDGERS])))
+    assert counter.count(archive.partition_catalog(), [(Position(0, 0), Position(2000, 0))]) == (
+        1200,
+        1200,
+    )
+    for pointer in archive.partition_catalog().head.pages:
         del archive.objects[archive.keys.page(pointer.first_ledger, pointer.hash)]
-    catalog = archive.home()
+    catalog = archive.partition_catalog()
 
     @settings(max_examples=100, derandomize=True, deadline=None)
     @given(st.lists(POSITIONS, unique=True, max_size=8).map(sorted), st.floats(0, 1))

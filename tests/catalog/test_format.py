@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from offloader import catalog
-from offloader.catalog import deletions, records
+from offloader.catalog import deletions, segment_records
 from offloader.maintenance.purge import carry_out, plan_purge
 from offloader.topics import Topic
 from tests.support.archives import Archive, closing_time
@@ -65,5 +65,5 @@ def test_every_stored_field_is_documented():
     text = (Path(__file__).parents[2] / "docs/internals/format.md").read_text()
     kinds = [catalog.Manifest, catalog.TopicRecord, catalog.Generation, deletions.Deletion]
     kinds += [catalog.Head, catalog.Gap, catalog.Segment, catalog.SegmentMetadata]
-    kinds += [records.PagePointer, records.ExpiryNotice, catalog.HoldIdentity]
+    kinds += [segment_records.PagePointer, segment_records.ExpiryNotice, catalog.HoldIdentity]
     assert [name for kind in kinds for name in kind.model_fields if f"`{name}`" not in text] == []

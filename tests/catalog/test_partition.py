@@ -16,8 +16,8 @@ def chain(first, count):
 
 def test_pages_keep_order_and_totals_and_are_read_only_when_needed():
     archive, segments = Archive(), chain(10, 2 * PAGE_SEGMENTS + 5)
-    archive.home().commit(segments)
-    catalog = archive.home()
+    archive.partition_catalog().commit(segments)
+    catalog = archive.partition_catalog()
 
     assert (len(catalog.head.pages), len(catalog.head.recent)) == (2, 5)
     assert catalog.head.totals == Totals.of(segments)
@@ -32,7 +32,7 @@ def test_pages_keep_order_and_totals_and_are_read_only_when_needed():
 def test_a_commit_makes_the_same_requests_at_100_and_100_000_segments():
     def requests(count):
         archive = Archive()
-        catalog = archive.home()
+        catalog = archive.partition_catalog()
         # One real page stands for them all: a commit must not read any.
         pointer = catalog.write_page(chain(10, PAGE_SEGMENTS))
         pages, recent = divmod(count, PAGE_SEGMENTS)
@@ -42,7 +42,7 @@ def test_a_commit_makes_the_same_requests_at_100_and_100_000_segments():
         )
         catalog.commit(tail)
         archive.store.calls.clear()
-        assert archive.home().commit(chain(10 + count, 1)).totals.segments == count + 1
+        assert archive.partition_catalog().commit(chain(10 + count, 1)).totals.segments == count + 1
         assert len(archive.objects[catalog.keys.head]) < 200_000
         return [operation for operation, _key in archive.store.calls]
 
@@ -51,7 +51,7 @@ def test_a_commit_makes_the_same_requests_at_100_and_100_000_segments():
 
 def test_rival_commits_list_each_segment_once():
     archive = Archive()
-    one, other = archive.home(), archive.home()
+    one, other = archive.partition_catalog(), archive.partition_catalog()
     one.commit(chain(10, 2))
     other.commit(chain(10, 3))
     one.commit(chain(12, 2))
@@ -64,20 +64,20 @@ def test_a_commit_whose_reply_was_lost_is_not_applied_twice(monkeypatch):
     replace = archive.store.replace
     monkeypatch.setattr(archive.store, "replace", lambda *write: replace(*write) and None)
 
-    archive.home().commit(chain(10, 2))
+    archive.partition_catalog().commit(chain(10, 2))
 
     assert archive.ledgers() == [10, 11]
 
 
 def test_a_segment_cannot_overtake_the_one_before_it():
     with pytest.raises(OffloaderError, match="cannot be committed before ledger 11"):
-        Archive().home().commit(chain(12, 1))
+        Archive().partition_catalog().commit(chain(12, 1))
 
 
 def test_damage_is_an_error_only_if_the_head_is_still_the_same():
     archive = Archive([10])
-    catalog = archive.home()
-    archive.home().commit(chain(11, 1))
+    catalog = archive.partition_catalog()
+    archive.partition_catalog().commit(chain(11, 1))
 
     with catalog.suppress_if_head_changed():
         raise CorruptArchiveError("overtaken")
@@ -89,7 +89,7 @@ def test_damage_is_an_error_only_if_the_head_is_still_the_same():
 
 def test_a_listed_segment_that_is_missing_is_damage():
     archive = Archive([10])
-    catalog = archive.home()
+    catalog = archive.partition_catalog()
     archive.lose("data/")
 
     with pytest.raises(CorruptArchiveError, match="The catalog lists it"):
@@ -101,7 +101,9 @@ def test_examining_a_segment_fetches_its_footer_once(monkeypatch):
     reads, read = [], archive.store.read
     monkeypatch.setattr(archive.store, "read", lambda *at: reads.append(at) or read(*at))
 
-    metadata, _ = archive.home().examine(10, len(archive.objects[archive.keys.segment(10)]), 0)
+    metadata, _ = archive.partition_catalog().examine(
+        10, len(archive.objects[archive.keys.segment(10)]), 0
+    )
 
     assert (metadata.ledger, len(reads)) == (10, 1)
 
@@ -111,6 +113,6 @@ def test_metadata_is_read_only_from_an_object_that_belongs_under_its_key():
     right, wrong = archive.keys.segment(10), archive.keys.segment(20)
     archive.store.put(wrong, body := archive.objects[right])
 
-    assert archive.home().read_metadata(right, len(body)).ledger == 10
+    assert archive.partition_catalog().read_metadata(right, len(body)).ledger == 10
     with pytest.raises(CorruptArchiveError, match="holds ledger 10"):
-        archive.home().read_metadata(wrong, len(body))
+        archive.partition_catalog().read_metadata(wrong, len(body))

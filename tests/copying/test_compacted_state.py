@@ -13,7 +13,7 @@ from offloader.broker.consumers.stream import EntryStream
 from offloader.broker.model import SubscriptionStats
 from offloader.catalog import keys
 from offloader.positions import EARLIEST, Position
-from offloader.reading.compacted_ledger import compacted_entries
+from offloader.reading.broker_compaction import compacted_entries
 from offloader.topics import Topic
 from tests.restore.restoring import read_map, restore
 from tests.restore.test_resuming import kill_at_receipt
@@ -67,7 +67,7 @@ def test_the_first_run_copies_it_outside_the_log_and_raises_the_format(rig, earl
 
     assert archived(rig, early) == SURVIVORS
     assert rig.objects("compacted/") == before
-    manifest = json.loads(rig.get(keys.MARKER))
+    manifest = json.loads(rig.get(keys.MANIFEST))
     assert (manifest["format"], manifest["features"]) == (2, ["compacted_state"])
     assert rig.values(early) == later
     assert "copied from the compacted ledger: 1 in" in rig.cli("ls", early).text
@@ -100,7 +100,7 @@ def test_a_ttl_that_strikes_during_the_copy_takes_no_key(rig):
     producer.close()
     stop = Position(expired.ledger_id(), 0)
 
-    with rig.deployment() as context:
+    with rig.context() as context:
         partition = Topic.parse(topic)
         blocks = compacted_entries(context.broker, partition, EARLIEST, stop, 1)
         found = next(blocks)
@@ -135,7 +135,7 @@ def test_a_topic_whose_log_still_has_everything_needs_no_copy(rig):
 
     assert not rig.objects("compacted/")
     assert not head_of(rig, topic)["compacted_before_start"]
-    assert json.loads(rig.get(keys.MARKER))["format"] == 1
+    assert json.loads(rig.get(keys.MANIFEST))["format"] == 1
 
 
 @pytest.mark.parametrize("is_uploaded", [False, True])
@@ -175,10 +175,10 @@ def test_damage_is_found_and_repaired_or_reported_until_it_is_purged(rig, early)
 
     checksum = head_of(rig, early)["compacted"]["checksum"]
     lose_compacted_ledger(rig, early)
-    rig.delete(*rig.objects("catalog/"), keys.MARKER)
+    rig.delete(*rig.objects("catalog/"), keys.MANIFEST)
     rig.cli("verify", "--repair")
     assert head_of(rig, early)["compacted"]["checksum"] == checksum
-    assert json.loads(rig.get(keys.MARKER))["features"] == ["compacted_state"]
+    assert json.loads(rig.get(keys.MANIFEST))["features"] == ["compacted_state"]
     rig.run()
 
     rig.delete(key)

@@ -348,7 +348,7 @@ def test_messages_behind_an_open_transaction_are_never_given_up(rig, java, befor
     rig.seal(topic)
     ledger, _ = rig.ledger(topic, 1)
 
-    with rig.deployment() as context:
+    with rig.context() as context:
         broker, partition = context.broker, Topic.parse(topic)
         unsent = UnsentEntries(broker, partition, may_lose=lambda _position: True)
         with pytest.raises(OpenTransactionError):
@@ -438,7 +438,7 @@ def test_a_gateway_serves_no_compacted_state_that_a_filter_has_not_seen(faulty):
 
 def test_a_role_that_may_not_read_policies_sees_a_filter_once_it_has_been_run(faulty, monkeypatch):
     def has_filters():
-        with faulty.deployment() as context:
+        with faulty.context() as context:
             return context.broker.admin.has_entry_filters(Topic.parse(topic))
 
     monkeypatch.setattr(PolicyFinder, "applied", lambda *_, **__: None)

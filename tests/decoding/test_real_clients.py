@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import closing
 
 import duckdb
 import pyarrow as pa
@@ -10,8 +11,8 @@ import pytest
 
 from offloader.config import load_config
 from offloader.decoding import RowDecoder, SchemaRegistry
-from offloader.reading.source import find_sources, open_tiers
-from offloader.reading.stream import PartitionStream, read_all
+from offloader.reading.partition_stream import PartitionStream
+from offloader.reading.tiers import find_sources, open_tiers
 from offloader.topics import Topic
 from tests.support.typed_classes import CLASSES
 from tests.support.typed_topics import CASES, read_values
@@ -33,7 +34,11 @@ def cold_tiers(typed_topics):
 
 def load(tiers, topic):
     sources = find_sources(tiers, Topic.parse(topic))
-    rows = pa.concat_batches(list(read_all([PartitionStream(tiers, each) for each in sources])))
+    batches = []
+    for source in sources:
+        with closing(PartitionStream(tiers, source)) as stream:
+            batches += stream.read()
+    rows = pa.concat_batches(batches)
     return SchemaRegistry(tiers, sources), rows
 
 

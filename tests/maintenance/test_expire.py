@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from offloader.catalog import Totals
-from offloader.catalog.records import ExpiryNotice
+from offloader.catalog.segment_records import ExpiryNotice
 from offloader.errors import OffloaderError
 from offloader.jobs.cancellation import Cancellation, StoppedError
 from offloader.maintenance.expire import expire, expiry_findings
@@ -23,7 +23,7 @@ def run(archive, day, after="10d", grace="3d", max_duration=None):
     rules = {"topics": ["acme/*/*"], "older_than": "0s", "expire_grace": grace}
     policy = after and Policy(name="main", expire_after=after, **rules)
     expiry = expire(
-        archive.home(),
+        archive.partition_catalog(),
         archive.generation,
         policy,
         CREATED + int(day * DAY),
@@ -45,9 +45,9 @@ def test_a_segment_goes_only_after_its_own_grace():
     run(archive, 15)
 
     assert archive.read() == archive.stored() == archive.ledgers() == LEDGERS[2:]
-    home = archive.home()
-    assert home.head.totals == Totals.of(home.segments())
-    assert len(archive.under("catalog/pages/")) == len(home.head.pages) == 2
+    partition_catalog = archive.partition_catalog()
+    assert partition_catalog.head.totals == Totals.of(partition_catalog.segments())
+    assert len(archive.under("catalog/pages/")) == len(partition_catalog.head.pages) == 2
     record = json.loads(archive.objects[archive.keys.deletion(20)])
     assert (record["policy"], record["expire_after"], record["applied"]) == ("main", "10d", True)
     assert (record["totals"]["messages"], "@" in record["by"]) == (4, True)
@@ -66,11 +66,11 @@ def test_a_run_that_is_out_of_time_announces_but_deletes_nothing():
     assert archive.stored() == LEDGERS[2:]
 
 
-@pytest.mark.parametrize("mended", ["100d", "never", None])
-def test_a_slip_that_was_undone_gets_a_full_grace_the_next_time(mended):
+@pytest.mark.parametrize("corrected", ["100d", "never", None])
+def test_a_slip_that_was_undone_gets_a_full_grace_the_next_time(corrected):
     archive = Archive(LEDGERS)
     assert run(archive, 20) == ["warning"]
-    run(archive, 21, after=mended)
+    run(archive, 21, after=corrected)
 
     assert run(archive, 30) == ["warning"]
     run(archive, 32.9)
@@ -117,9 +117,9 @@ def test_an_idle_run_makes_no_request_beyond_the_head(day):
 def test_frequent_runs_keep_few_notices_and_never_shorten_the_grace():
     archive = Archive()
     for ledger in range(10, 110):
-        archive.home().commit([listed_segment(ledger, ledger - 1)])
+        archive.partition_catalog().commit([listed_segment(ledger, ledger - 1)])
         run(archive, ledger / 10, after="0s", grace="32d")
-    notices = archive.home().head.expiry_notices
+    notices = archive.partition_catalog().head.expiry_notices
     assert len(notices) <= 11
     assert all(each.announced_at >= closing_time(each.through) for each in notices)
     assert sum(each.totals.segments for each in notices) == 100
@@ -166,7 +166,7 @@ def test_a_crash_at_any_write_hides_nothing_and_is_finished_by_the_next_run(head
                 run(archive, 14, grace="0s")
                 break
             except CrashError:
-                was_applied = archive.home().head.expired_through == 40
+                was_applied = archive.partition_catalog().head.expired_through == 40
         if head_is_lost:
             archive.lose("catalog/heads/")
             assert archive.verify(repair=True).exit_code == 0
@@ -182,7 +182,9 @@ def test_a_crash_at_any_write_hides_nothing_and_is_finished_by_the_next_run(head
 def test_purge_spares_every_message_from_the_time_on():
     archive = Archive([10, 20])
     late, early = closing_time(90), closing_time(1)
-    archive.home().commit([archive.upload(30, 20, [late, early]), archive.upload(40, 30)])
+    archive.partition_catalog().commit(
+        [archive.upload(30, 20, [late, early]), archive.upload(40, 30)]
+    )
 
     purge(archive, closing_time(10))
     assert archive.stored() == [10, 20, 30, 40]
@@ -203,17 +205,17 @@ def test_purge_does_not_take_later_segments_for_spared_under_an_old_catalog(monk
 def test_purge_deletes_only_what_it_showed():
     archive = Archive([10, 20])
     shown = plan_purge(archive.catalog, ORDERS, None, None)
-    archive.home().commit([archive.upload(30, 20)])
+    archive.partition_catalog().commit([archive.upload(30, 20)])
     carry_out(shown, None)
     assert archive.read() == archive.stored() == [30]
 
 
 def test_purge_stops_at_a_segment_that_a_repair_put_back_meanwhile():
     archive = Archive([10, 20, 30])
-    sound = archive.objects.pop(key := archive.keys.segment(20))
+    intact = archive.objects.pop(key := archive.keys.segment(20))
     archive.verify(repair=True)
     shown = plan_purge(archive.catalog, ORDERS, None, None)
-    archive.store.put(key, sound)
+    archive.store.put(key, intact)
     archive.verify(repair=True)
     with pytest.raises(OffloaderError, match="Run it again"):
         carry_out(shown, None)
@@ -223,7 +225,7 @@ def test_purge_stops_at_a_segment_that_a_repair_put_back_meanwhile():
 def test_a_slow_run_does_not_act_on_a_notice_that_was_withdrawn():
     archive = Archive(LEDGERS)
     run(archive, 20)
-    slow = archive.home()
+    slow = archive.partition_catalog()
     run(archive, 22, after=None)
     policy = Policy(name="main", topics=["acme/*/*"], older_than="0s", expire_after="10d")
     expire(slow, archive.generation, policy, CREATED + 23 * DAY, Cancellation())
@@ -238,7 +240,7 @@ def test_a_purged_history_is_rebuilt_from_its_deletion_record():
 
     assert archive.verify(repair=True).exit_code == 0
 
-    head = archive.home().head
+    head = archive.partition_catalog().head
     assert (head.frontier, head.expired_through, head.expired_entries) == (80, 80, 2)
     assert archive.catalog.topic(ORDERS).newest == archive.generation
 
@@ -248,7 +250,7 @@ def with_unknown_close_times(ledgers):
     archive = Archive()
     for previous, ledger in zip([None, *LEDGERS], LEDGERS, strict=False):
         segment = archive.upload(ledger, previous, has_close_time=ledger not in ledgers)
-        archive.home().commit([segment])
+        archive.partition_catalog().commit([segment])
     return archive
 
 
@@ -266,15 +268,15 @@ def test_a_segment_with_no_close_time_ages_from_its_copy():
 @pytest.mark.parametrize("unknown", [LEDGERS, LEDGERS[1:]])
 def test_a_notice_that_took_an_unknown_close_time_for_1970_deletes_only_what_is_due(unknown):
     archive = with_unknown_close_times(unknown)
-    home = archive.home()
+    partition_catalog = archive.partition_catalog()
     notice = ExpiryNotice(
         through=LEDGERS[-1],
         announced_at=CREATED + 11 * DAY,
-        totals=home.head.totals,
-        closed_at=max(segment.closed_at for segment in home.segments()),
+        totals=partition_catalog.head.totals,
+        closed_at=max(segment.closed_at for segment in partition_catalog.segments()),
         next_closed_at=None,
     )
-    home.edit(lambda head: head.changed(expiry_notices=(notice,)))
+    partition_catalog.edit(lambda head: head.changed(expiry_notices=(notice,)))
 
     run(archive, 11.5, grace="1h")
 
@@ -284,7 +286,7 @@ def test_a_notice_that_took_an_unknown_close_time_for_1970_deletes_only_what_is_
 def test_purge_spares_a_segment_with_neither_publish_nor_close_times():
     archive = Archive()
     times = {"closed_at": 0, "min_publish_time": None, "max_publish_time": None}
-    archive.home().commit([archive.upload(10, None).changed(**times)])
+    archive.partition_catalog().commit([archive.upload(10, None).changed(**times)])
 
     purge(archive, before=CREATED)
     assert archive.stored() == [10]

@@ -4,8 +4,8 @@ import pytest
 
 from offloader.catalog import Gap
 from offloader.maintenance.verify.rebuilding import bucket_gap, rebuilt
-from offloader.reading.cold import may_hide
-from offloader.reading.rows import Selection
+from offloader.reading.cold import may_be_in_time_range
+from offloader.reading.selection import Selection
 from tests.support.archives import Archive, closing_time, listed_segment
 
 LEDGERS = range(10, 20_010, 10)
@@ -26,7 +26,7 @@ def comparisons(monkeypatch):
 
 
 def test_rebuilding_and_looking_up_compare_each_ledger_with_few_gaps(comparisons):
-    head = with_gaps(Archive().home())
+    head = with_gaps(Archive().partition_catalog())
 
     assert [(gap.after, gap.before) for gap in head.gaps] == [(n - 10, n) for n in LEDGERS[1:]]
     assert not any(map(head.gap_around, LEDGERS))
@@ -35,8 +35,8 @@ def test_rebuilding_and_looking_up_compare_each_ledger_with_few_gaps(comparisons
 
 
 def test_judging_every_gap_by_time_reads_each_page_once():
-    catalog = Archive().home()
+    catalog = Archive().partition_catalog()
     head, selection = with_gaps(catalog), Selection(before=closing_time(100) + 1)
 
-    assert sum(may_hide(catalog, gap, selection) for gap in head.gaps) == 10
+    assert sum(may_be_in_time_range(catalog, gap, selection) for gap in head.gaps) == 10
     assert catalog.read_page.cache_info().misses == len(head.pages)

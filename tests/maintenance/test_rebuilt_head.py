@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from offloader.broker import CursorState, Ledger, Limits
-from offloader.catalog.gaps import find_gap, stamp
+from offloader.catalog.gap_detection import find_gap, stamp
 from offloader.positions import Position
 from offloader.topics import Topic
 from tests.support.fault_proxy import ACCESS_DENIED, FaultProxy
@@ -77,7 +77,7 @@ def test_a_hold_that_was_moved_by_force_and_stamped_again_still_shows_it(rig):
 def test_only_a_stamp_from_before_the_last_cold_ledger_raises_doubt(rig, last):
     topic = rig.topic()
     head = head_of(rig, topic).changed(seen=(), frontier=last, last_ledger=last)
-    with rig.deployment() as context:
+    with rig.context() as context:
         state = context.broker.admin.state(Topic.parse(topic))
 
     def gap(released):

@@ -135,9 +135,9 @@ def test_a_repair_keeps_what_a_run_commits_meanwhile(rig):
     _, later = rig.ledger(topic)
     step = once("before", "replace", rig.run, lambda key, *_: "/heads/" in key)
 
-    with rig.deployment() as deployment:
-        repair = Repair(deployment.broker, "", lambda _topic: "STANDARD")
-        assert verify(intercepted(deployment, step).catalog, repair=repair).findings == []
+    with rig.context() as context:
+        repair = Repair(context.broker, "", lambda _topic: "STANDARD")
+        assert verify(intercepted(context, step).catalog, repair=repair).findings == []
 
     assert step.fired
     assert rig.values(topic, "--cold-only") == joined(ledgers) + later

@@ -39,7 +39,7 @@ def test_a_valid_archive_is_left_as_it_is():
 @pytest.mark.parametrize("prefix", ["archive", "catalog/topics", "catalog/heads", "catalog/pages"])
 def test_each_part_of_the_catalog_is_rebuilt(prefix, harm):
     archive = Archive(LEDGERS)
-    key, totals = archive.under(prefix)[0], archive.home().head.totals
+    key, totals = archive.under(prefix)[0], archive.partition_catalog().head.totals
     archive.store.delete([key]) if harm == "lost" else archive.store.put(key, b"{")
 
     found = archive.verify()
@@ -48,8 +48,8 @@ def test_each_part_of_the_catalog_is_rebuilt(prefix, harm):
 
     assert archive.verify(1).damage == []
     assert archive.read() == LEDGERS
-    assert archive.home().head.totals == totals
-    assert require_manifest(archive.store).id == archive.marker.id
+    assert archive.partition_catalog().head.totals == totals
+    assert require_manifest(archive.store).id == archive.manifest.id
     assert archive.catalog.topic(ORDERS).newest == archive.generation
 
 
@@ -58,7 +58,7 @@ def test_the_manifest_of_a_copy_does_not_take_the_originals_id():
     archive.lose("archive.json")
     archive.store.url = "s3://memory/copy"
     archive.verify(repair=True)
-    assert require_manifest(archive.store).id != archive.marker.id
+    assert require_manifest(archive.store).id != archive.manifest.id
 
 
 HARMS = {
@@ -98,7 +98,7 @@ def test_a_segment_beyond_repair_becomes_a_gap_until_it_is_put_back(harm):
 
 def test_a_head_that_drops_a_segment_is_caught():
     archive = Archive([10, 20, 30])
-    archive.home().edit(lambda head: head.changed(recent=head.recent[::2]))
+    archive.partition_catalog().edit(lambda head: head.changed(recent=head.recent[::2]))
     assert archive.keys.head in damaged_keys(archive.verify())
     archive.verify(repair=True)
     assert archive.read() == [10, 20, 30]
@@ -107,14 +107,14 @@ def test_a_head_that_drops_a_segment_is_caught():
 def test_a_recorded_gap_and_its_acknowledgement_outlive_a_repair():
     archive = Archive([10])
     gap = Gap(after=10, before=30, certain=True, entries=4, cause="TTL", found_at=CREATED)
-    archive.home().edit(lambda head: head.with_gap(gap))
-    archive.home().commit([archive.upload(30, 10)])
+    archive.partition_catalog().edit(lambda head: head.with_gap(gap))
+    archive.partition_catalog().commit([archive.upload(30, 10)])
     [(_, _, signed)] = acknowledge_gaps(archive.catalog, [], ParallelMap())
     archive.lose(archive.keys.segment(30))
 
     archive.verify(repair=True)
 
-    first, second = archive.home().head.gaps
+    first, second = archive.partition_catalog().head.gaps
     assert (first, second.after, second.before) == (signed, 29, 31)
 
 
@@ -125,14 +125,14 @@ def test_gaps_after_the_newest_segment_outlive_the_head(ledgers, lost):
     first = Gap(after=95, before=99, certain=True, entries=4, cause="TTL", found_at=CREATED)
     gaps = (first, first.changed(after=98, before=120, certain=False))
     for gap in gaps:
-        archive.home().edit(partial(Head.with_gap, gap=gap))
+        archive.partition_catalog().edit(partial(Head.with_gap, gap=gap))
     archive.lose(lost)
 
     with pytest.raises(CorruptArchiveError, match="is missing"):
         archive.read()
     verdict = archive.verify(repair=True)
 
-    head = archive.home().head
+    head = archive.partition_catalog().head
     assert (verdict.exit_code, verdict.unknown_objects, head.gaps, head.frontier) == (
         4,
         [],
@@ -148,25 +148,25 @@ def test_a_gap_that_has_no_record_gets_one_at_the_next_look():
     """As after a crash between the two writes, or under a head that 0.1.0 wrote."""
     archive = Archive([10])
     gap = Gap(after=10, before=30, certain=True, entries=4, cause="TTL", found_at=CREATED)
-    archive.store.put(archive.keys.head, archive.home().head.with_gap(gap).encode())
+    archive.store.put(archive.keys.head, archive.partition_catalog().head.with_gap(gap).encode())
 
-    archive.home().edit(lambda head: head)
+    archive.partition_catalog().edit(lambda head: head)
     archive.lose("catalog/heads/")
     archive.verify(repair=True)
 
-    assert archive.home().head.gaps == (gap,)
+    assert archive.partition_catalog().head.gaps == (gap,)
 
 
 def test_the_loss_of_the_newest_segment_is_remembered_by_a_later_repair():
     archive = Archive([10, 20])
     archive.lose(archive.keys.segment(20))
     archive.verify(repair=True)
-    gaps = archive.home().head.gaps
+    gaps = archive.partition_catalog().head.gaps
 
     archive.lose("catalog/heads/")
     archive.verify(repair=True)
 
-    assert archive.home().head.gaps == gaps != ()
+    assert archive.partition_catalog().head.gaps == gaps != ()
 
 
 def test_a_damaged_object_that_was_never_committed_stops_blocking():
@@ -178,7 +178,7 @@ def test_a_damaged_object_that_was_never_committed_stops_blocking():
 
     archive.verify(repair=True)
 
-    archive.home().adopt_uncommitted(100, CREATED)
+    archive.partition_catalog().adopt_uncommitted(100, CREATED)
     assert archive.read(skip_gaps=True) == [10, 30]
     assert archive.stored() == [10, 20, 30]
 
@@ -188,7 +188,7 @@ def test_a_schema_beyond_repair_is_a_loss_that_leaves_the_bytes():
     archive.lose("catalog/schemas/")
     assert archive.verify().exit_code == 4
     assert archive.verify(repair=True).exit_code == 4
-    assert list(archive.home().head.schemas.values()) == [None]
+    assert list(archive.partition_catalog().head.schemas.values()) == [None]
     assert archive.verify(repair=True).exit_code == 0
 
 
@@ -206,7 +206,7 @@ def test_whatever_is_lost_together_no_segment_goes_missing_in_silence():
 
         archive.verify(repair=True)
 
-        head = archive.home().head
+        head = archive.partition_catalog().head
         assert archive.read(skip_gaps=True) == left
         assert [ledger for ledger in LEDGERS if not head.gap_around(ledger)] == left
         assert archive.verify().damage == []

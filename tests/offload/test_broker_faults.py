@@ -7,7 +7,7 @@ import pytest
 
 from offloader.copying import proof
 from offloader.errors import ExitCode, GapError
-from offloader.reading import log
+from offloader.reading import partition_log
 from offloader.topics import Topic
 from offloader.units import now_millis
 from tests.support.cursor_moves import MOVES
@@ -23,7 +23,7 @@ MESSAGES = 600
 def small_prefetch(monkeypatch):
     """So that most of a ledger is still on the broker when the fault comes."""
     monkeypatch.setattr(proof, "_MOST_PREFETCH_BYTES", 20_000)
-    monkeypatch.setattr(log, "_PREFETCH_BYTES", 20_000)
+    monkeypatch.setattr(partition_log, "_PREFETCH_BYTES", 20_000)
 
 
 def copy_through(rig, topic, fault):

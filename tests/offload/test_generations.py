@@ -28,7 +28,7 @@ def make_again(rig, topic):
 
 def generations(rig, topic):
     """(number, cold messages, whether it has ended)"""
-    with rig.deployment() as context:
+    with rig.context() as context:
         record = context.catalog.topic(Topic.parse(topic))
         stored = zip(record.generations, context.catalog.partitions(record), strict=True)
         return [(g.number, each.head.totals.messages, bool(g.ended_at)) for g, each in stored]

@@ -89,7 +89,7 @@ def test_a_busy_partition_counts_as_of_its_last_check(rig, metrics):
     rig.run()
     before = metrics()
     with (
-        rig.deployment() as rival,
+        rig.context() as rival,
         rival.broker.hold(Topic.parse(busy), hold_name(rig), {}, at_latest=False),
     ):
         rig.run()

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from offloader import units
-from offloader.catalog import PartitionCatalog, gaps
+from offloader.catalog import PartitionCatalog, gap_detection
 from offloader.offload.status import find_status
 from offloader.policy.decisions import Action
 from offloader.reading import cold
-from offloader.reading.log import PartitionLog
+from offloader.reading.partition_log import PartitionLog
 from offloader.segment import writer
 from tests.support.simulation import InlineExecutor, Simulation
 
@@ -115,7 +115,7 @@ def _commit_in_memory_only(catalog, segments):
     [
         (PartitionCatalog, "commit", _commit_in_memory_only, "before they were cold|has no gap"),
         (PartitionLog, "_check_trimmed", lambda *_: None, "passed over messages in silence"),
-        (gaps, "_doubt", lambda *_: None, "in silence|a loss has no gap"),
+        (gap_detection, "_doubt", lambda *_: None, "in silence|a loss has no gap"),
         (PartitionLog, "_pass_removed", lambda *_: None, "passed over messages in silence"),
     ],
     ids=[

@@ -97,7 +97,7 @@ def test_each_schema_version_is_stored_before_the_segment_that_uses_it(rig, java
         rig.configure(store={"endpoint_url": proxy.url})
         rig.run()
         writes = [each.key.split("/")[2:4] for each in proxy.requests if each.method == "PUT"]
-        with rig.deployment() as context:
+        with rig.context() as context:
             catalog = context.catalog
             [segment] = catalog.partition(Topic.parse(topic), 1).segments()
             stored = [catalog.schema(bytes.fromhex(v), h) for v, h in segment.schemas.items()]

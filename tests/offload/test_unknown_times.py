@@ -6,7 +6,7 @@ import pytest
 
 from offloader.broker import UNKNOWN_TIME, Ledger, PartitionState
 from offloader.catalog import LedgerInfo
-from offloader.catalog.identity import Likeness, likeness
+from offloader.catalog.identity import GenerationMatch, match_generation
 from offloader.offload.workers.dask_task import _has_ledger_of
 from offloader.topics import Topic
 from tests.support.archives import Archive, listed_segment
@@ -37,21 +37,25 @@ def test_a_ledger_with_no_close_time_is_copied_at_once_and_does_not_expire(rig, 
 
 @pytest.mark.parametrize(
     ("more_entries", "later", "verdict"),
-    [(0, 0, Likeness.SAME), (1, 0, Likeness.UNCLEAR), (0, 1, Likeness.UNCLEAR)],
+    [
+        (0, 0, GenerationMatch.SAME),
+        (1, 0, GenerationMatch.UNCLEAR),
+        (0, 1, GenerationMatch.UNCLEAR),
+    ],
 )
 def test_another_clusters_ledger_under_a_cold_ones_id_proves_nothing(more_entries, later, verdict):
-    catalog, cold = Archive().home(), listed_segment(10, None)
+    catalog, cold = Archive().partition_catalog(), listed_segment(10, None)
     closed = Ledger(10, cold.entries + more_entries, 1, cold.closed_at + later)
     state = PartitionState(catalog.partition, UNKNOWN_TIME, (closed, Ledger(11, 0, 0, None)))
 
-    assert likeness(catalog.commit([cold]), UNKNOWN_TIME, state) is verdict
+    assert match_generation(catalog.commit([cold]), UNKNOWN_TIME, state) is verdict
 
 
 def test_on_etcd_a_dask_worker_tells_another_clusters_ledger_of_the_same_id(rig, metadata):
     metadata.on_etcd()
     partition = Topic.parse(rig.topic())
     rig.ledger(str(partition), 3)
-    with rig.deployment() as context:
+    with rig.context() as context:
         broker = context.broker
         ledger = broker.admin.state(partition).ledgers[0]
         info = LedgerInfo.model_construct(

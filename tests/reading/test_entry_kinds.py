@@ -2,6 +2,7 @@
 
 import base64
 import random
+from contextlib import closing
 
 import pulsar
 import pytest
@@ -11,10 +12,10 @@ from offloader.broker.admin.rest import Rest
 from offloader.config import load_config
 from offloader.positions import EARLIEST
 from offloader.reading import chunks
-from offloader.reading.log import PartitionLog
-from offloader.reading.rows import Selection
-from offloader.reading.source import find_sources, open_tiers
-from offloader.reading.stream import PartitionStream, read_all
+from offloader.reading.partition_log import PartitionLog
+from offloader.reading.partition_stream import PartitionStream
+from offloader.reading.selection import Selection
+from offloader.reading.tiers import find_sources, open_tiers
 from offloader.segment import join
 from offloader.topics import Topic
 from offloader.wire.compression import Codec
@@ -49,8 +50,8 @@ def witnessed(messages):
 
 def hot_entries(rig, topic, count):
     with (
-        rig.deployment() as deployment,
-        deployment.broker.read(Topic.parse(topic), EARLIEST) as stream,
+        rig.context() as context,
+        context.broker.read(Topic.parse(topic), EARLIEST) as stream,
     ):
         entries = []
         while len(entries) < count:
@@ -175,7 +176,8 @@ def test_chunks_are_joined_with_no_memory_for_them_and_with_few_columns(
     with open_tiers(load_config(rig.config_path)) as tiers:
         [source] = find_sources(tiers, Topic.parse(topic))
         stream = PartitionStream(tiers, source, EARLIEST, Selection(columns=("__key",)))
-        entries = [entry for rows in read_all([stream]) for entry in rows["__entryId"].to_pylist()]
+        with closing(stream):
+            entries = [entry for rows in stream.read() for entry in rows["__entryId"].to_pylist()]
     assert entries == [id_.entry for id_, *_ in before]
 
 

@@ -6,9 +6,9 @@ from offloader.cli.reading import format_flag
 from offloader.errors import GapError, UnreadableEntryError, UsageError
 from offloader.positions import Position
 from offloader.reading.read_request import ReadRequest
-from offloader.reading.rows import Selection
+from offloader.reading.selection import Selection
 from offloader.reading.skipping import Skipper
-from offloader.reading.source import Source, Tiers, format_argument
+from offloader.reading.tiers import PartitionSource, Tiers, format_argument
 from tests.support.archives import ORDERS
 
 
@@ -20,7 +20,10 @@ from tests.support.archives import ORDERS
     ],
 )
 def test_a_remedy_is_in_the_callers_words(format_option, gaps, unreadable, backwards):
-    tiers, source = Tiers(None, None, None, format_option=format_option), Source(ORDERS, 1, None)
+    tiers, source = (
+        Tiers(None, None, None, format_option=format_option),
+        PartitionSource(ORDERS, 1, None),
+    )
     skipper = Skipper(tiers, source, Selection())
 
     with pytest.raises(GapError, match=f"use {gaps}.$"):

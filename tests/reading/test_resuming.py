@@ -15,9 +15,9 @@ from offloader.maintenance.purge import carry_out, plan_purge
 from offloader.offload.run import run
 from offloader.policy.model import Policy
 from offloader.positions import EARLIEST, Position
-from offloader.reading.rows import Selection, Skip, position_at
-from offloader.reading.source import Source, Tiers, find_sources
-from offloader.reading.stream import PartitionStream
+from offloader.reading.partition_stream import PartitionStream
+from offloader.reading.selection import Selection, Skip, position_at
+from offloader.reading.tiers import PartitionSource, Tiers, find_sources
 from offloader.units import now_millis
 from tests.support.archives import ORDERS, Archive
 from tests.support.memory_store import MemoryStore
@@ -156,7 +156,7 @@ def test_a_start_in_a_ledger_that_the_partition_lacks_is_a_gap_unless_it_may_be_
 
     def ledgers(skip):
         stream = PartitionStream(
-            tiers, Source(ORDERS, 1, None), Position(15, 1), Selection(skip=skip)
+            tiers, PartitionSource(ORDERS, 1, None), Position(15, 1), Selection(skip=skip)
         )
         return {ledger for rows in stream.read() for ledger in rows["__ledgerId"].to_pylist()}
 

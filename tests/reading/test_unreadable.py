@@ -6,9 +6,9 @@ import pytest
 
 from offloader import UnreadableEntryError
 from offloader.positions import EARLIEST
-from offloader.reading.rows import Selection, Skip, position_at
-from offloader.reading.source import Source, Tiers
-from offloader.reading.stream import PartitionStream
+from offloader.reading.partition_stream import PartitionStream
+from offloader.reading.selection import Selection, Skip, position_at
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.restore.entries import SourceEntries
 from offloader.wire.entries import wrap_entry
 from tests.reading.test_entry_kinds import chunk
@@ -97,7 +97,10 @@ def test_an_entry_without_metadata_stops_a_restore_and_a_time_range(monkeypatch,
         return good if entry else good._replace(data=wrap_entry(b"\xff", b""))
 
     monkeypatch.setattr(archives, "plain", garbled_first)
-    source, trouble = Source(ORDERS, 1, None), "no publish time" if since else "no client can read"
+    source, trouble = (
+        PartitionSource(ORDERS, 1, None),
+        "no publish time" if since else "no client can read",
+    )
     with ThreadPoolExecutor(1) as pool:
         tiers = Tiers(archives.Archive([10]).catalog, None, pool)
 
@@ -134,18 +137,18 @@ def test_a_time_range_finds_an_entry_that_was_stored_without_its_time(
         """With the segments that were fetched."""
         fetched.clear()
         with ThreadPoolExecutor(1) as pool:
-            tiers, source = Tiers(archive.catalog, None, pool), Source(ORDERS, 1, None)
+            tiers, source = Tiers(archive.catalog, None, pool), PartitionSource(ORDERS, 1, None)
             only_then = Selection(since=time, before=time + 1, columns=("__key",))
             batches = list(PartitionStream(tiers, source, EARLIEST, only_then).read())
         return [position_at(rows, at) for rows in batches for at in range(len(rows))], len(fetched)
 
     monkeypatch.setattr("offloader.catalog.partition.PAGE_SEGMENTS", page_size)
     with monkeypatch.context() as old:
-        old.setattr("offloader.segment.rows.with_crowded_entries_placed", lambda rows: rows)
+        old.setattr("offloader.segment.rows.with_missing_times_filled", lambda rows: rows)
         old.setattr("offloader.segment.footer.Footer.is_timed", False)
         old.setattr(archives, "plain", crowded)
         archive = archives.Archive([10, 20, 30, 40, 50])
-    assert bool(archive.home().head.pages) == (page_size == 2)
+    assert bool(archive.partition_catalog().head.pages) == (page_size == 2)
     fetched, read = set(), archive.store.read
     monkeypatch.setattr(archive.store, "read", lambda *at: fetched.add(at[0]) or read(*at))
 

@@ -39,7 +39,7 @@ def test_produce_and_consume_permission_are_enough(rig, make_rig, secured_pulsar
     assert "add --cold-only" in restore(rig, topic, into, expect=1).text
     assert restore(rig, topic, into, "--cold-only", "--json").json["messages"] == 0
 
-    # This cluster puts metadata of its own before each entry, and these have a stamp already.
+    # This cluster puts metadata of its own before each entry, and these have a tag already.
     monkeypatch.setenv("OFFLOADER_PULSAR__TOKEN", secured_pulsar.admin_token)
     other.retain()
     archive(other, into)

@@ -70,7 +70,7 @@ def test_a_valid_segment_in_the_wrong_place_is_noticed():
 
 def test_an_object_replaced_during_a_read_is_noticed():
     stored = StoredSegment(random_batches(12))
-    [request] = stored.open().stretches()
+    [request] = stored.open().range_requests()
     stored.data = StoredSegment(random_batches(12, seed=1)).data
     with pytest.raises(CorruptArchiveError, match=KEY):
         request.fetch()

@@ -28,7 +28,7 @@ def entry_ids(batches):
 
 
 def test_row_groups_hold_whole_entries_and_load_on_any_thread(large):
-    groups = [group for request in large.open().stretches() for group in request.fetch()]
+    groups = [group for request in large.open().range_requests() for group in request.fetch()]
     with ThreadPoolExecutor(4) as pool:
         batches = [rows for loaded in pool.map(lambda p: p.decode(), groups) for rows in loaded]
     assert len(batches) > 2
@@ -67,7 +67,7 @@ def test_random_payloads_take_no_more_room_than_in_the_ledger(large):
 
 
 def test_a_range_selects_just_the_row_groups_that_overlap_it(large):
-    ids = entry_ids(large.open().stretches(columns=["__entryId"])[1].fetch()[0].decode())
+    ids = entry_ids(large.open().range_requests(columns=["__entryId"])[1].fetch()[0].decode())
     first, last = ids[0], ids[-1]
 
     def selected(**where):
@@ -169,6 +169,6 @@ def test_errors_of_the_store_pass_through(large):
     def only_footer(start, length):
         return large.read(start, length) if start + length == large.facts.size else fail()
 
-    request = segment.SegmentFile(KEY, only_footer, large.facts.size).stretches()[0]
+    request = segment.SegmentFile(KEY, only_footer, large.facts.size).range_requests()[0]
     with pytest.raises(StoreUnavailableError):
         request.fetch()

@@ -9,9 +9,9 @@ from offloader.broker import Schema
 from offloader.catalog import FORMAT, Catalog, Head, Segment, SegmentMetadata, claim
 from offloader.maintenance.verify.verification import Repair, verify
 from offloader.positions import EARLIEST
-from offloader.reading.log import PartitionLog
-from offloader.reading.rows import Selection, Skip
-from offloader.reading.source import Source, Tiers
+from offloader.reading.partition_log import PartitionLog
+from offloader.reading.selection import Selection, Skip
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.segment import SegmentWriter, split
 from offloader.topics import Topic
 from tests.support.entry_shapes import plain
@@ -56,28 +56,28 @@ class Archive:
         self.objects = self.store.objects
         self.catalog = Catalog(self.store)
         self.partition = partition
-        self.marker = claim(self.store, "standalone", CREATED)
+        self.manifest = claim(self.store, "standalone", CREATED)
         self.generation = self.catalog.edit_topic(
             partition, lambda record: record.with_live({partition.index: CREATED}, 0)
         ).newest
-        home = self.home()
-        self.keys = home.keys
+        partition_catalog = self.partition_catalog()
+        self.keys = partition_catalog.keys
         times = {"started_at": CREATED, "checked_at": CREATED}
-        hold = self.marker.hold("")
-        home.begin(
+        hold = self.manifest.hold("")
+        partition_catalog.begin(
             Head(topic=partition.url, generation=1, start=10, frontier=9, hold=hold, **times)
         )
         for ledger in ledgers:
-            home.commit([self.upload(ledger, home.head.last_ledger)])
+            partition_catalog.commit([self.upload(ledger, partition_catalog.head.last_ledger)])
 
-    def home(self):
+    def partition_catalog(self):
         return self.catalog.partition(self.partition, 1)
 
     def ledgers(self):
-        return [segment.ledger for segment in self.home().segments()]
+        return [segment.ledger for segment in self.partition_catalog().segments()]
 
     def stored(self):
-        return [ledger for ledger, _size in self.home().stored_ledgers()]
+        return [ledger for ledger, _size in self.partition_catalog().stored_ledgers()]
 
     def upload(self, ledger, previous, times=None, *, has_close_time=True, entries=None):
         closed_at, body = closing_time(ledger), bytearray()
@@ -88,7 +88,7 @@ class Archive:
         writer = SegmentWriter(body.extend)
         for rows in split(entries, self.partition.url):
             writer.write(rows)
-        story = SegmentMetadata(
+        metadata = SegmentMetadata(
             topic=self.partition.url,
             generation=1,
             partition_count=0,
@@ -103,14 +103,17 @@ class Archive:
             aborted=0,
             schemas={SCHEMA.version.hex(): self.catalog.store_schema(SCHEMA)},
         )
-        facts = writer.finish(story.model_dump_json())
+        stats = writer.finish(metadata.model_dump_json())
         self.store.put(self.keys.segment(ledger), body)
-        return Segment.of(story, facts, closed_at)
+        return Segment.of(metadata, stats, closed_at)
 
     def read(self, *, skip_gaps=False):
         """The ledgers that a reader gets messages of."""
         with ThreadPoolExecutor(1) as pool:
-            tiers, source = Tiers(self.catalog, None, pool), Source(self.partition, 1, None)
+            tiers, source = (
+                Tiers(self.catalog, None, pool),
+                PartitionSource(self.partition, 1, None),
+            )
             selection = Selection(skip=Skip.GAPS if skip_gaps else Skip.NOTHING)
             log = PartitionLog(tiers, source, EARLIEST, selection)
             values = [int(value) for rows in log.read() for value in rows["value"].to_pylist()]

@@ -64,7 +64,7 @@ def once(moment, name, action, where=lambda *_: True):
 
 def run_with(rig, step, **options):
     """A run on the real stack, in this process. Returns its report."""
-    with rig.deployment() as context:
+    with rig.context() as context:
         policies = load_policies(context.config.policies)
         report = run(intercepted(context, step), policies, options=RunOptions(**options))
     assert getattr(step, "fired", True), "the run never came to that step"

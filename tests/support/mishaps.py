@@ -16,7 +16,7 @@ def hold_position(rig, topic):
 
 
 def head_of(rig, topic):
-    with rig.deployment() as context:
+    with rig.context() as context:
         return context.catalog.partition(Topic.parse(topic), 1).head
 
 

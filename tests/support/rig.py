@@ -190,7 +190,7 @@ class Rig:
     def connect(self, **options):
         return offloader.connect(self.config_path, **options)
 
-    def deployment(self):
+    def context(self):
         return open_context(load_config(self.config_path))
 
     def read(self, topic, start=pulsar.MessageId.earliest, *, cold_only=False, **options):

@@ -45,8 +45,10 @@ class StoredSegment:
         )
 
     def load(self, catalogued=True, **where):
-        stretches = self.open(catalogued).stretches(**where)
-        return [rows for each in stretches for piece in each.fetch() for rows in piece.decode()]
+        range_requests = self.open(catalogued).range_requests(**where)
+        return [
+            rows for each in range_requests for piece in each.fetch() for rows in piece.decode()
+        ]
 
     def check(self):
         chunks = (bytes(self.data[at : at + 50_001]) for at in range(0, len(self.data), 50_001))

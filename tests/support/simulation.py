@@ -25,9 +25,9 @@ from offloader.offload.run import run
 from offloader.policy.model import Policy
 from offloader.positions import EARLIEST, Position
 from offloader.reading.boundary import UndeliverableError
-from offloader.reading.rows import Selection, Skip, position_at
-from offloader.reading.source import Tiers, find_sources
-from offloader.reading.stream import PartitionStream
+from offloader.reading.partition_stream import PartitionStream
+from offloader.reading.selection import Selection, Skip, position_at
+from offloader.reading.tiers import Tiers, find_sources
 from offloader.topics import Topic
 from tests.support.interception import Crash, intercepted
 from tests.support.memory_store import MemoryStore

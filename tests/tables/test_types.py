@@ -130,13 +130,13 @@ class Rough(py.Record):
     big = py.Double()
 
 
-class Count(py.Record):
+class EntryCount(py.Record):
     n = py.Integer()
 
 
 def test_a_message_that_does_not_decode_is_named_or_given_raw(rig):
     topic = rig.topic()
-    write_values(rig.client, topic, py.JsonSchema(Count), [Count(n=1)])
+    write_values(rig.client, topic, py.JsonSchema(EntryCount), [EntryCount(n=1)])
     rig.client.create_producer(topic).send(b"{broken")
     [_, bad] = (line["id"] for line in rig.cli("read", topic, "--raw").lines)
 
@@ -155,7 +155,7 @@ def test_a_message_that_does_not_decode_is_named_or_given_raw(rig):
 
 def test_a_value_that_does_not_fit_is_kept_and_told_of_by_every_way_of_reading(rig, caplog):
     topic = rig.topic()
-    write_values(rig.client, topic, py.JsonSchema(Count), [Count(n=1)])
+    write_values(rig.client, topic, py.JsonSchema(EntryCount), [EntryCount(n=1)])
     rig.client.create_producer(topic).send(b'{"n": "many"}')
     warning = "n: 'many' is not a number. Such a value is null in its column"
 

@@ -86,7 +86,7 @@ def restore(
     """
     from offloader.broker import Broker
     from offloader.reading.read_request import ReadRequest
-    from offloader.reading.source import open_tiers
+    from offloader.reading.tiers import open_tiers
     from offloader.restore.options import RestoreOptions
     from offloader.restore.plan import plan_restore
     from offloader.restore.publish import publish

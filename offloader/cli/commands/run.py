@@ -80,7 +80,7 @@ def run(
     as_json: bool,
 ) -> None:
     """Copy the ledgers that are due to the bucket, and release them."""
-    from offloader.catalog.identity import Likeness
+    from offloader.catalog.identity import GenerationMatch
     from offloader.cli.output.progress import showing_progress
     from offloader.cli.schedule import Schedule
     from offloader.jobs.cancellation import Cancellation
@@ -93,7 +93,10 @@ def run(
         raise UsageError(
             "--treat-as answers once, for certain topics. Name them, and leave out --every."
         )
-    open_workers, if_unclear = workers_at(scheduler), Likeness(treat_as or Likeness.UNCLEAR)
+    open_workers, if_unclear = (
+        workers_at(scheduler),
+        GenerationMatch(treat_as or GenerationMatch.UNCLEAR),
+    )
 
     def run_once(config: "Config", publish_interim: Callable[["RunReport"], None]) -> "RunReport":
         shown: set[Finding] = set()

@@ -33,7 +33,7 @@ def schema(
     """
     from offloader.decoding import SchemaRegistry
     from offloader.decoding.description import describe
-    from offloader.reading.source import find_sources
+    from offloader.reading.tiers import find_sources
 
     with reading_from(config, cold_only=cold_only) as tiers:
         sources = find_sources(tiers, topic, generation)

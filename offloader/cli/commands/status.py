@@ -14,7 +14,7 @@ from offloader.policy.patterns import Pattern
 from offloader.units import format_size
 
 if TYPE_CHECKING:
-    from offloader.catalog.counting import Count
+    from offloader.catalog.counting import EntryCount
     from offloader.config import Config
     from offloader.offload.status import TopicStatus
     from offloader.policy.margins import Margin
@@ -72,7 +72,7 @@ def _margins(topic: "TopicStatus") -> "list[Margin]":
     return list(nearest.values())
 
 
-def _as_json(topic: "TopicStatus", backlogs: "dict[str, Count]") -> dict[str, Any]:
+def _as_json(topic: "TopicStatus", backlogs: "dict[str, EntryCount]") -> dict[str, Any]:
     return {
         "topic": topic.name,
         "policy": topic.policy and topic.policy.name,
@@ -91,7 +91,7 @@ def _as_json(topic: "TopicStatus", backlogs: "dict[str, Count]") -> dict[str, An
     }
 
 
-def _show(topic: "TopicStatus", backlogs: "dict[str, Count]") -> None:
+def _show(topic: "TopicStatus", backlogs: "dict[str, EntryCount]") -> None:
     facts, sizes = _as_json(topic, backlogs), _sizes(topic)
     policy = f"policy {topic.policy.name}" if topic.policy else "no policy"
     say(styled(topic.name, "bold"), f" ({count(len(topic.partitions), 'partition')}, {policy})")

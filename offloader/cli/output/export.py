@@ -17,7 +17,7 @@ from offloader.cli.output.json_lines import json_lines
 from offloader.decoding import RowDecoder, SchemaRegistry
 from offloader.errors import UsageError
 from offloader.files.atomic import make_durable
-from offloader.reading.source import Tiers
+from offloader.reading.tiers import Tiers
 from offloader.tables.checkpoint import Checkpoint
 from offloader.tables.projection import Decoding, Projector, TableLayout
 from offloader.tables.scan import Part, Scan

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from offloader.decoding import RowDecoder, Undecodable
 from offloader.reading.row_fields import RowFields
-from offloader.reading.rows import has_opaque
+from offloader.reading.selection import has_opaque
 
 _LAST_PRINTABLE_TIME = 253_402_300_799_999  # the end of the year 9999
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode

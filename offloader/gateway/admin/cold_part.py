@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from offloader.catalog import PartitionCatalog
-from offloader.catalog.counting import Count, EntryCounter
+from offloader.catalog.counting import EntryCount, EntryCounter
 from offloader.gateway.cold.history import ColdHistory
 from offloader.gateway.cold.pages import EntryPage
 from offloader.gateway.services import Services
@@ -26,10 +26,10 @@ class ColdPart(ColdHistory):
         """It needs no `refresh` first."""
         return DurableCursor(self._services, self, name)
 
-    async def count(self, spans: Sequence[Span]) -> Count:
+    async def count(self, spans: Sequence[Span]) -> EntryCount:
         if catalog := await self._catalog(spans):
             return await self._bucket.call(self._counter.count, catalog, spans)
-        return Count()
+        return EntryCount()
 
     async def nth(self, spans: Sequence[Span], index: int) -> Position | None:
         """The entry at this index within the spans, counted from 0."""

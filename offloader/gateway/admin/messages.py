@@ -4,7 +4,7 @@ import re
 
 import httpx
 
-from offloader.catalog.cursors import PROPERTY, Progress
+from offloader.catalog.cursors import PROPERTY, CursorProgress
 from offloader.gateway.admin.bodies import json_of, position_in_reply
 from offloader.gateway.admin.call import ROOT, Call, RefusedError, edited, is_not_found, require
 from offloader.gateway.admin.cold_part import ColdPart
@@ -28,7 +28,7 @@ async def peek(call: Call, place: int) -> httpx.Response:
     cold = await call.refreshed_cold_part()
     if is_new and (await stored_properties(call)).is_success:
         # The broker has just made the subscription, at earliest.
-        await cold.cursor(call.name).seek(Progress.starting_at(EARLIEST), _is_moved_already)
+        await cold.cursor(call.name).seek(CursorProgress.starting_at(EARLIEST), _is_moved_already)
     spans = (await cold.cursor(call.name).progress()).unacknowledged
     if position := await cold.nth(spans, place - 1):
         return await _reply(call, position, await cold.entry(position))

@@ -5,7 +5,7 @@ from functools import partial
 
 import httpx
 
-from offloader.catalog.cursors import MAX_BATCH_MESSAGES, Progress
+from offloader.catalog.cursors import MAX_BATCH_MESSAGES, CursorProgress
 from offloader.gateway.admin.bodies import ResetCursorData, id_in, json_of, position_in_reply
 from offloader.gateway.admin.call import Call, on_all, require
 from offloader.gateway.admin.cold_part import ColdPart
@@ -21,10 +21,12 @@ async def reset_to_time(call: Call, timestamp: int) -> httpx.Response:
         cold = await _permitted(each)
         on_broker = await each.ask_topic(f"/messageid/{timestamp}")
         if on_broker.is_success and (position := position_in_reply(on_broker)) > cold.hot_start:
-            return await _seek(each, cold, Progress.starting_at(position), each.forward)
+            return await _seek(each, cold, CursorProgress.starting_at(position), each.forward)
         if found := await cold.find_time(timestamp):
-            return await _seek(each, cold, Progress.starting_at(found), _reset_at(each, found))
-        return await _seek(each, cold, Progress(), each.forward)
+            return await _seek(
+                each, cold, CursorProgress.starting_at(found), _reset_at(each, found)
+            )
+        return await _seek(each, cold, CursorProgress(), each.forward)
 
     return await on_all(reset, await call.parts())
 
@@ -35,11 +37,11 @@ async def reset_to_id(call: Call) -> httpx.Response:
         return await call.forward()  # which refuses it
     cold = await _permitted(call)
     if target.position == LATEST:
-        return await _seek(call, cold, Progress(), call.forward)
+        return await _seek(call, cold, CursorProgress(), call.forward)
     if target.position >= cold.hot_start:
-        return await _seek(call, cold, Progress.starting_at(target.position), call.forward)
+        return await _seek(call, cold, CursorProgress.starting_at(target.position), call.forward)
     start, bits = await start_at(cold, target)
-    return await _seek(call, cold, Progress.starting_at(start, bits), _reset_at(call, start))
+    return await _seek(call, cold, CursorProgress.starting_at(start, bits), _reset_at(call, start))
 
 
 async def start_at(cold: ColdPart, target: ResetCursorData) -> tuple[Position, int]:
@@ -67,7 +69,7 @@ def _reset_at(call: Call, position: Position) -> Callable[[], Awaitable[httpx.Re
 async def _seek(
     call: Call,
     cold: ColdPart,
-    progress: Progress,
+    progress: CursorProgress,
     reset_on_broker: Callable[[], Awaitable[httpx.Response]],
 ) -> httpx.Response:
     state = cold.state

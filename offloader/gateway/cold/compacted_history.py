@@ -17,9 +17,9 @@ from offloader.gateway.cold.storage import Storage
 from offloader.gateway.cold.survivors import Survivors
 from offloader.gateway.cold.times import find_compacted_time
 from offloader.positions import EARLIEST, LATEST, Position
-from offloader.reading.compacted import compacted_rows
-from offloader.reading.compacted_ledger import compacted_entries, compaction_horizon
-from offloader.reading.source import Source
+from offloader.reading.broker_compaction import compacted_entries, compaction_horizon
+from offloader.reading.compacted_rows import compacted_rows
+from offloader.reading.tiers import PartitionSource
 from offloader.segment import join
 from offloader.topics import Topic
 from offloader.wire.entries import Entry
@@ -127,7 +127,7 @@ class CompactedHistory(ColdHistory):
 
     async def _survivors(self, layout: CompactedLayout) -> Survivors:
         created_at = self.state.created_at if self.state else None
-        source = Source(self.partition, self.generation, created_at)
+        source = PartitionSource(self.partition, self.generation, created_at)
         return await self.storage.key_scans.survivors(source, layout)
 
     async def _page_of_survivors(

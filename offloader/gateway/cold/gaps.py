@@ -11,10 +11,10 @@ from offloader.errors import GapError
 from offloader.policy.patterns import as_argument
 from offloader.positions import Position
 from offloader.reading.boundary import ArchivedSpan, Fate
-from offloader.reading.cold import may_hide
-from offloader.reading.log import PartitionLog
-from offloader.reading.rows import Selection, Skip
-from offloader.reading.source import Source, Tiers
+from offloader.reading.cold import may_be_in_time_range
+from offloader.reading.partition_log import PartitionLog
+from offloader.reading.selection import Selection, Skip
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.topics import Topic
 
 
@@ -41,12 +41,14 @@ def _way_past(partition: Topic) -> str:
 class ColdLog(PartitionLog):
     """Reads rows as any log does, but passes over what a subscription may."""
 
-    def __init__(self, tiers: Tiers, source: Source, start: Position, selection: Selection) -> None:
+    def __init__(
+        self, tiers: Tiers, source: PartitionSource, start: Position, selection: Selection
+    ) -> None:
         skip = selection.skip | Skip.EXPIRED | Skip.UNKNOWN_START
         super().__init__(tiers, source, start, replace(selection, skip=skip))
 
     def _pass_gap(self, catalog: PartitionCatalog, gap: Gap, end: Position) -> None:
         if self.position < end:
-            if may_hide(catalog, gap, self._selection):
+            if may_be_in_time_range(catalog, gap, self._selection):
                 require_passable(self._partition, ArchivedSpan(Fate.LOST, end, gap))
             self.position = end

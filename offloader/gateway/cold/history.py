@@ -15,7 +15,7 @@ from offloader.gateway.cold.storage import Storage
 from offloader.gateway.cold.times import find_time
 from offloader.positions import EARLIEST, Position, Span
 from offloader.reading.boundary import unrecorded_gap
-from offloader.reading.source import Source
+from offloader.reading.tiers import PartitionSource
 from offloader.topics import Topic
 from offloader.units import now_millis
 
@@ -187,14 +187,16 @@ class ColdHistory:
             if self._broker:
                 return found is not None  # It would not tell us which generation is alive.
         if found:
-            self._reader = PageReader(self.storage, Source(self.partition, found.number, None))
+            self._reader = PageReader(
+                self.storage, PartitionSource(self.partition, found.number, None)
+            )
         return found is not None
 
     def _require_same_generation(self, earlier: PartitionState, state: PartitionState) -> None:
         assert self._broker is not None
         if self._reader is None and state.created_at == earlier.created_at:
             return
-        source = Source(self.partition, self.generation, earlier.created_at)
+        source = PartitionSource(self.partition, self.generation, earlier.created_at)
         if not source.is_still(state, self.storage.tiers.catalog, self._broker):
             raise UnknownTopicError(f"{self.partition} was deleted and made again.")
 

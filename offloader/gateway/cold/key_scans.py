@@ -14,10 +14,10 @@ from offloader.gateway.cold.gaps import ColdLog
 from offloader.gateway.cold.survivors import KEY_COLUMNS, LatestByKey, Survivors, has_keyless
 from offloader.gateway.threads import Threads, abandonable
 from offloader.positions import EARLIEST, Position
-from offloader.reading.compacted import compacted_rows
-from offloader.reading.compacted_ledger import first_compacted
-from offloader.reading.rows import Selection, position_at
-from offloader.reading.source import Source, Tiers
+from offloader.reading.broker_compaction import first_compacted
+from offloader.reading.compacted_rows import compacted_rows
+from offloader.reading.selection import Selection, position_at
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.topics import Topic
 
 _IDLE_SECONDS = 600.0
@@ -37,7 +37,7 @@ class CompactedLayout(NamedTuple):
 
 
 class _ScanKey(NamedTuple):
-    source: Source
+    source: PartitionSource
     compacted: str | None  # the checksum of the archived copy of its compacted ledger
 
 
@@ -66,7 +66,7 @@ class KeyScans:
         self._scans: dict[_ScanKey, _Scan] = {}
         self._slots = asyncio.Semaphore(_SCANS_AT_ONCE)
 
-    async def survivors(self, source: Source, layout: CompactedLayout) -> Survivors:
+    async def survivors(self, source: PartitionSource, layout: CompactedLayout) -> Survivors:
         """Of all that the layout describes, and maybe of more that follows it."""
         first, compacted, stop = layout
         key = _ScanKey(source, compacted.checksum if compacted else None)
@@ -120,7 +120,7 @@ class KeyScans:
             self._keep(key, scan)
 
     def _rows(
-        self, source: Source, layout: CompactedLayout, start: Position
+        self, source: PartitionSource, layout: CompactedLayout, start: Position
     ) -> Iterator[pa.RecordBatch]:
         first, compacted, stop = layout
         if compacted and start < first:

@@ -17,7 +17,7 @@ from offloader.gateway.cold.row_groups import PAGE_BYTES, RowGroup
 from offloader.gateway.cold.storage import Storage
 from offloader.positions import Position
 from offloader.reading.boundary import Fate, archived_spans
-from offloader.reading.source import Source
+from offloader.reading.tiers import PartitionSource
 from offloader.segment.writer import ROW_GROUP_SIZE
 
 # What is removed from the bucket is served from the cache for no longer than this.
@@ -54,7 +54,7 @@ class _CurrentGroup(NamedTuple):
 
 
 class PageReader:
-    def __init__(self, storage: Storage, source: Source) -> None:
+    def __init__(self, storage: Storage, source: PartitionSource) -> None:
         self.source = source
         self._bucket = storage.bucket_threads
         self._shared = storage.shared_catalog(source)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from offloader.catalog import PartitionCatalog, Segment
 from offloader.gateway.cold.pages import EntryPage
 from offloader.positions import Position
-from offloader.segment import join_packed, with_crowded_entries_placed
+from offloader.segment import join_packed, with_missing_times_filled
 
 PAGE_BYTES = 256 << 10
 
@@ -58,8 +58,8 @@ class OpenSegment:
         self.size = _PARSED_FOOTER_GROWTH * segment.footer_size
         self.size += segment.size if file.is_fetched_whole else 0
         self.groups: list[RowGroup] = []
-        spans = _merged([file.span_of(number) for number in range(len(footer.extents))])
-        for number, (first, last, *_) in enumerate(footer.extents):
+        spans = _merged([file.span_of(number) for number in range(len(footer.row_group_bounds))])
+        for number, (first, last, *_) in enumerate(footer.row_group_bounds):
             size, ids = sum(footer.contents.decoded_sizes[number]), last.entry + 1 - first.entry
             starts = range(first.entry, last.entry + 1, max(1, ids * PAGE_BYTES // size))
             group = RowGroup(segment.checksum, segment.ledger, number, starts, size, spans[number])
@@ -76,7 +76,7 @@ class OpenSegment:
         rows = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
         bounds = [*starts, min(starts[-1] + starts.step, group.page_starts.stop)]
         first, stop = np.searchsorted(rows["__entryId"].to_numpy(), [bounds[0], bounds[-1]])
-        entries = join_packed(with_crowded_entries_placed(rows.slice(first, stop - first)))
+        entries = join_packed(with_missing_times_filled(rows.slice(first, stop - first)))
         del batches, rows
         places = [Position(group.ledger, entry) for entry in bounds]
         cuts = np.searchsorted(entries.ids, bounds).tolist()

@@ -16,7 +16,7 @@ from offloader.gateway.cold.loader import Loader
 from offloader.gateway.cold.store_watch import StoreWatch
 from offloader.gateway.metrics import Metrics
 from offloader.gateway.threads import Threads
-from offloader.reading.source import Source, Tiers
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.topics import Topic
 
 
@@ -58,13 +58,13 @@ class Storage:
         self.key_scans = KeyScans(tiers, self.bucket_threads, spawn)
         # Each of these two keeps a partition for as long as it has a reader.
         self.states: WeakValueDictionary[Topic, PartitionState] = WeakValueDictionary()
-        self._catalogs: WeakValueDictionary[Source, SharedCatalog] = WeakValueDictionary()
+        self._catalogs: WeakValueDictionary[PartitionSource, SharedCatalog] = WeakValueDictionary()
         self._hold_suffix = hold_name(tiers.catalog.store.url, "")
 
     def is_hold(self, subscription: str) -> bool:
         return subscription.endswith(self._hold_suffix)
 
-    def shared_catalog(self, source: Source) -> SharedCatalog:
+    def shared_catalog(self, source: PartitionSource) -> SharedCatalog:
         catalog = PartitionCatalog(self.tiers.catalog.store, source.partition, source.number)
         return self._catalogs.setdefault(source, SharedCatalog(catalog))
 

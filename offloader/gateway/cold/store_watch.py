@@ -52,7 +52,7 @@ class StoreWatch:
 
     async def answers(self) -> bool:
         store = self._catalog.store
-        return bool(await self.unless_down(lambda: store.size(keys.MARKER) is not None))
+        return bool(await self.unless_down(lambda: store.size(keys.MANIFEST) is not None))
 
     async def unless_down(self, ask: Callable[[], bool | None]) -> bool | None:
         """None if the store does not answer soon."""

@@ -19,9 +19,9 @@ from google.protobuf.message import DecodeError
 from offloader.catalog import PartitionCatalog, Segment
 from offloader.gateway.cold.gaps import ColdLog
 from offloader.positions import EARLIEST, LATEST, Position, Span
-from offloader.reading.compacted import compacted_rows
-from offloader.reading.rows import Selection, position_at, published_within
-from offloader.reading.source import Source, Tiers
+from offloader.reading.compacted_rows import compacted_rows
+from offloader.reading.selection import Selection, position_at, published_within
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.segment import POSITION_COLUMNS, RangeRequest, SegmentFile
 from offloader.wire.entries import broker_metadata_of
 from offloader.wire.metadata_pb2 import BrokerEntryMetadata
@@ -34,7 +34,7 @@ _MOST_LEDGERS_WITHOUT_BROKER_TIMES = 2
 _BrokerTimes = list[tuple[Position, int]]
 
 
-def find_time(tiers: Tiers, source: Source, timestamp: int) -> tuple[Position, bool]:
+def find_time(tiers: Tiers, source: PartitionSource, timestamp: int) -> tuple[Position, bool]:
     """The first entry from `timestamp` on and True, or else where the search ended and False."""
     catalog = tiers.catalog.partition(source.partition, source.number)
     start, stop = _span_by_broker_time(catalog, timestamp)
@@ -92,13 +92,13 @@ def _segments_closed_around(catalog: PartitionCatalog, timestamp: int) -> Iterat
 
 def _broker_times_around(file: SegmentFile, timestamp: int) -> _BrokerTimes:
     """Of the row group where they reach `timestamp`, and of the one before it."""
-    narrow = file.stretches(columns=_BROKER_TIME_COLUMNS)
+    narrow = file.range_requests(columns=_BROKER_TIME_COLUMNS)
 
     @cache
     def times_in(group: int) -> _BrokerTimes:
         rows = _rows(narrow[group])
         if rows["__opaque"].null_count < rows.num_rows:
-            rows = _rows(file.stretches(columns=(*_BROKER_TIME_COLUMNS, "value"))[group])
+            rows = _rows(file.range_requests(columns=(*_BROKER_TIME_COLUMNS, "value"))[group])
         return _broker_times(rows)
 
     def reaches(group: int) -> bool:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 
-from offloader.catalog.cursors import Peer, Progress
+from offloader.catalog.cursors import CursorProgress, Peer
 from offloader.errors import OffloaderError
 from offloader.gateway.cold.history import ColdHistory
 from offloader.gateway.services import Services
@@ -83,10 +83,10 @@ class Ownership:
     def may_send_cold(self) -> bool:
         return self._state is _State.ALONE or self.cursor.lease.is_valid
 
-    async def claim(self, find_start: FindStart) -> Progress:
+    async def claim(self, find_start: FindStart) -> CursorProgress:
         """Wait for the lease, if one is needed. Consumers whose owner is alive are sent to it."""
 
-        async def attempt() -> Progress | None:
+        async def attempt() -> CursorProgress | None:
             with suppress(LeaseLostError):
                 return await self.cursor.claim(find_start)
             return await self.cursor.claim(find_start)

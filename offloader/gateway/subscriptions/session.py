@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from offloader.catalog.cursors import Progress
+from offloader.catalog.cursors import CursorProgress
 from offloader.errors import OffloaderError
 from offloader.gateway.cold.compacted_history import CompactedHistory
 from offloader.gateway.cold.filters import refuse_if_filtered
@@ -59,7 +59,7 @@ class Session:
     def __init__(
         self,
         consumers: Sequence[Consumer],
-        take_seek: Callable[[], Progress | None],
+        take_seek: Callable[[], CursorProgress | None],
         steps: StepQueue,
         services: Services,
     ) -> None:
@@ -75,7 +75,7 @@ class Session:
         self.ownership = Ownership(cursor, consumers, steps, self.stalls, services)
         self._consumers = consumers
         self._take_seek = take_seek
-        self._after_seek: Progress | None = None
+        self._after_seek: CursorProgress | None = None
         self._steps = steps
         self._services = services
         self._is_stopped = False
@@ -195,7 +195,7 @@ class Session:
         self.opened.set()
         self.dispatch()
 
-    async def _find_progress(self) -> Progress:
+    async def _find_progress(self) -> CursorProgress:
         if not self._id.is_durable or self.options.read_compacted:
             await self._steps.finished()
             await self._history.refresh()
@@ -204,7 +204,7 @@ class Session:
         self._after_seek = self._take_seek() or self._after_seek
         return await self._find_start(self._after_seek)
 
-    async def _find_start(self, after_seek: Progress | None) -> Progress:
+    async def _find_start(self, after_seek: CursorProgress | None) -> CursorProgress:
         if after_seek and after_seek.unacknowledged:
             return after_seek
         start = None if after_seek else await resolve(self.options.start, self._history)
@@ -213,7 +213,7 @@ class Session:
                 raise OffloaderError("The consumer was closed.")
             start = await self._consumers[0].position_on_broker()
             start = max(start, await self._history.refresh())
-        return Progress.starting_at(start)
+        return CursorProgress.starting_at(start)
 
     async def _supply(self, dispatcher: Dispatcher) -> None:
         """Load the page that it wants, or refresh its hot start, or wait until it needs either."""

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from offloader.catalog.cursors import Progress
+from offloader.catalog.cursors import CursorProgress
 from offloader.errors import AccessDeniedError, UnavailableError
 from offloader.gateway.cold.filters import refuse_if_filtered
 from offloader.gateway.services import Services
@@ -29,7 +29,7 @@ class Subscription:
         self.session: Session | None = None
         self.steps = StepQueue(services)
         self._services = services
-        self._after_seek: Progress | None = None  # a reader's, until it is back
+        self._after_seek: CursorProgress | None = None  # a reader's, until it is back
         self._keeps_seek_until = 0.0
 
     @property
@@ -110,7 +110,9 @@ class Subscription:
             history = history_for(self._services, consumer.options)
             await history.refresh()
             position = await resolve(target, history)
-            progress = Progress.starting_at(position, target.bits) if position else Progress()
+            progress = (
+                CursorProgress.starting_at(position, target.bits) if position else CursorProgress()
+            )
             await refuse_if_filtered(history, progress.first)
             move = partial(move_and_disconnect, position)
             if not consumer.options.is_reader:
@@ -131,7 +133,7 @@ class Subscription:
             with suppress(AccessDeniedError, UnavailableError):
                 await self.steps.run(lease.delete)
 
-    def _take_seek(self) -> Progress | None:
+    def _take_seek(self) -> CursorProgress | None:
         progress, self._after_seek = self._after_seek, None
         return progress
 

@@ -9,7 +9,7 @@ from offloader.catalog.archive import Catalog
 from offloader.catalog.head import Head
 from offloader.catalog.keys import schema
 from offloader.catalog.partition import PartitionCatalog
-from offloader.catalog.records import PagePointer, Segment, SegmentMetadata
+from offloader.catalog.segment_records import PagePointer, Segment, SegmentMetadata
 from offloader.errors import CorruptArchiveError, OffloaderError
 from offloader.findings import Finding, Level
 from offloader.maintenance.verify.inventory import StoredObjects
@@ -24,7 +24,7 @@ def damage(key: str, fault: str | OffloaderError) -> Finding:
     return Finding("damage", Level.LOSS, text, key=key)
 
 
-class Examined(NamedTuple):
+class CheckedSegment(NamedTuple):
     metadata: SegmentMetadata
     segment: Segment
 
@@ -38,7 +38,9 @@ class Audit:
     stored: dict[int, int] = field(default_factory=dict)  # ledger id -> object size
     listed: dict[int, Segment] = field(default_factory=dict)  # what the catalog can still tell
     invalid: set[int] = field(default_factory=set)  # the object is missing, or not as listed
-    unlisted: dict[int, Examined] = field(default_factory=dict)  # valid, and not in the catalog
+    unlisted: dict[int, CheckedSegment] = field(
+        default_factory=dict
+    )  # valid, and not in the catalog
     uncommitted: list[int] = field(default_factory=list)  # of those, the ones past the frontier
     kept: list[str] = field(default_factory=list)  # damaged objects that a gap stands for
     compacted: Segment | None = None  # the copy of the compacted ledger, if it is valid
@@ -82,9 +84,11 @@ class Auditor:
             self._valid_schemas.add(digest)
         return None
 
-    def examine(self, catalog: PartitionCatalog, ledger: int, size: int) -> Examined | Finding:
+    def examine(
+        self, catalog: PartitionCatalog, ledger: int, size: int
+    ) -> CheckedSegment | Finding:
         try:
-            return Examined(*catalog.examine(ledger, size, self._now))
+            return CheckedSegment(*catalog.examine(ledger, size, self._now))
         except (CorruptArchiveError, ObjectMissingError) as error:
             return damage(catalog.keys.segment(ledger), error)
 
@@ -178,7 +182,7 @@ class Auditor:
                 continue
             if ledger <= head.expired_through:
                 audit.kept += [key] if is_in_gap else []
-            elif isinstance(result := self.examine(catalog, ledger, size), Examined):
+            elif isinstance(result := self.examine(catalog, ledger, size), CheckedSegment):
                 audit.unlisted[ledger] = result
                 if ledger > head.frontier:
                     audit.uncommitted.append(ledger)

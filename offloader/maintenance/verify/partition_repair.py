@@ -6,12 +6,12 @@ from contextlib import suppress
 from offloader.broker import Ledger, PartitionState
 from offloader.catalog import Gap, Generation, Head, PartitionCatalog, Segment, SegmentMetadata
 from offloader.catalog.deletions import applied_deletions
-from offloader.catalog.gaps import observed, released_through, stamped_by
+from offloader.catalog.gap_detection import archive_of_hold, observed, released_through
 from offloader.copying.ledger import Loss, ledger_info
 from offloader.copying.proof import LedgerGoneError
 from offloader.errors import CorruptArchiveError
 from offloader.findings import Finding
-from offloader.maintenance.verify.audit import Audit, Examined, damage
+from offloader.maintenance.verify.audit import Audit, CheckedSegment, damage
 from offloader.maintenance.verify.rebuilding import bucket_gap, rebuilt, with_times_checked
 from offloader.maintenance.verify.recopying import Recopier, RepairContext
 from offloader.reading.boundary import UndeliverableError
@@ -37,7 +37,7 @@ class PartitionRepair:
         ledgers = state.ledgers if state else ()
         self._hot = {each.id: each for each in ledgers if each.closed_at is not None}
         self._cursor = state.cursors.get(context.hold.name) if state else None
-        self._is_held = stamped_by(self._cursor) == context.hold.archive
+        self._is_held = archive_of_hold(self._cursor) == context.hold.archive
         released = released_through(self._cursor) if self._is_held else -1
         self._released = max(released, generation.last_ledgers.get(catalog.partition.index, -1))
         self._valid: dict[int, Segment] = {}
@@ -165,21 +165,21 @@ class PartitionRepair:
             unread,
         )
         for result in [*audit.unlisted.values(), *results]:
-            if isinstance(result, Examined) and self._is_usable(result):
+            if isinstance(result, CheckedSegment) and self._is_usable(result):
                 self._valid[result.metadata.ledger] = result.segment
                 self._gaps += result.metadata.gaps
         for ledger in self._hot.values():
             if ledger.id in self._valid and self._valid[ledger.id].entries != ledger.entries:
                 del self._valid[ledger.id]
 
-    def _is_usable(self, found: Examined) -> bool:
+    def _is_usable(self, found: CheckedSegment) -> bool:
         ledger, listed = found.metadata.ledger, self._audit.listed.get(found.metadata.ledger)
         if ledger in self._hot and (listed or ledger in self._audit.uncommitted):
             return self._is_hot_one(found)
         # An object that is valid in itself proves the catalog wrong, unless it has less.
         return listed is None or found.segment.entries >= listed.entries
 
-    def _is_hot_one(self, found: Examined) -> bool:
+    def _is_hot_one(self, found: CheckedSegment) -> bool:
         assert self._state is not None
         hot, made_from = self._hot[found.metadata.ledger], found.metadata
         return made_from.created_at == self._state.created_at and made_from.entries == hot.entries

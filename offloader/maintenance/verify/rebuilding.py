@@ -9,7 +9,7 @@ from operator import attrgetter
 from offloader.catalog.gap_records import Gap, gap_around
 from offloader.catalog.head import Head
 from offloader.catalog.partition import PAGE_SEGMENTS, PartitionCatalog
-from offloader.catalog.records import PagePointer, Segment
+from offloader.catalog.segment_records import PagePointer, Segment
 
 _before = attrgetter("before")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from offloader.broker import Broker, PartitionState
 from offloader.catalog import Catalog, Generation, Head, HoldIdentity, PartitionCatalog, Segment
-from offloader.catalog.records import LedgerInfo, SchemaHashes
+from offloader.catalog.segment_records import LedgerInfo, SchemaHashes
 from offloader.copying.compacted import copy_compacted, info_of_compacted
 from offloader.copying.ledger import CopyTask, Loss, copy_ledger
 from offloader.errors import UnknownTopicError

@@ -19,8 +19,8 @@ from offloader.catalog import (
 )
 from offloader.catalog.deletions import Deletion, applied_deletions
 from offloader.catalog.documents import Document
-from offloader.catalog.gaps import stamped_by
-from offloader.catalog.identity import Likeness, likeness
+from offloader.catalog.gap_detection import archive_of_hold
+from offloader.catalog.identity import GenerationMatch, match_generation
 from offloader.errors import CorruptArchiveError, OffloaderError, UnknownTopicError
 from offloader.maintenance.verify.inventory import Inventory, StoredObjects, TopicObjects
 from offloader.store import ObjectMissingError, Store, Stored
@@ -44,7 +44,7 @@ def with_id_of_holds(
 ) -> Manifest:
     ours = manifest.hold(prefix)
     states = (each for topic in inventory.topics for each in live_states(broker, topic).values())
-    stamps = (stamped_by(state.cursors.get(ours.name)) for state in states)
+    stamps = (archive_of_hold(state.cursors.get(ours.name)) for state in states)
     archive = next((each for each in stamps if each not in (None, ours.archive)), ours.archive)
     return manifest.changed(id=f"{archive:012x}", id_is_guess=False)
 
@@ -126,7 +126,7 @@ def _has_survived(
     store: Store, generation: Generation, state: PartitionState, hold: HoldIdentity
 ) -> bool:
     catalog = PartitionCatalog(store, state.partition, generation.number)
-    is_held = stamped_by(state.cursors.get(hold.name)) == hold.archive
+    is_held = archive_of_hold(state.cursors.get(hold.name)) == hold.archive
     try:
         head = catalog.load()
     except CorruptArchiveError:
@@ -135,7 +135,7 @@ def _has_survived(
         return is_held
     hot = {ledger.id: ledger for ledger in state.ledgers}
     recorded = generation.created_at[state.partition.index]
-    if not (is_held or likeness(head, recorded, state) is Likeness.SAME):
+    if not (is_held or match_generation(head, recorded, state) is GenerationMatch.SAME):
         return False
     if UNKNOWN_TIME in (recorded, state.created_at):
         return True

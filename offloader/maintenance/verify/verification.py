@@ -139,11 +139,11 @@ class _Verification:
 
     def _check_manifest(self) -> Manifest | None:
         store, repair, found = self._store, self._repair, None
-        stored = store.get(keys.MARKER)
+        stored = store.get(keys.MANIFEST)
         try:
             found = require_manifest(store)
         except CorruptArchiveError as error:
-            self._found([damage(keys.MARKER, error)])
+            self._found([damage(keys.MANIFEST, error)])
         if repair is None:
             return found
         broker, prefix, inventory = repair.broker, repair.subscription_prefix, self._inventory
@@ -156,8 +156,8 @@ class _Verification:
             manifest = record_repair.with_id_of_holds(manifest, broker, prefix, inventory)
         if manifest != found:
             store.probe()
-            if record_repair.overwrite(store, keys.MARKER, stored, manifest):
-                self._verdict.repaired.append(f"Rebuilt {keys.MARKER}.")
+            if record_repair.overwrite(store, keys.MANIFEST, stored, manifest):
+                self._verdict.repaired.append(f"Rebuilt {keys.MANIFEST}.")
             if manifest.id_is_guess:
                 text = "Only the broker's holds still know this archive's id."
                 remedy = "If that cluster is still there, repair with it before the next run."

@@ -5,7 +5,7 @@ from typing import Self
 
 from offloader.broker import CursorState, PartitionState
 from offloader.catalog import HoldIdentity, Manifest, hold_name
-from offloader.catalog.gaps import stamped_by
+from offloader.catalog.gap_detection import archive_of_hold
 from offloader.config import Config
 from offloader.findings import Command
 from offloader.positions import Position
@@ -33,12 +33,12 @@ class HoldNames:
 
     def former(self, state: PartitionState) -> list[str]:
         """An archive in another store can have our URL, and only its stamp tells it apart."""
-        archive = self.archive or stamped_by(state.cursors.get(self.current))
+        archive = self.archive or archive_of_hold(state.cursors.get(self.current))
         return [
             name
             for name, cursor in sorted(state.cursors.items())
             if name != self.current and name.endswith(self.unprefixed)
-            if archive is None or stamped_by(cursor) in (None, archive)
+            if archive is None or archive_of_hold(cursor) in (None, archive)
         ]
 
     def present(self, state: PartitionState) -> dict[str, CursorState]:
@@ -51,7 +51,7 @@ class HoldNames:
 
     def is_in_service(self, state: PartitionState) -> bool:
         """Whether the current hold has its stamp. Until then a former one stands for it."""
-        return stamped_by(state.cursors.get(self.current)) is not None
+        return archive_of_hold(state.cursors.get(self.current)) is not None
 
     def position_in_service(self, state: PartitionState) -> Position | None:
         """Where a run finds the hold that it moves on, or brings a new one back to."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from offloader.broker import Hold, Ledger, PartitionState
-from offloader.catalog.gaps import stamp, stamped_by
+from offloader.catalog.gap_detection import archive_of_hold, stamp
 from offloader.errors import AccessDeniedError
 from offloader.findings import Finding, Level
 from offloader.jobs.context import JobContext
@@ -28,7 +28,7 @@ class PartitionHold:
     def take(self, state: PartitionState, planner: Planner) -> None:
         """Makes the subscription if need be. Raises HoldBusyError if another run has it."""
         name, archive = self.names.current, self.names.archive
-        if stamped_by(state.cursors.get(name)) not in (None, archive):
+        if archive_of_hold(state.cursors.get(name)) not in (None, archive):
             raise ForeignHoldError(
                 f"{self._partition} is held by another archive that was at {self._url} before "
                 "this one, or is at that URL in another store.",
@@ -53,7 +53,7 @@ class PartitionHold:
     def stamped(self, state: PartitionState) -> PartitionState | None:
         """Mark the hold as ours and unmoved, where `state` has it. None if it has moved since."""
         cursor = state.cursors.get(self.names.current)
-        if not self.lease or cursor is None or stamped_by(cursor) is not None:
+        if not self.lease or cursor is None or archive_of_hold(cursor) is not None:
             return state
         properties = stamp(self.names.identity, -1)
         if not self.lease.set_properties(cursor.mark_delete, properties):

@@ -20,8 +20,8 @@ from tests.support.topics import topic_path, wait_until
 
 
 def limits_of(rig, topic):
-    with rig.deployment() as deployment:
-        return deployment.broker.admin.limits(Topic.parse(topic))
+    with rig.context() as context:
+        return context.broker.admin.limits(Topic.parse(topic))
 
 
 def set_on_topic(rig, topic, name, body=None, *, is_global, **params):

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from offloader.gateway.cold.storage import Storage
 from offloader.gateway.metrics import Metrics
-from offloader.reading.source import Tiers
+from offloader.reading.tiers import Tiers
 from offloader.segment import rows, writer
 from tests.support.archives import Archive
 
@@ -20,13 +20,13 @@ def upload(archive, ledger, entries, group_bytes=MIB):
         patch.object(writer, "ROW_GROUP_SIZE", group_bytes),
         patch.object(rows, "BATCH_SIZE", group_bytes // 4),
     ):
-        return archive.upload(ledger, archive.home().head.last_ledger, entries=entries)
+        return archive.upload(ledger, archive.partition_catalog().head.last_ledger, entries=entries)
 
 
 def archive_of(*ledgers, **options):
     archive = Archive()
     for entries in ledgers:
-        archive.home().commit([upload(archive, entries[0].ledger, entries, **options)])
+        archive.partition_catalog().commit([upload(archive, entries[0].ledger, entries, **options)])
     return archive
 
 

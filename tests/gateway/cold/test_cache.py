@@ -31,7 +31,7 @@ def bulk(ledger, count=2200, seed=0):
 
 def partitions_like(archive, count):
     """With the bytes of its one segment. To the cache, another checksum is another segment."""
-    head, body = archive.home().head, archive.objects[archive.keys.segment(10)]
+    head, body = archive.partition_catalog().head, archive.objects[archive.keys.segment(10)]
     [segment] = head.recent
     partitions = [ORDERS.partition(index) for index in range(count)]
     created = dict.fromkeys(range(count), CREATED)
@@ -66,7 +66,7 @@ class Reader:
 
 
 def stored_bytes(archive):
-    return archive.home().head.totals.size
+    return archive.partition_catalog().head.totals.size
 
 
 @pytest.fixture
@@ -178,7 +178,7 @@ def test_a_segment_that_is_replaced_under_a_reader_is_read_anew():
         reader = Reader(storage)
         await reader.take(1)
         segment = upload(archive, 10, bulk(10, seed=1), group_bytes=MIB // 2)
-        archive.home().edit(lambda head: head.changed(recent=(segment,)))
+        archive.partition_catalog().edit(lambda head: head.changed(recent=(segment,)))
         taken = await reader.take()
         assert [each.position for each in taken] == [each.position for each in bulk(10)[1:]]
         assert taken[-1] == bulk(10, seed=1)[-1]
@@ -209,7 +209,7 @@ def test_a_gap_inside_a_cached_page_stops_each_reader_that_is_before_it():
         SegmentMetadata, "model_dump_json", lambda it: dump(it.changed(lost=((2, 4),)))
     ):
         segment = upload(archive := Archive(), 10, entries)
-    archive.home().commit([segment.changed(partial_gap=gap)])
+    archive.partition_catalog().commit([segment.changed(partial_gap=gap)])
 
     async def scenario(storage):
         reader = Reader(storage, position=Position(10, 4))

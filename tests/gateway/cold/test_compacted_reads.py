@@ -11,7 +11,7 @@ from offloader.broker.admin.client import Admin
 from offloader.broker.model import Compactor
 from offloader.catalog import keys
 from offloader.config import load_config
-from offloader.reading.compacted_ledger import compaction_horizon
+from offloader.reading.broker_compaction import compaction_horizon
 from offloader.topics import Topic
 from tests.gateway.comparing import Side, cold_property, poll, take
 from tests.support import topics

@@ -16,8 +16,8 @@ from offloader.maintenance.gaps import acknowledge_gaps, open_for_subscriptions
 from offloader.maintenance.purge import carry_out, plan_purge
 from offloader.positions import EARLIEST, Position
 from offloader.reading.boundary import ArchivedSpan, Fate
-from offloader.reading.rows import Selection
-from offloader.reading.source import Source, Tiers
+from offloader.reading.selection import Selection
+from offloader.reading.tiers import PartitionSource, Tiers
 from tests.gateway.comparing import Side, cold_property, cool, numbers, poll, take
 from tests.support.archives import ORDERS, Archive, closing_time
 from tests.support.mishaps import head_of, lose
@@ -49,7 +49,7 @@ def trim_unheld(rig, topic):
 def ledgers_served(archive, start=EARLIEST):
     with ThreadPoolExecutor(1) as pool:
         tiers = Tiers(archive.catalog, None, pool)
-        log = ColdLog(tiers, Source(ORDERS, 1, None), start, Selection())
+        log = ColdLog(tiers, PartitionSource(ORDERS, 1, None), start, Selection())
         return [int(value) for rows in log.read() for value in rows["value"].to_pylist()][::2]
 
 
@@ -84,13 +84,13 @@ def test_a_partial_gap_is_opened_too_and_keeps_who_accepted_it():
     archive = Archive([10, 20])
     accepted = {"acknowledged_at": 1, "acknowledged_by": "ada", "is_partial": True}
     gap = Gap(after=19, before=21, certain=True, entries=1, cause="", found_at=1, **accepted)
-    archive.home().edit(lambda head: head.changed(partial_gaps=(gap,)))
+    archive.partition_catalog().edit(lambda head: head.changed(partial_gaps=(gap,)))
     with pytest.raises(GapError, match="gaps ack --pass acme/shop/orders`"):
         require_passable(ORDERS, ArchivedSpan(Fate.LOST, Position(20, 1), gap))
 
     open_for_subscriptions(archive.catalog, [], ParallelMap())
 
-    [opened] = archive.home().head.partial_gaps
+    [opened] = archive.partition_catalog().head.partial_gaps
     require_passable(ORDERS, ArchivedSpan(Fate.LOST, Position(20, 1), opened))
     assert opened.acknowledged_by == "ada"
 

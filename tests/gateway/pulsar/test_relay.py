@@ -20,7 +20,7 @@ from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.consumer import MAX_BUFFERED_BYTES
 from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.positions import Position
-from offloader.reading.source import Tiers
+from offloader.reading.tiers import Tiers
 from offloader.topics import Topic
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from offloader.catalog.cursors import Progress
+from offloader.catalog.cursors import CursorProgress
 from offloader.gateway.cold.pages import page_of
 from offloader.gateway.subscriptions.consumer import Consumer
 from offloader.gateway.subscriptions.dispatch.backlog import Backlog
@@ -45,7 +45,7 @@ def cold_page(count):
 
 
 def backlog_of(page):
-    return Backlog(Progress([(EARLIEST, page.stop)]))
+    return Backlog(CursorProgress([(EARLIEST, page.stop)]))
 
 
 def entries_of(end):

@@ -8,9 +8,9 @@ from offloader.broker.admin.client import Admin
 from offloader.catalog.cursors import (
     PROPERTY,
     ColdProperty,
+    CursorProgress,
     ForeignPropertyError,
     Peer,
-    Progress,
     StoredCursor,
 )
 from offloader.errors import AccessDeniedError
@@ -27,10 +27,10 @@ def new_property(start: Position = EARLIEST, bits: int = 0) -> str:
     The broker takes properties only when it makes the subscription, and no reply says if it did.
     """
     blank = ColdProperty(pass_id=secrets.token_hex(8), made_at=now_millis())
-    return blank.at(Progress.starting_at(start, bits)).text
+    return blank.at(CursorProgress.starting_at(start, bits)).text
 
 
-def _is_unbounded(progress: Progress) -> bool:
+def _is_unbounded(progress: CursorProgress) -> bool:
     """Whether it has yet to be recorded where the cold part ends."""
     return bool(progress.unacknowledged) and progress.unacknowledged[-1][1] == LATEST
 
@@ -43,31 +43,31 @@ class DurableCursor(Cursor):
     async def owner(self) -> Peer | None:
         return self.lease.rival(await self._read())
 
-    async def progress(self) -> Progress:
+    async def progress(self) -> CursorProgress:
         """As last saved, which is within seconds. It writes nothing to the bucket."""
         stored = await self._read()
         if stored and _is_unbounded(stored.progress):
             return stored.progress.within(stop=await self._history.refresh())
-        return stored.progress if stored else Progress()
+        return stored.progress if stored else CursorProgress()
 
     async def has_backlog(self) -> bool:
         """Whether it has a cold backlog, or a seek that is under way may give it one."""
         stored = await self._read()
         return bool(stored and (stored.owed or stored.lock))
 
-    async def exact_progress(self) -> Progress:
+    async def exact_progress(self) -> CursorProgress:
         """The progress with every acknowledgement that its owner had when this was called."""
         if not await self._open():
-            return Progress()
+            return CursorProgress()
         await self.lease.catch_up()
         return self.lease.stored.progress
 
-    async def claim(self, find_start: FindStart) -> Progress | None:
+    async def claim(self, find_start: FindStart) -> CursorProgress | None:
         if not await self._open():
-            return Progress()
+            return CursorProgress()
         return self.lease.stored.progress if await self.lease.claim() else None
 
-    async def resume_compacted(self, progress: Progress) -> tuple[Progress, Position]:
+    async def resume_compacted(self, progress: CursorProgress) -> tuple[CursorProgress, Position]:
         """What to send a compacted consumer, and before which position to drop the broker's.
 
         The broker starts such a consumer in its compacted ledger whenever its cursor is at the
@@ -87,9 +87,9 @@ class DurableCursor(Cursor):
             return progress, EARLIEST
         if await self.lease.load():
             return progress, hot_start  # It had a cold backlog, and has acknowledged it.
-        return Progress.starting_at(start).within(stop=hot_start), hot_start
+        return CursorProgress.starting_at(start).within(stop=hot_start), hot_start
 
-    async def release(self, progress: Progress) -> None:
+    async def release(self, progress: CursorProgress) -> None:
         await super().release(progress)
         await self._finish_if_empty()
 
@@ -100,7 +100,7 @@ class DurableCursor(Cursor):
             await self.lease.catch_up()
             await self._finish_if_empty()
 
-    async def seek(self, progress: Progress, move_on_broker: MoveOnBroker) -> bool:
+    async def seek(self, progress: CursorProgress, move_on_broker: MoveOnBroker) -> bool:
         if not await self._open_for_seek(progress):
             if not await move_on_broker():
                 return False
@@ -115,7 +115,7 @@ class DurableCursor(Cursor):
     @asynccontextmanager
     async def keeping_property(self) -> AsyncIterator[None]:
         """No seek sets it meanwhile, so it can be read and written back among other properties."""
-        if not await self._open_for_seek(Progress.starting_at(EARLIEST)):
+        if not await self._open_for_seek(CursorProgress.starting_at(EARLIEST)):
             yield
             return
         try:
@@ -124,14 +124,14 @@ class DurableCursor(Cursor):
         finally:
             await self._finish_if_empty()
 
-    async def _move(self, progress: Progress, move_on_broker: MoveOnBroker) -> bool:
+    async def _move(self, progress: CursorProgress, move_on_broker: MoveOnBroker) -> bool:
         await self._publish(unless_there=True)
         if is_moved := await move_on_broker():
             await self.lease.move(progress.within(stop=await self._history.refresh()))
             await self._publish()
         return is_moved
 
-    async def _open_for_seek(self, progress: Progress) -> bool:
+    async def _open_for_seek(self, progress: CursorProgress) -> bool:
         """False if it has no cold backlog now, and would have none afterwards."""
         try:
             if await self._open():
@@ -200,7 +200,7 @@ class DurableCursor(Cursor):
         if not (unless_there and await self._property()):
             # One span only: the broker keeps properties in its metadata store.
             spans = stored.progress.unacknowledged
-            whole = Progress([(spans[0][0], spans[-1][1])] if spans else [])
+            whole = CursorProgress([(spans[0][0], spans[-1][1])] if spans else [])
             await self._set_property(ColdProperty(pass_id=stored.pass_id).at(whole))
 
     async def _property(self) -> ColdProperty | None:

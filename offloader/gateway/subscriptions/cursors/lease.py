@@ -10,8 +10,8 @@ import secrets
 from collections.abc import Callable
 
 from offloader.catalog import keys
-from offloader.catalog.cursors import Peer, Progress, StoredCursor
-from offloader.catalog.documents import Editable
+from offloader.catalog.cursors import CursorProgress, Peer, StoredCursor
+from offloader.catalog.documents import DocumentEditor
 from offloader.errors import AccessDeniedError, OffloaderError
 from offloader.gateway.services import Services
 from offloader.positions import Position
@@ -31,7 +31,7 @@ class Lease:
     def __init__(self, services: Services, key: str) -> None:
         self._store = services.storage.tiers.catalog.store
         self._key = key
-        self._object = Editable(self._store, key, StoredCursor)
+        self._object = DocumentEditor(self._store, key, StoredCursor)
         self._threads = services.cursor_threads
         self._me = services.me
         self._now = asyncio.get_running_loop().time
@@ -87,7 +87,7 @@ class Lease:
             self._valid_until = started_at + VALID_SECONDS
         return self.is_ours
 
-    async def renew(self, progress: Progress) -> None:
+    async def renew(self, progress: CursorProgress) -> None:
         """Save what has been acknowledged. `stored` is further on if an admin has skipped some."""
 
         def renewed(now: StoredCursor) -> StoredCursor:
@@ -103,7 +103,7 @@ class Lease:
         if started_at >= self._invalidated_at:
             self._valid_until = 0.0 if self.stored.lock else started_at + VALID_SECONDS
 
-    async def release(self, progress: Progress) -> None:
+    async def release(self, progress: CursorProgress) -> None:
         self.invalidate()
         await self._edit(
             lambda now: _saved(now, progress).unowned() if now.claim == self._token else now
@@ -131,7 +131,7 @@ class Lease:
 
         return (await self._edit(locked)).lock == self._token
 
-    async def move(self, progress: Progress) -> None:
+    async def move(self, progress: CursorProgress) -> None:
         """This ends the owner's lease."""
 
         def moved(now: StoredCursor) -> StoredCursor:
@@ -182,5 +182,5 @@ def _asked(now: StoredCursor) -> StoredCursor:
     return now if now.question else now.changed(question=secrets.token_hex(8))
 
 
-def _saved(now: StoredCursor, progress: Progress) -> StoredCursor:
+def _saved(now: StoredCursor, progress: CursorProgress) -> StoredCursor:
     return now.at(progress.within(now.progress.first))

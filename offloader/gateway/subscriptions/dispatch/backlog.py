@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from offloader.catalog.cursors import MAX_BATCH_MESSAGES, Progress
+from offloader.catalog.cursors import MAX_BATCH_MESSAGES, CursorProgress
 from offloader.gateway.subscriptions.dispatch.spans import Spans
 from offloader.positions import EARLIEST, Position, Span
 
@@ -15,7 +15,7 @@ _MAX_BATCHES = 50_000
 class Backlog:
     """The spans start out as all that could exist. Reading them removes what turns out not to."""
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: CursorProgress) -> None:
         self.unacknowledged = Spans(progress.unacknowledged)
         self.unsent = Spans(progress.unacknowledged)
         self.batches = dict(progress.batches)
@@ -23,8 +23,8 @@ class Backlog:
         self._newest_acknowledged = EARLIEST
 
     @property
-    def progress(self) -> Progress:
-        return Progress(list(self.unacknowledged), dict(self.batches))
+    def progress(self) -> CursorProgress:
+        return CursorProgress(list(self.unacknowledged), dict(self.batches))
 
     @property
     def is_overloaded(self) -> bool:

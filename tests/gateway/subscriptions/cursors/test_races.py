@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from offloader.catalog.cursors import PROPERTY, ColdProperty, Peer, Progress
+from offloader.catalog.cursors import PROPERTY, ColdProperty, CursorProgress, Peer
 from offloader.gateway.subscriptions.cursors.durable import DurableCursor, new_property
 from offloader.gateway.subscriptions.cursors.lease import LeaseLostError
 from offloader.positions import Position
@@ -109,7 +109,7 @@ class World:
             return True
 
         await asyncio.sleep(self.chance.uniform(0, 5))
-        progress = Progress.starting_at(Position(1, entry))
+        progress = CursorProgress.starting_at(Position(1, entry))
         assert await self.cursor(gateway).seek(progress, move_on_broker)
 
     def play(self, *actors):

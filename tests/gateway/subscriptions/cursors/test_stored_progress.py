@@ -5,8 +5,8 @@ import pytest
 from offloader.catalog.cursors import (
     PROPERTY,
     ColdProperty,
+    CursorProgress,
     ForeignPropertyError,
-    Progress,
     StoredCursor,
 )
 from offloader.gateway.subscriptions.dispatch.spans import Spans
@@ -16,7 +16,7 @@ from offloader.positions import Position
 def test_progress_too_large_to_store_errs_toward_sending_again():
     spans = [(Position(1, entry), Position(1, entry + 1)) for entry in range(0, 100_000, 2)]
 
-    body = StoredCursor(pass_id="a").at(Progress(spans)).encode()
+    body = StoredCursor(pass_id="a").at(CursorProgress(spans)).encode()
 
     loaded = Spans(StoredCursor.decode("key", body).progress.unacknowledged)
     assert all(start in loaded for start, _ in spans)

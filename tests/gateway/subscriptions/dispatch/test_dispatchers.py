@@ -6,7 +6,7 @@ import pytest
 
 from offloader.catalog.cursors import (
     MAX_BATCH_MESSAGES,
-    Progress,
+    CursorProgress,
 )
 from offloader.gateway.cold.pages import EntryPage, key_hash_of, page_of
 from offloader.gateway.subscriptions.consumer import HotRun
@@ -36,7 +36,7 @@ class World:
         self.ends = [FakeConsumer() for _ in range(consumers)]
         self.consumers = self.ends[:1]
         self.pages = []
-        start = Progress([(EARLIEST, self.oldest if durable else LATEST)])
+        start = CursorProgress([(EARLIEST, self.oldest if durable else LATEST)])
         self.trims = None if durable else TrimDetector(self.oldest, now=0)
         self.dispatcher = kind(self.consumers, Backlog(start), self, self.trims)
         self.done = []

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from offloader.catalog import PartitionCatalog, Segment
 from offloader.positions import LATEST, Position
-from offloader.reading.rows import between
+from offloader.reading.selection import between
 
 
 def compacted_rows(
@@ -18,6 +18,6 @@ def compacted_rows(
     columns: Sequence[str] | None = None,
 ) -> Generator[pa.RecordBatch, None, None]:
     """The rows in [start, stop), a row group at a time."""
-    for request in catalog.open_compacted(compacted).stretches(start, stop, columns=columns):
+    for request in catalog.open_compacted(compacted).range_requests(start, stop, columns=columns):
         for row_group in request.fetch():
             yield from filter(None, (between(rows, start, stop) for rows in row_group.decode()))

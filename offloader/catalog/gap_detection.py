@@ -23,7 +23,7 @@ def stamp(hold: HoldIdentity, released_ledger: int) -> dict[str, int]:
     return {_ARCHIVE_PROPERTY: hold.archive, _RELEASED_BEFORE_PROPERTY: released_ledger + 1}
 
 
-def stamped_by(cursor: CursorState | None) -> int | None:
+def archive_of_hold(cursor: CursorState | None) -> int | None:
     """The id of the archive whose hold this is, by its properties."""
     return cursor.properties.get(_ARCHIVE_PROPERTY) if cursor else None
 
@@ -169,7 +169,7 @@ def _doubt(
     # A run sets a moved hold's properties again after noting the ledgers, which a rebuild forgets.
     last_cold = -1 if head.last_ledger is None else head.last_ledger
     was_reset = not head.seen and released_through(cursor) < last_cold
-    if stamped_by(cursor) != head.hold.archive or was_reset:
+    if archive_of_hold(cursor) != head.hold.archive or was_reset:
         return "the hold was moved by force (truncate, clear-backlog, skip or quota eviction)"
     if window is not None and outlived(head.checked_at):
         return f"no run came within the {format_duration(window)} that TTL or quota leave a message"

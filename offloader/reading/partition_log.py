@@ -15,7 +15,7 @@ import pyarrow as pa
 from offloader.broker import Broker, EntryStream, PartitionState
 from offloader.catalog import Gap, Head, PartitionCatalog, require_manifest
 from offloader.catalog.documents import REPAIR
-from offloader.catalog.gaps import gap_at_end, released_through, stamped_by
+from offloader.catalog.gap_detection import archive_of_hold, gap_at_end, released_through
 from offloader.errors import CorruptArchiveError
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.boundary import (
@@ -26,10 +26,10 @@ from offloader.reading.boundary import (
     gap_at_start,
     unrecorded_gap,
 )
-from offloader.reading.cold import may_hide, segment_rows
-from offloader.reading.rows import Selection, Skip, between, position_at
+from offloader.reading.cold import may_be_in_time_range, segment_rows
+from offloader.reading.selection import Selection, Skip, between, position_at
 from offloader.reading.skipping import Skipper
-from offloader.reading.source import Source, Tiers
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.segment import split
 from offloader.units import now_millis
 from offloader.wire.entries import Entry
@@ -47,7 +47,9 @@ class PartitionLog:
     Given private keys, it opens the entries that they fit.
     """
 
-    def __init__(self, tiers: Tiers, source: Source, start: Position, selection: Selection) -> None:
+    def __init__(
+        self, tiers: Tiers, source: PartitionSource, start: Position, selection: Selection
+    ) -> None:
         self._tiers = tiers
         self._source = source
         self._partition = source.partition
@@ -172,7 +174,7 @@ class PartitionLog:
 
     def _pass_gap(self, catalog: PartitionCatalog, gap: Gap, end: Position) -> None:
         if self.position < end:
-            if gap != self._passed_gap and may_hide(catalog, gap, self._selection):
+            if gap != self._passed_gap and may_be_in_time_range(catalog, gap, self._selection):
                 self._skipper.meet_gap(str(gap))
             self.position, self._passed_gap = end, gap
 
@@ -289,7 +291,7 @@ class PartitionLog:
     def _has_released(self, state: PartitionState) -> bool:
         """Whether this archive's hold has let go of a ledger, which was therefore cold."""
         cursors = state.cursors.values()
-        archives = {stamped_by(each) for each in cursors if released_through(each) >= 0}
+        archives = {archive_of_hold(each) for each in cursors if released_through(each) >= 0}
         store = self._tiers.catalog.store
         return bool(archives) and require_manifest(store).hold("").archive in archives
 
@@ -309,7 +311,7 @@ class PartitionLog:
                 if ledger.id == end.ledger:
                     count = min(count, end.entry + (end.batch > 0))
                 entries = range(max(first, 0), count)
-                if missed := self._unsent.first_owed(ledger.id, entries, self.close):
+                if missed := self._unsent.first_undelivered(ledger.id, entries, self.close):
                     return missed
         return None
 
@@ -320,18 +322,18 @@ class PartitionLog:
 
 
 def read_log(
-    tiers: Tiers, source: Source, start: Position, selection: Selection
+    tiers: Tiers, source: PartitionSource, start: Position, selection: Selection
 ) -> Iterator[pa.RecordBatch]:
     """All that there is now."""
     with closing(PartitionLog(tiers, source, start, selection)) as rows:
         yield from rows.read()
 
 
-def last_position(tiers: Tiers, source: Source) -> Position | None:
+def last_position(tiers: Tiers, source: PartitionSource) -> Position | None:
     return PartitionLog(tiers, source, LATEST, Selection()).last_position()
 
 
-def end_of(tiers: Tiers, source: Source) -> Position:
+def end_of(tiers: Tiers, source: PartitionSource) -> Position:
     return PartitionLog(tiers, source, LATEST, Selection()).end()
 
 

@@ -1,4 +1,4 @@
-"""The stamp on each restored entry, which makes the target its own record of progress.
+"""The tag on each restored entry, which makes the target its own record of progress.
 
 It is a last field of the entry's metadata, under a number that Pulsar does not use. Brokers store
 it and clients skip it, so an entry and the note that it was sent are one write.
@@ -18,15 +18,15 @@ _SIZE = len(_HEAD) + _BODY.size
 _CONTINUED = 1 << 31  # a bit of the batch index
 
 
-class EntryStamp(NamedTuple):
+class EntryTag(NamedTuple):
     restore_id: bytes
     number: int  # counts the entries that this restore has sent to the partition, from 1
     origin: Position  # of its first message; for a chunk, of the message's last chunk
     is_continued: bool = False  # the rest of that batch follows in another entry
 
 
-class StampedEntry(NamedTuple):
-    stamp: EntryStamp
+class TaggedEntry(NamedTuple):
+    tag: EntryTag
     metadata: MessageMetadata
     size: int
 
@@ -42,23 +42,23 @@ class StampedEntry(NamedTuple):
         return max(1, self.metadata.num_messages_in_batch)
 
 
-def with_stamp(metadata: MessageMetadata, payload: bytes, stamp: EntryStamp) -> bytes:
+def with_tag(metadata: MessageMetadata, payload: bytes, tag: EntryTag) -> bytes:
     encoded = metadata.SerializeToString()
     if encoded[-_SIZE:].startswith(_HEAD):  # It has been restored before.
         encoded = encoded[:-_SIZE]
-    ledger, entry, batch = stamp.origin
-    batch += 1 + stamp.is_continued * _CONTINUED
-    body = _BODY.pack(stamp.restore_id, stamp.number, ledger, entry, batch)
+    ledger, entry, batch = tag.origin
+    batch += 1 + tag.is_continued * _CONTINUED
+    body = _BODY.pack(tag.restore_id, tag.number, ledger, entry, batch)
     return wrap_entry(encoded + _HEAD + body, payload)
 
 
 def restore_id_of(metadata: MessageMetadata) -> bytes | None:
     """The restore that sent this entry, if one did."""
-    stamp = metadata.SerializeToString()[-_SIZE:]
-    return _BODY.unpack_from(stamp, len(_HEAD))[0] if stamp.startswith(_HEAD) else None
+    tag = metadata.SerializeToString()[-_SIZE:]
+    return _BODY.unpack_from(tag, len(_HEAD))[0] if tag.startswith(_HEAD) else None
 
 
-def read_stamp(entry: bytes) -> StampedEntry | None:
+def read_tag(entry: bytes) -> TaggedEntry | None:
     try:
         metadata, end = parse_metadata(entry)
     except MalformedEntryError:
@@ -67,6 +67,6 @@ def read_stamp(entry: bytes) -> StampedEntry | None:
         return None
     restore_id, number, ledger, index, batch = _BODY.unpack_from(entry, end - _BODY.size)
     origin = Position(ledger, index, batch % _CONTINUED - 1)
-    return StampedEntry(
-        EntryStamp(restore_id, number, origin, batch >= _CONTINUED), metadata, len(entry)
+    return TaggedEntry(
+        EntryTag(restore_id, number, origin, batch >= _CONTINUED), metadata, len(entry)
     )

@@ -65,7 +65,7 @@ class Tiers:
 
 
 @dataclass(frozen=True)
-class Source:
+class PartitionSource:
     """One partition of one generation. Plain data, so it can be sent to another process."""
 
     partition: Topic
@@ -149,7 +149,9 @@ def open_tiers(
         )
 
 
-def find_sources(tiers: Tiers, topic: Topic, generation: GenerationChoice = None) -> list[Source]:
+def find_sources(
+    tiers: Tiers, topic: Topic, generation: GenerationChoice = None
+) -> list[PartitionSource]:
     """The partitions that a name stands for, oldest generation first."""
     catalog, broker = tiers.catalog, tiers.broker
     live = live_partitions(broker, topic.base) if broker else {}
@@ -181,14 +183,14 @@ def find_sources(tiers: Tiers, topic: Topic, generation: GenerationChoice = None
         has = ", ".join(map(str, numbers))
         raise UsageError(f"{topic.base} has no generation {generation}. It has: {has}.")
 
-    def sources_in(number: int) -> Iterator[Source]:
+    def sources_in(number: int) -> Iterator[PartitionSource]:
         created_at = live if number == on_broker else {}
         archived = known.get(number)
         for index in sorted({*created_at, *(archived.created_at if archived else ())}):
             if archived:
-                yield Source(topic.partition(index), number, created_at.get(index))
+                yield PartitionSource(topic.partition(index), number, created_at.get(index))
             else:
-                yield Source(topic.partition(index), None, created_at[index], number)
+                yield PartitionSource(topic.partition(index), None, created_at[index], number)
 
     sources = [source for number in numbers for source in sources_in(number)]
     if topic.index == UNPARTITIONED:
@@ -198,8 +200,10 @@ def find_sources(tiers: Tiers, topic: Topic, generation: GenerationChoice = None
     raise UnknownTopicError(f"{topic.base} has no partition {topic.index}.")
 
 
-def group_by(sources: Iterable[Source], key: Callable[[Source], Item]) -> dict[Item, list[Source]]:
-    groups: dict[Item, list[Source]] = {}
+def group_by(
+    sources: Iterable[PartitionSource], key: Callable[[PartitionSource], Item]
+) -> dict[Item, list[PartitionSource]]:
+    groups: dict[Item, list[PartitionSource]] = {}
     for source in sources:
         groups.setdefault(key(source), []).append(source)
     return groups

@@ -1,17 +1,16 @@
 """Messages as a stock reader shows them, in Arrow batches: the one read path."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import pyarrow as pa
 
 from offloader.positions import EARLIEST, Position
 from offloader.reading.chunks import ChunkJoiner
-from offloader.reading.log import PartitionLog
-from offloader.reading.rows import Selection, has_opaque, position_at, published_within
+from offloader.reading.partition_log import PartitionLog
+from offloader.reading.selection import Selection, has_opaque, position_at, published_within
 from offloader.reading.skipping import Skipper
-from offloader.reading.source import Source, Tiers
+from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.segment import POSITION_COLUMNS, VISIBILITY_COLUMNS, visible
 
 _NEEDED_COLUMNS = (*POSITION_COLUMNS, *VISIBILITY_COLUMNS, "__opaque", "__batchSize")
@@ -28,7 +27,7 @@ class PartitionStream:
     def __init__(
         self,
         tiers: Tiers,
-        source: Source,
+        source: PartitionSource,
         start: Position = EARLIEST,
         selection: Selection = Selection(),  # noqa: B008 (immutable)
         *,
@@ -115,10 +114,3 @@ def idle_pauses() -> Iterator[float]:
     while True:
         yield pause
         pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
-
-
-def read_all(streams: Sequence[PartitionStream]) -> Iterator[pa.RecordBatch]:
-    """One partition after another, so that memory does not grow with their number."""
-    for stream in streams:
-        with closing(stream):
-            yield from stream.read()
