@@ -59,9 +59,9 @@ class Checkup:
 
     def _installation(self) -> Iterator[Finding]:
         if segment.COMPILED:
-            yield Finding("kernels", Level.OK, "The kernels are compiled.")
+            yield Finding("kernels", Level.OK, "The fast, compiled code is installed.")
         else:
-            text = "The kernels are interpreted, so copying and reading are several times slower."
+            text = "The compiled code is missing, so copying and reading are several times slower."
             remedy = "Install gcc and Python's headers (Debian: python3-dev), then in the clone:"
             command = ("pip", "install", "--force-reinstall", "--no-deps", "--no-cache-dir", ".")
             yield Finding("kernels", Level.WARNING, text, remedy, command)

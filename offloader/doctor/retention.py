@@ -50,7 +50,7 @@ def need_of(
         command = ("offloader", "policy", "set", policy.name, "--unset", "hold")
         return Need(age, f"policy {policy.name} says hold: false", remedy, command)
     if frontier is None or (choice.holds and hold is None):
-        text = f"no run is known to have secured {topic}"
+        text = f"no run is known to have copied or held {topic}"
         return Need(age, text, "Let a run finish, and ask again:", ("offloader", "run"))
     if retention_for(exposed, now).age > age:
         text = f"{topic} has older ledgers that are neither copied nor held"

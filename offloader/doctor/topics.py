@@ -17,6 +17,7 @@ from offloader.errors import AccessDeniedError, UnknownTopicError
 from offloader.findings import Code, Finding, Level
 from offloader.jobs.discovery import LiveTopic, Namespace, Scope, find_scope
 from offloader.jobs.parallel import ParallelMap
+from offloader.maintenance.gaps import gap_findings
 from offloader.offload.findings import stray_hold
 from offloader.offload.hold.names import HoldNames
 from offloader.offload.plan import Planner
@@ -111,6 +112,8 @@ class TopicChecks:
             frontier, now = head.frontier if head else None, now_millis()
             need = need_of(state, policy, limits, choice, hold=hold, frontier=frontier, now=now)
             checked.needs.append(need)
+            for gap in gap_findings(head) if head else ():
+                yield replace(gap, level=Level.WARNING)  # It is past, and stands in nothing's way.
         # A topic whose partitions do not answer is judged as one that has a hold.
         for choice in choices or [HoldChoice(bool(policy.hold), "")]:
             yield from LimitChecks(inspector, topic.name, policy, limits, choice).findings()

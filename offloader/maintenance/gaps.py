@@ -1,11 +1,12 @@
 """Listing the recorded gaps, and acknowledging them. It needs no broker."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from offloader.catalog import Catalog, Gap, Head, PartitionCatalog, require_manifest
 from offloader.catalog.manifest import Feature, upgrade
-from offloader.errors import UnknownTopicError
+from offloader.errors import CorruptArchiveError, UnknownTopicError
 from offloader.findings import Finding, Level
 from offloader.jobs.discovery import archived_topics, includes
 from offloader.jobs.operator import operator
@@ -19,6 +20,9 @@ class PartitionGap(NamedTuple):
     partition: Topic
     generation: int
     gap: Gap
+    # When the messages on either side of it were published, if the bucket has them.
+    last_before: int | None
+    first_after: int | None
 
 
 def list_gaps(
@@ -84,6 +88,15 @@ def _replace_gaps(partition_catalog: PartitionCatalog, changes: Mapping[Gap, Gap
     )
 
 
+def _with_times(partition_catalog: PartitionCatalog, gap: Gap) -> PartitionGap:
+    before = after = None
+    with suppress(CorruptArchiveError):  # Damage elsewhere must not hide a gap.
+        before = next(partition_catalog.newest_segments(gap.after), None)
+        after = next(partition_catalog.segments(gap.before), None)
+    times = before.max_publish_time if before else None, after.min_publish_time if after else None
+    return PartitionGap(partition_catalog.partition, partition_catalog.generation, gap, *times)
+
+
 def _identity(gap: Gap) -> tuple[int, int, int]:
     return gap.after, gap.before, gap.found_at
 
@@ -103,7 +116,7 @@ def _collect(
                 with parallel.guard(partition):
                     stored = catalog.partition(partition, generation.number)
                     gaps = gaps_of(stored, stored.head) if stored.head else ()
-                    found += [PartitionGap(partition, generation.number, gap) for gap in gaps]
+                    found += [_with_times(stored, gap) for gap in gaps]
         return found
 
     require_manifest(catalog.store)

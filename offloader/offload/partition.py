@@ -82,6 +82,7 @@ class PartitionRun:
             if self.catalog.head:
                 self._observe()  # while the evidence that the old hold was gone is still there
             if position is None:
+                self.result.took_hold = True
                 self.result.findings += burst_warning(self.name, self.hold_choice, self.limits)
             self._refresh_state()
         if hold.take_over(self.state):

@@ -30,6 +30,7 @@ class PartitionResult:
     segments: list[Segment] = field(default_factory=list)
     released: int = 0  # ledgers
     sealed: bool = False
+    took_hold: bool = False  # where there was none
     findings: list[Finding] = field(default_factory=list)
     plan: PartitionPlan = field(init=False)  # with what still waits, and how near the limits are
     head: Head = field(init=False)

@@ -60,7 +60,7 @@ def test_gaps_are_one_finding_that_keeps_the_facts_and_metrics_of_each(rig, topi
     assert (found["code"], found["topics"]) == ("gap", list(lost))
     told = {each["topic"]: each["message"] for each in found["details"]}
     for gap in rig.cli("gaps", "list", "--json").json["gaps"]:
-        assert f"ahead of ledger {gap['before']}:" in told.pop(gap["partition"])
+        assert f"in ledgers older than {gap['before']}:" in told.pop(gap["partition"])
         assert value((rig.folder / "m.prom").read_text(), "gaps", partition=gap["partition"]) == 1
     assert not told
     [logged] = [each for each in map(json.loads, result.err.splitlines()) if "finding" in each]

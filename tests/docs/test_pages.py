@@ -131,3 +131,12 @@ def test_links_lead_to_files_and_headings_that_exist(page):
             broken.append(link)
 
     assert broken == []
+
+
+def test_the_map_of_the_code_has_every_folder_and_only_real_paths():
+    text, package = (ROOT / "docs/internals/code-map.md").read_text(), ROOT / "offloader"
+    paths = set(re.findall(r"`([\w/]+(?:/|\.py))`", text))
+    places = package, ROOT, package / "segment"
+
+    assert {f"{each.parent.name}/" for each in package.glob("*/__init__.py")} <= paths
+    assert [each for each in paths if not any((at / each).exists() for at in places)] == []

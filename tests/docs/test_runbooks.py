@@ -2,10 +2,12 @@
 
 import re
 import shlex
+from datetime import datetime
 
 import pulsar
 import pytest
 
+from offloader.units import format_time, to_millis
 from tests.support.operating import ROOT, closed_port, namespace_path, set_quota, use_token, value
 from tests.support.topics import topic_path, wait_until
 
@@ -83,7 +85,16 @@ def test_a_gap(rig):
 
     gaps, segments = follow(rig, look)
     assert "Not acknowledged" in gaps.text
-    assert re.search(rf"{ledger_before} .* Gap ahead of ledger {ledger_after}:", segments.text)
+    [listed] = rig.cli("gaps", "list", "--json").json["gaps"]
+    cold = rig.cli("read", topic, "--skip-gaps").lines
+    period = [cold[at]["publish_time"] for at in (len(before) - 1, len(before))]
+    assert [to_millis(datetime.fromisoformat(each)) for each in period] == [
+        listed["last_before"],
+        listed["first_after"],
+    ]
+    assert f"Published after {format_time(listed['last_before'])} and before" in gaps.text
+    assert "has a gap" in rig.cli("doctor", expect=None).text
+    assert re.search(rf"{ledger_before} .* Gap before ledger {ledger_after}:", segments.text)
     follow(rig, acknowledge)
     assert value((rig.folder / "m.prom").read_text(), "gaps") == 0
     [passed] = follow(rig, read)

@@ -56,7 +56,7 @@ def test_a_gap_from_a_repair_without_the_broker_is_closed_by_one_with_it(rig):
     rig.cli("verify", "--repair")
 
     assert rig.values(topic, "--cold-only") == joined(ledgers)
-    assert "No gap is recorded" in rig.cli("gaps", "list").text
+    assert "No run has recorded a gap" in rig.cli("gaps", "list").text
 
 
 def test_a_damaged_upload_stops_runs_only_until_the_repair(rig):

@@ -41,12 +41,12 @@ def list_(config: "Config", patterns: tuple[Pattern, ...], as_json: bool) -> Non
     """List the gaps that are recorded, acknowledged or not. Needs no broker."""
     from offloader.maintenance.gaps import list_gaps
 
-    _review(config, patterns, list_gaps, as_json=as_json, if_none="No gap is recorded.")
+    _review(config, patterns, list_gaps, as_json=as_json, if_none="No run has recorded a gap.")
 
 
 @gaps.command(epilog=examples("offloader gaps ack", "offloader gaps ack --pass acme/shop/orders"))
 @patterns_argument
-@click.option("--pass", "opens", is_flag=True, help="Also let subscriptions pass over them.")
+@click.option("--pass", "opens", is_flag=True, help="Also let the gateway's clients pass them.")
 @json_option
 @pass_config
 def ack(config: "Config", patterns: tuple[Pattern, ...], opens: bool, as_json: bool) -> None:
@@ -59,10 +59,10 @@ def ack(config: "Config", patterns: tuple[Pattern, ...], opens: bool, as_json: b
 
     if opens:
         review, if_none = open_for_subscriptions, "No recorded gap stops subscriptions."
-        outcome = "Subscriptions now pass over them. Other readers still need --skip-gaps."
+        outcome = "Subscriptions now pass over them at the gateway. Reads still need --skip-gaps."
     else:
         review, if_none = acknowledge_gaps, "No gap is open."
-        outcome = "Readers still need --skip-gaps, and subscriptions `gaps ack --pass`."
+        outcome = "Reads still need --skip-gaps, and the gateway's clients `gaps ack --pass`."
     _review(config, patterns, review, as_json=as_json, if_none=if_none, outcome=outcome)
 
 
@@ -149,10 +149,9 @@ def _review(
         found = review(Catalog(store), patterns, parallel)
     code = exit_code(parallel.findings, anything_worked=bool(found))
     if as_json:
-        listed = [
-            {"partition": partition, "generation": generation, **gap.model_dump()}
-            for partition, generation, gap in found
-        ]
+        listed = [each._asdict() for each in found]
+        for fields in listed:
+            fields |= fields.pop("gap").model_dump()
         finish(parallel.findings, code, {"gaps": listed})
     for each in found:
         _show(each)
@@ -164,8 +163,10 @@ def _review(
 
 
 def _show(found: "PartitionGap") -> None:
-    partition, generation, gap = found
+    partition, generation, gap, last_before, first_after = found
     say(styled(partition, "bold"), f" (generation {generation}): {gap}.")
+    since = f"after {format_time(last_before)} and " if last_before else ""
+    say(f"Published {since}before {format_time(first_after or gap.found_at)}.", indent=2)
     state = styled("Not acknowledged.", "red")
     if gap.acknowledged_at is not None:
         state = styled(f"Acknowledged {format_time(gap.acknowledged_at)} by {gap.acknowledged_by}.")

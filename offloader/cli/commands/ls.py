@@ -146,7 +146,7 @@ def _show_segments(generation: Listing) -> None:
             say("No segments.")
         for gap in partition["gaps"]:
             kind = "Gap" if gap["certain"] else "Possible gap"
-            where = "" if gap["in_bucket"] else f" ahead of ledger {gap['before']}"
+            where = "" if gap["in_bucket"] else f" before ledger {gap['before']}"
             if gap["is_partial"]:
                 where = f" in ledger {gap['after'] + 1}"
             say(styled(f"{kind}{where}", "red"), f": {gap['cause']}.")

@@ -133,6 +133,8 @@ def run(
 def _show_summary(report: "RunReport") -> None:
     totals, seconds = report.totals, report.elapsed.total_seconds()
     released = sum(each.released for each in report.partitions)
+    if held := sum(each.took_hold for each in report.partitions):
+        say(f"Took the hold on {count(held, 'partition')}.")
     if totals.segments:
         say(
             f"Offloaded {count(totals.segments, 'ledger')}, {count(totals.messages, 'message')}: "
@@ -148,7 +150,7 @@ def _show_summary(report: "RunReport") -> None:
         partitions = count(len(report.partitions), "partition")
         say(f"Nothing offloaded from {partitions}. `offloader plan` shows what is due.")
     if released:
-        say(f"Released {count(released, 'ledger')} for the broker to delete.")
+        say(f"Released {count(released, 'ledger')}, which the broker deletes as retention allows.")
 
 
 def _as_json(report: "RunReport") -> dict[str, Any]:

@@ -274,3 +274,10 @@ def test_a_start_that_was_deleted_unseen_is_a_gap_only_in_a_new_topic(rig, make_
     rig.run()
     assert rig.values(topic, "--cold-only", "--skip-gaps") == rest
     assert "No damage" in rig.cli("verify").text
+
+
+def test_only_the_run_that_takes_a_hold_says_so(rig):
+    rig.topic(partitions=2, held=False)
+
+    assert "Took the hold on 2 partitions." in rig.cli("run").text
+    assert "Took the hold" not in rig.cli("run").text
