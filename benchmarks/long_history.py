@@ -20,7 +20,7 @@ from offloader.catalog import (
     PartitionCatalog,
     Segment,
     SegmentMetadata,
-    claim,
+    claim_archive,
 )
 from offloader.catalog.partition import PAGE_SEGMENTS
 from offloader.config import load_config
@@ -50,7 +50,7 @@ class LongHistory:
     def __init__(self, store: Store, segments: int, stored: Collection[int]) -> None:
         self._stored = stored
         self._skewed_from = segments // 2
-        claim(store, "standalone", FIRST_PUBLISH_TIME)
+        claim_archive(store, "standalone", FIRST_PUBLISH_TIME)
         Catalog(store).edit_topic(TOPIC, lambda record: record.with_live({TOPIC.index: 1}, 0))
         self.catalog = PartitionCatalog(store, TOPIC, 1)
         listed = [self.segment(ledger) for ledger in range(segments)]

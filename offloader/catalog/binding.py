@@ -37,7 +37,9 @@ def check_cluster(catalog: Catalog, broker: Broker, manifest: Manifest) -> None:
     _ClusterCheck(catalog, broker).check(manifest.binding)
 
 
-def bind(catalog: Catalog, broker: Broker, manifest: Manifest, topics: Iterable[Topic]) -> Manifest:
+def bind_to_cluster(
+    catalog: Catalog, broker: Broker, manifest: Manifest, topics: Iterable[Topic]
+) -> Manifest:
     """`check_cluster`, and then note what will tell this cluster, by the topics' namespaces."""
     cluster, name = _ClusterCheck(catalog, broker), broker.admin.cluster_name()
     namespaces = sorted({f"{topic.tenant}/{topic.namespace}" for topic in topics})

@@ -118,7 +118,7 @@ def edit_manifest(store: Store, change: Callable[[Manifest | None], Manifest]) -
     return editable.edit(change)
 
 
-def claim(
+def claim_archive(
     store: Store, cluster: str | None, now: int, *, rebind: bool = False, probe: bool = False
 ) -> Manifest:
     """The manifest of an archive that we may write to, which is started if need be."""

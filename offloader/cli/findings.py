@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MOST_TEXTS = 3
+# No later run repeats these, so a log must name every topic.
+_EVENTS = ("expired", "expiry-announced", "topic-deleted")
 _NAME_OR_FIGURE = re.compile(r"[/0-9]")
 
 
@@ -43,7 +45,8 @@ class FindingGroup:
             examples.setdefault(wording, text)
         # Another text of the same wording would repeat the advice that is in it.
         others = () if self.first.has_advice else wordings
-        shown = list(dict.fromkeys([*examples.values(), *others]))[:_MOST_TEXTS]
+        most = None if self.first.code in _EVENTS else _MOST_TEXTS
+        shown = list(dict.fromkeys([*examples.values(), *others]))[:most]
         untold = wordings.keys() - shown
         if self.first.has_advice and self.topics:
             told = {wordings[text] for text in shown}

@@ -6,8 +6,7 @@ Each part imports only those below it.
     embedded        a gateway on a thread of a Python program
     server          one gateway: its ports, its limits, and how it stops
 
-The front ends, one for each protocol. Another, such as Kafka's, would be a folder beside these
-that implements `subscriptions.consumer.Consumer`, and a port in `server`.
+The front ends, one for each protocol. docs/internals/code-map.md says how to add another.
 
     admin/          Pulsar's admin API, with the cold part in its answers
     pulsar/         Pulsar's binary protocol, towards clients, brokers and other gateways

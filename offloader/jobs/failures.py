@@ -9,13 +9,15 @@ from offloader.catalog.documents import REPAIR
 from offloader.catalog.identity import UnclearGenerationError
 from offloader.findings import Code, Command, Finding, Level
 from offloader.policy.matching import PolicyTieError
-from offloader.policy.patterns import as_pattern
+from offloader.policy.patterns import as_pattern, is_literal
 from offloader.reading.boundary import UndeliverableError
 from offloader.topics import Topic
 
 
 class ForeignHoldError(errors.OffloaderError):
     """The subscription with our hold's name belongs to another archive."""
+
+    unsubscribe: Command = ()
 
 
 class DamagedSegmentError(errors.CorruptArchiveError):
@@ -52,6 +54,9 @@ _COMMANDS: dict[type, Command] = {
 def finding_of(error: errors.OffloaderError, topic: Topic | None = None) -> Finding:
     code, remedy = next(_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
     command = _COMMANDS.get(type(error), ()) if topic else ()
+    argument = as_pattern(topic) if topic and command else ""
+    if isinstance(error, ForeignHoldError) and not is_literal(argument):
+        command, argument = error.unsubscribe, ""  # A wildcard would take other topics' holds.
     # An outage is one cause. Otherwise one code covers many, told apart by where they were raised.
     places = [(frame.f_code, line) for frame, line in walk_tb(error.__traceback__)]
     is_known = error.remedy or isinstance(error, errors.UnavailableError)
@@ -62,7 +67,7 @@ def finding_of(error: errors.OffloaderError, topic: Topic | None = None) -> Find
         error.remedy or remedy,
         command,
         topic=topic,
-        argument=as_pattern(topic) if topic and command else "",
+        argument=argument,
         cause=None if is_known else (type(error), *places[-1:]),
         has_advice=not error.remedy,
         exit_code=error.exit_code,

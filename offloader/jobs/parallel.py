@@ -70,4 +70,5 @@ class ParallelMap:
         except Exception as error:
             log.debug("Unexpected failure on %s", topic, exc_info=True)
             text, remedy = f"{topic}: unexpected {error!r}.", "Please report this, with --verbose."
-            self.findings.append(Finding("bug", Level.ERROR, text, remedy, topic=topic))
+            bug = Finding("bug", Level.ERROR, text, remedy, topic=topic, cause=repr(type(error)))
+            self.findings.append(bug)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from offloader.broker import Broker, Ledger, PartitionState
-from offloader.catalog import Gap, PartitionCatalog, claim, require_manifest
+from offloader.catalog import Gap, PartitionCatalog, claim_archive, require_manifest
 from offloader.catalog.binding import check_cluster
 from offloader.catalog.gap_detection import find_gap
 from offloader.catalog.segment_records import entry_ranges
@@ -58,7 +58,7 @@ def find_stalled(
 def accept(context: JobContext, found: Sequence[Stalled], parallel: ParallelMap) -> list[Stalled]:
     """Returns those that are done. It loses only what was found and is still missing."""
     broker, catalog, done = context.broker, context.catalog, []
-    claim(catalog.store, broker.admin.cluster_name(), now_millis())
+    claim_archive(catalog.store, broker.admin.cluster_name(), now_millis())
     for stalled in found:
         with parallel.guard(stalled.catalog.partition):
             for task in stalled.tasks:

@@ -15,7 +15,7 @@ from offloader.policy.patterns import Pattern
 from offloader.store import Store
 
 
-def note_coverage(store: Store, manifest: Manifest, scope: Scope, now: int) -> Manifest:
+def record_patterns(store: Store, manifest: Manifest, scope: Scope, now: int) -> Manifest:
     """It writes only when the policies' patterns have changed."""
     enabled = [policy for policy in scope.policies if policy.enabled]
     names = [_name(pattern, policy.exclude) for policy in enabled for pattern in policy.topics]

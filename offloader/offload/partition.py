@@ -74,7 +74,7 @@ class PartitionRun:
         self.hold_choice = planner.choose_hold(self.state, position, now_millis())
         self.copies_one_at_a_time = not self.hold_choice.has_room
         if not self.hold_choice.holds:
-            hold.close()
+            hold.disconnect()
         elif is_new_hold:
             hold.take(self.state, planner)
         self.catalog.load()

@@ -43,7 +43,7 @@ def release(partition: PartitionRun, cancellation: Cancellation | None = None) -
             shrink_backlog(partition)
 
 
-def check_nothing_to_rescue(partition: PartitionRun) -> None:
+def refuse_if_broker_has_last_copy(partition: PartitionRun) -> None:
     """Releasing would let go of the last copy of a ledger whose segment was lost."""
     for ledger in partition.state.ledgers:
         gap = partition.head.gap_around(ledger.id)

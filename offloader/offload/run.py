@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from offloader.broker import PartitionState
-from offloader.catalog import claim
-from offloader.catalog.binding import bind
+from offloader.catalog import claim_archive
+from offloader.catalog.binding import bind_to_cluster
 from offloader.catalog.identity import GenerationMatch
 from offloader.errors import OffloaderError
 from offloader.findings import Finding, Level, distinct
@@ -18,14 +18,14 @@ from offloader.jobs.discovery import Scope
 from offloader.jobs.failures import finding_of
 from offloader.jobs.parallel import ParallelMap
 from offloader.jobs.topic_state import TopicState, map_partitions, survey
-from offloader.offload.coverage import note_coverage
+from offloader.offload.coverage import record_patterns
 from offloader.offload.findings import plan_findings, reached_limits, stray_hold
 from offloader.offload.generations import register
 from offloader.offload.hold.names import HoldNames
 from offloader.offload.partition import PartitionRun
-from offloader.offload.release import check_nothing_to_rescue, release
+from offloader.offload.release import refuse_if_broker_has_last_copy, release
 from offloader.offload.report import PartitionResult, RunProgress, RunReport
-from offloader.offload.scheduler import Scheduler, copying_millis
+from offloader.offload.scheduler import Scheduler, copy_budget_millis
 from offloader.offload.seal import seal_due
 from offloader.offload.upkeep import clear_abandoned_uploads, maintain_histories
 from offloader.offload.workers.local import OpenWorkers, local_workers
@@ -41,11 +41,10 @@ class RunOptions:
     cancellation: Cancellation = field(default_factory=Cancellation)
     progress: RunProgress = field(default_factory=RunProgress)
     open_workers: OpenWorkers = local_workers
-    if_unclear: GenerationMatch = (
-        GenerationMatch.UNCLEAR
-    )  # whether a topic is the one that the archive has
+    # What to assume of a topic that may have been deleted and made again.
+    if_unclear: GenerationMatch = GenerationMatch.UNCLEAR
     on_interim: Callable[[RunReport], None] = lambda _report: None  # between rounds
-    copying_millis: Callable[[Sequence[PartitionRun], int], int] = copying_millis
+    copy_budget_millis: Callable[[Sequence[PartitionRun], int], int] = copy_budget_millis
 
 
 def run(
@@ -76,11 +75,11 @@ class _Run:
         self._round_findings: list[Finding] = []  # each round finds these anew
         self._last_copied_at = now_millis()
         cluster = context.broker.admin.cluster_name()
-        self._manifest = claim(context.catalog.store, cluster, now_millis())
+        self._manifest = claim_archive(context.catalog.store, cluster, now_millis())
         self._names = HoldNames.of(context.config, self._manifest)
 
     def round(self) -> bool:
-        """The steps of a run. False if ledgers still wait, since a plan serves only so long."""
+        """One pass over the steps of a run. False if ledgers still wait, and need a new plan."""
         context, options, parallel = self._context, self._options, self._parallel
 
         def hold_and_plan(topic: TopicState, state: PartitionState) -> PartitionRun:
@@ -88,28 +87,30 @@ class _Run:
                 partition.take_hold()  # 1. Hold.
                 partition.make_plan()  # 2. Plan.
                 partition.remove_spare_holds()
-                check_nothing_to_rescue(partition)
+                refuse_if_broker_has_last_copy(partition)
                 release(partition, options.cancellation)  # what earlier runs have committed
             return partition
 
         scope, topics = self._register_topics()
         partitions = map_partitions(hold_and_plan, [t for t in topics if t.policy], parallel)
         self._latest |= {(each.name, each.generation.number): each for each in partitions}
-        with self._scheduling(partitions) as scheduler:  # in here a signal cuts a stalled call off
+        with self._scheduling(partitions) as scheduler:  # SIGTERM ends any wait in here
             seal_due(partitions, context.config.run.max_seals, parallel, options.progress)
-            millis = options.copying_millis(partitions, now_millis() - self._last_copied_at)
+            millis = options.copy_budget_millis(partitions, now_millis() - self._last_copied_at)
             for queue in scheduler.copy(partitions, millis):  # 3. Copy, and 4. prove.
                 with queue.stopping_on_failure():
                     queue.partition.commit(queue.take_proved(), options.progress)  # 5. Commit.
                     if queue.is_release_due:
                         release(queue.partition)  # 6. Release.
-            # The broker keeps a compacted ledger, so it can wait. A lease takes a reader's place.
+            # The broker keeps a compacted ledger, so its copy can wait until the end. By then the
+            # connection to the hold can go, which counts against a topic's limit on consumers.
             for each in (each for each in partitions if each.head.awaits_compacted):
-                each.hold.close()
+                each.hold.disconnect()
                 with parallel.guard(each.name):
                     each.copy_compacted(options.cancellation)
         self._last_copied_at = now_millis()
         loaded = {key: each.catalog for key, each in self._latest.items()}
+        # Ends the generations of deleted topics, and expires segments.
         gaps = maintain_histories(context, scope, topics, self._names, loaded, parallel)
         self._round_findings = [*gaps, *scope.findings]
         return not scheduler.unfinished
@@ -142,8 +143,8 @@ class _Run:
         )
         # After the survey, since loading a topic is what gives its namespace a system topic.
         covered = [topic.name for topic in topics if topic.policy]
-        self._manifest = bind(catalog, context.broker, self._manifest, covered)
-        self._manifest = note_coverage(catalog.store, self._manifest, scope, now_millis())
+        self._manifest = bind_to_cluster(catalog, context.broker, self._manifest, covered)
+        self._manifest = record_patterns(catalog.store, self._manifest, scope, now_millis())
         return scope, parallel.map(registered, topics, lambda topic: topic.name)
 
     @contextmanager
@@ -158,7 +159,7 @@ class _Run:
             has_work = any(map(partition.plan.ledgers, (Action.OFFLOAD, Action.SEAL)))
         finally:
             if not has_work:
-                partition.hold.close()
+                partition.hold.disconnect()
 
     @contextmanager
     def _scheduling(self, partitions: Sequence[PartitionRun]) -> Iterator[Scheduler]:
@@ -169,7 +170,7 @@ class _Run:
                 yield Scheduler(workers, self._parallel, progress)
         finally:
             for each in partitions:
-                each.hold.close()
+                each.hold.disconnect()
 
     def _report(self) -> RunReport:
         results = [each.result_so_far() for each in self._latest.values()]

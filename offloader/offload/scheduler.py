@@ -30,7 +30,7 @@ _MOST_REPLANS = 3
 _MOST_RELEASES = 200
 
 
-def copying_millis(partitions: Sequence[PartitionRun], planning_millis: int) -> int:
+def copy_budget_millis(partitions: Sequence[PartitionRun], planning_millis: int) -> int:
     """For how long a round starts copies, before the run plans again."""
     has_limits = any(each.plan.margins or each.limits.quota_size for each in partitions)
     shortest = _SHORTEST_ROUND if has_limits else _ROUND_WITHOUT_LIMITS
@@ -159,7 +159,7 @@ class Scheduler:
         if queue in self._paused:
             self._paused.pop(queue).append(queue)
         if not (queue.waiting or queue.started or queue.failure):
-            queue.partition.hold.close()
+            queue.partition.hold.disconnect()
 
     def _recover(self, queue: CopyQueue, error: BaseException) -> None:
         # A new plan records the gap, and the later ledgers can still be saved.

@@ -133,7 +133,8 @@ class PartitionLog:
     def _lost_archive(self) -> CorruptArchiveError:
         return CorruptArchiveError(
             f"{self._partition} was offloaded, but {self._tiers.catalog.store.url} has neither its "
-            f"catalog nor its segments. {REPAIR}"
+            "catalog nor its segments.",
+            REPAIR,
         )
 
     def _read_cold(self) -> Iterator[pa.RecordBatch]:

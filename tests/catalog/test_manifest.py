@@ -2,7 +2,7 @@
 
 import pytest
 
-from offloader.catalog import claim
+from offloader.catalog import claim_archive
 from offloader.errors import CorruptArchiveError, UsageError
 from tests.support.archives import CREATED, Archive
 
@@ -13,9 +13,9 @@ def test_a_history_without_its_manifest_is_not_started_afresh(lost):
     for prefix in lost:
         archive.lose(prefix)
     with pytest.raises(CorruptArchiveError, match="verify --repair"):
-        claim(archive.store, "standalone", CREATED)
+        claim_archive(archive.store, "standalone", CREATED)
 
 
 def test_another_cluster_cannot_write():
     with pytest.raises(UsageError, match="belongs to cluster standalone"):
-        claim(Archive().store, "other", CREATED)
+        claim_archive(Archive().store, "other", CREATED)

@@ -175,3 +175,25 @@ def test_doctor_lists_each_namespace_s_command_under_one_finding(rig, make_rig):
     for command in found["command"].split("; "):
         pulsar_admin(rig.admin, command)
     wait_until(lambda: not faults(rig))
+
+
+def test_what_no_later_run_repeats_is_told_of_every_topic():
+    names = [Topic.parse(f"t{number}") for number in range(7)]
+    found = [Finding("expired", Level.NOTE, f"{each}: deleted.", topic=each) for each in names]
+
+    [group] = grouped(found)
+
+    assert group.sentences == [each.text for each in found]
+
+
+@pytest.mark.parametrize(("name", "program"), [("orders", "offloader"), ("a,b", "pulsar-admin")])
+def test_the_command_for_a_foreign_hold_spares_other_topics(rig, name, program):
+    topic = rig.topic(name, held=False)
+    rig.run()
+    rig.delete(*rig.objects())
+
+    [found] = [f for f in rig.run(expect=1)["findings"] if f["code"] == "foreign-hold"]
+
+    command = shlex.split(found["command"])
+    assert command[0] == program
+    assert any(word.endswith(topic) for word in command)

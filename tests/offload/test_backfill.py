@@ -30,7 +30,7 @@ def run_in_short_rounds(rig, on_upload):
         if (moment, name) == ("before", "upload"):
             on_upload(int(arguments[0].rpartition("/")[2].removesuffix(".parquet")))
 
-    return run_with(rig, step, copying_millis=lambda *_: 0)
+    return run_with(rig, step, copy_budget_millis=lambda *_: 0)
 
 
 def crash(_ledger):

@@ -19,7 +19,7 @@ def test_a_backfill_reports_gaps_expiry_and_metrics_before_it_ends(rig, monkeypa
     for _ in range(4):
         rig.ledger(history, 5)
     rig.policy("short", topics=[damaged], expire_after="0s", expire_grace="0s")
-    short_rounds = partial(run.RunOptions, copying_millis=lambda *_: 0)
+    short_rounds = partial(run.RunOptions, copy_budget_millis=lambda *_: 0)
     moments, publish = [], RunMetrics.publish
 
     def watch(*arguments):

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from offloader.broker import Limits
-from offloader.catalog import claim
+from offloader.catalog import claim_archive
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.offload.run import run
 from tests.support.model_broker import ModelBroker, ModelLedger
@@ -98,6 +98,6 @@ def test_without_system_topics_the_address_and_the_topics_age_tell(second, sign)
         with pytest.raises(UsageError, match=sign):
             run_on(WithoutSystemTopics(*second))
         assert world.store.objects == before
-        claim(world.store, "model", world.now, rebind=True)
+        claim_archive(world.store, "model", world.now, rebind=True)
 
     assert run_on(WithoutSystemTopics(*second)) == 2

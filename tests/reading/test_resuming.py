@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from offloader.broker import Limits
-from offloader.catalog import Catalog, claim
+from offloader.catalog import Catalog, claim_archive
 from offloader.config import Config
 from offloader.errors import GapError
 from offloader.jobs.context import JobContext
@@ -32,7 +32,7 @@ class World:
         limits = Limits(retention_age=timedelta())
         self.broker = ModelBroker(TOPIC, limits, random.Random(0), now_millis)
         self.catalog = Catalog(MemoryStore())
-        claim(self.catalog.store, "model", now_millis() + 1000)
+        claim_archive(self.catalog.store, "model", now_millis() + 1000)
 
     def ledger(self, *entries):
         """Each is the options of a publish. Returns the positions of its messages."""

@@ -6,7 +6,7 @@ from fractions import Fraction
 import pytest
 
 from offloader.broker import Schema
-from offloader.catalog import FORMAT, Catalog, Head, Segment, SegmentMetadata, claim
+from offloader.catalog import FORMAT, Catalog, Head, Segment, SegmentMetadata, claim_archive
 from offloader.maintenance.verify.verification import Repair, verify
 from offloader.positions import EARLIEST
 from offloader.reading.partition_log import PartitionLog
@@ -56,7 +56,7 @@ class Archive:
         self.objects = self.store.objects
         self.catalog = Catalog(self.store)
         self.partition = partition
-        self.manifest = claim(self.store, "standalone", CREATED)
+        self.manifest = claim_archive(self.store, "standalone", CREATED)
         self.generation = self.catalog.edit_topic(
             partition, lambda record: record.with_live({partition.index: CREATED}, 0)
         ).newest

@@ -10,7 +10,7 @@ from datetime import timedelta
 from functools import partial
 
 from offloader.broker import EntryKind, Limits
-from offloader.catalog import Catalog, claim
+from offloader.catalog import Catalog, claim_archive
 from offloader.config import Config
 from offloader.errors import ExitCode, GapError
 from offloader.findings import Level
@@ -20,7 +20,7 @@ from offloader.jobs.parallel import ParallelMap
 from offloader.maintenance import accept_loss
 from offloader.maintenance.purge import carry_out, plan_purge
 from offloader.maintenance.verify.verification import Repair, verify
-from offloader.offload.coverage import note_coverage
+from offloader.offload.coverage import record_patterns
 from offloader.offload.run import run
 from offloader.policy.model import Policy
 from offloader.positions import EARLIEST, Position
@@ -89,10 +89,10 @@ class Simulation:
             store={"url": self.store.url},
         )
         self.context = JobContext(config, self.broker, Catalog(self.store), InlineExecutor)
-        manifest = claim(self.store, self.broker.cluster_name(), self.now)
+        manifest = claim_archive(self.store, self.broker.cluster_name(), self.now)
         if not self.is_calm:
             # A topic that is younger than its policy can lose its start, which no calm world may.
-            note_coverage(self.store, manifest, Scope([self.policy], ()), self.now - 1)
+            record_patterns(self.store, manifest, Scope([self.policy], ()), self.now - 1)
         self.changes = [self.wait] * len(self.partitions)
         for each in self.partitions:
             each.on_release = partial(self._check_release, each)

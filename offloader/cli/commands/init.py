@@ -164,7 +164,7 @@ def _first_policy(
 
 def _check_bucket(config: "Config", *, rebind: bool) -> "Manifest":
     from offloader.broker import Broker
-    from offloader.catalog import claim
+    from offloader.catalog import claim_archive
     from offloader.store import open_store
 
     cluster = None
@@ -172,4 +172,4 @@ def _check_bucket(config: "Config", *, rebind: bool) -> "Manifest":
         with Broker(config.require_pulsar()) as broker:
             cluster = broker.admin.cluster_name()
     with open_store(config.store) as store:
-        return claim(store, cluster, now_millis(), rebind=rebind, probe=True)
+        return claim_archive(store, cluster, now_millis(), rebind=rebind, probe=True)

@@ -23,7 +23,7 @@ class HotRun:
     stop: int
     messages: int
     epoch: int | None
-    data: bytes | memoryview = b""
+    data: bytes | memoryview = b""  # as the front end will send it; the core only buffers it
     key_hash: int | None = None  # for Key_Shared, where a run is one entry
 
 

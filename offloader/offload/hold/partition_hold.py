@@ -29,11 +29,13 @@ class PartitionHold:
         """Makes the subscription if need be. Raises HoldBusyError if another run has it."""
         name, archive = self.names.current, self.names.archive
         if archive_of_hold(state.cursors.get(name)) not in (None, archive):
-            raise ForeignHoldError(
+            error = ForeignHoldError(
                 f"{self._partition} is held by another archive that was at {self._url} before "
                 "this one, or is at that URL in another store.",
                 "If that archive is gone for good, remove its hold:",
             )
+            error.unsubscribe = unsubscribe_command(self._partition, self.names.current)
+            raise error
         # A former hold keeps the history meanwhile, and tells how much of it is to be held.
         fits = not self.names.former(state) and planner.can_hold_history(state, now_millis())
         labels = {"offloader.archive": f"{archive:012x}", "offloader.url": self._url}
@@ -76,7 +78,7 @@ class PartitionHold:
                     "stray-hold", Level.RISK, str(error), remedy, command, topic=self._partition
                 )
 
-    def close(self) -> None:
+    def disconnect(self) -> None:
         if self.lease:
             self.lease.close()
             self.lease = None
