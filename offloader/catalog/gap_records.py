@@ -34,8 +34,8 @@ class Gap(Document):
         what = lost if self.certain else "messages may have been"
         if self.in_bucket:
             return f"{what} lost from the bucket: {self.cause}"
-        where = f"in ledgers older than {self.before}"
-        return f"{what} deleted before they were copied, {where}: {self.cause}"
+        where = f"between ledgers {self.after} and" if self.after >= 0 else "up to ledger"
+        return f"{what} deleted before they were copied, {where} {self.before}: {self.cause}"
 
     @property
     def is_passable(self) -> bool:

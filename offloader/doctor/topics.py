@@ -113,7 +113,7 @@ class TopicChecks:
             need = need_of(state, policy, limits, choice, hold=hold, frontier=frontier, now=now)
             checked.needs.append(need)
             for gap in gap_findings(head) if head else ():
-                yield replace(gap, level=Level.WARNING)  # It is past, and stands in nothing's way.
+                yield replace(gap, level=Level.WARNING)  # It is no risk to what is to come.
         # A topic whose partitions do not answer is judged as one that has a hold.
         for choice in choices or [HoldChoice(bool(policy.hold), "")]:
             yield from LimitChecks(inspector, topic.name, policy, limits, choice).findings()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from offloader.catalog import Catalog, Gap, Head, PartitionCatalog, require_manifest
 from offloader.catalog.manifest import Feature, upgrade
-from offloader.errors import CorruptArchiveError, UnknownTopicError
+from offloader.errors import OffloaderError, UnknownTopicError
 from offloader.findings import Finding, Level
 from offloader.jobs.discovery import archived_topics, includes
 from offloader.jobs.operator import operator
@@ -20,15 +20,25 @@ class PartitionGap(NamedTuple):
     partition: Topic
     generation: int
     gap: Gap
-    # When the messages on either side of it were published, if the bucket has them.
-    last_before: int | None
-    first_after: int | None
 
 
 def list_gaps(
     catalog: Catalog, patterns: Sequence[Pattern], parallel: ParallelMap
 ) -> list[PartitionGap]:
     return _collect(catalog, patterns, parallel, lambda _catalog, head: head.all_gaps)
+
+
+def published_between(catalog: Catalog, found: PartitionGap) -> tuple[int | None, int]:
+    """About when the lost messages were, by the segments around them. None if none is before."""
+    stored, gap = catalog.partition(found.partition, found.generation), found.gap
+    start = end = None
+    with suppress(OffloaderError):  # A page that cannot be read must not hide the gap.
+        start = next((each.max_publish_time for each in stored.newest_segments(gap.after)), None)
+    with suppress(OffloaderError):
+        end = next((each.min_publish_time for each in stored.segments(gap.before)), None)
+    # Producers set these times, and one message can come hours late.
+    start = start if start and start <= gap.found_at else None
+    return start, end if end and end >= (start or 0) else gap.found_at
 
 
 def gap_findings(head: Head) -> Iterator[Finding]:
@@ -88,15 +98,6 @@ def _replace_gaps(partition_catalog: PartitionCatalog, changes: Mapping[Gap, Gap
     )
 
 
-def _with_times(partition_catalog: PartitionCatalog, gap: Gap) -> PartitionGap:
-    before = after = None
-    with suppress(CorruptArchiveError):  # Damage elsewhere must not hide a gap.
-        before = next(partition_catalog.newest_segments(gap.after), None)
-        after = next(partition_catalog.segments(gap.before), None)
-    times = before.max_publish_time if before else None, after.min_publish_time if after else None
-    return PartitionGap(partition_catalog.partition, partition_catalog.generation, gap, *times)
-
-
 def _identity(gap: Gap) -> tuple[int, int, int]:
     return gap.after, gap.before, gap.found_at
 
@@ -116,7 +117,7 @@ def _collect(
                 with parallel.guard(partition):
                     stored = catalog.partition(partition, generation.number)
                     gaps = gaps_of(stored, stored.head) if stored.head else ()
-                    found += [_with_times(stored, gap) for gap in gaps]
+                    found += [PartitionGap(partition, generation.number, gap) for gap in gaps]
         return found
 
     require_manifest(catalog.store)

@@ -60,7 +60,7 @@ def test_gaps_are_one_finding_that_keeps_the_facts_and_metrics_of_each(rig, topi
     assert (found["code"], found["topics"]) == ("gap", list(lost))
     told = {each["topic"]: each["message"] for each in found["details"]}
     for gap in rig.cli("gaps", "list", "--json").json["gaps"]:
-        assert f"in ledgers older than {gap['before']}:" in told.pop(gap["partition"])
+        assert f"between ledgers {gap['after']} and {gap['before']}:" in told.pop(gap["partition"])
         assert value((rig.folder / "m.prom").read_text(), "gaps", partition=gap["partition"]) == 1
     assert not told
     [logged] = [each for each in map(json.loads, result.err.splitlines()) if "finding" in each]
@@ -188,12 +188,14 @@ def test_what_no_later_run_repeats_is_told_of_every_topic():
 
 @pytest.mark.parametrize(("name", "program"), [("orders", "offloader"), ("a,b", "pulsar-admin")])
 def test_the_command_for_a_foreign_hold_spares_other_topics(rig, name, program):
-    topic = rig.topic(name, held=False)
+    topic, other = rig.topic(name, held=False), rig.topic("a-b", held=False)
     rig.run()
     rig.delete(*rig.objects())
 
     [found] = [f for f in rig.run(expect=1)["findings"] if f["code"] == "foreign-hold"]
 
-    command = shlex.split(found["command"])
-    assert command[0] == program
-    assert any(word.endswith(topic) for word in command)
+    [command] = [each for each in found["command"].split("; ") if topic in each]
+    assert (command.split()[0], "?" in found["command"]) == (program, False)
+    if program == "pulsar-admin":
+        pulsar_admin(rig.admin, command)
+        assert (len(rig.cursors(topic)), len(rig.cursors(other))) == (0, 1)

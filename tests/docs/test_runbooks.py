@@ -36,6 +36,11 @@ def quiet_rig(make_rig, secured_pulsar):
     return rig
 
 
+def gap_levels(rig):
+    checks = rig.cli("doctor", "--json", expect=None).json["checks"]
+    return [each["level"] for each in checks if each["code"] == "gap"]
+
+
 def test_a_stalled_hold(rig):
     look, catch_up, last_resort = steps("troubleshooting.md", "A stalled hold")
     topic = rig.topic()
@@ -88,14 +93,13 @@ def test_a_gap(rig):
     [listed] = rig.cli("gaps", "list", "--json").json["gaps"]
     cold = rig.cli("read", topic, "--skip-gaps").lines
     period = [cold[at]["publish_time"] for at in (len(before) - 1, len(before))]
-    assert [to_millis(datetime.fromisoformat(each)) for each in period] == [
-        listed["last_before"],
-        listed["first_after"],
-    ]
-    assert f"Published after {format_time(listed['last_before'])} and before" in gaps.text
-    assert "has a gap" in rig.cli("doctor", expect=None).text
+    start, end = (to_millis(datetime.fromisoformat(each)) for each in period)
+    assert (listed["published_from"], listed["published_to"]) == (start, end)
+    assert f"dates from {format_time(start)} to {format_time(end + 999)}." in gaps.text
+    assert gap_levels(rig) == ["warning"]
     assert re.search(rf"{ledger_before} .* Gap before ledger {ledger_after}:", segments.text)
     follow(rig, acknowledge)
+    assert gap_levels(rig) == []
     assert value((rig.folder / "m.prom").read_text(), "gaps") == 0
     [passed] = follow(rig, read)
     assert [line["value"].encode() for line in passed.lines] == before + after

@@ -142,19 +142,24 @@ def _review(
     """`outcome` is what follows from a review that acknowledges."""
     from offloader.catalog import Catalog
     from offloader.jobs.parallel import ParallelMap
+    from offloader.maintenance.gaps import published_between
     from offloader.store import open_store
 
     parallel = ParallelMap()
     with open_store(config.store) as store:
-        found = review(Catalog(store), patterns, parallel)
+        catalog = Catalog(store)
+        found = review(catalog, patterns, parallel)
+        periods = [published_between(catalog, each) for each in found]
     code = exit_code(parallel.findings, anything_worked=bool(found))
     if as_json:
-        listed = [each._asdict() for each in found]
-        for fields in listed:
-            fields |= fields.pop("gap").model_dump()
+        listed = [
+            {"partition": partition, "generation": generation, **gap.model_dump()}
+            | {"published_from": start, "published_to": end}
+            for (partition, generation, gap), (start, end) in zip(found, periods, strict=True)
+        ]
         finish(parallel.findings, code, {"gaps": listed})
-    for each in found:
-        _show(each)
+    for each, period in zip(found, periods, strict=True):
+        _show(each, *period)
     if found and outcome:
         say(f"Acknowledged {count(len(found), 'gap')}. {outcome}")
     elif not found and not parallel.findings:
@@ -162,11 +167,12 @@ def _review(
     finish(parallel.findings, code, None)
 
 
-def _show(found: "PartitionGap") -> None:
-    partition, generation, gap, last_before, first_after = found
+def _show(found: "PartitionGap", start: int | None, end: int) -> None:
+    partition, generation, gap = found
     say(styled(partition, "bold"), f" (generation {generation}): {gap}.")
-    since = f"after {format_time(last_before)} and " if last_before else ""
-    say(f"Published {since}before {format_time(first_after or gap.found_at)}.", indent=2)
+    period = f"from {format_time(start)} to" if start else "up to"
+    rounded_up = format_time(end + 999)
+    say(f"By the producers' clocks, what is missing dates {period} {rounded_up}.", indent=2)
     state = styled("Not acknowledged.", "red")
     if gap.acknowledged_at is not None:
         state = styled(f"Acknowledged {format_time(gap.acknowledged_at)} by {gap.acknowledged_by}.")

@@ -169,6 +169,7 @@ def _as_json(report: "RunReport") -> dict[str, Any]:
                 "offloaded": [segment.ledger for segment in each.segments],
                 "released": each.released,
                 "sealed": each.sealed,
+                "took_hold": each.took_hold,
                 "waiting_bytes": sum(ledger.size for ledger in each.plan.facts.uncopied),
                 "margin_seconds": margins_json(each.plan.margins),
             }

@@ -22,7 +22,7 @@ class PartitionHold:
         self._url = context.catalog.store.url
         self._partition = partition
         self.names = names
-        self.lease: Hold | None = None  # our connection to the hold, from `take` until `close`
+        self.lease: Hold | None = None  # our connection to the hold, from `take` until `disconnect`
         self.position: Position | None = None  # as this run last saw it, or left it
 
     def take(self, state: PartitionState, planner: Planner) -> None:
