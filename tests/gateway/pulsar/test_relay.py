@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from offloader.broker import Ledger, PartitionState
-from offloader.catalog import Catalog, claim
+from offloader.catalog import Catalog, claim_archive
 from offloader.config import GatewaySettings
 from offloader.errors import AccessDeniedError
 from offloader.gateway.cold.history import ColdHistory
@@ -86,7 +86,7 @@ class Stage:
 
     def __init__(self):
         self.admin = admin = Admin()
-        claim(store := MemoryStore(), None, now=0)
+        claim_archive(store := MemoryStore(), None, now=0)
         tiers = Tiers(Catalog(store), SimpleNamespace(admin=admin), None)
         self.services = Services(tiers, GatewaySettings(), None, None)
         self.subscriptions = Subscriptions(self.services)
