@@ -125,7 +125,9 @@ def share(consumers, count):
                 found.append((consumer, message))
         return len(found) >= count
 
-    wait_until(take_turns, interval=0, timeout=PATIENCE_MILLIS / 1000)
+    topic = consumers[0].topic() if isinstance(consumers[0], pulsar.Consumer) else "the topic"
+    what = f"{count} messages of {topic}"
+    wait_until(take_turns, interval=0, timeout=PATIENCE_MILLIS / 1000, what=what)
     return found
 
 
