@@ -6,7 +6,7 @@ import pytest
 from localstack.programs import pulsar_major
 from localstack.pulsar import CLUSTER
 from offloader.broker.errors import MigratedError
-from offloader.errors import UsageError
+from offloader.errors import OffloaderError, UsageError
 from offloader.topics import Topic
 from tests.support.topics import internal_stats, topic_path, wait_until
 
@@ -142,8 +142,13 @@ def test_a_migrated_topic_refuses_a_producer(blue, start_migration, open_broker,
     topic = blue.topic()
     start_migration(topic)
 
-    with pytest.raises(MigratedError, match=f"{topic}: it has been migrated"):
-        open_broker(two_brokers).producer(Topic.parse(topic), "restore")
+    def refusal():
+        with pytest.raises(OffloaderError) as refused:
+            open_broker(two_brokers).producer(Topic.parse(topic), "restore")
+        return isinstance(refused.value, MigratedError) and str(refused.value)
+
+    # The broker terminates the topic a moment before it calls it migrated.
+    assert f"{topic}: it has been migrated" in wait_until(refusal)
 
 
 @needs_pulsar_4

@@ -109,7 +109,10 @@ KINDS = {
         {"value": [b"value"]},
     ),
     "unknown codec": (plain(compression=9, uncompressed_size=5), {"__opaque": ["foreign"]}),
-    "a length of six bytes": (raw(field(6, b"\xff", padding=5)), {"__opaque": ["malformed"]}),
+    "a length of six bytes": (
+        raw(b"\x32\x81\x80\x80\x80\x80\x00\xff"),
+        {"__opaque": ["malformed"]},
+    ),
     "no bytes": (Entry(5, 0, b""), {"value": [b""], "__publishTime": [None]}),
 }
 
