@@ -1,0 +1,1 @@
+"""A partition as one log with consecutive offsets, over the bucket and the broker."""
