@@ -243,6 +243,9 @@ class MetricsSettings(Settings):
     """`PORT` (on loopback) or `HOST:PORT` at which `run --every` or `serve` offers metrics."""
 
 
+_HostAndPort = Annotated[Text, AfterValidator(addresses.host_and_port)]
+
+
 class GatewaySettings(Settings):
     """How `serve` meets its clients."""
 
@@ -250,9 +253,14 @@ class GatewaySettings(Settings):
     """`PORT` (on loopback) or `HOST:PORT` at which clients connect."""
     admin_listen: ListenAddress | None = None
     """Where to serve the admin API and HTTP lookups. The default is not to."""
-    advertised_address: Annotated[Text, AfterValidator(addresses.host_and_port)] | None = None
+    advertised_address: _HostAndPort | None = None
     """The `HOST:PORT` to which HTTP lookups send clients. The default is the host that the client
     asked, with the port of `listen`."""
+    kafka_listen: ListenAddress | None = None
+    """Where Kafka consumers connect. The default is not to serve them."""
+    kafka_advertised_address: _HostAndPort | None = None
+    """The `HOST:PORT` to which Kafka clients are sent after their first request. The default is
+    `kafka_listen`, or with `0.0.0.0` the address of this host that the client reached."""
     peer_listen: ListenAddress | None = None
     """Where other gateways connect. Each further worker takes the next port. The default is a free
     port on the host of `listen`."""

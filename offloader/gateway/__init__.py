@@ -9,6 +9,7 @@ Each part imports only those below it.
 The front ends, one for each protocol. docs/internals/code-map.md says how to add another.
 
     admin/          Pulsar's admin API, with the cold part in its answers
+    kafka/          Kafka's protocol, for consumers
     pulsar/         Pulsar's binary protocol, towards clients, brokers and other gateways
 
 The core, which has no sockets and knows no protocol's commands.

@@ -57,6 +57,6 @@ def _with_own_ports(config: Config) -> Config:
         "peer_listen": peer_listen and f"{peer_listen.rpartition(':')[0]}:0",
         "peer_host": peer_listen and config.gateway.peer_host,
         "workers": 1,
-        **dict.fromkeys(["admin_listen", "cert_file", "key_file"]),
+        **dict.fromkeys(["admin_listen", "kafka_listen", "cert_file", "key_file"]),
     }
     return config.model_copy(update={"gateway": config.gateway.model_copy(update=changes)})

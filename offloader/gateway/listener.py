@@ -6,10 +6,18 @@ import socket
 import ssl
 from pathlib import Path
 
-from offloader.errors import UsageError
+from offloader.errors import OffloaderError, UsageError
 from offloader.files.rotating import TlsFiles
 
 _BACKLOG = 1024
+
+
+class HangUpError(OffloaderError):
+    """Ends a connection with no answer. `reason` is a label of the metric that counts those."""
+
+    def __init__(self, reason: str, cause: str) -> None:
+        super().__init__(cause)
+        self.reason = reason
 
 
 class Listener:

@@ -5,15 +5,16 @@ import logging
 import socket
 import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from offloader.config import Config, GatewaySettings
 from offloader.errors import OffloaderError, UsageError
+from offloader.extras import needing_extra
 from offloader.files.rotating import SecretFile
 from offloader.gateway.health import STUCK_SECONDS, Health
-from offloader.gateway.listener import CertificateFiles, Listener, is_loopback
+from offloader.gateway.listener import CertificateFiles, HangUpError, Listener, is_loopback
 from offloader.gateway.peers import Peers
 from offloader.gateway.pulsar.cold_only import NoBroker
 from offloader.gateway.pulsar.link import FrozenPeerError
@@ -27,6 +28,7 @@ from offloader.wire.frames import MalformedFrameError
 
 if TYPE_CHECKING:
     from offloader.gateway.admin.server import AdminServer
+    from offloader.gateway.kafka.server import KafkaServer
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +69,9 @@ def open_gateway(
         if settings.admin_listen:
             for_admins = listen(settings.admin_listen, "--admin-listen", is_shared=has_workers)
             gateway.serve_admin_api(for_admins, config)
+        if settings.kafka_listen:
+            for_kafka = listen(settings.kafka_listen, "--kafka-listen", is_shared=has_workers)
+            gateway.serve_kafka(for_kafka, config)
         yield gateway
 
 
@@ -79,7 +84,7 @@ def _cold_only_token(settings: GatewaySettings, own_token: str | None) -> Callab
         return file.current
     if token := settings.token.get_secret_value().strip() if settings.token else "":
         return lambda: token
-    for listen in filter(None, [settings.listen, settings.peer_listen]):
+    for listen in filter(None, [settings.listen, settings.peer_listen, settings.kafka_listen]):
         if not is_loopback(listen):
             raise UsageError(
                 f"With no broker to check credentials, anybody who can reach {listen} could read "
@@ -108,10 +113,12 @@ class Gateway:
         self._subscriptions = Subscriptions(services)
         self._relays: set[Relay] = set()
         self._admin_ports: dict[Listener, AdminServer] = {}
-        self.admin_url: str | None = None
+        self._kafka_ports: dict[Listener, KafkaServer] = {}
+        self.addresses = {"Serving": self.url}
+        """What each port is for, and where it is."""
         self._ticked_at: float | None = None
         self._last_refusal = ""
-        services.metrics.connections.set_function(lambda: len(self._relays))
+        services.metrics.connections.set_function(lambda: self._connections)
         services.metrics.store_down.set_function(lambda: services.storage.watch.is_down)
 
     @property
@@ -119,13 +126,24 @@ class Gateway:
         scheme = "pulsar+ssl" if self._certificate else "pulsar"
         return f"{scheme}://{self._listener.host}:{self._listener.port}"
 
+    @property
+    def _connections(self) -> int:
+        return len(self._relays) + sum(each.connections for each in self._kafka_ports.values())
+
     def serve_admin_api(self, listener: Listener, config: Config) -> None:
         from offloader.gateway.admin.server import AdminServer
 
         admin = AdminServer(config, self._listener.port, self._subscriptions)
         self._admin_ports[listener] = admin
         scheme = "https" if self._certificate else "http"
-        self.admin_url = f"{scheme}://{listener.host}:{listener.port}"
+        self.addresses["Admin API"] = f"{scheme}://{listener.host}:{listener.port}"
+
+    def serve_kafka(self, listener: Listener, config: Config) -> None:
+        with needing_extra("kafka", "kio"):
+            from offloader.gateway.kafka.server import KafkaServer
+
+        self._kafka_ports[listener] = KafkaServer(config, listener, self.services)
+        self.addresses["Kafka API"] = f"{listener.host}:{listener.port}"
 
     def health(self) -> Health:
         """For any thread."""
@@ -139,7 +157,7 @@ class Gateway:
     async def run(self, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
         watch = self.services.storage.watch
         await watch.open()
-        listeners = self._listener, self._peers.listener, *self._admin_ports
+        listeners = self._listener, self._peers.listener, *self._admin_ports, *self._kafka_ports
         chores = [*map(self._accept, listeners), self._tick(), watch.run()]
         async with asyncio.TaskGroup() as group:
             running = [group.create_task(chore) for chore in chores]
@@ -168,25 +186,35 @@ class Gateway:
                 await asyncio.sleep(_TICK_SECONDS)
                 continue
             tls = self._certificate.current() if self._certificate else None
-            if (admin.connections if admin else len(self._relays)) >= self._max_connections:
+            if (admin.connections if admin else self._connections) >= self._max_connections:
                 accepted.close()
                 self._note_refusal(peer, "limit", "gateway.max_connections is reached.")
             elif admin:
                 self.services.spawn(admin.take(accepted, tls))
+            elif kafka := self._kafka_ports.get(listener):
+                self.services.spawn(self._attend(peer, kafka.take(accepted, peer, tls)))
             else:
                 relay = Relay(
                     self._cluster, self._subscriptions, peers=peers, reaches_all_brokers=reaches_all
                 )
                 self._relays.add(relay)
                 tls = self._peers.tls if is_for_peers else tls
-                self.services.spawn(self._relay(relay, accepted, peer, tls))
+                self.services.spawn(self._attend(peer, self._relay(relay, accepted, tls)))
             await asyncio.sleep(0)  # A queue of connections must not keep the others waiting.
 
     async def _relay(
-        self, relay: Relay, accepted: socket.socket, peer: str, tls: ssl.SSLContext | None
+        self, relay: Relay, accepted: socket.socket, tls: ssl.SSLContext | None
     ) -> None:
         try:
             await relay.run(accepted, tls)
+        finally:
+            self._relays.discard(relay)
+
+    async def _attend(self, peer: str, connection: Awaitable[None]) -> None:
+        try:
+            await connection
+        except HangUpError as error:
+            self._note_refusal(peer, error.reason, str(error))
         except TimeoutError:
             self._note_refusal(peer, "timeout", f"No handshake in {HANDSHAKE_SECONDS:.0f} s.")
         except ssl.SSLError as error:
@@ -203,8 +231,6 @@ class Gateway:
             log.debug("The connection from %s broke: %s", peer, error)
         except Exception as error:
             self.services.report(f"Closed the connection from {peer}", error)
-        finally:
-            self._relays.discard(relay)
 
     def _note_refusal(self, peer: str, reason: str, cause: str) -> None:
         """Of a flood with one reason, only the first in each tick is a warning."""
@@ -226,6 +252,8 @@ class Gateway:
         """Producers get their receipts, and subscriptions save what has been acknowledged."""
         log.info("Stopping.")
         self.services.is_draining = True
+        for kafka in self._kafka_ports.values():
+            kafka.stop()
         if self._relays:
             await asyncio.sleep(_ACK_GROUPING_SECONDS)
         for relay in self._relays:

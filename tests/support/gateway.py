@@ -38,6 +38,8 @@ class Gateway:
         self._has_admin_port = (
             "--admin-listen" in arguments or "OFFLOADER_GATEWAY__ADMIN_LISTEN" in self._environment
         )
+        self.kafka = None
+        self._has_kafka_port = "--kafka-listen" in arguments
         self.process = self.url = self.second_line = None
 
     def start(self):
@@ -52,6 +54,7 @@ class Gateway:
         with self.process.stdout as output:
             greeting = output.readline()
             self.second_line = output.readline() if self._has_admin_port else None
+            self.kafka = output.readline().split(" ")[-1].strip() if self._has_kafka_port else None
         assert greeting.startswith("Serving at "), self.log.read_text()
         self.url = greeting.split()[-1]
         return self
@@ -161,6 +164,16 @@ def start_gateway():
         gateway.kill()
         print(log := gateway.log.read_text())
         assert "Traceback" not in log
+
+
+@pytest.fixture
+def start_kafka_gateway(start_gateway):
+    """As `start_gateway`. The gateway's `kafka` is its entry in `bootstrap.servers`."""
+
+    def start(rig, *arguments, **options):
+        return start_gateway(rig, "--kafka-listen", str(free_port()), *arguments, **options)
+
+    return start
 
 
 @pytest.fixture

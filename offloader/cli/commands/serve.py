@@ -35,6 +35,11 @@ def _address(text: str) -> str:
     help="Also serve Pulsar's admin API there, with the cold part. Sets gateway.admin_listen.",
 )
 @click.option(
+    "--kafka-listen",
+    type=Parsed("[host:]port", _address),
+    help="Also let Kafka consumers read there. Sets gateway.kafka_listen.",
+)
+@click.option(
     "--workers",
     type=click.IntRange(1, 256),
     metavar="N",
@@ -46,6 +51,7 @@ def serve(
     config: "Config",
     listen: str | None,
     admin_listen: str | None,
+    kafka_listen: str | None,
     workers: int | None,
     cold_only: bool,
 ) -> None:
@@ -54,13 +60,17 @@ def serve(
     An application changes only its service URL. All that is not history goes to the broker.
     """
 
-    def announce(url: str, admin_url: str | None) -> None:
-        say(f"Serving at {url}")
-        if admin_url:
-            say(f"Admin API at {admin_url}")
+    def announce(addresses: dict[str, str]) -> None:
+        for what, where in addresses.items():
+            say(f"{what} at {where}")
         flush()
 
-    options = {"listen": listen, "admin_listen": admin_listen, "workers": workers}
+    options = {
+        "listen": listen,
+        "admin_listen": admin_listen,
+        "kafka_listen": kafka_listen,
+        "workers": workers,
+    }
     gateway = config.gateway.model_copy(update={k: v for k, v in options.items() if v})
     config = config.model_copy(update={"gateway": gateway})
     if gateway.workers > 1:

@@ -16,8 +16,8 @@ from offloader.monitoring.server import serving_metrics
 _SECONDS_TO_EXIT = 2.0
 
 
-def serve(config: Config, *, cold_only: bool, on_ready: Callable[[str, str | None], None]) -> None:
-    """Until SIGTERM or Ctrl-C. `on_ready` is given the service URL and any admin URL."""
+def serve(config: Config, *, cold_only: bool, on_ready: Callable[[dict[str, str]], None]) -> None:
+    """Until SIGTERM or Ctrl-C. `on_ready` is given the addresses of the gateway."""
     with open_gateway(config, cold_only=cold_only) as gateway, ExitStack() as resources:
         if listen := config.metrics.listen:
             registry = gateway.services.metrics.registry
@@ -25,7 +25,7 @@ def serve(config: Config, *, cold_only: bool, on_ready: Callable[[str, str | Non
                 serving_metrics(listen, registry, health_checks(gateway.health))
             )
         signals = signal.SIGINT, signal.SIGTERM
-        run_to_the_end(gateway, signals, lambda _: on_ready(gateway.url, gateway.admin_url))
+        run_to_the_end(gateway, signals, lambda _: on_ready(gateway.addresses))
 
 
 def run_to_the_end(

@@ -30,7 +30,7 @@ _LAST_PORT = 65535
 _PROCESSES = multiprocessing.get_context("spawn")
 
 
-def serve_with_workers(job: WorkerJob, on_ready: Callable[[str, str | None], None]) -> None:
+def serve_with_workers(job: WorkerJob, on_ready: Callable[[dict[str, str]], None]) -> None:
     """Until KeyboardInterrupt, which SIGTERM must raise too. Raises if the first start fails."""
     supervisor = _Supervisor(job)
     with ExitStack() as resources:
@@ -41,7 +41,7 @@ def serve_with_workers(job: WorkerJob, on_ready: Callable[[str, str | None], Non
             resources.enter_context(serving_metrics(listen, registry, checks))
         resources.callback(supervisor.stop)
         with suppress(KeyboardInterrupt):
-            on_ready(*supervisor.start())
+            on_ready(supervisor.start())
             supervisor.keep_running()
 
 
@@ -108,14 +108,14 @@ class _Supervisor(Collector):
         self._counted: list[Metric] = []
         self._lock = threading.Lock()
 
-    def start(self) -> tuple[str, str | None]:
-        """Returns the service URL and any admin URL once all are serving."""
+    def start(self) -> dict[str, str]:
+        """Returns their addresses once all are serving."""
         for job in self._jobs:
             self._workers.append(_Worker(job))
         while len(heartbeats := self._heartbeats()) < len(self._workers):
             for worker in self._listen():
                 raise worker.why_it_ended()
-        return heartbeats[0].urls
+        return heartbeats[0].addresses
 
     def keep_running(self) -> None:
         while True:
@@ -174,8 +174,11 @@ class _Supervisor(Collector):
 
 
 def _settings_of_workers(settings: GatewaySettings) -> list[GatewaySettings]:
-    admin_listen = settings.admin_listen and _unused(settings.admin_listen, "--admin-listen")
-    listens = {"listen": _unused(settings.listen, "--listen"), "admin_listen": admin_listen}
+    listens = {
+        "listen": _unused(settings.listen, "--listen"),
+        "admin_listen": settings.admin_listen and _unused(settings.admin_listen, "--admin-listen"),
+        "kafka_listen": settings.kafka_listen and _unused(settings.kafka_listen, "--kafka-listen"),
+    }
     shared = settings.model_copy(update=listens)
     host, _, first = (settings.peer_listen or ":0").rpartition(":")
     if not int(first):

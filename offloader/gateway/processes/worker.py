@@ -35,7 +35,7 @@ class WorkerJob(NamedTuple):
 
 
 class Heartbeat(NamedTuple):
-    urls: tuple[str, str | None]  # the service URL, and any admin URL
+    addresses: dict[str, str]
     health: Health
     metrics: list[Metric]
 
@@ -62,10 +62,10 @@ def work(job: WorkerJob, parent: Connection) -> None:
 
 
 def _send_heartbeats(gateway: "Gateway", parent: Connection, stop: Callable[[], object]) -> None:
-    urls, registry = (gateway.url, gateway.admin_url), gateway.services.metrics.registry
+    registry = gateway.services.metrics.registry
     with suppress(OSError):
         while True:
-            parent.send(Heartbeat(urls, gateway.health(), list(registry.collect())))
+            parent.send(Heartbeat(gateway.addresses, gateway.health(), list(registry.collect())))
             if parent.poll(_SECONDS_BETWEEN_HEARTBEATS):
                 break
     with suppress(RuntimeError):  # It has stopped already.
