@@ -235,7 +235,7 @@ class KeySharing(_message.Message):
     def __init__(self, ranges: _Optional[_Iterable[_Union[KeySharing.Range, _Mapping]]] = ...) -> None: ...
 
 class Subscribe(_message.Message):
-    __slots__ = ("topic", "subscription", "type", "consumer_id", "request_id", "consumer_name", "priority_level", "durable", "start", "read_compacted", "schema", "initial_position", "force_topic_creation", "rollback_seconds", "key_sharing", "subscription_properties", "epoch")
+    __slots__ = ("topic", "subscription", "type", "consumer_id", "request_id", "consumer_name", "priority_level", "durable", "start", "metadata", "read_compacted", "schema", "initial_position", "force_topic_creation", "rollback_seconds", "key_sharing", "subscription_properties", "epoch")
     class Type(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         EXCLUSIVE: _ClassVar[Subscribe.Type]
@@ -261,6 +261,7 @@ class Subscribe(_message.Message):
     PRIORITY_LEVEL_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
     READ_COMPACTED_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     INITIAL_POSITION_FIELD_NUMBER: _ClassVar[int]
@@ -278,6 +279,7 @@ class Subscribe(_message.Message):
     priority_level: int
     durable: bool
     start: MessageId
+    metadata: _containers.RepeatedCompositeFieldContainer[Property]
     read_compacted: bool
     schema: Schema
     initial_position: int
@@ -286,7 +288,7 @@ class Subscribe(_message.Message):
     key_sharing: KeySharing
     subscription_properties: _containers.RepeatedCompositeFieldContainer[Property]
     epoch: int
-    def __init__(self, topic: _Optional[bytes] = ..., subscription: _Optional[bytes] = ..., type: _Optional[int] = ..., consumer_id: _Optional[int] = ..., request_id: _Optional[int] = ..., consumer_name: _Optional[bytes] = ..., priority_level: _Optional[int] = ..., durable: bool = ..., start: _Optional[_Union[MessageId, _Mapping]] = ..., read_compacted: bool = ..., schema: _Optional[_Union[Schema, _Mapping]] = ..., initial_position: _Optional[int] = ..., force_topic_creation: bool = ..., rollback_seconds: _Optional[int] = ..., key_sharing: _Optional[_Union[KeySharing, _Mapping]] = ..., subscription_properties: _Optional[_Iterable[_Union[Property, _Mapping]]] = ..., epoch: _Optional[int] = ...) -> None: ...
+    def __init__(self, topic: _Optional[bytes] = ..., subscription: _Optional[bytes] = ..., type: _Optional[int] = ..., consumer_id: _Optional[int] = ..., request_id: _Optional[int] = ..., consumer_name: _Optional[bytes] = ..., priority_level: _Optional[int] = ..., durable: bool = ..., start: _Optional[_Union[MessageId, _Mapping]] = ..., metadata: _Optional[_Iterable[_Union[Property, _Mapping]]] = ..., read_compacted: bool = ..., schema: _Optional[_Union[Schema, _Mapping]] = ..., initial_position: _Optional[int] = ..., force_topic_creation: bool = ..., rollback_seconds: _Optional[int] = ..., key_sharing: _Optional[_Union[KeySharing, _Mapping]] = ..., subscription_properties: _Optional[_Iterable[_Union[Property, _Mapping]]] = ..., epoch: _Optional[int] = ...) -> None: ...
 
 class Flow(_message.Message):
     __slots__ = ("consumer_id", "permits")
