@@ -15,11 +15,17 @@ from localstack.errors import StackError
 
 DEFAULT_PULSAR_VERSION = "4.2.4"
 MINIO_VERSION = "2025.01.20.14.49.07"
+KAFKA_3, KAFKA_4 = "3.9.1", "4.4.0"
 
 _JAVA_BEFORE_PULSAR_5 = range(17, 22)
 _JAVA_FROM_PULSAR_5 = range(21, 22)
 _DEPENDENCY_PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1"
 _COPY_JARS = f"{_DEPENDENCY_PLUGIN}:copy-dependencies"
+_POM = """<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>offloader</groupId><artifactId>jars</artifactId><version>0</version>
+  <dependencies>{dependencies}</dependencies>
+</project>"""
 _LOCALSTACK_LOCK = Path(__file__).parent.parent / "requirements/localstack.txt"
 
 
@@ -73,6 +79,24 @@ def jars_of(name: str, pom: Path) -> Path:
         _maven(folder, _COPY_JARS)
 
     return installed(f"{name}-{digest(pom)}", install) / "lib"
+
+
+def kafka_jars(version: str = KAFKA_4) -> Path:
+    """A folder with Kafka's Java client, and a logger that writes to standard error."""
+    return jars_for(f"org.apache.kafka:kafka-clients:{version}", "org.slf4j:slf4j-simple:1.7.36")
+
+
+def jars_for(*artifacts: str) -> Path:
+    """A folder with each GROUP:NAME:VERSION, and all that they depend on."""
+    dependency = "<groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version>"
+    listed = (f"<dependency>{dependency.format(*a.split(':'))}</dependency>" for a in artifacts)
+
+    def install(folder: Path) -> None:
+        (folder / "pom.xml").write_text(_POM.format(dependencies="".join(listed)))
+        _maven(folder, _COPY_JARS)
+
+    name = "-".join(part for each in artifacts for part in each.split(":")[1:])
+    return installed(name, install) / "lib"
 
 
 def fetch_from_maven(folder: Path, artifact: str) -> None:

@@ -1,6 +1,7 @@
-"""The Go client and Flink. What is missing is installed in the local stack's cache."""
+"""The clients of these tests. What is missing is installed in the local stack's cache."""
 
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 from localstack import programs
@@ -23,3 +24,18 @@ def go_witness():
 
 def flink_jars():
     return programs.jars_of("flink", FLINK_SOURCES / "pom.xml")
+
+
+def kcat():
+    def install(folder):
+        programs.install_from_conda_forge(folder, "kafkacat==1.7.1")
+
+    return installed("kcat", install) / "bin/kcat"
+
+
+def kafka_tools():
+    return programs.jars_for(f"org.apache.kafka:kafka-tools:{programs.KAFKA_4}")
+
+
+def spark_kafka_source():
+    return programs.jars_for(f"org.apache.spark:spark-sql-kafka-0-10_2.13:{version('pyspark')}")
