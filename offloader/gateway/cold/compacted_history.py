@@ -18,7 +18,7 @@ from offloader.errors import CorruptArchiveError
 from offloader.gateway.cold.erased import ErasureState, erasure_state
 from offloader.gateway.cold.history import ColdHistory, NotAllowedError
 from offloader.gateway.cold.key_scans import CompactedLayout
-from offloader.gateway.cold.pages import EntryPage, page_of, page_of_rows
+from offloader.gateway.cold.pages import EntryPage, page_of
 from offloader.gateway.cold.storage import Storage
 from offloader.gateway.cold.survivors import Survivors
 from offloader.gateway.cold.times import find_compacted_time
@@ -202,7 +202,7 @@ class CompactedHistory(ColdHistory):
             rows = next(batches, None)
         if rows is None:
             return EntryPage(start, layout.first)
-        page = page_of_rows(start, position_at(rows, rows.num_rows - 1).next_entry(), rows)
+        page = EntryPage.of_rows(start, position_at(rows, rows.num_rows - 1).next_entry(), rows)
         # What the broker's compactor left out looks erased too, and goes as the broker sends it.
         erased = set()
         if page.ack_sets and layout.erasures != ErasureState():

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from offloader.catalog import PartitionCatalog, Segment
 from offloader.gateway.cold.cache import Cache
-from offloader.gateway.cold.pages import EntryPage
+from offloader.gateway.cold.pages import Page
 from offloader.gateway.cold.row_groups import PAGE_BYTES, OpenObject, RowGroup, object_key
 from offloader.gateway.metrics import Metrics
 from offloader.gateway.threads import Threads, abandonable
@@ -72,14 +72,15 @@ class Loader:
         return found or await asyncio.shield(self.start(key, load))
 
     async def page(
-        self, opened: OpenObject, group: RowGroup, position: Position, pace: Pace
-    ) -> EntryPage:
+        self, kind: type[Page], opened: OpenObject, group: RowGroup, position: Position, pace: Pace
+    ) -> Page:
         """The page that has this position. The reader's share of those after it is cached too."""
-        load = partial(self._load, opened, group, position, pace)
-        page: EntryPage | None = self.cache.get(group.page_key(position))
+        key = kind.__name__, opened.key, group.number
+        load = partial(self._load, kind, opened, group, position, pace)
+        page: Page | None = self.cache.get(group.page_key(kind, position))
         while page is None:
             # Not from the cache, which may have had no room for them.
-            pages = await asyncio.shield(self.start((opened.key, group.number), load))
+            pages = await asyncio.shield(self.start(key, load))
             page = next((each for each in pages if position in each), None)
             del pages
         return page
@@ -101,21 +102,21 @@ class Loader:
         self._decoders.close()
 
     async def _load(
-        self, opened: OpenObject, group: RowGroup, position: Position, pace: Pace
-    ) -> list[EntryPage]:
+        self, kind: type[Page], opened: OpenObject, group: RowGroup, position: Position, pace: Pace
+    ) -> list[Page]:
         async with self._slots:
             try:
                 fetched = await self._fetched(opened, group)
                 size = max(self.share_of(pace), _LEAST_DECODED_BYTES)
                 count = math.ceil((len(group.bounds) - 1) * size / group.size)
                 bounds = group.bounds_from(position)[: count + 1]
-                pages = await self._decoders.call(opened.decode, fetched, group, bounds)
+                pages = await self._decoders.call(opened.decode, kind, fetched, group, bounds)
             except Exception:
                 # It may have damaged bytes, and a repair can bring back its checksum.
                 self.cache.drop(opened.key)
                 raise
         for page in reversed(pages):  # so that the farthest is the first to go
-            self.cache.put(group.page_key(page.start), page, page.size, is_decoded=True)
+            self.cache.put(group.page_key(kind, page.start), page, page.size, is_decoded=True)
         return pages
 
     async def _fetched(self, opened: OpenObject, group: RowGroup) -> pa.Buffer:

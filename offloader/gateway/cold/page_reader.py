@@ -1,10 +1,10 @@
 """One reader's way through the segments of one generation of one partition.
 
-It keeps a position, and no entries: those are in the cache, for all to share.
+It keeps a position, and no pages: those are in the cache, for all to share.
 """
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -13,7 +13,7 @@ from offloader.catalog import Head
 from offloader.errors import CorruptArchiveError
 from offloader.gateway.cold.extents import Extent, Stretch, extent_from
 from offloader.gateway.cold.loader import Pace
-from offloader.gateway.cold.pages import EntryPage, metadata_of
+from offloader.gateway.cold.pages import EntryPage, Page, PageKind, metadata_of
 from offloader.gateway.cold.row_groups import PAGE_BYTES, RowGroup
 from offloader.gateway.cold.storage import Storage
 from offloader.positions import Position
@@ -32,6 +32,7 @@ _MOST_GROUPS_AHEAD = 3
 class _CurrentGroup(NamedTuple):
     """The row group that the reader is in."""
 
+    kind: PageKind
     object_key: tuple[str, str]
     group: RowGroup
     start: Position  # of the part of it that the reader may be sent
@@ -51,7 +52,7 @@ class PageReader:
         self._pace = Pace()
         self._extent: Extent | None = None
         self._current: _CurrentGroup | None = None
-        self._page_key: tuple[str, Position] | None = None
+        self._page_key: Hashable = None
 
     def head(self) -> Head | None:
         """The head as it is now. Blocks."""
@@ -64,11 +65,11 @@ class PageReader:
             is_past = catalog.head and catalog.head.frontier < end.ledger < oldest
             return catalog.observed_head(oldest) if is_past else catalog.head
 
-    def cached(self, position: Position) -> EntryPage | None:
+    def cached(self, kind: type[Page], position: Position) -> Page | None:
         current = self._current
         if current is None or not current.start <= position < current.stop:
             return None
-        page: EntryPage | None = self._cache.get(current.group.page_key(position))
+        page: Page | None = self._cache.get(current.group.page_key(kind, position))
         if page is None or time.monotonic() > current.trusted_until:
             return None
         if page.start < current.start or page.stop > current.stop:
@@ -76,10 +77,10 @@ class PageReader:
         self._note_reached(current, page)
         return page
 
-    async def page(self, start: Position) -> EntryPage | None:
+    async def page(self, kind: type[Page], start: Position) -> Page | None:
         """The page that has `start`, or None past the frontier. A gap or damage is an error."""
         self._note_pace(PAGE_BYTES)
-        return await self._despite_rewrites(partial(self._page, start))
+        return await self._despite_rewrites(partial(self._page, kind, start))
 
     async def last(self) -> Position | None:
         """The last message that is not erased."""
@@ -112,7 +113,7 @@ class PageReader:
             self._extent = extent_from(catalog, start, self._extent) if catalog.head else None
             return self._extent, self._shared.checked_at + _TRUST_SECONDS
 
-    async def _page(self, start: Position) -> EntryPage | None:
+    async def _page(self, kind: type[Page], start: Position) -> Page | None:
         extent, trusted_until = await self._bucket.call(self._extent_from, start)
         if extent is None or extent.stop <= start:
             return None
@@ -123,18 +124,18 @@ class PageReader:
                 continue
             group = groups[0]
             low, high = max(group.start, stretch.start), min(group.stop, stretch.stop)
-            current = _CurrentGroup(opened.key, group, low, high, trusted_until)
+            current = _CurrentGroup(kind, opened.key, group, low, high, trusted_until)
             self._move_to(current)
             self.last_erasure = extent.head.last_erasure
-            self._read_ahead(stretch, groups, extent.stretches[count:])
-            page = await self._loader.page(opened, group, max(first, low), self._pace)
+            self._read_ahead(kind, stretch, groups, extent.stretches[count:])
+            page = await self._loader.page(kind, opened, group, max(first, low), self._pace)
             self._note_reached(current, page)
             page = page.within(max(page.start, low), min(page.stop, high))
             return page.within(min(start, page.start), page.stop)
-        return EntryPage(start, extent.stretches[-1].stop if extent.stretches else extent.stop)
+        return kind(start, extent.stretches[-1].stop if extent.stretches else extent.stop)
 
     def _read_ahead(
-        self, stretch: Stretch, groups: list[RowGroup], later: Sequence[Stretch]
+        self, kind: type[Page], stretch: Stretch, groups: list[RowGroup], later: Sequence[Stretch]
     ) -> None:
         """As far as the reader will soon get, if its share of the cache has room for that."""
         share = self._loader.share_of(self._pace)
@@ -144,13 +145,14 @@ class PageReader:
         for its_stretch, start, size in ahead[:_MOST_GROUPS_AHEAD]:
             if (room := room - size) < 0:
                 return
-            load = partial(self._load_group, its_stretch, start)
-            self._loader.start(("ahead", its_stretch.segment.checksum, start), load)
+            load = partial(self._load_group, kind, its_stretch, start)
+            key = "ahead", kind.__name__, its_stretch.segment.checksum, start
+            self._loader.start(key, load)
 
-    async def _load_group(self, stretch: Stretch, start: Position) -> None:
+    async def _load_group(self, kind: type[Page], stretch: Stretch, start: Position) -> None:
         opened = await self._loader.open(self._shared.catalog, stretch.segment)
         for group in opened.groups_within(start, stretch.stop)[:1]:
-            await self._loader.page(opened, group, max(start, group.start), self._pace)
+            await self._loader.page(kind, opened, group, max(start, group.start), self._pace)
 
     def _move_to(self, current: _CurrentGroup | None) -> None:
         left, self._current = self._current, current
@@ -158,14 +160,14 @@ class PageReader:
             return
         if current is None or current.group != left.group:
             for start in left.group.bounds[:-1]:
-                self._cache.note_passed(left.group.page_key(start))
+                self._cache.note_passed(left.group.page_key(left.kind, start))
         if current is None or current.group.stored_key != left.group.stored_key:
             self._cache.note_passed(left.group.stored_key)
         if current is None or current.object_key != left.object_key:
             self._cache.note_passed(left.object_key)
 
-    def _note_reached(self, current: _CurrentGroup, page: EntryPage) -> None:
-        if (key := (current.group.checksum, page.start)) != self._page_key:
+    def _note_reached(self, current: _CurrentGroup, page: Page) -> None:
+        if (key := current.group.page_key(current.kind, page.start)) != self._page_key:
             self._cache.note_passed(self._page_key)
             self._page_key = key
             self._note_pace(page.size)
@@ -183,7 +185,7 @@ class PageReader:
             return last
         # A batch that is kept whole, as an encrypted one is, has only one row.
         with closing(PageReader(self._storage, self.source)) as aside:
-            page = await aside.page(last)
+            page = await aside.page(EntryPage, last)
         if page is None or not (indexes := page.indexes((last, last.next_entry()))):
             return await self._bucket.call(self._last_row)  # It has gone meanwhile.
         is_batch = metadata_of(page.entries[indexes.start].data).HasField("num_messages_in_batch")

@@ -1,17 +1,19 @@
-"""Cold entries, made ready to send."""
+"""The two kinds of page that stored rows are decoded into: entries ready to send, and rows."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from offloader.gateway.cold.erased import sendable
 from offloader.positions import Position, Span
-from offloader.segment import join_packed
+from offloader.reading.selection import between
+from offloader.segment import ROW_SCHEMA, join_packed
 from offloader.segment.packed import PackedEntries, offsets_of
 from offloader.wire.entries import Entry, MalformedEntryError, parse_metadata
 from offloader.wire.key_hash import key_hash, sticky_key
@@ -19,6 +21,10 @@ from offloader.wire.metadata_pb2 import MessageMetadata
 
 _PAGE_OVERHEAD = 3000
 _ENTRY_OVERHEAD = 150
+_ROW_PAGE_OVERHEAD = 12_000
+_NO_ROWS = pa.RecordBatch.from_arrays(
+    [pa.nulls(0, kind) for kind in ROW_SCHEMA.types], schema=ROW_SCHEMA
+)
 
 
 class ChunkId(NamedTuple):
@@ -66,6 +72,12 @@ class EntryPage:
         self.ledgers, self.ids = packed.ledgers.data, packed.ids.data
         self.offsets = packed.offsets.data
         self._messages_before = offsets_of(packed.messages).data
+
+    @classmethod
+    def of_rows(cls, start: Position, stop: Position, rows: pa.RecordBatch) -> "EntryPage":
+        """It has no entry of which every message is erased."""
+        rows, ack_sets = sendable(rows)
+        return cls(start, stop, join_packed(rows), ack_sets)
 
     def __contains__(self, position: Position) -> bool:
         return self.start <= position < self.stop
@@ -145,14 +157,46 @@ class EntryPage:
         return bisect_left(self.ids, entry + (batch >= 0), low, high)
 
 
+@dataclass(frozen=True)
+class RowPage:
+    """Every stored row in [start, stop), hidden ones and chunks too. All may share it."""
+
+    start: Position
+    stop: Position
+    rows: pa.RecordBatch = field(default_factory=lambda: _NO_ROWS)
+
+    @classmethod
+    def of_rows(cls, start: Position, stop: Position, rows: pa.RecordBatch) -> "RowPage":
+        return cls(start, stop, rows)
+
+    def __contains__(self, position: Position) -> bool:
+        return self.start <= position < self.stop
+
+    @cached_property
+    def size(self) -> int:
+        """In memory."""
+        return _ROW_PAGE_OVERHEAD + int(self.rows.get_total_buffer_size())
+
+    def within(self, start: Position, stop: Position) -> "RowPage":
+        """With other bounds. The caller knows that wider ones would take in no row."""
+        if (start, stop) == (self.start, self.stop):
+            return self
+        return RowPage(start, stop, between(self.rows, start, stop))
+
+    def divided_at(self, bounds: Sequence[Position]) -> list["RowPage"]:
+        """Copies, so that none keeps the others in memory."""
+        return [
+            RowPage(*span, pa.concat_batches([between(self.rows, *span)]))
+            for span in pairwise(bounds)
+        ]
+
+
+Page = TypeVar("Page", EntryPage, RowPage)
+PageKind = type[EntryPage] | type[RowPage]
+
+
 def page_of(start: Position, entries: Sequence[Entry]) -> EntryPage:
     return EntryPage(start, entries[-1].position.next_entry(), entries)
-
-
-def page_of_rows(start: Position, stop: Position, rows: pa.RecordBatch) -> EntryPage:
-    """It has no entry of which every message is erased."""
-    rows, ack_sets = sendable(rows)
-    return EntryPage(start, stop, join_packed(rows), ack_sets)
 
 
 def metadata_of(data: bytes) -> MessageMetadata:

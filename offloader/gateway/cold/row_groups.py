@@ -1,13 +1,14 @@
 """An object's row groups, and how each divides into pages."""
 
 from bisect import bisect_right
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from offloader.catalog import Segment
-from offloader.gateway.cold.pages import EntryPage, page_of_rows
+from offloader.gateway.cold.pages import Page, PageKind
 from offloader.positions import Position
 from offloader.reading.selection import between, position_at
 from offloader.segment import POSITION_COLUMNS, SegmentFile, with_missing_times_filled
@@ -41,8 +42,8 @@ class RowGroup(NamedTuple):
     def stored_key(self) -> tuple[str, tuple[int, int]]:
         return self.checksum, self.stored
 
-    def page_key(self, position: Position) -> tuple[str, Position]:
-        return self.checksum, self.bounds[bisect_right(self.bounds, position) - 1]
+    def page_key(self, kind: PageKind, position: Position) -> Hashable:
+        return kind.__name__, self.checksum, self.bounds[bisect_right(self.bounds, position) - 1]
 
     def bounds_from(self, position: Position) -> tuple[Position, ...]:
         """Those of the page that has this position, and of the pages after it."""
@@ -79,13 +80,13 @@ class OpenObject:
         return [group for group in self.groups[first:] if group.start < stop]
 
     def decode(
-        self, fetched: pa.Buffer, group: RowGroup, bounds: tuple[Position, ...]
-    ) -> list[EntryPage]:
+        self, kind: type[Page], fetched: pa.Buffer, group: RowGroup, bounds: tuple[Position, ...]
+    ) -> list[Page]:
         """The pages between these bounds."""
         batches = self.file.decode(fetched, group.number)
         rows = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
         span = bounds[0], bounds[-1]
-        whole = page_of_rows(*span, with_missing_times_filled(between(rows, *span)))
+        whole = kind.of_rows(*span, with_missing_times_filled(between(rows, *span)))
         del batches, rows
         return whole.divided_at(bounds)
 
