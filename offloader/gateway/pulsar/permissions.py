@@ -19,7 +19,7 @@ _ANSWER_SECONDS = 10.0
 _SERVICE = ""  # in place of a broker's name
 # The first is over the default of maxConsumerMetadataSize.
 _METADATA_SIZES = (1025, 16 << 10, 1 << 20)
-_TOO_MUCH_METADATA = b"metadata has a combined size of more than"
+_TOO_MUCH_METADATA = b"metadata has a max size of"
 
 
 class NotAuthenticatedError(OffloaderError):
