@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import cache
+from itertools import starmap
 
 from offloader.broker import Schema
 from offloader.catalog import keys
@@ -75,9 +76,7 @@ class Catalog:
 
     def partitions(self, record: TopicRecord) -> Iterator[PartitionCatalog]:
         """Of every generation, oldest first."""
-        for generation in record.generations:
-            for partition in record.partitions(generation):
-                yield self.partition(partition, generation.number)
+        return starmap(self.partition, record.all_partitions())
 
     def store_schema(self, schema: Schema) -> str:
         return _StoredSchema.model_validate(asdict(schema)).store_by_hash(self.store, keys.schema)

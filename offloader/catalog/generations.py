@@ -54,6 +54,10 @@ class TopicRecord(Document):
     def partitions(self, generation: Generation) -> list[Topic]:
         return [self.name.partition(index) for index in sorted(generation.created_at)]
 
+    def all_partitions(self) -> list[tuple[Topic, int]]:
+        """Of every generation, oldest first, each with the number of that."""
+        return [(each, g.number) for g in self.generations for each in self.partitions(g)]
+
     def with_live(
         self, live: CreationTimes, partition_count: int, known_as: int | None = None
     ) -> Self:

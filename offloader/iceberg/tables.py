@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from offloader.catalog.key_use import KeyUse
 from offloader.catalog.manifest import upgrade, upgrade_for_tables
@@ -22,7 +21,6 @@ from offloader.iceberg.table import Table
 from offloader.iceberg.update import Update
 from offloader.iceberg.updating import Updater
 from offloader.iceberg.warehouse import EncryptedTopicError, Warehouse, require_clear
-from offloader.jobs.cancellation import Cancellation
 from offloader.positions import Position
 from offloader.reading.tiers import Tiers, find_sources
 from offloader.topics import Topic
@@ -46,45 +44,33 @@ class Tables:
             raise no_table_error(topic)
         return status
 
-    def update(
-        self,
-        topic: Topic,
-        cancellation: Cancellation | None = None,
-        on_rows: Callable[[int], None] = lambda _count: None,
-    ) -> Update:
+    def update(self, topic: Topic) -> Update:
         """Makes the table, if need be. Raises EncryptedTopicError."""
         update = Update()
-        self.advance(topic, Pace(cancellation or Cancellation(), on_rows), update)
+        self.advance(topic, Pace(), update)
         return update
 
     def advance(self, topic: Topic, pace: Pace, update: Update) -> None:
-        """`update` tells of what was done, even if this raises."""
+        """As `update`. The argument tells of what was done, even if this raises."""
         if (record := record_editor(self._store, topic).value) is None:
             find_sources(self._tiers, topic, "all")  # which raises if there is no such topic
         self.require_clear(topic)
-        upgrade_for_tables(self._store)
-        updater = Updater(self._tiers, pace, update)
-        self._warehouse.with_table(topic, updater.bring_up_to_date, may_create=True)
+        self._fill(topic, pace, update)
         if record and record.catalog is None and self._catalog_name:
             text = f"Table {TableName.of(topic)} was made without a catalog, and is still in none."
             remedy = "`offloader table rebuild` makes a table anew, in the configured catalog."
             update.findings.append(Finding("table", Level.WARNING, text, remedy, topic=topic))
 
-    def rebuild(
-        self,
-        topic: Topic,
-        cancellation: Cancellation | None = None,
-        on_rows: Callable[[int], None] = lambda _count: None,
-    ) -> Update:
+    def rebuild(self, topic: Topic, on_rows: Callable[[int], None] = lambda _count: None) -> Update:
         """It drops nothing that it could not begin to make again."""
         self.require_clear(topic)
         find_sources(self._tiers, topic, "all")
         self._warehouse.reach_catalog(topic)
-        findings = []
+        update = Update()
         with suppress(UnknownTopicError):
-            findings = self.drop(topic)
-        update = self.update(topic, cancellation, on_rows)
-        return replace(update, findings=findings + update.findings)
+            update.findings += self.drop(topic)
+        self._fill(topic, Pace(on_rows=on_rows), update)
+        return update
 
     def drop(self, topic: Topic) -> list[Finding]:
         """With its files and their old versions. Raises LockedError."""
@@ -146,3 +132,8 @@ class Tables:
         ids: Collection[tuple[Topic, Position]],
     ) -> list[Message]:
         return self._warehouse.with_table(topic, lambda t: find_messages(t, cuts, keys, ids)) or []
+
+    def _fill(self, topic: Topic, pace: Pace, update: Update) -> None:
+        upgrade_for_tables(self._store)
+        updater = Updater(self._tiers, pace, update)
+        self._warehouse.with_table(topic, updater.bring_up_to_date, may_create=True)

@@ -7,7 +7,7 @@ what is left to do, so it can stop anywhere.
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from offloader.catalog import Catalog, PartitionCatalog, Segment
@@ -71,15 +71,15 @@ def encrypt_topic(
 
     def encrypt(stored: PartitionCatalog) -> EncryptedPartition:
         rewriter = Rewriter(stored, storage_class, parallel.cancellation)
-        work = _Work(rewriter, key, partial(on_rewritten, stored.partition))
+        encrypter = _Encrypter(rewriter, key, partial(on_rewritten, stored.partition))
         try:
             if dry_run:
-                work.count()
+                encrypter.count()
             else:
-                work.carry_out(partial(on_planned, stored.partition))
+                encrypter.carry_out(partial(on_planned, stored.partition))
         finally:
-            parallel.findings += work.findings
-        return work.done
+            parallel.findings += encrypter.findings
+        return encrypter.done
 
     done = parallel.map(encrypt, _partitions(catalog, topic), lambda each: each.partition)
     findings = parallel.findings[earlier:]
@@ -95,27 +95,19 @@ def encrypt_late_copies(rewriter: Rewriter, protection: Protection) -> list[Find
 
     It makes no request if there is none.
     """
-    catalog, key, since = (
-        rewriter.catalog,
-        protection.encryption_key,
-        protection.encryption_key_since,
-    )
+    catalog = rewriter.catalog
+    key, since = protection.encryption_key, protection.encryption_key_since
     if catalog.head is None or key is None or since is None or rewriter.cancellation.is_stopped:
         return []
     recent = (each for each in segments_in(catalog.head) if each.offloaded_at >= since)
-    work = _Work(rewriter, key)
+    encrypter = _Encrypter(rewriter, key)
     for run in list(by_object(each for each in recent if each.encryption_key != key)):
-        work.rewrite_listed(run[0])
-    return work.findings + (remove_old_versions(catalog) if work.done.objects else [])
+        encrypter.rewrite_listed(run[0])
+    return encrypter.findings + (remove_old_versions(catalog) if encrypter.done.objects else [])
 
 
 def _partitions(catalog: Catalog, topic: Topic) -> list[PartitionCatalog]:
-    record = catalog.require_topic(topic)
-    return [
-        catalog.unloaded(partition, generation.number)
-        for generation in record.generations
-        for partition in record.partitions(generation)
-    ]
+    return [catalog.unloaded(*each) for each in catalog.require_topic(topic).all_partitions()]
 
 
 def _check_key(catalog: Catalog, topic: Topic, key: str) -> None:
@@ -129,20 +121,23 @@ def _check_key(catalog: Catalog, topic: Topic, key: str) -> None:
     check_key(catalog.store, keyring, key)
 
 
-@dataclass
-class _Work:
-    """Of one partition. An object that cannot be rewritten holds up no other."""
+class _Encrypter:
+    """For one partition. An object that cannot be rewritten holds up no other."""
 
-    rewriter: Rewriter
-    key: str
-    on_rewritten: Callable[[str, int], None] = lambda _object, _size: None
-    findings: list[Finding] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self._catalog = catalog = self.rewriter.catalog
-        self.done = EncryptedPartition(catalog.partition, catalog.generation)
+    def __init__(
+        self,
+        rewriter: Rewriter,
+        key: str,
+        on_rewritten: Callable[[str, int], None] = lambda _object, _size: None,
+    ) -> None:
+        self._rewriter = rewriter
+        self._catalog = catalog = rewriter.catalog
+        self._key = key
+        self._on_rewritten = on_rewritten
         self._damaged: set[str] = set()  # by checksum
         self._unavailable: set[str] = set()  # former keys
+        self.done = EncryptedPartition(catalog.partition, catalog.generation)
+        self.findings: list[Finding] = []
 
     def count(self) -> None:
         self._catalog.load()
@@ -157,9 +152,9 @@ class _Work:
         for segment in listed:
             self.rewrite_listed(segment)
         # Afterwards, so that copies that were under way have had time to arrive.
-        self.findings += sweep(self.rewriter, now_millis(), self._rewrite_the_rest)
+        self.findings += sweep(self._rewriter, now_millis(), self._rewrite_the_rest)
         if not (self._damaged or self._unavailable):
-            self.findings += clear_history(self._catalog.load(), self.key, Level.RISK)
+            self.findings += clear_history(self._catalog.load(), self._key, Level.RISK)
 
     def rewrite_listed(self, segment: Segment) -> None:
         if segment.checksum in self._damaged or not self._can_open(segment.encryption):
@@ -168,15 +163,15 @@ class _Work:
         is_compacted = catalog.head is not None and segment == catalog.head.compacted
         name = catalog.keys.compacted if is_compacted else catalog.keys.object_of(segment)
         try:
-            new = self.rewriter.rewrite(partial(self._if_still_due, segment))
+            new = self._rewriter.rewrite(partial(self._if_still_due, segment))
         except CorruptArchiveError as error:
             self._damaged.add(segment.checksum)
             self._stays(name, f"it cannot be read. {error.problem}", _IF_DAMAGED)
             return
-        if new and new[0].encryption_key != self.key:
+        if new and new[0].encryption_key != self._key:
             raise OffloaderError(
                 f"The key of {catalog.partition.base} changed to {new[0].encryption_key} while it "
-                f"was encrypted with {self.key}.",
+                f"was encrypted with {self._key}.",
                 "See that its policy and the command agree, and encrypt it again.",
             )
         if new:
@@ -190,7 +185,7 @@ class _Work:
                 self._stays(each.key, "it waits to be committed.", _IF_UNCOMMITTED)
                 continue
             try:
-                self.rewriter.rewrite_unlisted(each.key)
+                self._rewriter.rewrite_unlisted(each.key)
                 self._count_rewritten(each.key, each.size)
             except CorruptArchiveError as error:
                 self._stays(each.key, f"it cannot be read. {error.problem}", _IF_DAMAGED)
@@ -200,36 +195,35 @@ class _Work:
 
     def _listed(self) -> list[Segment]:
         """One for each object that is not under the key."""
-        with self._catalog.suppress_if_head_changed():
-            return [run[0] for run in by_object(self._due_segments())]
-        return [run[0] for run in by_object(self._due_segments())]
+        return self._catalog.retry_if_head_changed(
+            lambda: [run[0] for run in by_object(self._due_segments())]
+        )
 
     def _due_segments(self) -> Iterator[Segment]:
         head = self._catalog.head
-        if head and KeyUse.of(head) != KeyUse(0, frozenset([self.key])):
+        if head and KeyUse.of(head) != KeyUse(0, frozenset([self._key])):
             segments = self._catalog.compacted_and_segments()
-            yield from (each for each in segments if each.encryption_key != self.key)
+            yield from (each for each in segments if each.encryption_key != self._key)
 
     def _if_still_due(self, segment: Segment) -> list[Segment]:
         """Its first ledgers may have expired since, and others may have rewritten it."""
         found = next(self._catalog.compacted_and_segments(segment.ledger), None)
         last = segment.shared.last if segment.shared else segment.ledger
         return (
-            [found] if found and found.ledger <= last and found.encryption_key != self.key else []
+            [found] if found and found.ledger <= last and found.encryption_key != self._key else []
         )
 
     def _is_due(self, unlisted: Unlisted) -> bool:
         """Whether it is not under the key. One that cannot be opened is reported instead."""
         try:
-            encryption = self._catalog.objects.read_metadata(unlisted.key, unlisted.size)[
-                0
-            ].encryption
+            ledgers = self._catalog.objects.read_metadata(unlisted.key, unlisted.size)
         except ObjectMissingError:
             return False
         except CorruptArchiveError as error:
             self._stays(unlisted.key, f"it cannot be read. {error.problem}", _IF_DAMAGED)
             return False
-        return not (encryption and encryption.key == self.key) and self._can_open(encryption)
+        encryption = ledgers[0].encryption
+        return not (encryption and encryption.key == self._key) and self._can_open(encryption)
 
     def _can_open(self, encryption: Encryption | None) -> bool:
         if encryption is None:
@@ -248,7 +242,7 @@ class _Work:
     def _count_rewritten(self, name: str, size: int) -> None:
         self.done.objects += 1
         self.done.size += size
-        self.on_rewritten(name, size)
+        self._on_rewritten(name, size)
 
     def _stays(self, name: str, why: str, remedy: str) -> None:
         self._report(f"{self._catalog.store.url}/{name} stays as it is, since {why}", remedy)

@@ -78,8 +78,7 @@ def _rest(erasure: PendingErasure, done_through: int) -> PendingErasure:
 
 
 def _to_rewrite(catalog: PartitionCatalog, erased: "ErasedMessages", ledger: int) -> list[Segment]:
-    segment = next(catalog.segments(ledger), None)
-    if segment is None or segment.ledger != ledger:
+    if (segment := next(catalog.segments(ledger, ledger), None)) is None:
         return []
     return [segment] if erased.is_in(catalog.open(segment).rows(*erased.span_in(ledger))) else []
 

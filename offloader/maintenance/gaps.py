@@ -110,20 +110,14 @@ def _collect(
     gaps_of: Callable[[PartitionCatalog, Head], Sequence[Gap]],
 ) -> list[PartitionGap]:
     def in_topic(topic: Topic) -> list[PartitionGap]:
-        record, found = catalog.require_topic(topic), []
-        for generation in record.generations:
-            for partition in record.partitions(generation):
-                if not includes(patterns, partition):
-                    continue
+        found = []
+        for partition, generation in catalog.require_topic(topic).all_partitions():
+            if includes(patterns, partition):
                 with parallel.guard(partition):
-                    stored = catalog.partition(partition, generation.number)
-                    gaps = gaps_of(stored, stored.head) if stored.head else ()
-                    found += [
-                        PartitionGap(
-                            partition, generation.number, gap, published_between(stored, gap)
-                        )
-                        for gap in gaps
-                    ]
+                    stored = catalog.partition(partition, generation)
+                    for gap in gaps_of(stored, stored.head) if stored.head else ():
+                        published = published_between(stored, gap)
+                        found.append(PartitionGap(partition, generation, gap, published))
         return found
 
     require_manifest(catalog.store)

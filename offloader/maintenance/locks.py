@@ -18,10 +18,8 @@ def lock(catalog: Catalog, topic: Topic, reason: str, by: str, now: int) -> Prot
 
     protection = edit_protection(catalog.store, topic, locked)
     # A deletion that has already looked for locks now fails to write its head, and looks again.
-    record = catalog.require_topic(topic)
-    for generation in record.generations:
-        for partition in record.partitions(generation):
-            catalog.unloaded(partition, generation.number).fence()
+    for partition, generation in catalog.require_topic(topic).all_partitions():
+        catalog.unloaded(partition, generation).fence()
     return protection
 
 

@@ -83,13 +83,11 @@ def merge_topic(
     partition's failure, the others are still merged.
     """
     load_protection(catalog.store, topic).require_unlocked()
-    record, results = catalog.require_topic(topic), []
-    for generation in record.generations:
-        for partition in (
-            each for each in record.partitions(generation) if topic in (each, each.base)
-        ):
+    results = []
+    for partition, generation in catalog.require_topic(topic).all_partitions():
+        if topic in (partition, partition.base):
             with guard(partition):
-                if (loaded := catalog.partition(partition, generation.number)).head:
+                if (loaded := catalog.partition(partition, generation)).head:
                     rewriter = Rewriter(loaded, rules.storage_class, cancellation, pool)
                     results.append(_merge_partition(rewriter, rules, dry_run, progress))
     return results
@@ -136,7 +134,7 @@ def merge_due(
     # If a rival has changed what we read, the next run sees to the rest.
     with catalog.suppress_if_head_changed():
         for pages in list(_pages_due(catalog.head, policy, cutoff)):
-            listed = _between(catalog, pages[0].first_ledger, pages[-1].last_ledger)
+            listed = catalog.segments(pages[0].first_ledger, pages[-1].last_ledger)
             if not (has_time() and merge_among(listed)):
                 return merged
             _mark(catalog, pages, share_under)
@@ -165,17 +163,18 @@ def _pages_due(head: Head, policy: Policy, cutoff: int) -> Iterator[Sequence[Pag
 
 
 def _plan_all(catalog: PartitionCatalog, rules: MergeRules) -> tuple[Head, list[Merge]]:
-    while True:
-        with catalog.suppress_if_head_changed():
-            head = catalog.head
-            assert head is not None
-            merges = list(plan_merges(head, catalog.segments(), rules.share_under))
-            if rules.adds_indexes:
-                taken = {each[0].checksum for merge in merges for each in merge}
-                for each in by_object(catalog.segments(last_expiring(head) + 1)):
-                    if each[0].checksum not in taken and _lacks_index(catalog, each[0]):
-                        merges.append([each])
-            return head, merges
+    def plan() -> tuple[Head, list[Merge]]:
+        head = catalog.head
+        assert head is not None
+        merges = list(plan_merges(head, catalog.segments(), rules.share_under))
+        if rules.adds_indexes:
+            taken = {each[0].checksum for merge in merges for each in merge}
+            for each in by_object(catalog.segments(last_expiring(head) + 1)):
+                if each[0].checksum not in taken and _lacks_index(catalog, each[0]):
+                    merges.append([each])
+        return head, merges
+
+    return catalog.retry_if_head_changed(plan)
 
 
 def _lacks_index(catalog: PartitionCatalog, segment: Segment) -> bool:
@@ -192,7 +191,7 @@ def _carry_out(rewriter: Rewriter, merge: Merge, merged: Merged) -> bool:
     def if_still_listed() -> list[Segment]:
         # After the head was loaded: a lock that comes later fences it, and this is asked again.
         load_protection(catalog.store, catalog.partition).require_unlocked()
-        listed = list(_between(catalog, planned[0].ledger, planned[-1].ledger))
+        listed = list(catalog.segments(planned[0].ledger, planned[-1].ledger))
         return planned if listed == planned else []
 
     rewriter.cancellation.check()
@@ -211,10 +210,6 @@ def _mark(catalog: PartitionCatalog, pages: Sequence[PagePointer], share_under: 
 
     if ends:
         catalog.edit(lambda head: head.changed(pages=tuple(map(marked, head.pages))))
-
-
-def _between(catalog: PartitionCatalog, first: int, last: int) -> Iterator[Segment]:
-    return takewhile(lambda each: each.ledger <= last, catalog.segments(first))
 
 
 def _size(merge: Merge) -> int:

@@ -8,8 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from offloader.catalog import Catalog, PartitionCatalog
 from offloader.catalog.protection import load_protection
@@ -31,6 +30,8 @@ if TYPE_CHECKING:
     from offloader.iceberg.matching import Message
     from offloader.iceberg.tables import Tables
 
+Result = TypeVar("Result")
+
 
 class TableCopies:
     def __init__(self, config: Config, catalog: Catalog) -> None:
@@ -46,32 +47,26 @@ class TableCopies:
         """In one topic's table, where it can have a message that neither tier has."""
         topic = partitions[0].partition.base
         cuts = [cut for each in partitions for cut in unarchived(each, with_rest=True)]
-        found: list[Message] = []
-
-        def search(tables: "Tables") -> list[Finding]:
-            found.extend(tables.find(topic, cuts, keys, ids))
-            return []
-
-        return found, self._with_table(topic, "was not searched", search, otherwise=lambda _: [])
+        found, failures = self._with_table(
+            topic, "was not searched", lambda tables: tables.find(topic, cuts, keys, ids)
+        )
+        return found or [], failures
 
     def count(self, topic: Topic, cuts: Sequence[Cut]) -> tuple[int, list[Finding]]:
-        counts: list[int] = []
-
-        def count(tables: "Tables") -> list[Finding]:
-            counts.append(tables.count(topic, cuts))
-            return []
-
-        failures = self._with_table(topic, "was not searched", count, otherwise=lambda _: [])
-        return sum(counts), failures
+        rows, failures = self._with_table(
+            topic, "was not searched", lambda tables: tables.count(topic, cuts)
+        )
+        return rows or 0, failures
 
     def follow(self, topic: Topic, cuts: Sequence[Cut] = ()) -> list[Finding]:
         """Take out what the archive no longer has, and `cuts`, with every old copy."""
-        return self._with_table(
+        findings, failures = self._with_table(
             topic,
             "may still have the messages",
             lambda tables: tables.follow_removals(topic, cuts=cuts, with_old_versions=True),
             otherwise=self._remove_remains,
         )
+        return findings or failures
 
     def drop_clear(self, topic: Topic, *, dry_run: bool) -> list[Finding]:
         """Once the topic has a key, so that no run makes the table again."""
@@ -84,49 +79,47 @@ class TableCopies:
             kept = [] if dry_run else tables.drop(topic)
             return [*kept, Finding("table", Level.NOTE, text, topic=topic)]
 
-        otherwise = (lambda _topic: []) if dry_run else self._remove_remains
-        return self._with_table(topic, "stays in clear", drop, otherwise)
+        otherwise = None if dry_run else self._remove_remains
+        findings, failures = self._with_table(topic, "stays in clear", drop, otherwise)
+        return findings or failures
 
     def verify(self, patterns: Sequence[Pattern]) -> list[Finding]:
         """A repair leaves tables alone, since a rebuild is the cure for all their damage."""
-        store, findings = self._catalog.store, []
-
-        def verify(topic: Topic, tables: "Tables") -> list[Finding]:
-            tables.verify(topic)
-            return []
-
         # Listed first: a new table has its record before it has a file.
-        folders = {"/".join(each.key.split("/")[:3]) + "/" for each in store.list(TABLES)}
+        listing = self._catalog.store.list(TABLES)
+        folders = {"/".join(each.key.split("/")[:3]) + "/" for each in listing}
         topics: list[Topic] = []
         with suppress(CorruptArchiveError):  # which the archive's own check reports
             topics += self._catalog.topics() if folders else ()
-        for topic in topics:
-            folder = TableName.of(topic).folder
-            if includes(patterns, topic):
-                unrecorded = partial(_unrecorded, has_files=folder in folders)
-                findings += self._with_table(
-                    topic, "is not sound", partial(verify, topic), unrecorded
-                )
-        return findings
+        named = (topic for topic in topics if includes(patterns, topic))
+        return [finding for topic in named for finding in self._verify(topic, folders)]
+
+    def _verify(self, topic: Topic, folders: Collection[str]) -> list[Finding]:
+        otherwise = _unrecorded if TableName.of(topic).folder in folders else None
+        findings, failures = self._with_table(
+            topic, "is not sound", lambda tables: tables.verify(topic), otherwise
+        )
+        return findings or failures
 
     def _with_table(
         self,
         topic: Topic,
         if_it_fails: str,
-        work: Callable[["Tables"], list[Finding]],
-        otherwise: Callable[[Topic], list[Finding]],
-    ) -> list[Finding]:
+        work: Callable[["Tables"], Result | None],
+        otherwise: Callable[[Topic], Result] | None = None,
+    ) -> tuple[Result | None, list[Finding]]:
+        """The result of `work`, or with no table that of `otherwise`. Or None, and what failed."""
         failures = ParallelMap()
         with failures.guard(topic):
             if self._catalog.store.size(record_key(topic)) is None:
-                return otherwise(topic)
+                return otherwise(topic) if otherwise else None, []
             require_pyiceberg()
             from offloader.iceberg.tables import Tables
             from offloader.reading.tiers import Tiers
 
             with ThreadPoolExecutor(1) as pool:
-                return work(Tables(Tiers(self._catalog, None, pool), self._config))
-        return list(table_failures(failures.findings, topic, if_it_fails))
+                return work(Tables(Tiers(self._catalog, None, pool), self._config)), []
+        return None, list(table_failures(failures.findings, topic, if_it_fails))
 
     def _remove_remains(self, topic: Topic) -> list[Finding]:
         """Of a table that was dropped while a run wrote to it, or whose old versions stayed."""
@@ -142,10 +135,10 @@ class TableCopies:
         return []
 
 
-def _unrecorded(topic: Topic, *, has_files: bool) -> list[Finding]:
+def _unrecorded(topic: Topic) -> list[Finding]:
     text = f"{TableName.of(topic).folder} has files, but {topic} has no table on record."
     remedy = "Expiry does not reach them. Delete them, or give its policy `table: true`."
-    return [Finding("leftovers", Level.WARNING, text, remedy, topic=topic)] if has_files else []
+    return [Finding("leftovers", Level.WARNING, text, remedy, topic=topic)]
 
 
 def table_failures(failures: Iterable[Finding], topic: Topic, outcome: str) -> Iterable[Finding]:

@@ -16,6 +16,7 @@ from pyiceberg.table.update import TableUpdate, update_table_metadata
 from offloader.errors import OffloaderError
 from offloader.iceberg.catalogs.interface import ConflictError, Version
 from offloader.iceberg.names import TableName
+from offloader.iceberg.records import REBUILD
 from offloader.iceberg.store_io import StoreIO
 
 # Trino can follow one file, if that is named like a version. The versions begin at 1.
@@ -37,10 +38,8 @@ class BucketCatalog:
         try:
             return self._version(TableMetadataUtil.parse_raw(stored.body.decode()), stored.etag)
         except (ValueError, ValidationError) as error:
-            raise OffloaderError(
-                f"{self._io.location_of(self._pointer)} is damaged.",
-                "`offloader table rebuild` makes the table anew.",
-            ) from error
+            location = self._io.location_of(self._pointer)
+            raise OffloaderError(f"{location} is damaged.", REBUILD) from error
 
     def create(self, schema: Schema, spec: PartitionSpec, properties: dict[str, str]) -> Version:
         location = self._io.location_of(self._name.folder).rstrip("/")

@@ -114,12 +114,14 @@ def _search_unlisted(search: Search) -> None:
 
 def _search_compacted_state(search: Search) -> None:
     catalog = search.catalog
-    catalog.load()
-    while catalog.head and (compacted := catalog.head.compacted):
-        with catalog.suppress_if_head_changed():
+
+    def match() -> None:
+        if catalog.head and (compacted := catalog.head.compacted):
             for rows in catalog.open_compacted(compacted).rows():
                 search.found.add(search.matcher.match(rows))
-            return
+
+    catalog.load()
+    catalog.retry_if_head_changed(match)
 
 
 @contextmanager
