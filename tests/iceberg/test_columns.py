@@ -141,6 +141,26 @@ def test_older_rows_get_defaults_of_any_type_at_any_depth(rig, topic):
 
 
 @pytest.mark.heavy
+def test_older_rows_keep_their_default_and_their_column_until_a_rebuild(rig, topic):
+    def source(default):
+        return {"type": "string", "default": default}
+
+    send(rig, topic, Avro(town="string"), {"town": "Oslo"})
+    second = Avro(city={"type": "string", "aliases": ["town"]}, source=source("web"))
+    send(rig, topic, second, {"city": "Rome", "source": "app"})
+    third = Avro(city="string", town="string", source=source("shop"))
+    send(rig, topic, third, {"city": "Bern", "town": "Thun", "source": "app"})
+    assert table_rows(rig, topic, "city", "town", "source") == [
+        {"city": "Oslo", "town": None, "source": "web"},
+        {"city": "Rome", "town": None, "source": "app"},
+        {"city": "Bern", "town": "Thun", "source": "app"},
+    ]
+    rig.cli("table", "rebuild", topic, "--yes")
+    check_against_scan(rig, topic)
+    assert table_rows(rig, topic, "town", "source")[0] == {"town": "Oslo", "source": "shop"}
+
+
+@pytest.mark.heavy
 def test_a_topic_that_is_made_again_with_other_types_does_not_stop_its_table(rig, topic):
     send(rig, topic, Avro(at="int"), {"at": 1})
     rig.run(topic, "--now")
