@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from offloader.broker import Schema
 from offloader.decoding.registry import SchemaRegistry, SupersededSchema
-from offloader.decoding.versions import VERSION_BYTES
+from offloader.decoding.versions import LOST, VERSION_BYTES, format_version
+from offloader.errors import OffloaderError
 from offloader.reading.tiers import PartitionSource, Tiers
 
 _NO_VERSION = b""
@@ -44,6 +45,12 @@ class WriterSchemas:
         for version in rows["__schemaVersion"].drop_null().unique().to_pylist():
             if version not in known and version not in self._late:
                 self._late[version] = self._registry.find(version)
+            if (found := known.get(version)) and found.type == LOST:
+                raise OffloaderError(
+                    f"Schema version {format_version(version)} of {partition} was lost from the "
+                    "bucket.",
+                    "Its messages can still be read as bytes, with no schema.",
+                )
         known |= self._late
         if known != self._known:
             # A copy: the caller may share theirs, and it remembers versions by topic name alone.

@@ -87,6 +87,7 @@ class Head(Versioned):
     retired_at: int | None = None  # when `run --now` found it safe to delete, if nothing came since
     schemas: SchemaHashes = {}  # noqa: RUF012 (pydantic copies defaults)
     schema_uses: SchemaUses | None = None  # None: only the segments tell, as in format 1
+    lost_schemas: tuple[str, ...] = ()  # the hashes of copies that a repair could not restore
     fence: str | None = None  # a random word: see `PartitionCatalog.fence`
     rewrite: Rewrite | None = None
     last_erasure: str = ""  # a word that changes with each rewrite that erases

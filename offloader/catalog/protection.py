@@ -13,7 +13,7 @@ from offloader.catalog.key_checks import claim_key_name, new_wrapped_secret
 from offloader.catalog.manifest import upgrade
 from offloader.catalog.segment_records import Encryption
 from offloader.encryption import Keyring
-from offloader.errors import OffloaderError
+from offloader.errors import CorruptArchiveError, OffloaderError
 from offloader.positions import Position
 from offloader.store import Store
 from offloader.topics import Topic
@@ -43,6 +43,18 @@ class Erasure(Document):
     by: str
     at: int
     ids: dict[int, tuple[tuple[int, int], ...]]  # by ledger, each entry with its batch index
+
+    @classmethod
+    def load(cls, store: Store, key: str) -> Self:
+        """An audit record. Nothing else has its ids, so no repair can make it again."""
+        try:
+            return cls.load_by_hash(store, key, digest_in(key))
+        except CorruptArchiveError as error:
+            raise CorruptArchiveError(
+                error.problem,
+                "Put it back from a backup or an older version. If there is none, delete it and "
+                "give that `offloader erase` again.",
+            ) from error
 
     @property
     def positions(self) -> Iterator[Position]:
@@ -90,6 +102,10 @@ class Protection(Document):
                 f"{Topic.parse(self.topic)} is locked: {'; '.join(map(str, locks))}.",
                 "Nothing of it is deleted or erased until `offloader unlock`.",
             )
+
+
+def digest_in(erasure_key: str) -> str:
+    return erasure_key.removesuffix(".json").rpartition("-")[2]
 
 
 def load_protection(store: Store, topic: Topic) -> Protection:

@@ -33,6 +33,12 @@ def with_uses_of(segments: Iterable[Segment], earlier: SchemaUses = ()) -> Schem
     return tuple(uses)
 
 
+def copies_in(segments: Iterable[Segment | None]) -> set[tuple[str, str]]:
+    """Each version in hex with the hash of a copy. A reused version has several."""
+    schemas = (each.schemas.items() for each in segments if each)
+    return {(version, digest) for own in schemas for version, digest in own if digest}
+
+
 def unexpired(uses: SchemaUses, expired_through: int) -> SchemaUses:
     left = (use for use in uses if use.last > expired_through)
     return tuple(use.changed(first=max(use.first, expired_through + 1)) for use in left)

@@ -10,8 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from offloader.broker import Schema
+from offloader.catalog.archive import Catalog
 from offloader.catalog.partition import PartitionCatalog
 from offloader.catalog.schema_uses import SchemaUse
+from offloader.errors import CorruptArchiveError
 
 
 class SchemaCopy(NamedTuple):
@@ -83,6 +86,18 @@ def _meanings(use: SchemaUse, stored: Sequence[SchemaUse]) -> Iterator[tuple[str
             if each.first <= first
         }
         yield earlier[max(earlier)] if earlier else None, first, stop - 1
+
+
+def load_copy(
+    catalog: Catalog, copy: SchemaCopy, partitions: Iterable[PartitionCatalog]
+) -> Schema | None:
+    """None if it is lost, and a repair of one of these partitions has given it up."""
+    try:
+        return catalog.schema(*copy)
+    except CorruptArchiveError:
+        if any(each.head and copy.digest in each.head.lost_schemas for each in partitions):
+            return None
+        raise
 
 
 def history_of(partitions: Iterable[PartitionCatalog]) -> SchemaHistory:

@@ -59,4 +59,4 @@ def recorded_erasures(store: Store, keys: PartitionKeys, first_ledger: int) -> I
     after = keys.erasure(first_ledger, "").removesuffix("-.json") if first_ledger > 0 else ""
     for key, *_ in store.list(keys.erasures, after=after):
         if ledger_of(key) is not None:
-            yield Erasure.load_by_hash(store, key, key.removesuffix(".json").rpartition("-")[2])
+            yield Erasure.load(store, key)

@@ -1,14 +1,21 @@
 """Finding a topic's schema versions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
 from offloader.broker import Schema
+from offloader.catalog import PartitionCatalog
 from offloader.catalog.schema_uses import SchemaUses
-from offloader.catalog.schemas import LedgerRange, SchemaCopy, SchemaHistory, newest_schemas
-from offloader.decoding.versions import VERSION_BYTES
+from offloader.catalog.schemas import (
+    LedgerRange,
+    SchemaCopy,
+    SchemaHistory,
+    load_copy,
+    newest_schemas,
+)
+from offloader.decoding.versions import LOST, VERSION_BYTES
 from offloader.reading.tiers import PartitionSource, Tiers
 
 # Deleting a schema uses up a version number, so one that is missing need not be the last.
@@ -55,12 +62,12 @@ class SchemaRegistry:
         """What it means now, even if it was registered or offloaded since `schemas` was made."""
         if schema := self._ask_broker(version):
             return schema
-        catalogs = (source.find_catalog(self._catalog) for source in self._sources)
-        digest = newest_schemas([each for each in catalogs if each]).get(version)
+        digest = newest_schemas(list(self._catalogs())).get(version)
         return self._copy(SchemaCopy(version, digest)) if digest else None
 
     def is_in_bucket(self, schema: Schema) -> bool:
-        return isinstance(schema, SupersededSchema) or schema in self._copies.values()
+        is_copy = isinstance(schema, SupersededSchema) or schema in self._copies.values()
+        return is_copy and schema.type != LOST
 
     @cached_property
     def _history(self) -> SchemaHistory:
@@ -74,9 +81,15 @@ class SchemaRegistry:
         return {copy: self._copy(copy) for copy in self._history.oldest_first()}
 
     def _copy(self, copy: SchemaCopy) -> Schema:
+        """A lost one keeps its place, so that no other meaning of its version decodes for it."""
         if copy not in self._fetched:
-            self._fetched[copy] = self._catalog.schema(*copy)
+            if (schema := load_copy(self._catalog, copy, self._catalogs())) is None:
+                return Schema(copy.version, "", LOST, b"", ())
+            self._fetched[copy] = schema
         return self._fetched[copy]
+
+    def _catalogs(self) -> Iterator[PartitionCatalog]:
+        return filter(None, (source.find_catalog(self._catalog) for source in self._sources))
 
     def _uses(self, source: PartitionSource) -> SchemaUses:
         catalog = source.find_catalog(self._catalog)

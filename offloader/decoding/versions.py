@@ -15,6 +15,7 @@ from offloader.decoding.protobuf.plain import PARSING_INFO, descriptors
 from offloader.segment.kernels.encodings import halves
 
 VERSION_BYTES = 8
+LOST = -100  # in place of the type of a schema whose definition is gone. Pulsar has no such type
 
 # By their numbers in Pulsar's protocol.
 _TYPE_NAMES = (
@@ -25,6 +26,8 @@ _TYPE_NAMES = (
 
 
 def type_name(schema: Schema) -> str:
+    if schema.type == LOST:
+        return "lost"
     return _TYPE_NAMES[schema.type] if 0 <= schema.type < len(_TYPE_NAMES) else str(schema.type)
 
 
@@ -34,6 +37,8 @@ def format_version(version: bytes) -> str:
 
 
 def parser_of(schema: Schema, *, is_little_endian: bool = False) -> Parser | Undecodable:
+    if schema.type == LOST:
+        return Undecodable("its definition was lost from the bucket")
     try:
         return _parser(type_name(schema), schema.data, dict(schema.properties), is_little_endian)
     except BAD_INPUT as error:

@@ -32,7 +32,7 @@ class Keyring:
         return b64encode(self._key(name).wrap(secret)).decode()
 
     def unwrap(self, name: str, wrapped: str) -> bytes:
-        secret = self._unwrapped.get((name, wrapped)) or self._key(name).unwrap(b64decode(wrapped))
+        secret = self._unwrapped.get((name, wrapped)) or self._unwrap(name, wrapped)
         if secret is None:
             raise KeyUnavailableError(
                 f"encryption_keys.{name} is not the key that the archive knows by that name.",
@@ -43,6 +43,13 @@ class Keyring:
                 self._unwrapped.clear()
             self._unwrapped[name, wrapped] = secret
         return secret
+
+    def _unwrap(self, name: str, wrapped: str) -> bytes | None:
+        try:
+            encrypted = b64decode(wrapped)
+        except ValueError:
+            return None  # as for any other damage to it, which cannot be told from a wrong key
+        return self._key(name).unwrap(encrypted)
 
     def _key(self, name: str) -> _MasterKey:
         with self._lock:

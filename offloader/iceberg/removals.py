@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from offloader.catalog import Catalog, Head, PartitionCatalog, keys
-from offloader.catalog.protection import Erasure, Protection
+from offloader.catalog import Catalog, PartitionCatalog, keys
+from offloader.catalog.protection import Erasure, Protection, digest_in
 from offloader.iceberg.records import TableRecord
 from offloader.positions import LATEST
 from offloader.store import Store
@@ -43,10 +43,9 @@ class Removals:
                 expired[name] = each.head.expired_through
                 cuts.append(Cut(each.partition, each.generation, range(expired[name] + 1)))
         for key in erasure_keys(catalog.store, protection):
-            digest = key.removesuffix(".json").rpartition("-")[2]
-            if digest[:_HASH_DIGITS] not in known:
-                erasures.append(Erasure.load_by_hash(catalog.store, key, digest))
-                recorded.append(digest[:_HASH_DIGITS])
+            if (digest := digest_in(key)[:_HASH_DIGITS]) not in known:
+                erasures.append(Erasure.load(catalog.store, key))
+                recorded.append(digest)
         return cls(cuts, erasures, expired, recorded)
 
     def __bool__(self) -> bool:
@@ -65,7 +64,7 @@ def unarchived(
 
     That is the gaps and what went before the first run, and `with_rest` all after the last segment.
     """
-    head: Head | None = catalog.head
+    head = catalog.head
     gaps = head.all_gaps if head else []
     first = head.expired_through + 1 if head else 0
     spans = [range(max(gap.after + 1, first), gap.before) for gap in gaps]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from offloader.broker import Schema
 from offloader.catalog import PartitionCatalog
 from offloader.catalog.schema_uses import SchemaUses, with_uses_of
-from offloader.catalog.schemas import SchemaCopy, SchemaHistory
+from offloader.catalog.schemas import SchemaCopy, SchemaHistory, load_copy
 from offloader.findings import Finding, Level
 from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.topics import Topic
@@ -33,8 +33,8 @@ class SourceSchemas:
         self._history = history = SchemaHistory(
             {each.partition.url: _uses_with_compacted(each) for each in catalogs}
         )
-        self._copies = {copy: tiers.catalog.schema(*copy) for copy in history.oldest_first()}
-        self._lost = set(history.lost)
+        self._copies = {c: load_copy(tiers.catalog, c, catalogs) for c in history.oldest_first()}
+        self._lost = history.lost | {c.version for c, found in self._copies.items() if not found}
         self._hot: dict[bytes, Schema] = {}
         # Those ledgers are on the broker, or only a compacted ledger had entries of them.
         for version in sorted({v for ledger, v in uses if ledger not in self._cold}):
@@ -45,7 +45,8 @@ class SourceSchemas:
                 self._hot[version] = found
             else:
                 self._lost.add(version)
-        self.oldest_first = list(dict.fromkeys([*self._copies.values(), *self._hot.values()]))
+        cold = filter(None, self._copies.values())
+        self.oldest_first = list(dict.fromkeys([*cold, *self._hot.values()]))
 
     def meaning(self, ledger: int, version: bytes) -> Schema | None:
         if ledger not in self._cold:
@@ -57,6 +58,7 @@ class SourceSchemas:
         for version in sorted(self._lost):
             text = (
                 f"{topic}: schema version {int.from_bytes(version)} was gone before it could be "
-                "archived, so its messages are restored without a schema."
+                "archived, or has been lost since, so its messages are restored without a "
+                "schema."
             )
             yield Finding("schema-lost", Level.WARNING, text, topic=topic)

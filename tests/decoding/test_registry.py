@@ -4,7 +4,7 @@ import pulsar
 import pytest
 from pulsar import schema as py
 
-from offloader.errors import CorruptArchiveError
+from offloader.errors import CorruptArchiveError, OffloaderError
 from tests.support import topics
 from tests.support.typed_topics import allow_any_schema, read_values, write_values
 
@@ -104,6 +104,31 @@ def test_a_version_number_that_is_used_again_keeps_its_old_meaning_in_old_ledger
     rig.cli("merge", topic)
     assert len(rig.objects("data/")) == 1
     check("--cold-only")
+
+
+@pytest.mark.heavy
+def test_a_copy_that_a_repair_gave_up_stops_only_its_own_messages(rig):
+    topic = offloaded(rig, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
+    [copy] = rig.objects("catalog/schemas/")
+    rig.admin.delete(f"/admin/v2/schemas/{topic}/schema?force=true").raise_for_status()
+    write_values(rig.client, topic, py.AvroSchema(Swapped), [Swapped(name="Bo", nickname="b")])
+    rig.seal(topic)
+    rig.run()
+    rig.delete(copy)
+    assert "cannot be restored" in rig.cli("verify", "--repair", expect=4).text
+
+    assert "definition was lost" in " ".join(rig.cli("read", topic, expect=1).err.split())
+    with rig.connect() as client:
+        rows = client.scan(topic, on_error="raw").read_all()
+        with pytest.raises(OffloaderError, match="was lost from the bucket"):
+            read_values(client, topic, py.AvroSchema(Swapped))
+    assert rows["name"].to_pylist() == [None, "Bo"]
+    assert b"Ann" in rows["__raw"][0].as_py()
+    assert "nowhere" in rig.cli("schema", topic).out
+    rig.retain()
+    into = f"{rig.namespace}/again"
+    assert "without a schema" in rig.cli("restore", topic, "--into", into).text
+    assert len(rig.read_stock(into)) == 2
 
 
 def test_partitions_share_their_topics_versions(rig):

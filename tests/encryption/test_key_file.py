@@ -4,7 +4,8 @@ from base64 import b64encode
 
 import pytest
 
-from offloader.encryption import KeyUnavailableError
+from offloader.config import EncryptionKey
+from offloader.encryption import Keyring, KeyUnavailableError
 from offloader.encryption.key_file import KeyFile
 
 KEY = bytes(range(224, 256))
@@ -31,6 +32,14 @@ def test_anything_else_is_refused(tmp_path, content):
         key_file(tmp_path, content)
 
     assert TEXT[4:].decode() not in str(refusal.value)
+
+
+def test_a_wrapped_secret_that_is_no_longer_base64_is_refused(tmp_path):
+    (tmp_path / "key").write_bytes(TEXT)
+    keyring = Keyring({"main": EncryptionKey(file=tmp_path / "key")})
+
+    with pytest.raises(KeyUnavailableError):
+        keyring.unwrap("main", keyring.wrap("main", b"secret")[1:])
 
 
 def test_a_key_that_is_given_as_its_path_is_not_shown(tmp_path):

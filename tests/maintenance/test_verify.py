@@ -1,16 +1,18 @@
 """Finding and repairing damage, on an archive in memory and with no broker."""
 
 import random
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 
 import pytest
 
-from offloader.catalog import Gap, Head, require_manifest
+from offloader.catalog import Gap, Head, keys, require_manifest
 from offloader.catalog.adoption import adopt_uncommitted
 from offloader.errors import CorruptArchiveError, GapError
 from offloader.jobs.parallel import ParallelMap
 from offloader.maintenance.gaps import acknowledge_gaps
+from tests.support import archives
 from tests.support.archives import CREATED, ORDERS, Archive, flipped
 
 pytestmark = pytest.mark.usefixtures("small_pages")
@@ -191,6 +193,27 @@ def test_a_schema_beyond_repair_is_a_loss_that_leaves_the_bytes():
     assert archive.verify(repair=True).exit_code == 4
     assert list(archive.partition_catalog().head.schemas.values()) == [None]
     assert archive.verify(repair=True).exit_code == 0
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["earlier", "later"])
+def test_each_copy_of_a_reused_schema_version_is_checked_until_it_is_given_up(monkeypatch, which):
+    archive = Archive([10, 20, 30, 40])
+    monkeypatch.setattr(archives, "SCHEMA", replace(archives.SCHEMA, name="after the deletion"))
+    archive.partition_catalog().commit([archive.upload(50, 40)])
+    whole = archive.partition_catalog().head
+    key = keys.schema(whole.schema_uses[which].hash)
+    body = archive.objects[key]
+    archive.lose(key)
+
+    assert damaged_keys(archive.verify()) == [key]
+    assert [each.code for each in archive.verify(repair=True).findings] == ["schema-lost"]
+    again = archive.verify(repair=True)
+    assert (again.exit_code, again.damage, again.repaired) == (0, [], [])
+
+    archive.store.put(key, body)
+    assert archive.verify(repair=True).exit_code == 0
+    head = archive.partition_catalog().head
+    assert (head.schemas, head.lost_schemas) == (whole.schemas, ())
 
 
 def test_whatever_is_lost_together_no_segment_goes_missing_in_silence():

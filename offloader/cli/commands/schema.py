@@ -52,7 +52,8 @@ def schema(
 
 def _rows(versions: list[Version]) -> Iterator[list[str]]:
     for previous, version in zip([None, *versions], versions, strict=False):
-        kept_in = "bucket" if version["in_bucket"] else "broker"
+        elsewhere = "nowhere" if version["type"] == "lost" else "broker"
+        kept_in = "bucket" if version["in_bucket"] else elsewhere
         kept_in += ", superseded" if version["superseded"] else ""
         fields = version["error"] or _changes(previous, version)
         yield [str(version["version"]), version["type"], kept_in, fields]

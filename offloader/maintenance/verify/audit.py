@@ -10,6 +10,7 @@ from offloader.catalog.head import Head
 from offloader.catalog.keys import ledgers_of, schema
 from offloader.catalog.objects import CheckedSegment, StoredObject
 from offloader.catalog.partition import PartitionCatalog
+from offloader.catalog.schema_uses import copies_in
 from offloader.catalog.segment_records import PagePointer, Segment, by_object
 from offloader.errors import CorruptArchiveError, OffloaderError
 from offloader.findings import Finding, Level
@@ -138,8 +139,9 @@ class Auditor:
         self._check_unlisted(catalog, head, audit, unreadable)
         if head.compacted or (objects.has_compacted and head.expired_through < 0):
             self.check_compacted(catalog, audit)
-        digests = sorted(set(filter(None, head.schemas.values())))
-        audit.damage += filter(None, map(self.schema_damage, digests))
+        digests = {digest for _, digest in copies_in([head.compacted, *audit.listed.values()])}
+        digests = digests.difference(head.lost_schemas).union(filter(None, head.schemas.values()))
+        audit.damage += filter(None, map(self.schema_damage, sorted(digests)))
         return audit
 
     def _check_listed(self, catalog: PartitionCatalog, head: Head, audit: Audit) -> None:
@@ -149,8 +151,8 @@ class Auditor:
 
         deep = []
         for segments in by_object(audit.listed.values()):
-            listed, home = segments[0], catalog.keys.object_of(segments[0])
-            key = head.staged_copy(listed) or home
+            listed, own_key = segments[0], catalog.keys.object_of(segments[0])
+            key = head.staged_copy(listed) or own_key
             size = audit.stored[key].size if key in audit.stored else None
             if size != listed.size:
                 size = self._store.size(key)  # the listing is older than the head
@@ -158,7 +160,7 @@ class Auditor:
                 audit.stored.pop(key, None)
                 fault(segments, damage(key, "is missing"))
                 continue
-            if key == home and (ledgers := ledgers_of(key)):
+            if key == own_key and (ledgers := ledgers_of(key)):
                 audit.stored[key] = StoredObject(*ledgers, key, size)
             if size != listed.size:
                 fault(segments, damage(key, f"has {size:,} bytes, not {listed.size:,}"))

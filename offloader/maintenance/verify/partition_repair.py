@@ -62,7 +62,7 @@ class PartitionRepair:
         elif head:
             observed_head = self._catalog.as_observed(head)
             head = observed_head if observed_head.has_lost_observations else head
-            head = head.changed(schemas=self.recopier.restore_schemas(head, listed))
+            head = self.recopier.with_schemas(head, listed)
         else:
             return None
         # A footer that cannot be read is for --deep to find, or has just expired.
@@ -97,33 +97,15 @@ class PartitionRepair:
         self._gather(base)
         base = self.recopier.with_compacted(base, audit, self._generation, self._state)
         stored = self._stored_ledgers(base)
+        last_gaps = [] if audit.head else self._gaps_at_the_end(base)
+        self._gaps += last_gaps
+        reach = self._reach(base, stored, last_gaps)
         wanted = {*audit.listed, *stored, *(seen.id for seen in base.seen if seen.entries)}
         wanted |= {self._released, *(each.id for each in self._hot.values() if each.entries)}
-        # Past the frontier, only as far as it takes to deal with a released or damaged ledger.
-        faulty = [ledger for ledger in stored if ledger not in self._valid]
-        reach = max([base.frontier, self._released, *audit.listed, *faulty])
-        reach = max(reach, base.compacted.ledger if base.compacted else -1)
-        if audit.head is None:
-            last_gaps = list(self._catalog.recorded_gaps(max([base.frontier, *self._valid])))
-            self._gaps += last_gaps
-            reach = max([reach, *stored, *(gap.before - 1 for gap in last_gaps)])
-        # No run would commit the rest of an object that begins behind the frontier.
-        for ledger, segment in sorted(self._valid.items()):
-            if segment.shared and ledger <= reach:
-                reach = max(reach, segment.shared.last)
         ledgers = sorted(each for each in wanted if base.expired_through < each <= reach)
-        previous = base.expired_through if base.expired_through >= 0 else None
-        for ledger in ledgers:
-            try:
-                if ledger not in self._valid:
-                    self._replace(base, ledger, previous)
-            except UndeliverableError:
-                if ledger <= max(base.frontier, self._released):
-                    raise
-                # Runs had stalled here, and `gaps accept` needs a head. Later segments can wait.
-                ledgers, reach = ledgers[: ledgers.index(ledger)], ledger - 1
-                break
-            previous = ledger
+        if (stalled := self._replace_invalid(base, ledgers)) is not None:
+            # Runs had stalled there, and `gaps accept` needs a head. Later segments can wait.
+            ledgers, reach = ledgers[: ledgers.index(stalled)], stalled - 1
         segments = [
             self._valid[ledger].keeping(audit.listed.get(ledger))
             for ledger in ledgers
@@ -142,7 +124,39 @@ class PartitionRepair:
             head = self._with_what_runs_had_seen(head)
         # A lost segment can have left a gap among those that were recorded.
         head = self._catalog.record_gaps(head.changed(gaps_recorded_through=-1))
-        return head.changed(schemas=self.recopier.restore_schemas(base, segments))
+        return self.recopier.with_schemas(head, segments)
+
+    def _gaps_at_the_end(self, base: Head) -> list[Gap]:
+        """Those that no footer tells of, since no segment follows them."""
+        return list(self._catalog.recorded_gaps(max([base.frontier, *self._valid])))
+
+    def _reach(self, base: Head, stored: set[int], last_gaps: list[Gap]) -> int:
+        """The last ledger that the new head is to account for."""
+        # Past the frontier, only as far as it takes to deal with a released or damaged ledger.
+        faulty = stored.difference(self._valid)
+        compacted = base.compacted.ledger if base.compacted else -1
+        reach = max([base.frontier, self._released, compacted, *self._audit.listed, *faulty])
+        if self._audit.head is None:
+            reach = max([reach, *stored, *(gap.before - 1 for gap in last_gaps)])
+        # No run would commit the rest of an object that begins behind the frontier.
+        for ledger, segment in sorted(self._valid.items()):
+            if segment.shared and ledger <= reach:
+                reach = max(reach, segment.shared.last)
+        return reach
+
+    def _replace_invalid(self, base: Head, ledgers: list[int]) -> int | None:
+        """It stops at a ledger that was never cold and that the broker cannot give: the result."""
+        previous = base.expired_through if base.expired_through >= 0 else None
+        for ledger in ledgers:
+            try:
+                if ledger not in self._valid:
+                    self._replace(base, ledger, previous)
+            except UndeliverableError:
+                if ledger <= max(base.frontier, self._released):
+                    raise
+                return ledger
+            previous = ledger
+        return None
 
     def _with_what_runs_had_seen(self, head: Head) -> Head:
         """Note the broker's ledgers and limits in the head, for the next run to tell a gap by."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from offloader.catalog import Catalog, PartitionCatalog, TopicRecord, keys
 from offloader.catalog.key_use import segments_in
 from offloader.catalog.protection import (
+    Erasure,
     Lock,
     PendingErasure,
     Protection,
@@ -51,6 +53,16 @@ def check_protection(
     except CorruptArchiveError as error:
         return damage(key, error)
     return None
+
+
+def check_audit_records(catalog: PartitionCatalog) -> Iterator[Finding]:
+    """A damaged one stops whatever could bring its messages back, such as a rewrite."""
+    for key, *_ in catalog.store.list(catalog.keys.erasures):
+        try:
+            if keys.ledger_of(key) is not None:
+                Erasure.load(catalog.store, key)
+        except CorruptArchiveError as error:
+            yield replace(damage(key, error), remedy=error.remedy, topic=catalog.partition)
 
 
 def repair_protection(

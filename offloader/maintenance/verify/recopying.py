@@ -9,7 +9,8 @@ from offloader.broker import Broker, PartitionState
 from offloader.catalog import Catalog, Generation, Head, HoldIdentity, PartitionCatalog, Segment
 from offloader.catalog.keys import REPLACED
 from offloader.catalog.objects import StoredObject
-from offloader.catalog.segment_records import LedgerInfo, SchemaHashes
+from offloader.catalog.schema_uses import copies_in
+from offloader.catalog.segment_records import LedgerInfo
 from offloader.copying.compacted import copy_compacted, info_of_compacted
 from offloader.copying.ledger import copy_ledgers
 from offloader.copying.tasks import CopyTask, Loss
@@ -87,20 +88,24 @@ class Recopier:
         self.findings.append(lost)
         return base.changed(compacted_before_start=True)
 
-    def restore_schemas(self, head: Head, segments: Sequence[Segment]) -> SchemaHashes:
-        hashes, topic = dict(head.schemas), self.catalog.partition.base
+    def with_schemas(self, head: Head, segments: Sequence[Segment]) -> Head:
+        """Store again the copies that the head's segments need, and note those that stay lost."""
+        newest = dict(head.schemas)
         for segment in segments:
-            for version, digest in segment.schemas.items():
-                hashes[version] = hashes.get(version) or digest
-        for version, digest in hashes.items():
-            if digest and not self._restore_schema(bytes.fromhex(version), digest):
-                hashes[version] = None
-                if head.schemas.get(version, digest):
-                    text = f"{topic}: schema version {int(version, 16)} cannot be restored."
-                    remedy = "Its messages can still be read as bytes."
-                    lost = Finding("schema-lost", Level.LOSS, text, remedy, topic=topic)
-                    self.findings.append(lost)
-        return hashes
+            newest |= {v: digest or newest.get(v) for v, digest in segment.schemas.items()}
+        used = copies_in([head.compacted, *segments])
+        needed = used | {(version, digest) for version, digest in newest.items() if digest}
+        lost = {copy for copy in needed if not self._restore_schema(*copy)}
+        topic = self.catalog.partition.base
+        for version, digest in sorted(lost):
+            if digest not in head.lost_schemas:
+                text = f"{topic}: schema version {int(version, 16)} cannot be restored."
+                remedy = "Its messages can still be read as bytes, with --raw or --on-error raw."
+                self.findings.append(Finding("schema-lost", Level.LOSS, text, remedy, topic=topic))
+        return head.changed(
+            schemas={v: None if (v, digest) in lost else digest for v, digest in newest.items()},
+            lost_schemas=tuple(sorted({digest for _, digest in lost & used})),
+        )
 
     @repeating_lost_uploads
     def set_aside(self, stored: StoredObject) -> None:
@@ -115,11 +120,11 @@ class Recopier:
         remedy = "Delete what is under replaced/ once you have no use for it."
         self.findings.append(Finding("leftovers", Level.WARNING, text, remedy))
 
-    def _restore_schema(self, version: bytes, digest: str) -> bool:
+    def _restore_schema(self, version: str, digest: str) -> bool:
         context, schema = self.context, None
         if context.auditor.schema_damage(digest) is None:
             return True
         if context.broker:
             with suppress(UnknownTopicError):
-                schema = context.broker.schema(self.catalog.partition.base, version)
+                schema = context.broker.schema(self.catalog.partition.base, bytes.fromhex(version))
         return schema is not None and context.archive.store_schema(schema) == digest

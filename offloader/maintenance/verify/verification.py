@@ -36,6 +36,7 @@ from offloader.maintenance.verify.audit import Audit, Auditor, damage
 from offloader.maintenance.verify.inventory import StoredObjects, TopicObjects, take_inventory
 from offloader.maintenance.verify.partition_repair import PartitionRepair
 from offloader.maintenance.verify.protection_repair import (
+    check_audit_records,
     check_protection,
     erase_again,
     reopen_erasures,
@@ -266,6 +267,10 @@ class _Verification:
                 # The head is to be rebuilt, and not without what was merged since our listing.
                 objects = replace(objects, segments=list(catalog.objects.stored()))
         self._check_observations(catalog)
+        if objects.erased_through >= 0:
+            beyond_repair = list(check_audit_records(catalog))
+            verdict.damage += beyond_repair
+            verdict.findings += beyond_repair
         audit = self._auditor.audit(catalog, objects)
         verdict.read.append(Totals.of(audit.read))
         self._found(audit.damage, catalog.partition)

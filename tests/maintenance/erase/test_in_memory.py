@@ -252,6 +252,22 @@ def test_a_repair_notices_that_a_lock_has_made_a_lost_record_anew_without_its_er
     )
 
 
+@pytest.mark.parametrize("repair", [False, True])
+def test_verify_names_a_damaged_audit_record_with_a_cure_that_works(repair):
+    archive = archive_of()
+    erase(archive)
+    [key] = archive.under("erasures/")
+    archive.store.put(key, flipped(archive.objects[key]))
+
+    verdict = archive.verify(repair=repair)
+
+    assert (verdict.exit_code, [each.key for each in verdict.damage]) == (4, [key])
+    assert ["delete it" in each.remedy for each in verdict.findings] == [True]
+    archive.lose(key)
+    erase(archive)
+    assert (archive.verify(1).exit_code, archive.values()) == (0, [b"stays"] * 2)
+
+
 @pytest.mark.parametrize("has_lost_catalog", [False, True])
 def test_a_repair_that_takes_an_object_from_a_backup_erases_in_it_again(has_lost_catalog):
     archive = archive_of()
