@@ -261,6 +261,15 @@ class GatewaySettings(Settings):
     kafka_advertised_address: _HostAndPort | None = None
     """The `HOST:PORT` to which Kafka clients are sent after their first request. The default is
     `kafka_listen`, or with `0.0.0.0` the address of this host that the client reached."""
+    kafka_replicas: Annotated[
+        tuple[_HostAndPort, ...],
+        BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value),
+        WithJsonSchema(
+            {"type": ["array", "string"], "items": {"type": "string"}, "title": "addresses"}
+        ),
+    ] = ()
+    """The Kafka addresses of all gateways, if no load balancer gives them one. Clients are told of
+    them, and turn to another when theirs has gone."""
     peer_listen: ListenAddress | None = None
     """Where other gateways connect. Each further worker takes the next port. The default is a free
     port on the host of `listen`."""

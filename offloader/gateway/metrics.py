@@ -32,6 +32,14 @@ class Metrics:
         self.refused_connections = self._counter(
             "refused_connections", "Connections that the gateway itself ended.", "reason"
         )
+        self.kafka_requests = self._counter("kafka_requests", "Kafka requests answered.", "api")
+        self.kafka_errors = self._counter(
+            "kafka_errors", "Topics and partitions that were answered with an error.", "code"
+        )
+        self.kafka_sent_bytes = self._counter("kafka_sent_bytes", "Bytes sent to Kafka clients.")
+        self.kafka_waiting_bytes = self._gauge(
+            "kafka_waiting_bytes", "Bytes of answers that Kafka clients have not taken yet."
+        )
 
     def _gauge(self, name: str, meaning: str) -> Gauge:
         return Gauge(f"offloader_gateway_{name}", meaning, registry=self.registry)

@@ -71,7 +71,7 @@ def open_gateway(
             gateway.serve_admin_api(for_admins, config)
         if settings.kafka_listen:
             for_kafka = listen(settings.kafka_listen, "--kafka-listen", is_shared=has_workers)
-            gateway.serve_kafka(for_kafka, config)
+            gateway.serve_kafka(for_kafka, settings)
         yield gateway
 
 
@@ -138,11 +138,11 @@ class Gateway:
         scheme = "https" if self._certificate else "http"
         self.addresses["Admin API"] = f"{scheme}://{listener.host}:{listener.port}"
 
-    def serve_kafka(self, listener: Listener, config: Config) -> None:
+    def serve_kafka(self, listener: Listener, settings: GatewaySettings) -> None:
         with needing_extra("kafka", "kio"):
             from offloader.gateway.kafka.server import KafkaServer
 
-        self._kafka_ports[listener] = KafkaServer(config, listener, self.services)
+        self._kafka_ports[listener] = KafkaServer(settings, listener, self._cluster, self.services)
         self.addresses["Kafka API"] = f"{listener.host}:{listener.port}"
 
     def health(self) -> Health:
@@ -171,6 +171,8 @@ class Gateway:
         giving_up = asyncio.create_task(watch.give_up_if_down())
         await asyncio.gather(self._drain(), *(each.drain() for each in self._admin_ports.values()))
         giving_up.cancel()
+        for kafka in self._kafka_ports.values():
+            kafka.close()
 
     async def _accept(self, listener: Listener) -> None:
         is_for_peers, admin = listener is self._peers.listener, self._admin_ports.get(listener)

@@ -10,6 +10,10 @@ from kio.schema.types import BrokerId
 from kio.static.primitive import i32, i32Timedelta
 from kio.static.protocol import RequestPayload, ResponsePayload
 
+from offloader.gateway.kafka.access import Access
+from offloader.gateway.kafka.budgets import Share
+from offloader.gateway.kafka.sasl import Sasl
+
 Request = TypeVar("Request", bound=RequestPayload)
 
 NO_THROTTLE = i32Timedelta.parse(timedelta(0))
@@ -30,18 +34,20 @@ class Node:
     def at(cls, address: str) -> Self:
         """The id follows from the address, so all that stand behind one address agree on it."""
         host, _, port = address.rpartition(":")
-        node_id = BrokerId(zlib.crc32(address.encode()) & _NODE_ID_MASK)
-        return cls(node_id, host.strip("[]"), i32(int(port)))
+        host = host.strip("[]")
+        node_id = BrokerId(zlib.crc32(f"{host}:{port}".encode()) & _NODE_ID_MASK)
+        return cls(node_id, host, i32(int(port)))
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Client:
     """The other end of one connection."""
 
     peer: str  # its HOST:PORT
     node: Node  # this gateway, which leads every partition and coordinates every group
-    is_private: bool  # by TLS, or because it is on loopback
-    is_leaving: bool = False  # Set it, and the connection ends after the current answer.
+    access: Access
+    sasl: Sasl
+    response: Share  # what its next answer takes so far
 
 
 @dataclass(frozen=True)

@@ -48,14 +48,14 @@ def read_header(frame: bytes) -> Header:
     return Header(*_HEADER.unpack_from(frame))
 
 
-def read_request(frame: bytes, header: Header, newest: type[Request]) -> tuple[str, Request]:
-    """The client's id, and its request in the form of the `newest` version."""
+def read_request(frame: bytes, header: Header, newest: type[Request]) -> tuple[str, Request, int]:
+    """The client's id, its request as the `newest` version, and how many items that has."""
     sent, cursor = load_request_schema(header.key, header.version), _Cursor(frame)
     try:
         client_id = cursor.read(readers.read_nullable_legacy_string)
         if sent.__flexible__:
             cursor.skip_tagged_fields()
-        return client_id or "", _entity_reader(sent, cast(Any, newest))(cursor)
+        return client_id or "", _entity_reader(sent, cast(Any, newest))(cursor), cursor.item_count
     except (SerialError, ValueError, OverflowError) as error:
         # kio's message may quote the request, which may hold a token.
         raise MalformedRequestError(f"its {sent.__name__} is malformed") from error
@@ -78,7 +78,7 @@ class _Cursor:
     def __init__(self, frame: bytes) -> None:
         self._frame = frame
         self._at = _HEADER.size
-        self._items = 0
+        self.item_count = 0
 
     def read(self, reader: readers.Reader[Any]) -> Any:
         value, size = reader(self._frame, self._at)
@@ -86,10 +86,10 @@ class _Cursor:
         return value
 
     def items(self, count: int) -> range:
-        self._items += count
+        self.item_count += count
         if count < 0 or count > len(self._frame) - self._at:
             raise ValueError("The request has no room for so many items.")
-        if self._items > MAX_ITEMS:
+        if self.item_count > MAX_ITEMS:
             raise HangUpError("too_large", f"A request has more than {MAX_ITEMS:,} items.")
         return range(count)
 

@@ -1,28 +1,47 @@
-"""The table of handlers, and ApiVersions, which tells clients what is in it."""
+"""The table of handlers, with those that come before a client is admitted."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NamedTuple
 
 from kio.schema.api_versions.v4.request import ApiVersionsRequest
 from kio.schema.api_versions.v4.response import ApiVersion, ApiVersionsResponse
 from kio.schema.errors import ErrorCode
 from kio.schema.index import api_key_map
+from kio.schema.sasl_authenticate.v2.request import SaslAuthenticateRequest
+from kio.schema.sasl_handshake.v1.request import SaslHandshakeRequest
 from kio.static.primitive import i16
 
 from offloader.gateway.kafka.calls import NO_THROTTLE, Api, Call, Client
 from offloader.gateway.kafka.codec import (
     Header,
     MalformedRequestError,
+    read_header,
     read_request,
     write_response,
 )
 from offloader.gateway.listener import HangUpError
+from offloader.gateway.metrics import Metrics
+
+
+class Admitted(NamedTuple):
+    """A request that has been read, from a client that may send it."""
+
+    answer: Callable[[], Awaitable[memoryview]]  # gives the frame of the response
+    items: int = 0  # in all its arrays
+    is_long: bool = False
 
 
 class Handlers:
-    def __init__(self, apis: Iterable[Api[Any]]) -> None:
-        apis = [Api(ApiVersionsRequest, 0, self._api_versions), *apis]
-        self._apis = {(api.key, version): api for api in apis for version in api.versions}
+    def __init__(self, apis: Iterable[Api[Any]], metrics: Metrics) -> None:
+        self._metrics = metrics
+        for_anybody: list[Api[Any]] = [
+            Api(ApiVersionsRequest, 0, self._api_versions),
+            # librdkafka looks for version 0 of the handshake, and then uses 1.
+            Api(SaslHandshakeRequest, 0, lambda sent, call: call.client.sasl.handshake(sent)),
+            Api(SaslAuthenticateRequest, 0, lambda sent, call: call.client.sasl.authenticate(sent)),
+        ]
+        self._for_anybody = {api.key for api in for_anybody}
+        self._apis = {(api.key, v): api for api in [*for_anybody, *apis] for v in api.versions}
         versions: dict[int, list[int]] = {}
         for key, version in sorted(self._apis):
             versions.setdefault(key, []).append(version)
@@ -31,20 +50,33 @@ class Handlers:
             for key, each in versions.items()
         )
 
-    def is_long(self, header: Header) -> bool:
+    async def admit(self, frame: bytes, client: Client) -> Admitted:
+        """Raises if the connection must end, which is all that the protocol allows at this step."""
+        header = read_header(frame)
         api = self._apis.get((header.key, header.version))
-        return api is not None and api.is_long
+        if api is None:
+            return self._unsupported(header)
+        if api.key not in self._for_anybody:
+            await client.access.admit()
+        client_id, request, items = read_request(frame, header, api.request)
 
-    async def answer(self, header: Header, frame: bytes, client: Client) -> memoryview:
-        """The frame of the response. Raises HangUpError where the protocol has none."""
-        if api := self._apis.get((header.key, header.version)):
-            client_id, request = read_request(frame, header, api.request)
+        async def answer() -> memoryview:
             response = await api.answer(request, Call(client, header.version, client_id))
-            return write_response(header, response)
-        if header.key == ApiVersionsRequest.__api_key__:
-            # Every client can read version 0, and then asks again in one that is listed.
+            written = write_response(header, response)
+            self._metrics.kafka_requests.labels(api_key_map[api.key]).inc()
+            self._metrics.kafka_sent_bytes.inc(len(written))
+            return written
+
+        return Admitted(answer, items, api.is_long)
+
+    def _unsupported(self, header: Header) -> Admitted:
+        async def list_versions() -> memoryview:
+            """Every client can read version 0, and then asks again in one that is listed."""
             refusal = self._versions(ErrorCode.unsupported_version)
             return write_response(header._replace(version=0), refusal)
+
+        if header.key == ApiVersionsRequest.__api_key__:
+            return Admitted(list_versions)
         if name := api_key_map.get(header.key):
             cause = f"It sent version {header.version} of {name}, which was not offered."
             raise HangUpError("unsupported", cause)

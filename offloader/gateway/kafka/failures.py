@@ -1,0 +1,56 @@
+"""What a client is told of a failure. That is only a code, so the log says why."""
+
+import time
+from collections import OrderedDict
+
+from kio.schema.errors import ErrorCode
+
+from offloader.errors import DataLossError, UnknownTopicError, UnreadableEntryError
+from offloader.gateway.cold.history import NotAllowedError
+from offloader.gateway.kafka.access import NotAuthenticatedError, TopicDeniedError
+from offloader.gateway.offsets.log import OffsetOutOfRangeError
+from offloader.gateway.services import Services
+
+_SECONDS_BETWEEN_REPORTS = 60.0
+_MAX_REPORTS = 100  # in that time
+
+_OF_THE_CLIENT = {
+    TopicDeniedError: ErrorCode.topic_authorization_failed,
+    UnknownTopicError: ErrorCode.unknown_topic_or_partition,
+    OffsetOutOfRangeError: ErrorCode.offset_out_of_range,
+}
+
+
+class Failures:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._reported_at: OrderedDict[tuple[str, type], float] = OrderedDict()
+
+    def code_of(
+        self, error: Exception, what: str, *, retry: ErrorCode, loss: ErrorCode | None = None
+    ) -> ErrorCode:
+        """`retry` is a code after which clients ask again, and `loss` one that they raise.
+
+        Which codes those are depends on the request. With any other, a client may reset its offset.
+        """
+        if isinstance(error, NotAuthenticatedError):
+            raise error
+        code = next((c for kind, c in _OF_THE_CLIENT.items() if isinstance(error, kind)), None)
+        if code is None:
+            self._report(what, error)
+            code = retry
+            if isinstance(error, NotAllowedError):
+                code = ErrorCode.topic_authorization_failed
+            elif loss and isinstance(error, DataLossError | UnreadableEntryError):
+                code = loss
+        self._services.metrics.kafka_errors.labels(code.name).inc()
+        return code
+
+    def _report(self, what: str, error: Exception) -> None:
+        """Only now and then, since clients ask again several times a second."""
+        now, reported = time.monotonic(), self._reported_at
+        while reported and now - next(iter(reported.values())) > _SECONDS_BETWEEN_REPORTS:
+            reported.popitem(last=False)
+        if (what, type(error)) not in reported and len(reported) < _MAX_REPORTS:
+            reported[what, type(error)] = now
+            self._services.report(what, error)
