@@ -100,7 +100,7 @@ test-stores: servers ## Test gs:// and az:// on their emulators, which it instal
 	$(BIN)/pytest tests/store tests/iceberg/test_catalogs.py \
 		-n 2 --dist loadgroup --emulators -m emulated $(ARGS)
 
-test-clients: setup ## Test two gateways behind nginx with every client and Flink, which it installs
+test-clients: setup ## Test two gateways with Pulsar's and Kafka's clients, which it installs
 	$(BIN)/python -m tests.clients -n 2 --dist loadgroup $(ARGS)
 
 test-engines: setup ## Test Iceberg tables in Trino, Spark, DuckDB and a REST catalog, which it installs

@@ -69,6 +69,9 @@ class SecuredPulsar(Pulsar):
         expiry = {} if expires_in is None else {"exp": datetime.now(UTC) + expires_in}
         return jwt.encode({"sub": role, **expiry}, self._secret, algorithm="HS256")
 
+    def revoke(self, namespace: str, role: str) -> None:
+        self.admin.delete(f"/admin/v2/namespaces/{namespace}/permissions/{role}").raise_for_status()
+
     def grant(self, namespace: str, role: str, *actions: str) -> None:
         """Let `role` "consume" or "produce" in "tenant/namespace"."""
         path = f"/admin/v2/namespaces/{namespace}/permissions/{role}"

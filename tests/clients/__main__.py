@@ -6,7 +6,7 @@ Flink listens on every address, whatever it is told. Arguments go to pytest.
 import os
 from pathlib import Path
 
-from localstack.programs import nginx
+from localstack.programs import KAFKA_3, KAFKA_4, nginx
 from tests.clients import programs
 from tests.support.loopback_only import run_tests
 from tests.support.replicas import THROUGH_REPLICAS
@@ -25,6 +25,11 @@ def install():
     nginx()
     programs.go_witness()
     programs.flink_jars()
+    programs.kafka_witness(KAFKA_3)
+    programs.kafka_witness(KAFKA_4)
+    programs.kafka_tools()
+    programs.kcat()
+    programs.spark_kafka_source()
 
 
 os.environ[THROUGH_REPLICAS] = "1"

@@ -9,6 +9,9 @@ from localstack.cache import installed, run_installer
 
 GO_SOURCES = Path(__file__).with_name("go")
 FLINK_SOURCES = Path(__file__).with_name("flink")
+KAFKA_WITNESS = Path(__file__).parent / "kafka/KafkaWitness.java"
+
+_GSON = "com.google.code.gson:gson:2.11.0"
 
 
 def go_witness():
@@ -38,4 +41,18 @@ def kafka_tools():
 
 
 def spark_kafka_source():
-    return programs.jars_for(f"org.apache.spark:spark-sql-kafka-0-10_2.13:{version('pyspark')}")
+    """The jars that Spark itself lacks."""
+    jars = programs.jars_for(f"org.apache.spark:spark-sql-kafka-0-10_2.13:{version('pyspark')}")
+    return [*jars.glob("*kafka*"), *jars.glob("commons-pool2-*")]
+
+
+def kafka_witness(release):
+    """The class path of KafkaWitness.java, with that release of Kafka's client."""
+    jars = f"{programs.kafka_jars(release)}/*:{programs.jars_for(_GSON)}/*"
+
+    def build(folder):
+        javac = programs.java_home() / "bin/javac"
+        run_installer([javac, "-cp", jars, "-d", folder, KAFKA_WITNESS], folder)
+
+    classes = installed(f"kafka-witness-{release}-{programs.digest(KAFKA_WITNESS)}", build)
+    return f"{classes}:{jars}"

@@ -15,6 +15,7 @@ from tests.gateway.comparing import numbers, take
 from tests.gateway.raw_client import RawClient, connected
 from tests.support.gateway import Gateway
 from tests.support.rig import Rig, drain
+from tests.support.secured_rig import gateway_certificate, secured_rig
 from tests.support.stack import create_namespace, stock_client, unique_name
 
 EARLIEST = pulsar.MessageId.earliest
@@ -22,37 +23,13 @@ EARLIEST = pulsar.MessageId.earliest
 
 @pytest.fixture(scope="module")
 def secured(tmp_path_factory, secured_pulsar, s3):
-    """A rig whose topic `orders` is all cold. It meets the broker by mutual TLS, as "archiver"."""
-    client = stock_client(
-        secured_pulsar.service_url,
-        authentication=pulsar.AuthenticationToken(secured_pulsar.admin_token),
-    )
-    admin = secured_pulsar.admin
-    rig = Rig(
-        tmp_path_factory.mktemp("secured"),
-        secured_pulsar,
-        admin,
-        client,
-        s3,
-        create_namespace(admin),
-    )
-    for role in ("archiver", "app"):
-        secured_pulsar.grant(rig.namespace, role, "consume")
-    identity = secured_pulsar.authority.issue("archiver")
-    files = {"ca_file": secured_pulsar.ca_file, **identity._asdict()}
-    rig.configure(
-        pulsar={
-            "service_url": secured_pulsar.tls_service_url,
-            "admin_url": secured_pulsar.tls_admin_url,
-            "tls": {name: str(path) for name, path in files.items()},
-        }
-    )
-    topic = rig.topic()
-    ledger, _ = rig.ledger(topic, 10)
-    rig.run()
-    rig.wait_until_trimmed(topic, ledger)
-    yield rig
-    client.close()
+    """A rig whose topic `orders` is all cold."""
+    with secured_rig(tmp_path_factory.mktemp("secured"), secured_pulsar, s3) as rig:
+        topic = rig.topic()
+        ledger, _ = rig.ledger(topic, 10)
+        rig.run()
+        rig.wait_until_trimmed(topic, ledger)
+        yield rig
 
 
 @pytest.fixture(scope="module")
@@ -70,11 +47,7 @@ def topic(secured):
 
 
 def test_tls_on_both_sides(secured, secured_pulsar, topic, start_gateway, connect, jvm):
-    identity = secured_pulsar.authority.issue("gateway")
-    files = {
-        f"OFFLOADER_GATEWAY__{key.upper()}": str(path) for key, path in identity._asdict().items()
-    }
-    gateway = start_gateway(secured, environment=files)
+    gateway = start_gateway(secured, environment=gateway_certificate(secured_pulsar))
     token, ca_file = secured_pulsar.token("app"), str(secured_pulsar.ca_file)
 
     assert gateway.url.startswith("pulsar+ssl://")

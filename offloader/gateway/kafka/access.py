@@ -65,16 +65,21 @@ class _Answers:
 
     def __init__(self, token: bytes | None, permissions: Permissions) -> None:
         self.token = token
-        self.permissions = permissions
         self.connections = 0
+        self._permissions = permissions
         self._asked: OrderedDict[object, tuple[float, asyncio.Task[bool | None]]] = OrderedDict()
 
     async def authenticate(self) -> None:
-        await self._recent(None, self.permissions.authenticate)
+        await self._recent(None, self._permissions.authenticate)
 
     async def may_consume(self, topic: Topic, subscription: str) -> bool:
-        ask = partial(self.permissions.may_consume, topic, subscription)
+        ask = partial(self._permissions.may_consume, topic, subscription)
         return bool(await self._recent((topic, subscription), ask))
+
+    def close(self) -> None:
+        for _, answer in self._asked.values():
+            answer.cancel()
+        self._permissions.close()
 
     async def _recent(self, key: object, ask: Callable[[], Awaitable[bool | None]]) -> bool | None:
         now = time.monotonic()
@@ -105,7 +110,7 @@ class Gatekeeper:
     def leave(self, answers: _Answers) -> None:
         answers.connections -= 1
         if not answers.connections:
-            self._answers.pop(answers.token).permissions.close()
+            self._answers.pop(answers.token).close()
 
     def _permissions(self, token: bytes | None) -> Permissions:
         if isinstance(self._cluster, NoBroker):
