@@ -14,9 +14,9 @@ from offloader.wire.entries import parse_entry
 from tests.gateway.comparing import numbers, take
 from tests.gateway.raw_client import RawClient, connected
 from tests.support.gateway import Gateway
-from tests.support.rig import Rig, drain
+from tests.support.rig import drain
 from tests.support.secured_rig import gateway_certificate, secured_rig
-from tests.support.stack import create_namespace, stock_client, unique_name
+from tests.support.stack import create_namespace, unique_name
 
 EARLIEST = pulsar.MessageId.earliest
 

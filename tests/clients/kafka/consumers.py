@@ -166,7 +166,8 @@ class Spark:
         records = spark_records(rows)
         while not self._is_closed:
             with suppress(queue.Full):
-                return self._batches.put(records, timeout=0.1)
+                self._batches.put(records, timeout=0.1)
+                return
 
 
 def spark_records(rows):

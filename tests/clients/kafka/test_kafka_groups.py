@@ -12,12 +12,20 @@ from tests.clients.kafka.history import History, Readers, by_partition
 from tests.clients.witness import WitnessError
 
 _JAVA_ASSIGNOR = "org.apache.kafka.clients.consumer.{}Assignor"
-_ASSIGNORS = {"eager": ("range", "Range"), "cooperative": ("cooperative-sticky", "CooperativeSticky")}
+_ASSIGNORS = {
+    "eager": ("range", "Range"),
+    "cooperative": ("cooperative-sticky", "CooperativeSticky"),
+}
 
 
 def consumer_groups(servers, *arguments):
     """The words of each line that `kafka-consumer-groups` prints."""
-    java = [stack_programs.java_home() / "bin/java", *QUICK_START, "-cp", programs.kafka_tools() / "*"]
+    java = [
+        stack_programs.java_home() / "bin/java",
+        *QUICK_START,
+        "-cp",
+        programs.kafka_tools() / "*",
+    ]
     tool = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
     command = [*java, tool, "--bootstrap-server", servers, "--timeout", "60000", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -27,7 +35,9 @@ def consumer_groups(servers, *arguments):
 
 def is_shared_out(members, partitions):
     shares = [member.assignment() for member in members]
-    return all(shares) and sorted(each for share in shares for each in share) == [*range(partitions)]
+    return all(shares) and sorted(each for share in shares for each in share) == [
+        *range(partitions)
+    ]
 
 
 @pytest.mark.parametrize("assignor", _ASSIGNORS)

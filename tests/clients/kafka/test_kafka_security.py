@@ -32,7 +32,9 @@ class Secured:
         name, password = self.namespace, f"token:{token}"
         settings = self.tls(client) | {"sasl.mechanism": "PLAIN"}
         if client.startswith("java"):
-            login = _JAAS.format("plain.PlainLoginModule", f'username="{name}" password="{password}"')
+            login = _JAAS.format(
+                "plain.PlainLoginModule", f'username="{name}" password="{password}"'
+            )
             return settings | {"sasl.jaas.config": login}
         return settings | {"sasl.username": name, "sasl.password": password}
 
