@@ -222,7 +222,8 @@ def test_an_answer_that_is_not_understood_is_no_yes(clients, proxy, app, orders)
 @pytest.mark.heavy
 class TestOtherBrokerSettings:
     @pytest.fixture(scope="class")
-    def secured_pulsar(self, tmp_path_factory):
+    @classmethod
+    def secured_pulsar(cls, tmp_path_factory):
         broker = SecuredPulsar(tmp_path_factory.mktemp("secured") / "broker")
         broker.settings |= {
             "authenticationRefreshCheckSeconds": 3600,
