@@ -13,6 +13,8 @@ from offloader.gateway.kafka.connection import Connection
 from offloader.gateway.kafka.directory import Directory
 from offloader.gateway.kafka.dispatch import Handlers
 from offloader.gateway.kafka.failures import Failures
+from offloader.gateway.kafka.groups.apis import group_apis
+from offloader.gateway.kafka.groups.registry import Groups
 from offloader.gateway.kafka.list_offsets import ListOffsets
 from offloader.gateway.kafka.metadata import Metadata
 from offloader.gateway.kafka.partitions import Partitions
@@ -22,6 +24,7 @@ from offloader.gateway.listener import HangUpError, Listener
 from offloader.gateway.offsets.logs import OffsetLogs
 from offloader.gateway.pulsar.routes import Cluster
 from offloader.gateway.services import Services
+from offloader.gateway.threads import Threads
 
 _REQUEST_BYTES = 256 << 20
 _RESPONSE_BYTES = 128 << 20
@@ -41,9 +44,11 @@ class KafkaServer:
         partitions, failures = Partitions(self._directory, self._logs), Failures(services)
         others = [Node.at(address) for address in settings.kafka_replicas]
         archive_url = services.storage.tiers.catalog.store.url
+        self._group_threads = Threads("gateway-groups")
         apis = [
             *Metadata(self._directory, failures, others, archive_url).apis,
             *ListOffsets(partitions, failures).apis,
+            *group_apis(Groups(services, self._directory, failures, self._group_threads)),
             *REFUSALS,
         ]
         self._handlers = Handlers(apis, services.metrics)
@@ -77,3 +82,4 @@ class KafkaServer:
     def close(self) -> None:
         self._logs.close()
         self._directory.close()
+        self._group_threads.close()

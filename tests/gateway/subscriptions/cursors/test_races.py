@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import selectors
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -15,25 +14,10 @@ from offloader.positions import Position
 from offloader.units import now_millis
 from tests.support.archives import DAY, ORDERS
 from tests.support.memory_store import MemoryStore
+from tests.support.virtual_time import VirtualTime
 
 COUNT = 6
 HOT_START = Position(1, COUNT)
-
-
-class VirtualTime(asyncio.SelectorEventLoop):
-    def __init__(self):
-        self.now = 0.0
-        selector = selectors.SelectSelector()
-        selector.select = self._pass
-        super().__init__(selector)
-
-    def time(self):
-        return self.now
-
-    def _pass(self, seconds):
-        self.now += seconds
-        assert self.now < 3600, "It stalled."
-        return []
 
 
 class World:
