@@ -8,7 +8,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 .DEFAULT_GOAL := help
 .PHONY: help setup lock servers up down demo lint test test-heavy test-unit test-lowest
 .PHONY: test-pulsar-3 test-pulsar-5 test-production test-spark test-clients test-stack test-stores
-.PHONY: test-engines bench check-deploy
+.PHONY: test-engines soak bench check-deploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
@@ -108,6 +108,10 @@ test-engines: setup ## Test Iceberg tables in Trino, Spark, DuckDB and a REST ca
 
 test-stack: servers ## Test the local stack itself, and the tests' Java witness
 	$(BIN)/pytest tests/localstack -n 2 --dist loadgroup $(ARGS)
+
+soak: servers ## Kill runs, gateways, readers and brokers 1,000 times under faults. ARGS='--help' has more
+	$(BIN)/pytest --quiet tests/soak
+	$(BIN)/python -m tests.soak $(ARGS)
 
 check-deploy: servers ## Check deploy/ with Helm, promtool and more, which it installs
 	$(BIN)/pytest tests/deploy/check_deploy.py tests/deploy/check_helm.py tests/deploy/check_dashboard.py $(ARGS)
