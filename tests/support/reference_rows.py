@@ -50,11 +50,11 @@ def check_against_reference(stored):
     for entry, joined in zip(entries, segment.join(rows), strict=True):
         assert joined.position == entry.position
         try:
-            contents = _contents(entry.data)
+            contents = contents_of(entry.data)
         except UnsplittableError:
             assert joined.data == entry.data
         else:
-            assert _contents(joined.data) == contents
+            assert contents_of(joined.data) == contents
             assert b"\x0e\x01" in joined.data
             assert has_good_checksum(joined.data)
 
@@ -75,7 +75,7 @@ def _envelope(data):
     return parsed
 
 
-def _contents(data):
+def contents_of(data):
     """Broker metadata, outer metadata, each message's metadata and value, and what trails."""
     broker, outer, payload = _envelope(data)
     if outer.num_chunks_from_msg > 1:
@@ -113,7 +113,7 @@ def _items(payload, count):
 
 def _rows(entry):
     try:
-        _, outer, messages, _ = _contents(entry.data)
+        _, outer, messages, _ = contents_of(entry.data)
     except UnsplittableError as error:
         reason, outer = error.args
         whole = {"value": entry.data, "__opaque": reason, "__batchIndex": -1}

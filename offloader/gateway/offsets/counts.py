@@ -3,13 +3,17 @@
 Stored offsets depend on the count, so it must never change: not even when a row is erased.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from offloader.segment import Opaque, exact_event_times
-from offloader.wire.entries import parse_metadata
+from offloader.segment.kop_entries import kop_batches, whole_entries
+from offloader.wire.entries import MalformedEntryError, parse_metadata
+from offloader.wire.kop.batches import NO_TIMESTAMP, Batch
 from offloader.wire.metadata_pb2 import MessageMetadata
 
 _MOST_MILLIS = 2**63 - 1
@@ -61,6 +65,26 @@ def first_from(
 ) -> tuple[int, int] | None:
     """The offset and timestamp of the first record from `millis` on, among rows that are read."""
     times = timestamps(rows)
-    if not len(reached := np.flatnonzero(times >= millis)):
+    is_reached = times >= millis
+    for row in whole_entries(rows):
+        if is_reached[:row].any():
+            break
+        if batches := kop_batches(rows, row, int(offsets[row])):
+            if found := next(_records_from(batches, millis), None):
+                return found
+            is_reached[row] = False
+    if not len(reached := np.flatnonzero(is_reached)):
         return None
     return int(offsets[reached[0]]), int(times[reached[0]])
+
+
+def _records_from(batches: list[Batch], millis: int) -> Iterator[tuple[int, int]]:
+    for batch in batches:
+        if batch.is_control or NO_TIMESTAMP < batch.max_timestamp < millis:
+            continue
+        try:
+            for record in batch.read_records():
+                if record.timestamp >= millis:
+                    yield batch.offset + record.offset_delta, record.timestamp
+        except MalformedEntryError:  # A consumer may yet read it, so it must not be passed over.
+            yield batch.offset, max(batch.max_timestamp, millis)

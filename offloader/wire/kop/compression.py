@@ -1,0 +1,44 @@
+"""Kafka's four codecs, in the framing that its clients use."""
+
+import cramjam
+import numpy as np
+
+from offloader.wire.entries import MalformedEntryError
+
+CODEC_BITS = 0x07  # of the attributes
+
+_MOST_INFLATED_BYTES = 16 << 20  # Producers keep a batch under 1 MiB by default.
+_SNAPPY_JAVA_MAGIC = b"\x82SNAPPY\0"
+_SNAPPY_JAVA_HEADER_SIZE = 16
+
+
+def inflate(codec: int, data: bytes | memoryview) -> bytes | memoryview:
+    if not codec:
+        return data
+    if codec not in _INFLATERS:
+        raise MalformedEntryError(f"A Kafka batch has the unknown compression type {codec}.")
+    room = np.empty(_MOST_INFLATED_BYTES, np.uint8).data  # Not cleared, so only its use costs.
+    try:
+        return bytes(room[: _INFLATERS[codec](data, room)])
+    except cramjam.DecompressionError as error:
+        raise MalformedEntryError(f"A Kafka batch does not inflate: {error}") from error
+
+
+def _snappy_into(data: bytes | memoryview, room: memoryview) -> int:
+    """Java's clients write blocks with their lengths, and librdkafka one bare block."""
+    if data[: len(_SNAPPY_JAVA_MAGIC)] != _SNAPPY_JAVA_MAGIC:
+        return cramjam.snappy.decompress_raw_into(data, room)
+    at, size = _SNAPPY_JAVA_HEADER_SIZE, 0
+    while at < len(data):
+        end = at + 4 + int.from_bytes(data[at : at + 4])
+        size += cramjam.snappy.decompress_raw_into(data[at + 4 : end], room[size:])
+        at = end
+    return size
+
+
+_INFLATERS = {
+    1: cramjam.gzip.decompress_into,
+    2: _snappy_into,
+    3: cramjam.lz4.decompress_into,
+    4: cramjam.zstd.decompress_into,
+}
