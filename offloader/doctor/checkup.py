@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 
-from offloader import segment
 from offloader.broker import Broker, PartitionState
 from offloader.catalog import Catalog, Head, Manifest, find_manifest
 from offloader.config import Config
 from offloader.doctor.bucket import check_bucket, check_storage_classes
 from offloader.doctor.checks import compare_clocks, guarded
 from offloader.doctor.encryption import check_keys
+from offloader.doctor.kernels import interpreted_kernels
 from offloader.doctor.topics import TopicChecks
 from offloader.errors import ExitCode
-from offloader.findings import Finding, Level
+from offloader.findings import Finding, Level, format_names
 from offloader.jobs.context import open_context
 from offloader.jobs.discovery import includes
 from offloader.jobs.topic_state import head_of
@@ -61,13 +61,16 @@ class Checkup:
             yield [Finding("topics", Level.NOTE, f"The topics are not checked until {lacking}.")]
 
     def _installation(self) -> Iterator[Finding]:
-        if segment.COMPILED:
-            yield Finding("kernels", Level.OK, "The fast, compiled code is installed.")
-        else:
-            text = "The compiled code is missing, so copying and reading are several times slower."
+        if missing := interpreted_kernels():
+            text = (
+                f"The compiled code is missing ({format_names(missing)}), so copying and reading "
+                "can be several times slower."
+            )
             remedy = "Install gcc and Python's headers (Debian: python3-dev), then in the clone:"
             command = ("pip", "install", "--force-reinstall", "--no-deps", "--no-cache-dir", ".")
             yield Finding("kernels", Level.WARNING, text, remedy, command)
+        else:
+            yield Finding("kernels", Level.OK, "The fast, compiled code is installed.")
         textfile = self._config.metrics.textfile
         if textfile and not os.access(textfile.parent, os.W_OK):
             text = f"Metrics cannot be written to {textfile}."

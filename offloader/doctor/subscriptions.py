@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from datetime import timedelta
 
 from offloader.broker import Ledger, PartitionState, PartitionStats, SubscriptionStats
+from offloader.broker.admin.replies import COMPACTION_CURSOR
 from offloader.findings import Finding, Level
 from offloader.offload.hold.names import unsubscribe_command
 from offloader.policy.model import Policy
@@ -12,7 +13,6 @@ from offloader.units import format_duration, format_size
 
 _HOLD_OVERDUE = timedelta(hours=1)
 _FAR_BEHIND = timedelta(days=1)
-_COMPACTOR = "__compaction"
 
 
 def check_subscriptions(
@@ -26,7 +26,7 @@ def check_subscriptions(
     for name, cursor in state.cursors.items():
         subscription = stats.subscriptions.get(name)
         pinned = [ledger for ledger in state.ledgers[:-1] if cursor.mark_delete < ledger.end]
-        if subscription and pinned and name != _COMPACTOR:
+        if subscription and pinned and name != COMPACTION_CURSOR:
             age = timedelta(milliseconds=now - (pinned[0].closed_at or now))
             if name not in holds:
                 yield from _other_subscription(partition, subscription, pinned, age)

@@ -5,11 +5,12 @@ import time
 from contextlib import contextmanager
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.machinery import EXTENSION_SUFFIXES
 from threading import Thread
 
 import pytest
 
-from offloader import segment
+from offloader.doctor import kernels
 from tests.support.fault_proxy import ACCESS_DENIED, Answer, FaultProxy
 from tests.support.operating import closed_port, faults, namespace_path, set_quota
 from tests.support.topics import internal_stats, wait_until
@@ -165,8 +166,12 @@ def test_an_archive_of_another_cluster_is_an_error(rig):
     assert levels(rig, 1) == {"archive": "error"}
 
 
-def test_a_slow_or_mute_installation_and_an_idle_policy_are_warnings(rig, monkeypatch):
-    monkeypatch.setattr(segment, "COMPILED", False)
+def test_a_slow_or_mute_installation_and_an_idle_policy_are_warnings(rig, monkeypatch, tmp_path):
+    (tmp_path / "wire").mkdir()
+    for name in ("buffers.pxd", f"buffers{EXTENSION_SUFFIXES[0]}", "wire/frames.pxd"):
+        (tmp_path / name).touch()
+    monkeypatch.setattr(kernels, "PACKAGE", tmp_path)
+    assert kernels.interpreted_kernels() == ["frames"]
     rig.configure(metrics={"textfile": "missing/offloader.prom"})
     rig.policy("idle", topics=[f"{rig.namespace}/nothing"])
     assert levels(rig, 0) == {"kernels": "warning", "metrics": "warning", "topics": "warning"}
