@@ -23,6 +23,12 @@ class RunProgress:
 
     def committed(self, partition: Topic, segments: Sequence[Segment]) -> None: ...
 
+    def checking(self, partitions: int) -> None:
+        """`run --now` begins to find out whether so many are safe to delete."""
+
+    def checked(self) -> None:
+        """It has done so for one of them. Any thread may call this."""
+
 
 @dataclass
 class PartitionResult:

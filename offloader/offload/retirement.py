@@ -20,7 +20,7 @@ from offloader.maintenance.verify.verification import verify
 from offloader.offload.deletion import Obstacle, find_obstacles
 from offloader.offload.hold.names import HoldNames
 from offloader.offload.lent_holds import remove_lent_holds
-from offloader.offload.report import PartitionResult, RunReport
+from offloader.offload.report import PartitionResult, RunProgress, RunReport
 from offloader.offload.run import RunOptions, run
 from offloader.policy.decisions import Action
 from offloader.policy.immediate import ImmediatePolicy, immediate
@@ -93,6 +93,7 @@ def retire(
     sealed = {each.plan.partition for each in report.partitions if each.sealed}
     # Where we could not seal, the operator is about to.
     due = {each.plan.partition for each in report.partitions if each.plan.ledgers(Action.SEAL)}
+    options.progress.checking(len(_partitions(scope)))
     left = remove_lent_holds(context, scope.topics, names, to_be_sealed=(held | due) - sealed)
     for each in report.partitions:
         is_lent = isinstance(policy := each.plan.policy, ImmediatePolicy) and policy.lends_hold
@@ -100,7 +101,7 @@ def retire(
             each.took_hold, each.released = False, 0  # the broker is as it was
     findings = [*report.findings, *scope.findings, *left, *_verify(context, scope)]
     before_seal = {each: stats for each, stats in before.items() if each in sealed}
-    findings += _obstacles(context, scope, names, before_seal)
+    findings += _obstacles(context, scope, names, before_seal, options.progress)
     verdicts = list(_verdicts(scope, findings))
     findings += _note_retired(context, report, {each.topic for each in verdicts if each.is_safe})
     findings += [
@@ -184,14 +185,20 @@ def _verify(context: JobContext, scope: Scope) -> list[Finding]:
 
 
 def _obstacles(
-    context: JobContext, scope: Scope, names: HoldNames, before_seal: Mapping[Topic, PartitionStats]
+    context: JobContext,
+    scope: Scope,
+    names: HoldNames,
+    before_seal: Mapping[Topic, PartitionStats],
+    progress: RunProgress,
 ) -> list[Finding]:
+    def check(partition: Topic) -> list[Finding]:
+        try:
+            return list(find_obstacles(context, partition, names, before_seal.get(partition)))
+        finally:
+            progress.checked()
+
     parallel = ParallelMap(threads=context.threads)
-    found = parallel.map(
-        lambda each: list(find_obstacles(context, each, names, before_seal.get(each))),
-        _partitions(scope),
-        lambda each: each,
-    )
+    found = parallel.map(check, _partitions(scope), lambda each: each)
     return [*parallel.findings, *(finding for each in found for finding in each)]
 
 

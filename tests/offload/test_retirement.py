@@ -63,6 +63,17 @@ def test_retiring_a_topic(rig, has_policy):
     assert "already deleted" in follow(rig, [now])[0].text
 
 
+@heavy
+def test_the_last_check_shows_its_progress_unless_it_is_quiet(rig):
+    topic = rig.topic(partitions=100, held=False)
+
+    *_, begun, counted = rig.cli("run", topic, "--now").err.splitlines()
+
+    assert begun.endswith("Checking the archive, and what still uses 100 partitions.")
+    assert counted.endswith("Checked 100 of 100.")
+    assert rig.cli("run", topic, "--now", "--quiet").text.strip() == ""
+
+
 def test_it_waits_for_nothing_and_keeps_the_other_keys(rig):
     waits = {"older_than": "7d", "release_after": "7d", "seal_after": "never"}
     rig.policy(storage_class="REDUCED_REDUNDANCY", **waits)

@@ -1,6 +1,7 @@
 """A run's progress: bars on a terminal, plain lines anywhere else."""
 
 import logging
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -20,9 +21,24 @@ log = logging.getLogger(__name__)
 
 _MOST_BARS = 12
 _LONGEST_LABEL = 30
+_PARTITIONS_PER_LINE = 100
 
 
 class Lines(RunProgress):
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._checked = self._to_check = 0
+
+    def checking(self, partitions: int) -> None:
+        self._to_check = partitions
+        log.info("Checking the archive, and what still uses %s.", count(partitions, "partition"))
+
+    def checked(self) -> None:
+        with self._lock:
+            self._checked += 1
+            if self._checked % _PARTITIONS_PER_LINE == 0:
+                log.info("Checked %s of %s.", f"{self._checked:,}", f"{self._to_check:,}")
+
     def sealed(self, partition: Topic, reason: str) -> None:
         log.info("%s: sealed its open ledger: %s", partition, reason, extra={"topic": partition})
 
@@ -43,6 +59,7 @@ class Bars(Lines):
     """One for each of the first partitions, and one for all."""
 
     def __init__(self, bars: "Progress") -> None:
+        super().__init__()
         self._bars = bars
         self._total = 0
         self._totals: Counter[Topic] = Counter()
