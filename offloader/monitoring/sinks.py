@@ -108,14 +108,15 @@ class Pushgateway:
             f"{name}@base64/{urlsafe_b64encode(value.encode()).decode()}"
             for name, value in key.items()
         )
-        trust = without_strict_checks(httpx.create_ssl_context())
         try:
+            trust = without_strict_checks(httpx.create_ssl_context())
             with httpx.Client(base_url=self._url, timeout=_PUSH_SECONDS, verify=trust) as client:
                 before = _parse(client.get("/metrics").raise_for_status().text, self._helps)
                 samples = change(_of_group({**key, "instance": ""}, before))
                 body = generate_latest(Memory(self._helps, samples).registry)
                 client.put(f"/metrics/{path}", content=body).raise_for_status()
-        except httpx.HTTPError as error:
+        # The others come of SSL_CERT_FILE, or of a proxy, in the environment.
+        except (httpx.HTTPError, OSError, ImportError) as error:
             refused = isinstance(error, httpx.HTTPStatusError)
             cause = str(error).partition(" for url")[0] if refused else str(error) or "no answer"
             raise OffloaderError(

@@ -4,7 +4,7 @@ import base64
 import json
 from dataclasses import dataclass
 from datetime import timedelta
-from email.utils import parsedate_to_datetime
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from offloader.broker.admin.policies import INACTIVE_DELETION, RETENTION, PolicyLevel, PulsarPolicy
@@ -12,7 +12,6 @@ from offloader.broker.admin.policy_lookup import PolicyFinder
 from offloader.broker.admin.rest import Rest
 from offloader.broker.auth.credentials import Credentials
 from offloader.topics import Topic
-from offloader.units import to_millis
 
 _OFFLOAD_THRESHOLDS = (
     "managedLedgerOffloadThresholdInBytes",
@@ -37,7 +36,8 @@ class Inspector:
     def clock(self) -> int | None:
         """The admin port's time in UTC milliseconds, to the second."""
         date = self._rest.request("GET", "brokers/version", "ask for the time").headers.get("date")
-        return to_millis(parsedate_to_datetime(date)) if date else None
+        parts = parsedate_tz(date)
+        return mktime_tz(parts) * 1000 if parts else None
 
     def role(self) -> str | None:
         """The subject of our token, which is the role unless the broker uses another claim."""

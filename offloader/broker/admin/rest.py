@@ -75,7 +75,10 @@ class Rest:
                 raise OwnerDownError(str(error)) from error
             if (location := response.redirects_to) is None:
                 return response
-            here, there = urlsplit(url), urlsplit(url := urljoin(url, location))
+            try:
+                here, there = urlsplit(url), urlsplit(url := urljoin(url, location))
+            except ValueError:
+                raise UnreachableError("a redirect is not an HTTP URL") from None
             if here.scheme == "https" and there.scheme != "https":
                 raise UsageError(
                     f"{here.hostname} redirects to {there.scheme}://{there.netloc}, which "

@@ -5,6 +5,7 @@ import logging
 import ssl
 import threading
 import time
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -80,7 +81,7 @@ class OAuth2Tokens:
                 f"The OAuth2 issuer {settings.issuer_url} gave no token to {settings.client_id} "
                 f"(HTTP {status}, {reply.get('error', 'no reason given')}). Check pulsar.oauth2."
             )
-        lifetime = float(reply.get("expires_in") or _ASSUMED_LIFETIME_SECONDS)
+        lifetime = _lifetime(reply.get("expires_in"))
         self._token = reply["access_token"]
         self._refresh_at = now + lifetime * _REFRESH_AT_SHARE_OF_LIFETIME
         self._expires_at = now + lifetime
@@ -117,6 +118,14 @@ class OAuth2Tokens:
         except ValueError:
             reply = None
         return response.status_code, reply if isinstance(reply, dict) else {}
+
+
+def _lifetime(expires_in: Any) -> float:
+    """Some issuers give the seconds as text, and some give none."""
+    with suppress(TypeError, ValueError):
+        if (seconds := float(expires_in)) > 0:
+            return seconds
+    return _ASSUMED_LIFETIME_SECONDS
 
 
 def _public_and_private_trust(ca_file: Path | None) -> ssl.SSLContext:

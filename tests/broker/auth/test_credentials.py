@@ -59,6 +59,20 @@ def test_a_redirect_never_leaves_tls(admin_of, echo, authority):
     assert echo.requests == []
 
 
+def test_a_redirect_that_is_no_url_is_a_clear_error(admin_of):
+    with HttpStub(lambda _: (307, {}, {"Location": "http://["})) as stub:
+        admin = admin_of(stub, timeout="1s")
+        with pytest.raises(BrokerUnavailableError, match="not an HTTP URL"):
+            admin.tenants()
+
+
+@pytest.mark.parametrize("lifetime", ["3600", "soon", [], -1], ids=str)
+def test_a_token_is_used_however_the_issuer_gives_its_lifetime(admin_of, echo, lifetime):
+    with Issuer(counting_tokens(), lifetime=lifetime) as issuer:
+        admin = admin_of(echo, oauth2=issuer.settings())
+        assert admin.tenants() == admin.tenants() == ["Bearer token-0"]
+
+
 def test_a_token_file_is_followed_through_its_rewriting(admin_of, echo, tmp_path):
     file = tmp_path / "token"
     file.write_text("\ufefffirst\r\n")
