@@ -1,6 +1,6 @@
 """A live topic as the broker and the catalog each have it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -23,15 +23,13 @@ from offloader.findings import Finding, Level
 from offloader.jobs.context import JobContext
 from offloader.jobs.discovery import LiveTopic, Scope, find_scope
 from offloader.jobs.parallel import ParallelMap
+from offloader.jobs.topic_limits import LimitFinder
 from offloader.policy.model import Policy
 from offloader.policy.patterns import Pattern
 from offloader.store import Listed
 from offloader.topics import Topic
 
 T = TypeVar("T")
-
-# For so many topics, reading their namespace's system topic costs less than asking about each.
-_WORTH_ONE_READ = 4
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ def topic_states(
 ) -> list[TopicState]:
     """`listed` has the topics' records as the bucket has just listed them."""
     broker, admin, catalog = context.broker, context.broker.admin, context.catalog
-    neighbours = Counter((topic.name.tenant, topic.name.namespace) for topic in topics)
+    finder = LimitFinder(context, (topic.name for topic in topics))
     covered = {topic.name for topic in topics if topic.policy}
 
     def state_of(partition: Topic) -> PartitionState | None:
@@ -95,13 +93,9 @@ def topic_states(
             parallel.findings.append(Finding("migrated", Level.NOTE, text, topic=partition))
             return None
 
-    def limits_of(partition: Topic) -> Limits:
-        is_among_many = neighbours[partition.tenant, partition.namespace] >= _WORTH_ONE_READ
-        return admin.limits(partition, broker.inheritance.is_certain if is_among_many else None)
-
     def with_catalog(topic: LiveTopic) -> TopicState | None:
         answered = states[topic.name]
-        limits = limits_of(answered[0].partition)
+        limits = finder.limits(answered[0].partition)
         times = {state.partition.index: state.created_at for state in answered}
         record = catalog.record_of_live(topic.name, times, (listed or {}).get(topic.name))
         if record is None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TypeVar
 
+from offloader.broker.admin.policies import PolicyLevel
 from offloader.broker.admin.replies import COMPACTION_CURSOR
 from offloader.broker.consumers.topic_policies import TopicPolicies
 from offloader.broker.errors import MigratedError, WillNotLoadError
@@ -135,8 +136,8 @@ class _Saver:
         policies: dict[Topic, TopicPolicies] | None,
     ) -> SavedTopic:
         saved = before or SavedTopic(generation=_generation(topic))
-        if policies is not None:
-            own = policies.get(topic.name, TopicPolicies())
+        own = None if policies is None else policies.get(topic.name) or self._unnamed(topic, saved)
+        if own:
             saved = saved.changed(policies=own.local, global_policies=own.everywhere)
         ended = (s.partition.index for s in topic.states if s.terminated and not s.migrated)
         return saved.changed(
@@ -145,6 +146,26 @@ class _Saver:
             or any(COMPACTION_CURSOR in state.cursors for state in topic.states),
             terminated=tuple(sorted({*saved.terminated, *ended})),
         )
+
+    def _unnamed(self, topic: TopicState, saved: SavedTopic) -> TopicPolicies | None:
+        """Of a topic that the system topic does not name. None if the broker did not answer.
+
+        Brokers go on applying what a truncate has taken from there. Saving such limits is what
+        makes later runs ask for them.
+        """
+        admin, name = self._broker.admin, topic.name
+
+        def ask() -> TopicPolicies:
+            inherited = admin.inherited_limits(name)
+            stands_out = not inherited.unknown and topic.limits != inherited
+            if not (stands_out or saved.policies or saved.global_policies):
+                return TopicPolicies()
+            return TopicPolicies(
+                admin.own_limits(name, PolicyLevel.TOPIC),
+                admin.own_limits(name, PolicyLevel.GLOBAL),
+            )
+
+        return self._if_readable(f"{name.tenant}/{name.namespace}", ask)
 
     def _is_being_recovered(
         self, namespace: str, mark: NamespaceMark | None, live: dict[str, TopicState]

@@ -128,10 +128,8 @@ def _not_archived(
 
 def _only_copies(state: PartitionState, head: Head) -> Iterator[Finding]:
     """What the broker has, and no run will ever copy."""
-    partition, horizon = (
-        state.partition,
-        state.compacted_through if state.compacted_entries else None,
-    )
+    partition = state.partition
+    horizon = state.compacted_through if state.compacted_entries else None
     if horizon and head.has_gap_in(head.first_ledger, horizon.ledger):
         text = f"{partition} has a compacted ledger that may have the last copy of keys in a gap."
         remedy = "No run copies those. Save them with a compacted read before you delete it."

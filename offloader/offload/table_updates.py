@@ -109,10 +109,8 @@ class TableUpdates:
                 text = f"Added {rows:,} row{'' if rows == 1 else 's'} to table {name}."
                 found.append(Finding("table", Level.NOTE, text, topic=job.topic))
             if is_over and not job.is_done:
-                text, remedy = (
-                    f"The run ended before table {name} was done.",
-                    "The next carries on.",
-                )
+                text = f"The run ended before table {name} was done."
+                remedy = "The next carries on."
                 found.append(Finding("table", Level.WARNING, text, remedy, topic=job.topic))
         return found
 

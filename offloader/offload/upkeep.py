@@ -155,9 +155,7 @@ def _uncovered(
     return {(state.partition, topic.generation.number): state for state in unheld}
 
 
-def clear_abandoned_uploads(
-    store: Store,
-) -> Iterator[Finding]:
+def clear_abandoned_uploads(store: Store) -> Iterator[Finding]:
     try:
         cleared = sum(store.abort_uploads(each, older_than=_ABANDONED_AFTER) for each in _UPLOADED)
     except OffloaderError as error:

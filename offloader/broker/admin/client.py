@@ -6,11 +6,12 @@ from functools import partial
 from offloader.broker.admin import replies
 from offloader.broker.admin.explainer import LedgerExplainer
 from offloader.broker.admin.filters import find_entry_filters
+from offloader.broker.admin.known_policies import KNOWN, Policies
 from offloader.broker.admin.ledgers import list_ledgers, read_state
 from offloader.broker.admin.limits import inherited_limits, limits_in_effect
 from offloader.broker.admin.migration import is_flagged
 from offloader.broker.admin.paths import path_part, subscription_path, topic_path
-from offloader.broker.admin.policies import MAX_CONSUMERS, MAX_SUBSCRIPTIONS
+from offloader.broker.admin.policies import LIMITS, MAX_CONSUMERS, MAX_SUBSCRIPTIONS, PolicyLevel
 from offloader.broker.admin.policy_lookup import PolicyFinder
 from offloader.broker.admin.rest import NotFoundError, NotOfferedError, Rest
 from offloader.broker.model import (
@@ -65,7 +66,7 @@ class Admin:
             return []
         path = f"persistent/{path_part(tenant)}/{path_part(namespace)}"
         names = self._list(path, f"list the topics of {tenant}/{namespace}")
-        topics = (_listed_topic(name) for name in names if name.startswith(SCHEME))
+        topics = (replies.listed_topic(name) for name in names if name.startswith(SCHEME))
         return sorted(topic for topic in topics if not topic.is_system)
 
     def scalable_topics_in(self, tenant: str, namespace: str) -> list[Topic]:
@@ -111,6 +112,15 @@ class Admin:
     def inherited_limits(self, topic: Topic) -> Limits:
         """Those that the topic would have if it were made now."""
         return inherited_limits(self._policies, topic)
+
+    def own_limits(self, topic: Topic, level: PolicyLevel) -> Policies:
+        """Those that the broker shows among the topic's local, or global, policies."""
+        found = {}
+        for each in LIMITS:
+            own, name = self._policies.at(level, topic, each), each.key or each.of_topic
+            if own and not own.is_unknown:
+                found[name] = KNOWN[name].allowed(own.value)
+        return found
 
     def is_known_to_limit_readers(self, partition: Topic) -> bool:
         """Whether it allows only so many consumers or subscriptions."""
@@ -191,11 +201,3 @@ class Admin:
             return list(self._rest.get(path, purpose))
         except NotFoundError:
             return []
-
-
-def _listed_topic(url: str) -> Topic:
-    """Parsing forgives the trailing space of a typed name, but here it is part of the name."""
-    if url == url.rstrip():
-        return Topic.parse(url)
-    tenant, namespace, name = url.removeprefix(SCHEME).split("/", 2)
-    return Topic(tenant, namespace, name)

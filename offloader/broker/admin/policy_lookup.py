@@ -68,7 +68,7 @@ class PolicyFinder:
         if always_applies or not (found.level.is_on_topic and self.has_unmerged_globals(topic)):
             return found
         inherited = self.inherited(topic, policy)
-        local = self._at(PolicyLevel.TOPIC, topic, policy.of_topic, policy.pick) or inherited
+        local = self.at(PolicyLevel.TOPIC, topic, policy) or inherited
         if local.is_unknown:
             local = self._merged(topic, policy) or local
         other = self._global(topic, policy) or inherited
@@ -107,6 +107,10 @@ class PolicyFinder:
         """None if the topic inherits it."""
         local = self._at(PolicyLevel.TOPIC, topic, name, pick)
         return local or self._at(PolicyLevel.GLOBAL, topic, name, pick)
+
+    def at(self, level: PolicyLevel, topic: Topic, policy: PulsarPolicy) -> PolicyValue | None:
+        """None if it is not set at that level, which is TOPIC or GLOBAL."""
+        return self._at(level, topic, policy.of_topic, policy.pick)
 
     def of_namespace(self, topic: Topic) -> Any:
         """All its policies; None if they cannot be read."""
@@ -155,7 +159,7 @@ class PolicyFinder:
         return None if value is None else PolicyValue(PolicyLevel.MERGED, value)
 
     def _global(self, topic: Topic, policy: PulsarPolicy) -> PolicyValue | None:
-        return self._at(PolicyLevel.GLOBAL, topic, policy.of_topic, policy.pick)
+        return self.at(PolicyLevel.GLOBAL, topic, policy)
 
     def _at(
         self, level: PolicyLevel, topic: Topic, name: str, pick: Callable[[Any], Any]

@@ -15,12 +15,20 @@ from offloader.broker.model import (
     SubscriptionStats,
 )
 from offloader.positions import Position
-from offloader.topics import Topic
+from offloader.topics import SCHEME, Topic
 from offloader.units import to_millis
 
 Json = dict[str, Any]
 
 COMPACTION_CURSOR = "__compaction"
+
+
+def listed_topic(url: str) -> Topic:
+    """Parsing forgives the trailing space of a typed name, but here it is part of the name."""
+    if url == url.rstrip():
+        return Topic.parse(url)
+    tenant, namespace, name = url.removeprefix(SCHEME).split("/", 2)
+    return Topic(tenant, namespace, name)
 
 
 def ledger_list(info: Json) -> LedgerList:

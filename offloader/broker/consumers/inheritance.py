@@ -25,11 +25,10 @@ class Inheritance:
         self._given_up: set[tuple[str, str]] = set()
 
     def is_certain(self, topic: Topic) -> bool:
-        """False if it has a policy, or once had, or if the system topic cannot tell."""
+        """False if the system topic names it, or cannot tell. A truncate makes that forget."""
         namespace = topic.tenant, topic.namespace
         named = self._policies.memo.get(("named", namespace), lambda: self._named(namespace))
-        # Parsed as the keys of the events are, which loses a space at the end of a name.
-        return named is not None and Topic.parse(topic.base.url).base not in named
+        return named is not None and topic.base not in named
 
     def _named(self, namespace: tuple[str, str]) -> Collection[Topic] | None:
         if namespace in self._given_up or not self._policies.are_all_in_system_topics():

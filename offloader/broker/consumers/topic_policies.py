@@ -12,6 +12,7 @@ from typing import Any
 
 from offloader.broker.admin import known_policies
 from offloader.broker.admin.known_policies import Policies
+from offloader.broker.admin.replies import listed_topic
 from offloader.broker.consumers.stream import EntryStream
 from offloader.broker.model import Schema
 from offloader.errors import OffloaderError
@@ -61,7 +62,7 @@ def read_topic_policies(
         except (ValueError, LookupError, TypeError, EOFError) as error:
             # Not the error's own words, which may quote a credential.
             raise OffloaderError(f"{partition} has an event in an unknown form.") from error
-        own = found.setdefault(Topic.parse(url).base, TopicPolicies())
+        own = found.setdefault(listed_topic(url).base, TopicPolicies())
         if is_global:
             own.everywhere = known_policies.of_topic(policies)
         else:

@@ -58,6 +58,7 @@ def topics(rig, monkeypatch):
     made = {name: rig.topic(name, held=False) for name in ("local", "global", "plain")}
     made["split"] = rig.topic("split", partitions=2, held=False)
     set_namespace(rig, "messageTTL", 9000)
+    rig.run()  # A topic that no run has met is always asked about.
     set_on_topic(rig, made["local"], "messageTTL", is_global=False, messageTTL=100)
     set_on_topic(rig, made["global"], "messageTTL", is_global=True, messageTTL=200)
     return made
@@ -84,6 +85,42 @@ def test_a_policy_is_found_once_only_the_compacted_ledger_has_it(rig, topics):
 
     assert ttls(rig) == {"local": 100, "global": 200, "plain": 9000, "split": 9000}
     wait_until(lambda: "offloader" not in str(internal_stats(rig.admin, events)["cursors"]))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("is_first_run", [False, True], ids=["seen-before", "never-seen"])
+@pytest.mark.parametrize("how", ["/truncate", "?force=true"], ids=["truncated", "deleted"])
+def test_a_policy_that_only_the_brokers_memory_has_is_found(rig, topics, asked, how, is_first_run):
+    events = f"persistent://{rig.namespace}/{SYSTEM_TOPIC}"
+    if is_first_run:
+        rig.delete(*rig.objects("cluster/"))
+    else:
+        rig.run()
+    rig.admin.delete(topic_path(events) + how).raise_for_status()
+    set_on_topic(rig, topics["split"], "messageTTL", is_global=False, messageTTL=300)
+    compact(rig.admin, events)
+    with rig.context() as context:
+        named = context.broker.topic_policies(*rig.namespace.split("/"))
+    assert [each.name for each in named] == ["split"]
+
+    for _ in range(2):  # What a run saves must keep the next one asking.
+        rig.run()
+        asked.clear()
+        assert ttls(rig) == {"local": 100, "global": 200, "plain": 9000, "split": 300}
+        assert ("plain" not in asked) == merges_global_policies()
+
+
+def test_a_name_that_ends_in_a_space_keeps_its_policies_apart(rig):
+    path = f"/admin/v2/persistent/{rig.namespace}/orders%20"
+    rig.admin.put(path).raise_for_status()
+    wait_until(lambda: rig.admin.post(f"{path}/messageTTL?messageTTL=100").is_success)
+
+    with rig.context() as context:
+        named = context.broker.topic_policies(*rig.namespace.split("/"))
+
+    assert {topic.name: own.local for topic, own in named.items()} == {
+        "orders ": {"messageTTL": 100}
+    }
 
 
 def test_looking_for_policies_does_not_create_the_system_topic(rig):
