@@ -1,6 +1,6 @@
 """A survey fetches a topic's record unless the listing proves what it says."""
 
-from offloader.catalog import keys
+from offloader.catalog import cluster_state, keys
 from offloader.jobs.parallel import ParallelMap
 from offloader.jobs.topic_state import survey
 from offloader.policy.files import load_policies
@@ -24,4 +24,5 @@ def test_only_a_record_that_has_changed_since_the_first_run_is_fetched(rig, monk
 
     assert {topic.name: topic.record for topic in topics} == stored
     assert [(each.code, each.topic) for each in parallel.findings] == [("damage", damaged)]
+    fetched = {key for key in fetched if not key.startswith(cluster_state.PREFIX)}  # no record
     assert fetched == {keys.topic_record(edited), keys.topic_record(damaged)}
