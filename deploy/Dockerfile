@@ -1,5 +1,5 @@
 # From the root of a clone: docker build -f deploy/Dockerfile -t offloader .
-# It has the extras `sql` and `iceberg`. For more, add: --build-arg EXTRAS=gcs,azure
+# It has the extras `sql` and `iceberg`. For more, add: --build-arg EXTRAS=gcs,azure,kafka
 FROM python:3.12-bookworm AS build
 ARG EXTRAS=""
 COPY . /source

@@ -73,6 +73,7 @@ def values_schema(config: Schema, policy: Schema) -> Schema:
             replicas=_at_least(0),
             maxUnavailable=_at_least(1),
             adminApi=_SWITCH,
+            kafkaApi=_SWITCH,
             coldOnly=_SWITCH,
             listenHost={"enum": ["0.0.0.0", "[::]"]},
             service=_closed(

@@ -23,6 +23,12 @@ groups:
         annotations:
           summary: "Subscriptions at {{ $labels.job }} are stalled. The log has the cause."
 
+      - alert: OffloaderGatewayKafkaStalled
+        expr: sum by (job) (rate(offloader_gateway_kafka_errors_total{code="corrupt_message"}[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Kafka consumers at {{ $labels.job }} have met a gap or damage. The log has the cause."
+
       # `for` is longer than the rate's window, so that one burst of failures does not fire it.
       - alert: OffloaderGatewayFailing
         expr: sum by (job, error) (rate(offloader_gateway_failures_total[5m])) > 0

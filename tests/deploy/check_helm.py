@@ -12,6 +12,7 @@ from functools import reduce
 import pulsar
 import pytest
 import yaml
+from kio.schema.metadata.v1 import MetadataRequest
 
 from localstack.certificates import Authority
 from offloader.config import Config
@@ -21,6 +22,7 @@ from tests.deploy.pods import Node, of_kind, pod_of, the
 from tests.deploy.programs import fitting_kubernetes_schemas, helm_program, promtool
 from tests.support.encryption import are_encrypted
 from tests.support.http_stub import HttpStub
+from tests.support.kafka import RawKafka
 from tests.support.operating import DEPLOY, ROOT, value
 from tests.support.rig import drain
 from tests.support.topics import wait_until
@@ -335,6 +337,7 @@ def test_no_secret_gets_into_a_configmap_or_an_error(helm):
         ("policies", {".shop": {"topics": ["a"], "older_than": "1h"}}, ".shop"),
         ("gateway.replica", 3, "replica"),
         ("gateway", {"coldOnly": True, "adminApi": True}, "no admin API"),
+        ("gateway", {"kafkaApi": True, "service": {"type": "NodePort"}}, "advertised_address"),
         ("run.schedule", "5m", "schedule"),
         ("run.serviceAccount.create", False, "run.serviceAccount.name"),
         ("monitoring.enabled", True, "config.metrics.pushgateway"),
@@ -466,6 +469,20 @@ def test_workers_and_the_admin_api_listen_at_the_ports_that_the_pod_declares(rig
     _, admin = the(objects, "Service")["spec"]["ports"]
     listed = gateway.get(admin["targetPort"], f"/admin/v2/persistent/{rig.namespace}")
     assert f"persistent://{topic}" in listed.json()
+
+
+def test_kafka_clients_are_sent_to_the_service(rig, helm, node):
+    objects = helm.render(on_the_stack(rig), {"gateway": {"replicas": 1, "kafkaApi": True}})
+    node.run(objects, "Job")
+    [gateway] = node.serve(objects)
+    service = the(objects, "Service")
+    _, port = service["spec"]["ports"]
+
+    with RawKafka(gateway.address(port["targetPort"])) as client:
+        [broker] = client.ask(MetadataRequest(topics=())).brokers
+
+    assert broker.host.startswith(f"{service['metadata']['name']}.")
+    assert broker.port == port["port"]
 
 
 def test_a_cold_only_gateway_uses_mounted_tls_token_and_encryption_key(rig, helm, node, connect):

@@ -23,7 +23,13 @@ tests:
       - {series: 'offloader_gateway_failures_total{job="g",instance="a",error="E"}', values: 0+1x30}
       - {series: 'offloader_gateway_worker_restarts_total{job="g",instance="a"}', values: 0+1x30}
       - {series: 'offloader_gateway_refused_connections_total{job="g",instance="a",reason="limit"}', values: 0+1x30}
+      - {series: 'offloader_gateway_kafka_errors_total{job="g",instance="a",code="corrupt_message"}', values: 0+1x30}
     alert_rule_test:
+      - alertname: OffloaderGatewayKafkaStalled
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: g, severity: critical}
+            exp_annotations: {summary: Kafka consumers at g have met a gap or damage. The log has the cause.}
       - alertname: OffloaderGatewayStoreDown
         eval_time: 3m
         exp_alerts:

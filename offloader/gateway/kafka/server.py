@@ -13,6 +13,7 @@ from offloader.gateway.kafka.connection import Connection
 from offloader.gateway.kafka.directory import Directory
 from offloader.gateway.kafka.dispatch import Handlers
 from offloader.gateway.kafka.failures import Failures
+from offloader.gateway.kafka.fetch import Fetch
 from offloader.gateway.kafka.groups.apis import group_apis
 from offloader.gateway.kafka.groups.registry import Groups
 from offloader.gateway.kafka.list_offsets import ListOffsets
@@ -49,6 +50,7 @@ class KafkaServer:
             *Metadata(self._directory, failures, others, archive_url).apis,
             *ListOffsets(partitions, failures).apis,
             *group_apis(Groups(services, self._directory, failures, self._group_threads)),
+            *Fetch(partitions, failures).apis,
             *REFUSALS,
         ]
         self._handlers = Handlers(apis, services.metrics)

@@ -31,3 +31,9 @@ labels:
 {{- $own := get $root.Values (last .) -}}
 {{- $own.serviceAccount.name | default (printf "%s-%s" (include "offloader.name" $root) (last .)) -}}
 {{- end }}
+
+{{- /* Kafka clients are sent to the Service, so that they outlive a pod. */}}
+{{- define "offloader.kafkaAddress" -}}
+{{- $service := printf "%s-gateway.%s.svc:9092" (include "offloader.name" .) .Release.Namespace }}
+{{- dig "gateway" "kafka_advertised_address" "" .Values.config | default $service }}
+{{- end }}

@@ -21,7 +21,7 @@
 {{- if hasKey $config "policies" }}
 {{- fail "Remove config.policies. The chart makes that folder from the top-level value `policies`." }}
 {{- end }}
-{{- range $section, $keys := dict "gateway" (list "listen" "admin_listen" "peer_listen" "peer_host") "metrics" (list "listen") }}
+{{- range $section, $keys := dict "gateway" (list "listen" "admin_listen" "kafka_listen" "peer_listen" "peer_host") "metrics" (list "listen") }}
 {{- range $keys }}
 {{- if dig $section . "" $config }}
 {{- fail (printf "Remove config.%s.%s. The chart sets the addresses to listen at." $section .) }}
@@ -61,6 +61,9 @@
 
 {{- if and $gateway.enabled $gateway.coldOnly $gateway.adminApi }}
 {{- fail "With gateway.coldOnly there is no admin API. Turn gateway.adminApi off." }}
+{{- end }}
+{{- if and $gateway.enabled $gateway.kafkaApi (not (dig "gateway" "kafka_advertised_address" "" $config)) (ne $gateway.service.type "ClusterIP") }}
+{{- fail "Set config.gateway.kafka_advertised_address to the HOST:PORT at which Kafka clients reach the Service." }}
 {{- end }}
 {{- if and .Values.monitoring.enabled .Values.run.enabled (not (dig "metrics" "pushgateway" "" $config)) }}
 {{- fail "monitoring needs config.metrics.pushgateway, since a run ends before Prometheus can scrape it." }}

@@ -21,6 +21,9 @@ spec:
     {{- if $own.adminApi }}
     - {name: admin, port: 6680, targetPort: admin}
     {{- end }}
+    {{- if $own.kafkaApi }}
+    - {name: kafka, port: 9092, targetPort: kafka}
+    {{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -63,6 +66,11 @@ spec:
             {{- if $own.adminApi }}
             - {name: OFFLOADER_GATEWAY__ADMIN_LISTEN, value: "{{ $own.listenHost }}:6680"}
             {{- end }}
+            {{- if $own.kafkaApi }}
+            - {name: OFFLOADER_GATEWAY__KAFKA_LISTEN, value: "{{ $own.listenHost }}:9092"}
+            - name: OFFLOADER_GATEWAY__KAFKA_ADVERTISED_ADDRESS
+              value: {{ include "offloader.kafkaAddress" . | quote }}
+            {{- end }}
             - {name: OFFLOADER_METRICS__LISTEN, value: "{{ $own.listenHost }}:9464"}
             {{- /* Each further worker takes the next port, so the 255 after this one are free. */}}
             - {name: OFFLOADER_GATEWAY__PEER_LISTEN, value: "{{ $own.listenHost }}:6700"}
@@ -74,6 +82,9 @@ spec:
             - {name: pulsar, containerPort: 6660}
             {{- if $own.adminApi }}
             - {name: admin, containerPort: 6680}
+            {{- end }}
+            {{- if $own.kafkaApi }}
+            - {name: kafka, containerPort: 9092}
             {{- end }}
             - {name: metrics, containerPort: 9464}
             {{- range dig "gateway" "workers" 1 .Values.config | int | until }}

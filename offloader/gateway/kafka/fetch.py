@@ -1,0 +1,213 @@
+"""Fetch: reading many partitions side by side, until there is enough to answer with."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, cast
+
+from kio.schema.errors import ErrorCode
+from kio.schema.fetch.v11.request import FetchPartition, FetchRequest
+from kio.schema.fetch.v11.response import FetchableTopicResponse, FetchResponse, PartitionData
+from kio.schema.types import TopicName
+from kio.static.primitive import Records, i64
+
+from offloader.errors import OffloaderError, UnavailableError
+from offloader.gateway.kafka.calls import NO_THROTTLE, Api, Call, Client
+from offloader.gateway.kafka.failures import Failures
+from offloader.gateway.kafka.names import topic_of
+from offloader.gateway.kafka.partitions import Partitions
+from offloader.gateway.kafka.reads import Place, Reads
+from offloader.gateway.kafka.waiting import AT_ONCE, Turns, overdue
+from offloader.gateway.offsets.log import Bounds, OffsetLog
+
+_LONGEST_WAIT_SECONDS = 30.0
+_READ_SECONDS = 10.0  # for a first read, while there is nothing else to send
+_LINGER_SECONDS = 0.02  # for the other partitions, once there is enough
+# Java asks again at once after an error, so that is not answered at once.
+_AFTER_ERROR_SECONDS = 0.5
+_PART_OF_BUDGET = 16  # of what is free, so that answers shrink while clients do not take them
+_READ_COMMITTED = 1
+_UNKNOWN = Bounds(-1, -1)  # No client takes this for the end.
+
+
+class Fetch:
+    def __init__(self, partitions: Partitions, failures: Failures) -> None:
+        self._partitions = partitions
+        self._failures = failures
+        self._reads = Reads()
+        self.apis: list[Api[Any]] = [Api(FetchRequest, 4, self._fetch, is_long=True)]
+
+    async def _fetch(self, request: FetchRequest, call: Call) -> FetchResponse:
+        """It opens no fetch session, so each request names all its partitions."""
+        if request.session_epoch > 0:
+            code = ErrorCode.fetch_session_id_not_found
+            return FetchResponse(throttle_time=NO_THROTTLE, error_code=code, responses=())
+        topics: dict[TopicName, list[PartitionData]] = {}
+        for part in await _Poll(request, call.client, self._partitions, self._reads).run():
+            topics.setdefault(part.name, []).append(self._answer(part))
+        responses = tuple(
+            FetchableTopicResponse(topic=name, partitions=tuple(partitions))
+            for name, partitions in topics.items()
+        )
+        return FetchResponse(
+            throttle_time=NO_THROTTLE, error_code=ErrorCode.none, responses=responses
+        )
+
+    def _answer(self, part: "_Part") -> PartitionData:
+        code, (start, end) = ErrorCode.none, part.bounds
+        if part.error and not part.batches:  # Otherwise the next fetch meets it.
+            what = f"Cannot read partition {part.asked.partition} of {part.name!r} for Kafka"
+            code = self._failures.code_of(
+                part.error,
+                what,
+                retry=ErrorCode.kafka_storage_error,
+                loss=ErrorCode.corrupt_message,
+            )
+            start, end = _UNKNOWN
+        return PartitionData(
+            partition_index=part.asked.partition,
+            error_code=code,
+            high_watermark=cast(i64, end),
+            last_stable_offset=cast(i64, end),
+            log_start_offset=cast(i64, start),
+            aborted_transactions=(),
+            records=cast(Records, b"".join(part.batches)),
+        )
+
+
+@dataclass(eq=False)
+class _Part:
+    """One partition of a request, and what has been read of it."""
+
+    name: TopicName
+    asked: FetchPartition
+    offset: int  # where to read on
+    batches: list[bytes] = field(default_factory=list)
+    size: int = 0
+    bounds: Bounds = _UNKNOWN
+    log: OffsetLog | None = None
+    error: Exception | None = None
+
+
+class _Poll:
+    """One request under way. Each partition has a task, so that none holds up another."""
+
+    def __init__(
+        self, request: FetchRequest, client: Client, partitions: Partitions, reads: Reads
+    ) -> None:
+        self._reads = reads
+        self._request = request
+        self._client = client
+        self._partitions = partitions
+        asked = {(t.topic, each.partition): each for t in request.topics for each in t.partitions}
+        self._parts = [_Part(name, each, each.fetch_offset) for (name, _), each in asked.items()]
+        self._unread = set(self._parts)
+        self._size = 0
+        room = client.response.budget.free // _PART_OF_BUDGET
+        self._max_bytes = max(min(request.max_bytes, room), 1)
+        self._min_bytes = min(request.min_bytes, self._max_bytes)
+        self._turns = Turns()
+        self._loop = asyncio.get_running_loop()
+        self._started_at = self._loop.time()
+        max_wait = min(request.max_wait.total_seconds(), _LONGEST_WAIT_SECONDS)
+        self._due_at = self._started_at + max_wait
+        self._has_changed = asyncio.Event()
+
+    async def run(self) -> list[_Part]:
+        tasks = [asyncio.create_task(self._follow(part)) for part in self._parts]
+        try:
+            while self._loop.time() < (deadline := self._deadline()):
+                self._has_changed.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(deadline):
+                        await self._has_changed.wait()
+        finally:
+            for task in tasks:
+                task.cancel()
+        if self._loop.time() >= self._started_at + _READ_SECONDS:
+            for part in self._unread:
+                part.error = overdue(_READ_SECONDS)
+        self._keep_what_fits()
+        await self._withhold_what_is_denied()
+        for part in self._parts:
+            if part.log and part.batches and part.offset < part.bounds.end:
+                self._reads.read_ahead(self._place(part.log, part.offset), self._share_of(part))
+        return self._parts
+
+    def _deadline(self) -> float:
+        if self._unread and not self._size:
+            return max(self._due_at, self._started_at + _READ_SECONDS)
+        is_enough = self._size >= self._min_bytes
+        return self._started_at if is_enough and not self._unread else self._due_at
+
+    def _answer_within(self, seconds: float) -> None:
+        self._due_at = min(self._due_at, self._loop.time() + seconds)
+
+    async def _follow(self, part: _Part) -> None:
+        try:
+            while log := await self._turns.take(partial(self._read, part)):
+                self._note_progress(part)
+                if part.size and (
+                    self._size >= self._min_bytes or part.size >= self._share_of(part)
+                ):
+                    return
+                # A read can also stop short of the end, at an open transaction of KoP's.
+                await log.grown_past(part.offset if part.size else part.bounds.end)
+        except Exception as error:
+            part.error = error
+            self._answer_within(_AFTER_ERROR_SECONDS)
+        self._note_progress(part)
+
+    async def _read(self, part: _Part) -> OffsetLog | None:
+        """Adds to what the part has. None if it can take no more."""
+        if self._size >= self._max_bytes:
+            return None
+        log = await self._partitions.log_for(self._client, part.name, part.asked.partition)
+        if self._client.response.budget.free <= 0:
+            raise UnavailableError("Too many answers are waiting for Kafka clients to take them.")
+        room = self._share_of(part) - part.size
+        data, next_offset, part.bounds = await self._reads.read(self._place(log, part.offset), room)
+        if part.size and (len(data) > room or not data):
+            return None
+        if data:
+            part.batches.append(data)
+            part.log, part.offset, part.size = log, next_offset, part.size + len(data)
+            self._size += len(data)
+            self._client.response.resize(self._size)
+        return log
+
+    def _share_of(self, part: _Part) -> int:
+        """Those that are read at once must not come to more than the whole."""
+        share = self._max_bytes // min(len(self._parts), AT_ONCE)
+        return max(min(part.asked.partition_max_bytes, share), 1)
+
+    def _place(self, log: OffsetLog, offset: int) -> Place:
+        return Place(self._client, log, offset, self._request.isolation_level == _READ_COMMITTED)
+
+    def _note_progress(self, part: _Part) -> None:
+        self._unread.discard(part)
+        if self._size and self._size >= self._min_bytes:
+            self._answer_within(_LINGER_SECONDS)
+        self._has_changed.set()
+
+    def _keep_what_fits(self) -> None:
+        """The first partition with a record gets it, however large. Clients vary their order."""
+        size = 0
+        for part in self._parts:
+            room = min(part.asked.partition_max_bytes, self._request.max_bytes - size)
+            if size and part.size > room:
+                part.batches, part.size = [], 0
+            size += part.size
+
+    async def _withhold_what_is_denied(self) -> None:
+        """A permission may have been revoked during the wait."""
+        refusals: dict[str, OffloaderError] = {}
+        for name in {part.name for part in self._parts if part.batches}:
+            try:
+                await self._client.access.require(topic_of(name))
+            except OffloaderError as error:
+                refusals[name] = error
+        for part in self._parts:
+            if part.name in refusals:
+                part.batches, part.error = [], refusals[part.name]
