@@ -23,7 +23,9 @@ def fetch(*places, wait=0.0, min_bytes=1, max_bytes=50 << 20, each=1 << 20):
     topics = tuple(
         FetchTopic(
             topic=name,
-            partitions=(FetchPartition(partition=index, fetch_offset=at, partition_max_bytes=each),),
+            partitions=(
+                FetchPartition(partition=index, fetch_offset=at, partition_max_bytes=each),
+            ),
         )
         for name, index, at in places
     )

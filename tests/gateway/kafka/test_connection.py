@@ -60,8 +60,7 @@ def test_clients_that_take_no_answers_fill_a_bounded_buffer_and_others_go_on(por
             await asyncio.sleep(0.001)
         assert 0 < port.for_responses.free < port.for_responses.size / 8
         assert fetched(await (await port.connect()).ask(request))[0].records
-        assert await end_of(frozen[0]) == ("frozen", 60)
-        await asyncio.sleep(1)
+        assert {await end_of(link) for link in frozen} == {("frozen", 60)}
         assert port.for_responses.used == 0
 
     run_in_fake_time(run())

@@ -86,6 +86,7 @@ def test_a_slow_partition_gets_its_turn_beside_one_that_always_has_more(port):
             request = fetch(("slow", 0, 0), ("fast", 0, offset), each=10)
             if records := fetched(await link.ask(request))[0].records:
                 return records
+        return None
 
     assert run_in_fake_time(run()) == slow.data([0])
     assert slow.reads.count(0) == 1

@@ -118,7 +118,10 @@ def test_an_admin_is_told_that_it_is_read_only(served):
     rig, gateway = served
     admin, name = AdminClient({"bootstrap.servers": gateway.kafka}), f"{rig.namespace}/orders"
 
-    for asked in admin.create_topics([NewTopic(name)]), admin.create_partitions([NewPartitions(name, 2)]):
+    for asked in (
+        admin.create_topics([NewTopic(name)]),
+        admin.create_partitions([NewPartitions(name, 2)]),
+    ):
         with pytest.raises(KafkaException, match="read-only"):
             asked[name].result(60)
     with pytest.raises(KafkaException, match="POLICY_VIOLATION"):
