@@ -9,6 +9,7 @@ from kio.schema.errors import ErrorCode
 from kio.schema.index import api_key_map
 from kio.schema.sasl_authenticate.v2.request import SaslAuthenticateRequest
 from kio.schema.sasl_handshake.v1.request import SaslHandshakeRequest
+from kio.schema.sasl_handshake.v1.response import SaslHandshakeResponse
 from kio.static.primitive import i16
 
 from offloader.gateway.kafka.calls import NO_THROTTLE, Api, Call, Client
@@ -36,8 +37,7 @@ class Handlers:
         self._metrics = metrics
         for_anybody: list[Api[Any]] = [
             Api(ApiVersionsRequest, 0, self._api_versions),
-            # librdkafka looks for version 0 of the handshake, and then uses 1.
-            Api(SaslHandshakeRequest, 0, lambda sent, call: call.client.sasl.handshake(sent)),
+            Api(SaslHandshakeRequest, 0, self._handshake),
             Api(SaslAuthenticateRequest, 0, lambda sent, call: call.client.sasl.authenticate(sent)),
         ]
         self._for_anybody = {api.key for api in for_anybody}
@@ -52,6 +52,8 @@ class Handlers:
 
     async def admit(self, frame: bytes, client: Client) -> Admitted:
         """Raises if the connection must end, which is all that the protocol allows at this step."""
+        if client.sasl.awaits_bare_message:
+            return Admitted(lambda: client.sasl.authenticate_bare(frame))
         header = read_header(frame)
         api = self._apis.get((header.key, header.version))
         if api is None:
@@ -81,6 +83,9 @@ class Handlers:
             cause = f"It sent version {header.version} of {name}, which was not offered."
             raise HangUpError("unsupported", cause)
         raise MalformedRequestError(f"no request has the key {header.key}")
+
+    async def _handshake(self, request: SaslHandshakeRequest, call: Call) -> SaslHandshakeResponse:
+        return await call.client.sasl.handshake(request, call.version)
 
     async def _api_versions(self, _: ApiVersionsRequest, __: Call) -> ApiVersionsResponse:
         return self._versions(ErrorCode.none)

@@ -16,6 +16,7 @@ from offloader.gateway.kafka.access import Access, NotAuthenticatedError
 
 _SHORTEST_SESSION_SECONDS = 1
 _LONGEST_SESSION_SECONDS = 86_400
+_EMPTY_FRAME = bytes(4)
 _BEARER = re.compile(rb"\x01auth=bearer +([^\x01]+)\x01", re.IGNORECASE)
 
 
@@ -44,13 +45,16 @@ class Sasl:
         self._access = access
         self._is_private = is_private
         self._token_in: Callable[[bytes], bytes] | None = None
+        self.awaits_bare_message = False
+        """After version 0 of the handshake, the next frame is no request but the message itself."""
         self.refusal: str | None = None
         """Once it is set, the connection is closed after the reply, for this reason."""
 
-    async def handshake(self, request: SaslHandshakeRequest) -> SaslHandshakeResponse:
+    async def handshake(self, request: SaslHandshakeRequest, version: int) -> SaslHandshakeResponse:
         offered = tuple(_MECHANISMS) if self._is_private else ()
         if request.mechanism in offered:
             self._token_in = _MECHANISMS[request.mechanism]
+            self.awaits_bare_message = version == 0
             return SaslHandshakeResponse(error_code=ErrorCode.none, mechanisms=offered)
         self.refusal = (
             "It asked for a SASL mechanism other than PLAIN or OAUTHBEARER."
@@ -78,6 +82,12 @@ class Sasl:
             auth_bytes=b"",
             session_lifetime=i64Timedelta.parse(timedelta(seconds=_seconds_left(token))),
         )
+
+    async def authenticate_bare(self, message: bytes) -> memoryview:
+        """An empty frame is a yes. A no can only be told by closing the connection."""
+        self.awaits_bare_message = False
+        await self.authenticate(SaslAuthenticateRequest(auth_bytes=message))
+        return memoryview(b"" if self.refusal else _EMPTY_FRAME)
 
     def _refuse(self, code: ErrorCode, reason: str) -> SaslAuthenticateResponse:
         self.refusal = reason

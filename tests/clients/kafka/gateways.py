@@ -10,13 +10,14 @@ class Gateways:
     """`servers` is for `bootstrap.servers`: nginx if they are `balanced`, and otherwise both."""
 
     def __init__(self, rig, *, balanced):
-        ports, environment = [free_port(), free_port()], {}
+        ports = [free_port(), free_port()]
         self.servers = ",".join(f"{LOOPBACK}:{port}" for port in ports)
         self._balancers = []
         if balanced:
             self._balancers = [LoadBalancer(rig.folder / unique_name("nginx"), ports)]
             self.servers = f"{LOOPBACK}:{self._balancers[0].port}"
-            environment["OFFLOADER_GATEWAY__KAFKA_ADVERTISED_ADDRESS"] = self.servers
+        setting = "KAFKA_ADVERTISED_ADDRESS" if balanced else "KAFKA_REPLICAS"
+        environment = {f"OFFLOADER_GATEWAY__{setting}": self.servers}
         self.each = [
             Gateway(rig, "--kafka-listen", str(port), environment=environment) for port in ports
         ]

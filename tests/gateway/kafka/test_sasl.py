@@ -22,7 +22,7 @@ class Exchange:
         self.sasl = Sasl(self.access, is_private=is_private)
 
     def handshake(self, mechanism):
-        return asyncio.run(self.sasl.handshake(SaslHandshakeRequest(mechanism=mechanism)))
+        return asyncio.run(self.sasl.handshake(SaslHandshakeRequest(mechanism=mechanism), 1))
 
     def authenticate(self, message):
         return asyncio.run(self.sasl.authenticate(SaslAuthenticateRequest(auth_bytes=message)))
