@@ -152,8 +152,10 @@ def _field_reader(sent: Field[Any], kept: Field[Any], flexible: bool) -> Callabl
 
     def read_array(cursor: _Cursor) -> tuple[Any, ...] | None:
         count = cursor.read(length)
-        if count == -1 and is_nullable:
-            return None
+        if count in (None, -1):  # Its readers of the two kinds of length say null differently.
+            if is_nullable:
+                return None
+            raise ValueError("An array is null, and may not be.")
         return tuple([read_item(cursor) for _ in cursor.items(count)])
 
     return read_array

@@ -12,7 +12,7 @@ from kio.schema.fetch.v11.response import FetchableTopicResponse, FetchResponse,
 from kio.schema.types import TopicName
 from kio.static.primitive import Records, i64
 
-from offloader.errors import OffloaderError, UnavailableError
+from offloader.errors import OffloaderError
 from offloader.gateway.kafka.calls import NO_THROTTLE, Api, Call, Client
 from offloader.gateway.kafka.failures import Failures
 from offloader.gateway.kafka.names import topic_of
@@ -23,7 +23,7 @@ from offloader.gateway.offsets.log import Bounds, OffsetLog
 
 _LONGEST_WAIT_SECONDS = 30.0
 _READ_SECONDS = 10.0  # for a first read, while there is nothing else to send
-_LINGER_SECONDS = 0.02  # for the other partitions, once there is enough
+_LINGER_SECONDS = 0.02  # for the other partitions, once one has records
 # Java asks again at once after an error, so that is not answered at once.
 _AFTER_ERROR_SECONDS = 0.5
 _PART_OF_BUDGET = 16  # of what is free, so that answers shrink while clients do not take them
@@ -96,10 +96,10 @@ class _Poll:
     def __init__(
         self, request: FetchRequest, client: Client, partitions: Partitions, reads: Reads
     ) -> None:
-        self._reads = reads
         self._request = request
         self._client = client
         self._partitions = partitions
+        self._reads = reads
         asked = {(t.topic, each.partition): each for t in request.topics for each in t.partitions}
         self._parts = [_Part(name, each, each.fetch_offset) for (name, _), each in asked.items()]
         self._unread = set(self._parts)
@@ -109,15 +109,16 @@ class _Poll:
         self._min_bytes = min(request.min_bytes, self._max_bytes)
         self._turns = Turns()
         self._loop = asyncio.get_running_loop()
-        self._started_at = self._loop.time()
         max_wait = min(request.max_wait.total_seconds(), _LONGEST_WAIT_SECONDS)
-        self._due_at = self._started_at + max_wait
+        self._due_at = self._loop.time() + max_wait
+        self._overdue_at = self._loop.time() + _READ_SECONDS
+        self._reads_due_at = self._overdue_at  # how long the unread ones are waited for
         self._has_changed = asyncio.Event()
 
     async def run(self) -> list[_Part]:
         tasks = [asyncio.create_task(self._follow(part)) for part in self._parts]
         try:
-            while self._loop.time() < (deadline := self._deadline()):
+            while self._loop.time() < (deadline := self._deadline):
                 self._has_changed.clear()
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(deadline):
@@ -125,7 +126,7 @@ class _Poll:
         finally:
             for task in tasks:
                 task.cancel()
-        if self._loop.time() >= self._started_at + _READ_SECONDS:
+        if self._loop.time() >= self._overdue_at:
             for part in self._unread:
                 part.error = overdue(_READ_SECONDS)
         self._keep_what_fits()
@@ -135,11 +136,9 @@ class _Poll:
                 self._reads.read_ahead(self._place(part.log, part.offset), self._share_of(part))
         return self._parts
 
+    @property
     def _deadline(self) -> float:
-        if self._unread and not self._size:
-            return max(self._due_at, self._started_at + _READ_SECONDS)
-        is_enough = self._size >= self._min_bytes
-        return self._started_at if is_enough and not self._unread else self._due_at
+        return max(self._due_at, self._reads_due_at) if self._unread else self._due_at
 
     def _answer_within(self, seconds: float) -> None:
         self._due_at = min(self._due_at, self._loop.time() + seconds)
@@ -148,9 +147,8 @@ class _Poll:
         try:
             while log := await self._turns.take(partial(self._read, part)):
                 self._note_progress(part)
-                if part.size and (
-                    self._size >= self._min_bytes or part.size >= self._share_of(part)
-                ):
+                is_enough = self._size >= self._min_bytes or part.size >= self._share_of(part)
+                if part.size and is_enough:
                     return
                 # A read can also stop short of the end, at an open transaction of KoP's.
                 await log.grown_past(part.offset if part.size else part.bounds.end)
@@ -164,8 +162,6 @@ class _Poll:
         if self._size >= self._max_bytes:
             return None
         log = await self._partitions.log_for(self._client, part.name, part.asked.partition)
-        if self._client.response.budget.free <= 0:
-            raise UnavailableError("Too many answers are waiting for Kafka clients to take them.")
         room = self._share_of(part) - part.size
         data, next_offset, part.bounds = await self._reads.read(self._place(log, part.offset), room)
         if part.size and (len(data) > room or not data):
@@ -187,8 +183,10 @@ class _Poll:
 
     def _note_progress(self, part: _Part) -> None:
         self._unread.discard(part)
-        if self._size and self._size >= self._min_bytes:
-            self._answer_within(_LINGER_SECONDS)
+        if self._size:
+            self._reads_due_at = min(self._reads_due_at, self._loop.time() + _LINGER_SECONDS)
+        if self._size >= self._min_bytes:
+            self._answer_within(0)
         self._has_changed.set()
 
     def _keep_what_fits(self) -> None:

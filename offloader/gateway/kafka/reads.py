@@ -3,13 +3,13 @@
 import asyncio
 from typing import NamedTuple
 
-from offloader.gateway.kafka.budgets import Budget, Share
+from offloader.errors import UnavailableError
+from offloader.gateway.kafka.budgets import Share
 from offloader.gateway.kafka.calls import Client
 from offloader.gateway.kafka.records import Records, read_records
 from offloader.gateway.offsets.log import OffsetLog
 from offloader.gateway.threads import abandonable
 
-_KEPT_BYTES = 64 << 20
 _KEPT_SECONDS = 1.0  # It adds to the time for which an erased message can be sent.
 
 
@@ -22,49 +22,55 @@ class Place(NamedTuple):
     committed_only: bool
 
 
-class _Kept(NamedTuple):
-    reading: asyncio.Task[Records]
-    share: Share
-    expiry: asyncio.TimerHandle
+class _Read:
+    """It takes from the budget only when it has its records, so one that hangs costs nothing."""
+
+    def __init__(self, place: Place, max_bytes: int) -> None:
+        self._share = Share(place.client.response.budget)
+        self.records = abandonable(asyncio.create_task(self._read(place, max_bytes)))
+
+    def close(self) -> None:
+        self.records.cancel()
+        self._share.resize(0)
+
+    async def _read(self, place: Place, max_bytes: int) -> Records:
+        _, log, offset, committed_only = place
+        records = await read_records(log, offset, max_bytes, committed_only=committed_only)
+        if records.data and self._share.budget.free <= 0:
+            raise UnavailableError("Too many answers are waiting for Kafka clients to take them.")
+        self._share.resize(len(records.data))
+        return records
 
 
 class Reads:
     def __init__(self) -> None:
-        self._budget = Budget(_KEPT_BYTES)
-        self._kept: dict[Place, _Kept] = {}
+        self._kept: dict[Place, tuple[_Read, asyncio.TimerHandle]] = {}
 
     async def read(self, place: Place, max_bytes: int) -> Records:
         """If it is cancelled, the next call for that place gets what the read comes to."""
-        reading = self._take(place) if place in self._kept else _start(place, max_bytes)
+        read = self._take(place) if place in self._kept else _Read(place, max_bytes)
         try:
-            return await asyncio.shield(reading)
+            await asyncio.wait([read.records])
         except asyncio.CancelledError:
-            self._keep(place, reading, max_bytes)
+            self._keep(place, read)
             raise
+        read.close()
+        return read.records.result()
 
     def read_ahead(self, place: Place, max_bytes: int) -> None:
-        """While the client works through what it was sent."""
-        if place not in self._kept:
-            self._keep(place, _start(place, max_bytes), max_bytes)
+        """While the client works through what it was sent, if there is memory to spare."""
+        budget = place.client.response.budget
+        if budget.used < budget.free:
+            self._keep(place, _Read(place, max_bytes))
 
-    def _keep(self, place: Place, reading: asyncio.Task[Records], max_bytes: int) -> None:
-        if place in self._kept or max_bytes > self._budget.free:
-            reading.cancel()
+    def _keep(self, place: Place, read: _Read) -> None:
+        if place in self._kept:  # The client asks for one partition under two names.
+            read.close()
             return
-        share = Share(self._budget)
-        share.resize(max_bytes)
         loop = asyncio.get_running_loop()
-        expiry = loop.call_later(_KEPT_SECONDS, lambda: self._take(place).cancel())
-        self._kept[place] = _Kept(reading, share, expiry)
+        self._kept[place] = read, loop.call_later(_KEPT_SECONDS, lambda: self._take(place).close())
 
-    def _take(self, place: Place) -> asyncio.Task[Records]:
-        reading, share, expiry = self._kept.pop(place)
-        share.resize(0)
+    def _take(self, place: Place) -> _Read:
+        read, expiry = self._kept.pop(place)
         expiry.cancel()
-        return reading
-
-
-def _start(place: Place, max_bytes: int) -> asyncio.Task[Records]:
-    _, log, offset, committed_only = place
-    reading = read_records(log, offset, max_bytes, committed_only=committed_only)
-    return abandonable(asyncio.create_task(reading))
+        return read

@@ -2,6 +2,7 @@
 
 import asyncio
 import struct
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -64,6 +65,18 @@ def test_clients_that_take_no_answers_fill_a_bounded_buffer_and_others_go_on(por
         assert port.for_responses.used == 0
 
     run_in_fake_time(run())
+
+
+def test_reads_that_end_together_take_no_more_than_the_budget(port):
+    port.logs["a"] = FakeLog(10**6, size=1 << 16, delay=1)
+    port.for_responses.size = 1 << 20
+
+    async def run():
+        links = [await port.connect() for _ in range(20)]
+        answers = await asyncio.gather(*(link.ask(fetch(("a", 0, 0))) for link in links))
+        return Counter(fetched(answer)[0].error_code.name for answer in answers)
+
+    assert run_in_fake_time(run()) == {"none": 16, "kafka_storage_error": 4}
 
 
 def test_large_requests_share_a_budget_which_small_ones_do_without(port):
