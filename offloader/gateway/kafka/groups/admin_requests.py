@@ -1,5 +1,7 @@
 """ListGroups, DescribeGroups and DeleteGroups, which `kafka-consumer-groups` and lag tools send."""
 
+import asyncio
+
 from kio.schema.delete_groups.v2 import DeleteGroupsRequest, DeleteGroupsResponse
 from kio.schema.delete_groups.v2.response import DeletableGroupResult
 from kio.schema.describe_groups.v5 import DescribeGroupsRequest, DescribeGroupsResponse
@@ -14,8 +16,9 @@ from offloader.gateway.kafka.calls import NO_THROTTLE, Call
 from offloader.gateway.kafka.groups import commits
 from offloader.gateway.kafka.groups.guarded import GuardedGroup, as_group_errors
 from offloader.gateway.kafka.groups.membership import PROTOCOL_TYPE, GroupError
-from offloader.gateway.kafka.groups.registry import Groups
+from offloader.gateway.kafka.groups.registry import READ_AT_ONCE, Groups
 
+_MAX_DESCRIBED_BYTES = 16 << 20
 _GROUP_TYPE = "classic"
 _NO_SUCH_GROUP = "Dead"
 
@@ -45,13 +48,22 @@ async def list_groups(groups: Groups, request: ListGroupsRequest, call: Call) ->
 async def describe_groups(
     groups: Groups, request: DescribeGroupsRequest, call: Call
 ) -> DescribeGroupsResponse:
-    described = []
-    for name in dict.fromkeys(request.groups):
+    room = _MAX_DESCRIBED_BYTES
+
+    async def describe(name: GroupId) -> DescribedGroup:
+        nonlocal room
+        if room < 0:  # The client asks again for the rest.
+            return _described(name, Group(), ErrorCode.coordinator_not_available)
         try:
             group = await GuardedGroup(groups, name, call.client.access).read()
-            described.append(_described(name, group, ErrorCode.none))
         except GroupError as error:
-            described.append(_described(name, Group(), error.code))
+            return _described(name, Group(), error.code)
+        room -= len(group.changed(offsets={}).encode())
+        return _described(name, group, ErrorCode.none)
+
+    names, described = list(dict.fromkeys(request.groups)), list[DescribedGroup]()
+    for start in range(0, len(names), READ_AT_ONCE):
+        described += await asyncio.gather(*map(describe, names[start : start + READ_AT_ONCE]))
     return DescribeGroupsResponse(throttle_time=NO_THROTTLE, groups=tuple(described))
 
 

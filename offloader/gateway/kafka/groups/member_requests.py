@@ -144,6 +144,10 @@ async def _member_of(request: JoinGroupRequest, call: Call, guarded: GuardedGrou
         raise GroupError(ErrorCode.invalid_session_timeout)
     if request.protocol_type != PROTOCOL_TYPE or not 0 < len(request.protocols) <= _MAX_PROTOCOLS:
         raise GroupError(ErrorCode.inconsistent_group_protocol)
+    # Other members are sent them, perhaps in a version whose strings are short.
+    names = request.member_id, request.group_instance_id or "", *(p.name for p in request.protocols)
+    if max(map(len, names)) > membership.MAX_NAME_LENGTH:
+        raise GroupError(ErrorCode.invalid_request)
     topics = subscribed_topics(request.protocols[0].metadata)
     if len(await guarded.allowed(topics)) < len(topics):
         raise GroupError(ErrorCode.group_authorization_failed)

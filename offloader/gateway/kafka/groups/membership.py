@@ -15,6 +15,7 @@ from offloader.catalog.groups import Group, Member, State
 PROTOCOL_TYPE = "consumer"  # Kafka Connect and others use groups for other things.
 MAX_MEMBERS = 1_000
 MAX_GROUP_BYTES = 4 << 20
+MAX_NAME_LENGTH = 1_000
 SESSION_TIMEOUTS_MS = range(6_000, 1_800_001)  # those that a Kafka broker allows by default
 
 

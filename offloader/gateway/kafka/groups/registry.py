@@ -7,17 +7,18 @@ from kio.schema.errors import ErrorCode
 
 from offloader.catalog import groups
 from offloader.catalog.groups import Group, StoredGroup
-from offloader.errors import AccessDeniedError, CorruptArchiveError
+from offloader.errors import AccessDeniedError, CorruptArchiveError, UnavailableError
 from offloader.gateway.kafka.directory import Directory
 from offloader.gateway.kafka.failures import Failures
 from offloader.gateway.kafka.groups.coordinator import Coordinator
-from offloader.gateway.kafka.groups.membership import GroupError
+from offloader.gateway.kafka.groups.membership import MAX_NAME_LENGTH, GroupError
 from offloader.gateway.services import Services
 from offloader.gateway.threads import Threads
 
 MAX_GROUPS_IN_USE = 10_000
-MAX_NAME_LENGTH = 1_000
-_LISTED_AT_ONCE = 4
+MAX_LARGE_GROUPS_BYTES = 128 << 20
+_SMALL_GROUP_BYTES = 16 << 10  # These are always served, whatever others have taken.
+READ_AT_ONCE = 4  # for one request, which leaves threads for others
 
 
 class Groups:
@@ -31,6 +32,7 @@ class Groups:
         self._store = services.storage.tiers.catalog.store
         self._threads = threads
         self._coordinators: dict[str, Coordinator] = {}
+        self._large_sizes: dict[str, int] = {}
 
     def coordinator(self, name: str) -> Coordinator:
         """Use it at once, since one that has nothing to do ends."""
@@ -50,16 +52,19 @@ class Groups:
 
     async def all(self) -> AsyncIterator[Group]:
         keys = await self._threads.call(list, groups.group_keys(self._store))
-        for start in range(0, len(keys), _LISTED_AT_ONCE):
-            batch = keys[start : start + _LISTED_AT_ONCE]
+        for start in range(0, len(keys), READ_AT_ONCE):
+            batch = keys[start : start + READ_AT_ONCE]
             for group in await asyncio.gather(*map(self._unless_damaged, batch)):
                 if group.exists:
                     yield group
 
     async def load(self, name: str) -> StoredGroup:
-        return await self._threads.call(self._load, groups.group_key(name))
+        stored = await self._threads.call(self._load, groups.group_key(name))
+        self._make_room(name, stored.group)
+        return stored
 
     async def save(self, group: Group, etag: str | None) -> bool:
+        self._make_room(group.name, group)
         return await self._threads.call(groups.save_group, self._store, group, etag)
 
     def code_of(self, name: str | None, error: Exception) -> ErrorCode:
@@ -75,6 +80,19 @@ class Groups:
             await self._coordinators[name].run()
         finally:
             del self._coordinators[name]
+            self._large_sizes.pop(name, None)
+
+    def _make_room(self, name: str, group: Group) -> None:
+        if (size := len(group.encode())) <= _SMALL_GROUP_BYTES:
+            self._large_sizes.pop(name, None)
+            return
+        others = sum(self._large_sizes.values()) - self._large_sizes.get(name, 0)
+        if others + size > MAX_LARGE_GROUPS_BYTES:
+            raise UnavailableError(
+                f"The groups in use here take {MAX_LARGE_GROUPS_BYTES >> 20} MiB.",
+                "Spread the clients over more gateways.",
+            )
+        self._large_sizes[name] = size
 
     async def _unless_damaged(self, key: str) -> Group:
         """Nothing says whose a damaged one is, and it must not hide everybody else's."""

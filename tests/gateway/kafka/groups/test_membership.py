@@ -154,6 +154,7 @@ async def test_the_assignor_is_the_favourite_of_those_that_all_members_have(worl
 _REFUSED = {
     "short session": ("session_seconds", 1, ErrorCode.invalid_session_timeout),
     "no group": ("group", "", ErrorCode.invalid_group_id),
+    "long instance": ("instance", "x" * 40_000, ErrorCode.invalid_request),
     "no assignor": ("protocols", [], ErrorCode.inconsistent_group_protocol),
     "cut metadata": ("metadata", subscription(TOPIC)[:12], ErrorCode.inconsistent_group_protocol),
     "no metadata": ("metadata", b"", ErrorCode.inconsistent_group_protocol),
