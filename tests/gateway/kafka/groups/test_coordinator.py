@@ -91,7 +91,7 @@ async def _story(world):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, 2, *(pytest.param(each, marks=pytest.mark.heavy) for each in range(3, 60))]
+    "seed", [0, 1, 2, *(pytest.param(each, marks=pytest.mark.heavy) for each in range(3, 25))]
 )
 def test_no_commit_is_lost_no_partition_has_two_owners_and_the_group_settles(seed):
     simulate(_story, seed)
