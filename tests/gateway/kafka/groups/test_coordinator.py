@@ -60,6 +60,8 @@ class Consumers:
             return code
         for partition, position in positions.items():
             self.acknowledged[partition] = max(self.acknowledged[partition], position)
+        (stored,) = self.world.group.offsets.values()
+        assert all(stored.partitions[each].offset >= at for each, at in self.acknowledged.items())
         return code
 
 
