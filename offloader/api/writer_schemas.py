@@ -41,11 +41,11 @@ class WriterSchemas:
                 elif span.partition == partition and span.first > first:
                     stop = min(stop, span.first)
         rows = rows.slice(0, int(ledgers.searchsorted(stop)))
-        known[_NO_VERSION] = schemas[-1] if schemas else None
+        known[_NO_VERSION] = next((each for each in schemas[::-1] if each.type != LOST), None)
         for version in rows["__schemaVersion"].drop_null().unique().to_pylist():
             if version not in known and version not in self._late:
                 self._late[version] = self._registry.find(version)
-            if (found := known.get(version)) and found.type == LOST:
+            if (found := self._late.get(version, known.get(version))) and found.type == LOST:
                 raise OffloaderError(
                     f"Schema version {format_version(version)} of {partition} was lost from the "
                     "bucket.",

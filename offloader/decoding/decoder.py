@@ -108,7 +108,10 @@ class RowDecoder:
         """`rows` must have the DECODE_COLUMNS, unless no field is wanted."""
         if not self.schema:
             return rows.select([])
-        arrays, failed, mismatches = self._decode(rows.select(DECODE_COLUMNS))
+        try:
+            arrays, failed, mismatches = self._decode(rows.select(DECODE_COLUMNS))
+        except OverflowError as error:
+            raise failures.too_large(rows) from error
         self._raise_if_asked(rows, failed)
         failures.warn(rows, mismatches, self._warned)
         named = dict(zip((column.column for column in self._wanted), arrays, strict=True))

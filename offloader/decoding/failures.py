@@ -77,6 +77,13 @@ def first_error(rows: pa.RecordBatch, failures: dict[int, str], raw_option: str)
     )
 
 
+def too_large(rows: pa.RecordBatch) -> DecodeError:
+    return DecodeError(
+        f"{_name(rows, 0)} and the {rows.num_rows - 1:,} after it decode to more than 2 GiB, "
+        "which one batch cannot hold. Select fewer columns, or read the messages raw."
+    )
+
+
 def warn(rows: pa.RecordBatch, mismatches: Mismatches, warned: set[tuple[Topic, str]]) -> None:
     """Logs each subject that is not yet in `warned`, with the first message that raised it."""
     last_first = sorted(mismatches, reverse=True)

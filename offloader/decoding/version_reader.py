@@ -15,7 +15,7 @@ from offloader.decoding.failures import (
     noted_mismatches,
 )
 from offloader.decoding.parser import Parser
-from offloader.decoding.values.arrays import Mask, converter, overlaid, where
+from offloader.decoding.values.arrays import Mask, converter, end_to_end, overlaid, where
 from offloader.decoding.values.evolution import IncompatibleError, pair_up
 from offloader.decoding.values.types import (
     Columns,
@@ -32,6 +32,7 @@ EXTRA_COLUMN = Field(EXTRA, ValueType(Kind.STRING), column=EXTRA)
 _PIECE_ROWS = 1024
 # On a tape a field takes 16 bytes even if it is absent, which adds up in a wide, sparse record.
 _MOST_FIELDS_AT_ONCE = 1 << 22
+_MOST_BYTES = 2**31 - 1  # of the columns of rows that were too much for one tape
 
 
 class Decoded(NamedTuple):
@@ -59,10 +60,11 @@ class VersionReader:
         self._most_rows = _MOST_FIELDS_AT_ONCE // widest
 
     def read(self, rows: pa.RecordBatch) -> Decoded:
-        columns, is_doubtful = self._read_in_bulk(rows)
+        """Raises OverflowError if together they decode to more than one batch can hold."""
+        columns, is_doubtful, too_large = self._read_in_bulk(rows)
         doubtful = np.flatnonzero(is_doubtful)
         parts = [(np.arange(len(rows)), columns)]
-        whole = Decoded([], {}, {})
+        whole = Decoded([], too_large, {})
         for start in range(0, len(doubtful), _PIECE_ROWS):
             indexes = doubtful[start : start + _PIECE_ROWS]
             piece, places = self._read_each(rows.take(indexes)), indexes.tolist()
@@ -71,14 +73,28 @@ class VersionReader:
             whole.mismatches.update({places[row]: each for row, each in piece.mismatches.items()})
         return whole._replace(columns=overlaid(parts, len(rows)))
 
-    def _read_in_bulk(self, rows: pa.RecordBatch) -> tuple[list[pa.Array], Mask]:
-        if len(rows) <= self._most_rows:
-            batch = self._parser.read_batch(rows, self._pairs, wants_extra=self._wants_extra)
-            return self._with_defaults(batch.columns, batch.present), batch.doubtful
-        starts = range(0, len(rows), self._most_rows)
-        pieces = (self._read_in_bulk(rows.slice(start, self._most_rows)) for start in starts)
-        columns, doubtful = zip(*pieces, strict=True)
-        return list(map(pa.concat_arrays, zip(*columns, strict=True))), np.concatenate(doubtful)
+    def _read_in_bulk(self, rows: pa.RecordBatch) -> tuple[list[pa.Array], Mask, dict[int, str]]:
+        """Rows that overflow are halved, until they fit or one alone fails, with its reason."""
+        pieces: list[list[pa.Array]] = []
+        doubtful, too_large = np.zeros(len(rows), np.bool_), {}
+        start, count, has_overflowed, size = 0, self._most_rows, False, 0
+        while piece := rows.slice(start, count):
+            try:
+                batch = self._parser.read_batch(piece, self._pairs, wants_extra=self._wants_extra)
+                columns = self._with_defaults(batch.columns, batch.present)
+                doubtful[start : start + len(piece)] = batch.doubtful
+            except OverflowError as error:
+                has_overflowed, count = True, (len(piece) + 1) // 2
+                if len(piece) > 1:
+                    continue
+                columns = [pa.nulls(1, type_) for type_ in self._types.values()]
+                too_large[start] = explain(error)
+            size += sum(column.nbytes for column in columns) if has_overflowed else 0
+            if size > _MOST_BYTES:
+                raise OverflowError
+            pieces.append(columns)
+            start, count = start + len(piece), min(2 * count, self._most_rows)
+        return end_to_end(pieces), doubtful, too_large
 
     def _read_each(self, rows: pa.RecordBatch) -> Decoded:
         parse, takers = self._parser.parse, list(self._takers.values())

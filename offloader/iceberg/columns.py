@@ -57,7 +57,7 @@ def follow(metadata: TableMetadata, generations: Mapping[int, Scanned]) -> Colum
     """A column is dropped only from an empty table, such as one that came before any schema."""
     snapshot = metadata.current_snapshot()
     is_empty = not snapshot or (snapshot.summary and snapshot.summary["total-records"] == "0")
-    evolution = _Evolution(metadata, has_rows=not is_empty or len(generations) > 1)
+    evolution = _Evolution(metadata, is_empty=bool(is_empty), generations=len(generations))
     fields, labelled = list(metadata.schema().fields), {}
     for number in sorted(generations):
         evolution.generation = number
@@ -74,10 +74,11 @@ def defaults_of(properties: Mapping[str, str]) -> Defaults:
 
 
 class _Evolution:
-    def __init__(self, metadata: TableMetadata, *, has_rows: bool) -> None:
+    def __init__(self, metadata: TableMetadata, *, is_empty: bool, generations: int) -> None:
         properties = metadata.properties
         self._ids = count(metadata.last_column_id + 1)
-        self._has_rows = has_rows
+        self._has_rows = not is_empty or generations > 1
+        self._has_one_generation = generations == 1
         self.generation = 1  # whose columns are being followed
         origins = json.loads(properties.get(_ORIGINS, "{}"))
         self._origins = {int(number): Origin(*each) for number, each in origins.items()}
@@ -95,7 +96,7 @@ class _Evolution:
         is_new: bool = False,
     ) -> tuple[list[types.NestedField], list[pa.Field]]:
         """In the scan's order, and then the fields that it no longer fills."""
-        existing = self._numbered_as_in_scan(existing, declared)
+        existing = self._named_as_in_scan(existing, declared)
         wanted, by_name = list(scanned), {each.column: each for each in declared}
         names = {each.name.casefold() for each in wanted}
         taken = {_DAY.casefold(), *(each.name.casefold() for each in existing if self._has_rows)}
@@ -135,19 +136,28 @@ class _Evolution:
     def _origin(self, field: types.NestedField) -> Origin:
         return self._origins.get(field.field_id, Origin(field.name))
 
-    def _numbered_as_in_scan(
+    def _named_as_in_scan(
         self, existing: Sequence[types.NestedField], declared: Sequence[Field]
     ) -> list[types.NestedField]:
-        """A scan numbers a field once a newer one's name differs from it only in letter case."""
+        """For a field whose name a newer one has taken, if only in another letter case."""
         filled = {self._origin(each).name for each in existing}
         numbered = {
             each.name: each.column
             for each in declared
             if each.column not in filled and not each.name.startswith("__")
         }
+        # Another generation may give a Protobuf number another meaning.
+        renamed = {
+            each.number: each.column
+            for each in declared
+            if each.number and each.column not in filled and self._has_one_generation
+        }
+        scanned = {each.column for each in declared}
         fields, taken = list(existing), {each.name.casefold() for each in existing}
         for index, each in enumerate(existing):
-            if column := numbered.get((origin := self._origin(each)).name):
+            origin = self._origin(each)
+            column = renamed.get(origin.number or 0) if origin.name in scanned else None
+            if column := column or numbered.get(origin.name):
                 self._origins[each.field_id] = origin._replace(name=column)
                 fields[index] = each.model_copy(update={"name": _free_name(column, taken, set())})
         return fields

@@ -7,6 +7,8 @@ from decimal import Decimal
 
 import pytest
 from google.protobuf import timestamp_pb2, wrappers_pb2
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pulsar.schema import ProtobufNativeSchema
 
 from offloader.decoding import DecodeError, RowDecoder
@@ -25,7 +27,7 @@ from tests.support.typed_rows import (
     rows_of,
     schema,
 )
-from tests.support.typed_topics import protobuf_class
+from tests.support.typed_topics import numbered_strings, protobuf_class
 
 both_formats = pytest.mark.parametrize("type_", [AVRO, JSON], ids=["avro", "json"])
 
@@ -129,6 +131,57 @@ def test_a_field_is_followed_through_two_renames_and_a_dropped_one_is_null(type_
     ) == [{"c": 1, "gone": 5}, {"c": 2, "gone": None}, {"c": 3, "gone": None}]
 
 
+def protobuf_versions(versions):
+    """A schema and a payload for each. A field's value is its name and its number."""
+    schemas, payloads = [], []
+    for version, numbers in enumerate(versions):
+        event = numbered_strings(**numbers)
+        definition = ProtobufNativeSchema(event).schema_info().schema().encode()
+        schemas.append(schema(PROTOBUF_NATIVE, definition, version))
+        payloads.append(event(**{k: f"{k}{n}" for k, n in numbers.items()}).SerializeToString())
+    return schemas, payloads
+
+
+def set_columns(versions):
+    rows = decode(*protobuf_versions(versions), list(range(len(versions))))
+    return [{name: value for name, value in row.items() if value} for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("versions", "expected"),
+    [
+        ([{"a": 1}, {"a": 2, "b": 1}], [{"b": "a1"}, {"a": "a2", "b": "b1"}]),
+        ([{"a": 1, "b": 2}, {"b": 1, "a": 2}], [{"b": "a1", "a": "b2"}, {"b": "b1", "a": "a2"}]),
+        ([{"a": 1, "b": 2}, {"b": 1}], [{"b": "a1", "b_2": "b2"}, {"b": "b1"}]),
+        ([{"a": 1}, {"a": 2}], [{"a": "a1"}, {"a": "a2"}]),
+        ([{"b": 1}, {"a": 1}, {"a": 2}], [{"b": "b1"}, {"a": "a1"}, {"a": "a2"}]),
+    ],
+    ids=["name-reused", "swapped", "name-of-a-dropped-one", "renumbered", "renamed-and-renumbered"],
+)
+def test_a_protobuf_field_goes_by_its_number_before_its_name(versions, expected):
+    assert set_columns(versions) == expected
+
+
+NUMBERINGS = st.builds(zip, st.permutations("abcd"), st.sets(st.integers(1, 4), min_size=1))
+
+
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(st.lists(NUMBERINGS.map(dict), min_size=2, max_size=5))
+def test_no_protobuf_value_is_lost_however_names_and_numbers_change(versions):
+    found = [sorted(row.values()) for row in set_columns(versions)]
+    assert found == [sorted(f"{k}{n}" for k, n in each.items()) for each in versions]
+
+
+def test_a_json_member_is_kept_whose_name_two_protobuf_fields_have_had():
+    schemas, _ = protobuf_versions([{"a": 1, "b": 2}, {"b": 1}])
+    schemas.append(schema(JSON, record(n="long"), 2))
+    payloads = [b'{"n":1}', b'{"n":2,"b":"x"}']
+    assert decode(schemas, payloads, 2, fields=["n", "b", "b_2", "__extra"]) == [
+        {"n": 1, "b": None, "b_2": None, "__extra": None},
+        {"n": 2, "b": None, "b_2": None, "__extra": '{"b":"x"}'},
+    ]
+
+
 @both_formats
 def test_names_that_would_clash_in_sql_get_a_number(type_):
     inner = record("N", x="int", X="int")
@@ -149,6 +202,16 @@ def test_a_union_is_a_struct_with_its_branch_set(type_):
     set_branches = [row["u"] and {k: v for k, v in row["u"].items() if v} for row in found]
     assert set_branches == [None, {"double": 0.5}, {"Dog": written[2]}, {"Cat": written[3]}]
     assert {row["empty"] for row in found} == {"{}"}
+
+
+def test_branches_of_one_short_name_stay_apart():
+    branches = [record("x.A", a="int"), record("A_3", b="int"), record("y.A", c="int")]
+    rows = decode([schema(AVRO, record(u=branches))], [b"\0\2", b"\2\2", b"\4\2"])
+    assert [{k: v for k, v in row["u"].items() if v} for row in rows] == [
+        {"A": {"a": 1}},
+        {"A_3": {"b": 1}},
+        {"A_3_3": {"c": 1}},
+    ]
 
 
 def test_a_topic_may_change_its_type_of_schema_and_versions_may_interleave():

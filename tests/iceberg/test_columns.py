@@ -8,7 +8,13 @@ import pytest
 
 from tests.support import topics
 from tests.support.iceberg import in_order, open_table, table_rows
-from tests.support.typed_topics import CASES, TypedTopics, allow_any_schema, write_values
+from tests.support.typed_topics import (
+    CASES,
+    TypedTopics,
+    allow_any_schema,
+    numbered_strings,
+    write_values,
+)
 
 
 class Avro(pulsar.schema.Schema):
@@ -120,6 +126,16 @@ def test_fields_that_differ_only_in_case_do_not_share_a_column(rig, topic):
     before = rig.objects("tables/")
     rig.run()
     assert rig.objects("tables/") == before
+
+
+@pytest.mark.heavy
+def test_a_protobuf_field_keeps_its_column_when_another_takes_its_name(rig, topic):
+    for numbers in ({"town": 1}, {"town": 2, "city": 1}):
+        event = numbered_strings(**numbers)
+        value = event(**{name: f"field {number}" for name, number in numbers.items()})
+        send(rig, topic, pulsar.schema.ProtobufNativeSchema(event), value)
+    assert [row["city"] for row in table_rows(rig, topic, "city")] == ["field 1"] * 2
+    assert [row["town"] or "" for row in table_rows(rig, topic, "town")] == ["", "field 2"]
 
 
 @pytest.mark.heavy

@@ -230,6 +230,12 @@ def protobuf_class(fields, more=""):
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("t.Event"))
 
 
+def numbered_strings(**numbers):
+    """A proto3 message with a string of each name and number."""
+    fields = (f'field {{ name: "{k}" number: {n} type: TYPE_STRING }}' for k, n in numbers.items())
+    return protobuf_class(" ".join(fields))
+
+
 _BIG = 'field { name: "big" number: 2 type: TYPE_UINT64 }'
 Event = protobuf_class(f'field {{ name: "name" number: 1 type: TYPE_STRING }} {_BIG}')
 LaterEvent = protobuf_class(

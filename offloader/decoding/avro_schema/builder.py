@@ -111,7 +111,8 @@ class TypeBuilder(ABC):
         for definition in definitions:
             type_ = self.build(definition, namespace, depth + 1)
             label = type_.item.label if type_.kind is Kind.RECURSION else type_.label
-            label = f"{label}_{len(branches) + 1}" if label in branches else label
+            while label in branches:
+                label = f"{label}_{len(branches) + 1}"
             branches[label] = Field(label, type_)
         fields = list(branches.values())
         return ValueType(Kind.UNION, self.union_reader(fields), fields)

@@ -121,13 +121,17 @@ class JsonTypeBuilder(TypeBuilder):
         pairs = pair_up(columns, record.fields)
         for column, field in pairs.items():
             self.borrow(field.type, column.type)
+        # Two numbers of Protobuf's can have had one name, which is the newer column's.
+        newest = {column.name: column for column in reversed(columns)}
         borrowed = [
             _borrowed(
                 column.json_origin or self._declared_in_another_format(column),
                 has_default=column.default is not None,
             )
             for column in columns
-            if column not in pairs and not self.names[record].could_mean(column)
+            if column is newest[column.name]
+            and column not in pairs
+            and not self.names[record].could_mean(column)
         ]
         if borrowed:
             self.has_bytes = True  # They may.

@@ -4,8 +4,8 @@ What converts a whole array raises ValueError unless every value is sure to come
 `evolution.adapter` would make it. Those two then decide, through `by_value`.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -165,14 +165,17 @@ def by_distinct_value(written: pa.Array, convert: Convert, type_: pa.DataType) -
     coded = written.dictionary_encode()
     array, doubtful = by_value(coded.dictionary.to_pylist(), convert, type_)
     codes = coded.indices.fill_null(len(doubtful)).to_numpy()
-    return Values(array.take(coded.indices), np.append(doubtful, False)[codes])
+    with _within_capacity():
+        return Values(array.take(coded.indices), np.append(doubtful, False)[codes])
 
 
 def where(flags: pa.Array, value: Any, type_: pa.DataType) -> pa.Array:
     """The value where a flag is set, and null elsewhere."""
     if value is None:
         return pa.nulls(len(flags), type_)
-    return pa.array([None, value], type_).take(flags.cast(pa.int8()))
+    choices = pa.array([None, value], type_)
+    with _within_capacity():
+        return choices.take(flags.cast(pa.int8()))
 
 
 def overlaid(parts: Sequence[tuple[Indexes, Sequence[pa.Array]]], count: int) -> list[pa.Array]:
@@ -188,4 +191,22 @@ def overlaid(parts: Sequence[tuple[Indexes, Sequence[pa.Array]]], count: int) ->
         size += len(indexes)
     taken = pa.array(places, mask=places < 0)
     pieces = zip(*(arrays for _, arrays in parts), strict=True)
-    return [pa.concat_arrays(each).take(taken) for each in pieces]
+    with _within_capacity():
+        return [pa.concat_arrays(each).take(taken) for each in pieces]
+
+
+def end_to_end(parts: Sequence[Sequence[pa.Array]]) -> list[pa.Array]:
+    """Columns, from those of one run of rows after another."""
+    if len(parts) == 1:
+        return list(parts[0])
+    with _within_capacity():
+        return list(map(pa.concat_arrays, zip(*parts, strict=True)))
+
+
+@contextmanager
+def _within_capacity() -> Iterator[None]:
+    """For what Arrow refuses only if the result is too large. A tape raises the same for that."""
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
+        raise OverflowError("a column of it has more than 2 GiB") from error

@@ -73,16 +73,23 @@ def merge_fields(
 ) -> list[Field]:
     """The newest version's fields, and then those that it dropped."""
     columns: list[Field] = []
+    newer_numbers: set[int | None] = set()
     for age, fields in enumerate(versions):
         pairs = pair_up(columns, fields)
         for column, field in pairs.items():
             column.aliases |= field.aliases
         paired = set(pairs.values())
         columns += [
-            replace(field, default=None if age else field.default)
+            replace(
+                field,
+                default=None if age else field.default,
+                # Or it would draw a newer version's field out of the column of its name.
+                number=None if field.number in newer_numbers else field.number,
+            )
             for field in fields
             if field not in paired
         ]
+        newer_numbers.update(field.number for field in fields)
     pairings = [pair_up(columns, fields) for fields in versions]
     types = [merge([pairs[each].type for pairs in pairings if each in pairs]) for each in columns]
     for column, type_ in zip(columns, types, strict=True):
@@ -96,16 +103,23 @@ def merge_fields(
 
 
 def pair_up(columns: Sequence[Field], fields: Sequence[Field]) -> Pairs:
-    """Matches fields to columns by name, else by alias or Protobuf number."""
+    """Matches fields to columns by Protobuf number, else by name, else by alias."""
     left = {field.name: field for field in fields}
-    pairs = {column: left.pop(column.name) for column in columns if column.name in left}
-    by_alias = {alias: field.name for field in left.values() for alias in field.aliases}
-    by_number = {field.number: field.name for field in left.values() if field.number}
-    for column in columns:
-        names = [*sorted(column.aliases), by_alias.get(column.name)]
-        names.append(by_number.get(column.number or 0))
-        if column not in pairs and (name := next(filter(left.__contains__, names), None)):
+    by_number = {field.number: field.name for field in fields if field.number}
+    pairs: Pairs = {}
+
+    def pair(column: Field, name: str | None) -> None:
+        if name in left and column not in pairs:
             pairs[column] = left.pop(name)
+
+    for column in columns:
+        pair(column, by_number.get(column.number or 0))
+    for column in columns:
+        pair(column, column.name)
+    by_alias = {alias: field.name for field in left.values() for alias in field.aliases}
+    for column in columns:
+        for name in (*sorted(column.aliases), by_alias.get(column.name)):
+            pair(column, name)
     return pairs
 
 

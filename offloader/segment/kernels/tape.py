@@ -52,6 +52,8 @@ _CAUSES = {
 }
 _HIGH_BITS = 0x8080808080808080
 _MAX_OFFSET = 2**31 - 1
+# A record that takes no bytes still has a cell for each field, so a payload's size bounds nothing.
+_SPARE_WORDS, _WORDS_A_BYTE = 1 << 26, 8
 
 
 def _words(count: int) -> Any:
@@ -60,7 +62,10 @@ def _words(count: int) -> Any:
 
 
 class Tape:
-    """For one thread. A subclass reads a format."""
+    """For one thread. A subclass reads a format.
+
+    Payloads that unfold into too much for one tape, or for one column, raise OverflowError.
+    """
 
     def __init__(
         self, steps: memoryview, names: dict[int, list[str]], spare: bytes, max_depth: int
@@ -121,7 +126,10 @@ class Tape:
         return all_roots, all_refused.view(np.bool_)
 
     def grow(self, needed: int) -> int:
-        self.capacity = max(needed, 2 * self.capacity)
+        most = _SPARE_WORDS + _WORDS_A_BYTE * self.source.size
+        if needed > most:
+            raise OverflowError("it unfolds into too many values for its size")
+        self.capacity = min(max(needed, 2 * self.capacity), most)
         cells = _words(self.capacity)
         cells[: self.used] = np.asarray(self.cells)[: self.used]
         self.cells = cells.data
@@ -266,7 +274,7 @@ class Tape:
                 if heads[row] & TAG_MASK == tag:
                     total += heads[row] >> TAG_BITS
                 if total > _MAX_OFFSET:
-                    raise OverflowError("A column is too large for one batch.")
+                    raise OverflowError("a column of it has more than 2 GiB")
                 offsets[row + 1] = total
         return all_offsets
 

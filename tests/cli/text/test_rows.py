@@ -182,6 +182,8 @@ print("compiled:", COMPILED)
         ("(2::hugeint << 100)", str(2 << 100)),
         ("[{'u': union_value(n := 2)}, null]", '[{"u":2},null]'),
         ("interval '2500000 hours 0.000001 seconds'", '"P0M0DT9000000000.000001S"'),
+        ("interval '3000000 hours 0.000001 seconds'", '"P0M0DT10800000000.000001S"'),
+        ("[-interval 300000000 hours]", '["P0M0DT-1080000000000.000000S"]'),
         ("timestamptz '70000-01-01 00:00:00Z'", '"70000-01-01T00:00:00.000000Z"'),
         ("date '0044-03-15 (BC)'", '"-0043-03-15"'),
         ("'infinity'::date", '"infinity"'),

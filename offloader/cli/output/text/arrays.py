@@ -55,9 +55,10 @@ def _are_valid(array: pa.Array) -> Mask:
 
 def branches(union: pa.Array) -> NDArray[Any]:
     """The index of each row's branch. DuckDB's unions are sparse: each branch has every row."""
-    indexes = {code: index for index, code in enumerate(union.type.type_codes)}
+    indexes = np.zeros(128, np.int64)
+    indexes[union.type.type_codes] = range(union.type.num_fields)
     codes = np.frombuffer(union.buffers()[1] or b"", np.int8)[union.offset :][: len(union)]
-    return np.array([indexes[code] for code in codes.tolist()], np.int64)
+    return indexes.take(codes)
 
 
 def overridden(cell: Cell, count: int, texts: Mapping[int, bytes]) -> Cell:

@@ -136,12 +136,22 @@ def rare_texts(array: pa.Array) -> pa.Array:
 
     def text(value: Any) -> str:
         if isinstance(value, pa.MonthDayNano):
-            return f"P{value.months}M{value.days}DT{Decimal(value.nanoseconds).scaleb(-9):.6f}S"
+            seconds = Decimal(_micros_in(value.nanoseconds)).scaleb(-6)
+            return f"P{value.months}M{value.days}DT{seconds:.6f}S"
         return str(value)
 
     return pa.array(
         [None if each is None else text(each) for each in array.to_pylist()], pa.string()
     )
+
+
+def _micros_in(nanos: int) -> int:
+    """DuckDB multiplies an interval's microseconds by 1000 in 64 bits, which 292 years overflow.
+
+    Only one count within 36,000 years gives that product.
+    """
+    micros = (nanos >> 3) * pow(125, -1, 2**61)
+    return (micros + 2**60) % 2**61 - 2**60
 
 
 def printed(cell: Cell, count: int) -> list[str]:

@@ -49,7 +49,10 @@ class Payloads:
             if isinstance(parser, BytesParser):
                 has_schema[indexes] = False
                 continue
-            cell, is_doubtful = self._printing(parser)(part)
+            try:
+                cell, is_doubtful = self._printing(parser)(part)
+            except OverflowError:  # They are too large for one batch.
+                continue
             chosen[indexes[~is_doubtful]], places[indexes] = len(cells), np.arange(len(indexes))
             cells.append(Taken(places, cell))
 
