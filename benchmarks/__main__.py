@@ -38,6 +38,7 @@ SECTIONS = {
     "index-time": "benchmarks.look_up:index_time",
     "gateway": "benchmarks.gateway:rates",
     "gateway-fetches": "benchmarks.gateway_fetches:fetches",
+    "kafka": "benchmarks.kafka:rates",
     "idle": "benchmarks.idle:sweeps",
     "sql": "benchmarks.tables:aggregates",
     "decoding": "benchmarks.decoding:shapes",

@@ -26,16 +26,16 @@ from localstack.jvm import java_command
 from offloader.topics import Topic
 
 _NAMESPACE = "public/trimmed"
-_SAMPLE_SECONDS = 3
+SAMPLE_SECONDS = 3
 # The broker's own rate varies by a tenth between rounds, which is more than is being compared.
-_REPEATS_NEAR_PARITY = 9
+REPEATS_NEAR_PARITY = 9
 _READERS = 8
 _IDLE_READERS = 1000
 _IDLE_MEMORY = 500 * MB
 
 
 @dataclass(frozen=True)
-class _Trimmed:
+class Trimmed:
     """A workload that only the bucket has."""
 
     published: Published
@@ -45,7 +45,7 @@ class _Trimmed:
 
 def rates(bench: Bench) -> Iterator[Row]:
     for workload in bench.chosen([SMALL, LOGS, UNBATCHED]):
-        trimmed = _trim(bench, workload)
+        trimmed = trim(bench, workload)
         with serving(trimmed.config) as gateway:
             contenders = (
                 partial(_cold, bench, trimmed),
@@ -54,7 +54,7 @@ def rates(bench: Bench) -> Iterator[Row]:
             )
             for warm_up in contenders[1:]:
                 warm_up()
-            cold, hot, direct = medians(*contenders, repeats=_REPEATS_NEAR_PARITY)
+            cold, hot, direct = medians(*contenders, repeats=REPEATS_NEAR_PARITY)
             at_least = 1.2 if workload.batched else 6
             yield compare(f"Cold, {workload.title}", cold, "broker", direct, at_least)
             yield compare(f"Hot, {workload.title}", hot, "broker", direct, 0.95)
@@ -65,10 +65,10 @@ def rates(bench: Bench) -> Iterator[Row]:
 
 
 def _read(bench: Bench, url: str, topic: Published) -> Sample:
-    return bench.java.read(url, topic.topic, topic.messages, bench.seconds(_SAMPLE_SECONDS))
+    return bench.java.read(url, topic.topic, topic.messages, bench.seconds(SAMPLE_SECONDS))
 
 
-def _cold(bench: Bench, trimmed: _Trimmed) -> Sample:
+def _cold(bench: Bench, trimmed: Trimmed) -> Sample:
     """Through a new gateway, so that nothing is in its cache."""
     with serving(trimmed.config) as gateway:
         return _read(bench, gateway.url, trimmed.published)
@@ -79,7 +79,7 @@ def _hot(bench: Bench, url: str, topic: Published) -> Sample:
     return _read(bench, url, topic)
 
 
-def _spread(url: str, trimmed: _Trimmed) -> Row:
+def _spread(url: str, trimmed: Trimmed) -> Row:
     """Each time includes subscribing. The first round warms up the JVM."""
     topic = trimmed.published
     arguments = [url, topic.topic, topic.entries, topic.messages // topic.entries, trimmed.ledger]
@@ -98,7 +98,7 @@ def _spread(url: str, trimmed: _Trimmed) -> Row:
     return Row(*row, "≥ 1", together >= alone)
 
 
-def _idle(bench: Bench, trimmed: _Trimmed) -> Row:
+def _idle(bench: Bench, trimmed: Trimmed) -> Row:
     """Each is at its own place in the cold part, with a full receiver queue."""
     topic, count = trimmed.published, bench.scaled(_IDLE_READERS)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -120,7 +120,7 @@ def _idle(bench: Bench, trimmed: _Trimmed) -> Row:
     return Row(what, format_megabytes(peak), target=target, met=peak <= _IDLE_MEMORY)
 
 
-def _trim(bench: Bench, workload: Workload) -> _Trimmed:
+def trim(bench: Bench, workload: Workload) -> Trimmed:
     count = bench.scaled(workload.size // workload.message_size)
     record = bench.folder / f"{workload.name}-{count}.trimmed"
     if not record.exists():
@@ -137,4 +137,4 @@ def _trim(bench: Bench, workload: Workload) -> _Trimmed:
             bench.admin.post(f"/persistent/{partition}/trim").raise_for_status()
         record.write_text(json.dumps([asdict(published), ledger, str(config)]))
     fields, ledger, path = json.loads(record.read_text())
-    return _Trimmed(Published(**fields), ledger, Path(path))
+    return Trimmed(Published(**fields), ledger, Path(path))

@@ -1,4 +1,4 @@
-"""Pulsar's Java Reader, in one JVM that stays warm from one measurement to the next."""
+"""A stock Java client, in one JVM that stays warm from one measurement to the next."""
 
 import subprocess
 from pathlib import Path
@@ -9,10 +9,13 @@ from localstack.jvm import java_command
 
 
 class JavaReader:
-    def __init__(self) -> None:
+    def __init__(self, program: str = "Drain", jars: Path | None = None) -> None:
+        """Pulsar's Reader, or another program in `java/` with the folder of its jars."""
         command = java_command(programs.pulsar_version(), heap="1g", quick_start=False)
+        if jars:
+            command[-1] = jars / "*"
         self._process = subprocess.Popen(
-            [*command, Path(__file__).parent / "java/Drain.java"],
+            [*command, Path(__file__).parent / f"java/{program}.java"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -31,7 +34,7 @@ class JavaReader:
                 count, startup, steady = map(float, line.split()[1:])
                 return Sample((count - 1) / steady, startup, startup + steady, count, 0)
             print(line, end="")
-        raise RuntimeError(f"The Java Reader failed on {topic}.")
+        raise RuntimeError(f"The Java client failed on {topic}.")
 
     def close(self) -> None:
         self._process.kill()
