@@ -105,7 +105,8 @@ class EntryPage:
         return Position(self.ledgers[index], self.ids[index])
 
     def indexes(self, span: Span) -> range:
-        return range(self._index_of(span[0]), self._index_of(span[1]))
+        ledgers, ids = self.ledgers, self.ids
+        return range(_first_from(ledgers, ids, span[0]), _first_from(ledgers, ids, span[1]))
 
     def messages(self, indexes: range) -> int:
         return self._messages_before[indexes.stop] - self._messages_before[indexes.start]
@@ -150,12 +151,6 @@ class EntryPage:
         indexes = self.indexes((start, stop))
         return EntryPage(start, stop, self.entries.part(indexes.start, indexes.stop), self.ack_sets)
 
-    def _index_of(self, position: Position) -> int:
-        """Of the first entry at or after it."""
-        ledger, entry, batch = position
-        low, high = bisect_left(self.ledgers, ledger), bisect_right(self.ledgers, ledger)
-        return bisect_left(self.ids, entry + (batch >= 0), low, high)
-
 
 @dataclass(frozen=True)
 class RowPage:
@@ -185,10 +180,10 @@ class RowPage:
 
     def divided_at(self, bounds: Sequence[Position]) -> list["RowPage"]:
         """Copies, so that none keeps the others in memory."""
-        return [
-            RowPage(*span, pa.concat_batches([between(self.rows, *span)]))
-            for span in pairwise(bounds)
-        ]
+        ledgers, ids = (self.rows[name].to_numpy().data for name in ("__ledgerId", "__entryId"))
+        firsts = pairwise(_first_from(ledgers, ids, bound) for bound in bounds)
+        parts = (pa.concat_batches([self.rows[first:stop]]) for first, stop in firsts)
+        return [RowPage(*span, rows) for span, rows in zip(pairwise(bounds), parts, strict=True)]
 
 
 Page = TypeVar("Page", EntryPage, RowPage)
@@ -209,6 +204,13 @@ def metadata_of(data: bytes) -> MessageMetadata:
 
 def key_hash_of(metadata: MessageMetadata) -> int:
     return key_hash(sticky_key(metadata))
+
+
+def _first_from(ledgers: Sequence[int], ids: Sequence[int], position: Position) -> int:
+    """The index of the first entry at or after the position."""
+    ledger, entry, batch = position
+    low, high = bisect_left(ledgers, ledger), bisect_right(ledgers, ledger)
+    return bisect_left(ids, entry + (batch >= 0), low, high)
 
 
 def _routing(metadata: MessageMetadata) -> Routing:

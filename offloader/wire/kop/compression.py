@@ -10,6 +10,8 @@ CODEC_BITS = 0x07  # of the attributes
 _MOST_INFLATED_BYTES = 16 << 20  # Producers keep a batch under 1 MiB by default.
 _SNAPPY_JAVA_MAGIC = b"\x82SNAPPY\0"
 _SNAPPY_JAVA_HEADER_SIZE = 16
+_OLD_LZ4_HEADER = bytes.fromhex("04224d18 6040 1a")
+_LZ4_HEADER = bytes.fromhex("04224d18 6040 82")
 
 
 def inflate(codec: int, data: bytes | memoryview) -> bytes | memoryview:
@@ -36,9 +38,16 @@ def _snappy_into(data: bytes | memoryview, room: memoryview) -> int:
     return size
 
 
+def _lz4_into(data: bytes | memoryview, room: memoryview) -> int:
+    """In message format 0, the header has a wrong checksum (KAFKA-3160)."""
+    if data[: len(_OLD_LZ4_HEADER)] == _OLD_LZ4_HEADER:
+        data = _LZ4_HEADER + data[len(_OLD_LZ4_HEADER) :]
+    return cramjam.lz4.decompress_into(data, room)
+
+
 _INFLATERS = {
     1: cramjam.gzip.decompress_into,
     2: _snappy_into,
-    3: cramjam.lz4.decompress_into,
+    3: _lz4_into,
     4: cramjam.zstd.decompress_into,
 }
