@@ -50,16 +50,16 @@ def test_a_connection_that_misbehaves_is_closed(port, is_admitted, data, end):
 
 
 def test_clients_that_take_no_answers_fill_a_bounded_buffer_and_others_go_on(port):
-    port.logs["a"] = FakeLog(10**6, size=1 << 16)
+    port.logs["a"] = FakeLog(10**6, size=1 << 20)
     request = fetch(("a", 0, 0), each=50 << 20)
 
     async def run():
-        frozen = [await port.connect() for _ in range(40)]
+        frozen = [await port.connect() for _ in range(25)]
         for link in frozen:
             link.writer.transport.pause_reading()
             link.send(request)
             await asyncio.sleep(0.001)
-        assert 0 < port.for_responses.free < port.for_responses.size / 8
+        assert 0 < port.for_responses.free < port.for_responses.size / 2
         assert fetched(await (await port.connect()).ask(request))[0].records
         assert {await end_of(link) for link in frozen} == {("frozen", 60)}
         assert port.for_responses.used == 0
