@@ -17,6 +17,7 @@ from offloader.gateway.kafka.fetch import Fetch
 from offloader.gateway.kafka.list_offsets import ListOffsets
 from offloader.gateway.kafka.partitions import Partitions
 from offloader.gateway.kafka.records import Records
+from offloader.gateway.kafka.sasl import Sasl
 from offloader.gateway.metrics import Metrics
 from offloader.gateway.offsets.log import Bounds
 from tests.support.kafka import frame_of, response_in
@@ -74,7 +75,8 @@ class FakePort:
 
     async def connect(self):
         near, far = socket.socketpair()
-        client = Client("peer", Node.at("h:1"), self, Mock(refusal=None), Share(self.for_responses))
+        sasl = Sasl(self, is_private=True)
+        client = Client("peer", Node.at("h:1"), self, sasl, Share(self.for_responses))
         link = Link(*await asyncio.open_connection(sock=near))
 
         async def serve():
