@@ -15,7 +15,14 @@ from offloader.decoding.failures import (
     noted_mismatches,
 )
 from offloader.decoding.parser import Parser
-from offloader.decoding.values.arrays import Mask, converter, end_to_end, overlaid, where
+from offloader.decoding.values.arrays import (
+    MOST_BYTES,
+    Mask,
+    concatenated,
+    converter,
+    overlaid,
+    where,
+)
 from offloader.decoding.values.evolution import IncompatibleError, pair_up
 from offloader.decoding.values.types import (
     Columns,
@@ -32,7 +39,6 @@ EXTRA_COLUMN = Field(EXTRA, ValueType(Kind.STRING), column=EXTRA)
 _PIECE_ROWS = 1024
 # On a tape a field takes 16 bytes even if it is absent, which adds up in a wide, sparse record.
 _MOST_FIELDS_AT_ONCE = 1 << 22
-_MOST_BYTES = 2**31 - 1  # of the columns of rows that were too much for one tape
 
 
 class Decoded(NamedTuple):
@@ -90,11 +96,11 @@ class VersionReader:
                 columns = [pa.nulls(1, type_) for type_ in self._types.values()]
                 too_large[start] = explain(error)
             size += sum(column.nbytes for column in columns) if has_overflowed else 0
-            if size > _MOST_BYTES:
+            if size > MOST_BYTES:
                 raise OverflowError
             pieces.append(columns)
             start, count = start + len(piece), min(2 * count, self._most_rows)
-        return end_to_end(pieces), doubtful, too_large
+        return list(map(concatenated, zip(*pieces, strict=True))), doubtful, too_large
 
     def _read_each(self, rows: pa.RecordBatch) -> Decoded:
         parse, takers = self._parser.parse, list(self._takers.values())

@@ -141,7 +141,7 @@ class TapeColumns:
         default, is_doubtful = arrays.by_value([field.default], convert, array.type)
         if is_doubtful[0]:
             self._doubt(cells.frames[absent])
-        defaults = default.take(np.zeros(len(absent), np.intp))
+        defaults = arrays.repeated(default, pa.repeat(0, len(absent)))
         parts = [(np.arange(len(array)), [array]), (absent, [defaults])]
         return arrays.overlaid(parts, len(array))[0]
 

@@ -4,8 +4,8 @@ What converts a whole array raises ValueError unless every value is sure to come
 `evolution.adapter` would make it. Those two then decide, through `by_value`.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,8 @@ from offloader.segment.kernels.encodings import from_big_endian
 Mask = NDArray[np.bool_]
 Indexes = NDArray[np.intp]
 
+MOST_BYTES = 2**31 - 1  # that Arrow's offsets reach
+_TOO_LARGE = "a column of it has more than 2 GiB"
 TIMESTAMPS = (Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP)
 _PRINTED_ALIKE = (Kind.INT, Kind.LONG, Kind.BOOLEAN)  # by Arrow and as JSON
 _ISO_FORMS = [
@@ -165,17 +167,23 @@ def by_distinct_value(written: pa.Array, convert: Convert, type_: pa.DataType) -
     coded = written.dictionary_encode()
     array, doubtful = by_value(coded.dictionary.to_pylist(), convert, type_)
     codes = coded.indices.fill_null(len(doubtful)).to_numpy()
-    with _within_capacity():
-        return Values(array.take(coded.indices), np.append(doubtful, False)[codes])
+    return Values(repeated(array, coded.indices), np.append(doubtful, False)[codes])
 
 
 def where(flags: pa.Array, value: Any, type_: pa.DataType) -> pa.Array:
     """The value where a flag is set, and null elsewhere."""
     if value is None:
         return pa.nulls(len(flags), type_)
-    choices = pa.array([None, value], type_)
-    with _within_capacity():
-        return choices.take(flags.cast(pa.int8()))
+    return repeated(pa.array([None, value], type_), flags.cast(pa.int8()))
+
+
+def repeated(values: pa.Array, indexes: pa.Array) -> pa.Array:
+    """`take`, but it raises OverflowError past 2 GiB, where pyarrow 20 would garble the offsets."""
+    if values.nbytes * len(indexes) > MOST_BYTES:
+        counts = np.bincount(indexes.drop_null().to_numpy()).tolist()
+        if sum(count * values.slice(at, 1).nbytes for at, count in enumerate(counts)) > MOST_BYTES:
+            raise OverflowError(_TOO_LARGE)
+    return values.take(indexes)
 
 
 def overlaid(parts: Sequence[tuple[Indexes, Sequence[pa.Array]]], count: int) -> list[pa.Array]:
@@ -191,22 +199,12 @@ def overlaid(parts: Sequence[tuple[Indexes, Sequence[pa.Array]]], count: int) ->
         size += len(indexes)
     taken = pa.array(places, mask=places < 0)
     pieces = zip(*(arrays for _, arrays in parts), strict=True)
-    with _within_capacity():
-        return [pa.concat_arrays(each).take(taken) for each in pieces]
+    return [concatenated(each).take(taken) for each in pieces]
 
 
-def end_to_end(parts: Sequence[Sequence[pa.Array]]) -> list[pa.Array]:
-    """Columns, from those of one run of rows after another."""
-    if len(parts) == 1:
-        return list(parts[0])
-    with _within_capacity():
-        return list(map(pa.concat_arrays, zip(*parts, strict=True)))
-
-
-@contextmanager
-def _within_capacity() -> Iterator[None]:
-    """For what Arrow refuses only if the result is too large. A tape raises the same for that."""
+def concatenated(arrays: Sequence[pa.Array]) -> pa.Array:
+    """Raises OverflowError past 2 GiB."""
     try:
-        yield
+        return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
     except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
-        raise OverflowError("a column of it has more than 2 GiB") from error
+        raise OverflowError(_TOO_LARGE) from error
