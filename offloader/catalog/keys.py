@@ -75,6 +75,11 @@ def cursor(partition: Topic, kind: str, subscription: str) -> str:
     return f"{folder}/{kind}/{folder_name(subscription)}.json"
 
 
+def offsets(partition: Topic) -> str:
+    """Not with the cursors, which a purge deletes. No tenant's folder begins with `_`."""
+    return f"{GATEWAY}_offsets/{_path(partition)}/{_partition_folder(partition)}/"
+
+
 def is_segment(key: str) -> bool:
     return key.count("/") == 6 and ledgers_of(key) is not None
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from offloader.positions import Position, Span
 from offloader.segment.kernels.joiner import Joiner
-from offloader.wire.entries import broker_metadata_of
+from offloader.segment.schema import Opaque
+from offloader.wire.entries import broker_metadata_of, parse_metadata
 from offloader.wire.metadata_pb2 import MessageMetadata, SingleMessageMetadata
 
 _BATCH_BITS = 31
@@ -31,7 +32,7 @@ _BLANK: dict[str, Any] = {
     "__inexact": False,
 }
 _OF_AN_ITEM = {"__metadata": SingleMessageMetadata(compacted_out=True).SerializeToString()}
-_OF_AN_ENTRY = {"__metadata": None, "__schemaVersion": None, "__compressedSize": None}
+_OF_AN_ENTRY = {"__schemaVersion": None, "__compressedSize": None}
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class ErasedMessages:
         whole = np.flatnonzero(is_erased & rows["__opaque"].is_valid().to_numpy(False)).tolist()
         kept = {row: broker_metadata_of(rows["value"][row].as_py()) for row in whole}
         rows = _with_values(rows, "__brokerMetadata", kept)
+        singles = np.flatnonzero(is_erased & ~is_item).tolist()
+        rows = _with_values(rows, "__metadata", {row: _chunk_number(rows, row) for row in singles})
         rows = _with_constants(rows, is_erased & is_item, _BLANK | _OF_AN_ITEM)
         rows = _with_constants(rows, is_erased & ~is_item, _BLANK | _OF_AN_ENTRY)
         firsts = np.searchsorted(entry_of, np.unique(entry_of[is_touched])).tolist()
@@ -96,6 +99,18 @@ class ErasedMessages:
 
 def _code(entry: Any, batch: Any) -> Any:
     return (entry << _BATCH_BITS) + batch + 1
+
+
+def _chunk_number(rows: pa.RecordBatch, row: int) -> bytes | None:
+    """What is left of an entry's metadata. Offsets depend on whether a chunk is the last."""
+    reason = rows["__opaque"][row].as_py()
+    if reason == Opaque.CHUNK:
+        metadata, _ = parse_metadata(rows["value"][row].as_py())
+        return MessageMetadata(
+            chunk_id=metadata.chunk_id, num_chunks_from_msg=metadata.num_chunks_from_msg
+        ).SerializeToString()
+    is_blank = reason is None and rows["__hidden"][row].as_py()
+    return rows["__metadata"][row].as_py() if is_blank else None
 
 
 def _shared_fields(batch: pa.RecordBatch) -> bytes:

@@ -39,7 +39,8 @@ _REPETITIVE = [
     "__opaque",
     "__metadata",
 ]
-_SEARCHED = ["__publishTime", "__eventTime", "__ledgerId", "__entryId"]
+# By the last two, a gateway counts a row group's messages without fetching it.
+_SEARCHED = ["__publishTime", "__eventTime", "__ledgerId", "__entryId", "__opaque", "__hidden"]
 
 
 class _Outbox(io.RawIOBase):

@@ -52,6 +52,16 @@ def timestamps(rows: pa.RecordBatch) -> NDArray[np.int64]:
     return np.where(events > 0, events, published)
 
 
+def latest_time(rows: pa.RecordBatch) -> int:
+    """No message in these rows has a later timestamp."""
+    latest = int(timestamps(rows).max(initial=0))
+    for batch in (each for row in whole_entries(rows) for each in kop_batches(rows, row, 0)):
+        latest = max(latest, batch.max_timestamp)
+        if batch.max_timestamp <= NO_TIMESTAMP:
+            latest = max([latest, *(time for _, time in _records_from([batch], latest))])
+    return latest
+
+
 def _millis(times: pa.Array) -> NDArray[np.int64]:
     if times.null_count == len(times):
         return np.zeros(len(times), np.int64)

@@ -1,14 +1,36 @@
 """One partition's messages by offset, for all its readers in the process."""
 
+import asyncio
+import logging
+import time
+from contextlib import closing, suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from offloader.errors import OffloaderError
-from offloader.gateway.services import Services
+from offloader.catalog.offsets import RangeKind, RangeOrPage
+from offloader.errors import OffloaderError, UnavailableError
+from offloader.gateway.offsets.counts import first_from
+from offloader.gateway.offsets.hot import TrimmedError
+from offloader.gateway.offsets.numbering import Numbering
+from offloader.gateway.offsets.reading import OffsetReader, Piece
+from offloader.gateway.offsets.waiting import Waiting
 from offloader.topics import Topic
+
+log = logging.getLogger(__name__)
+
+# What is removed or erased is served for no longer than this.
+_TRUST_SECONDS = 5.0
+# The broker pushes new messages, so a log at its end need not look often. The archive does not.
+_SECONDS_BETWEEN_LOOKS = 30.0
+_TICK_SECONDS = 1.0
+_IDLE_SECONDS = 60.0
+_MOST_READERS = 64
+_MOST_LOOKS_FOR_A_READ = 4
+_SCAN_BYTES = 4 << 20
 
 
 class OffsetOutOfRangeError(OffloaderError):
@@ -42,24 +64,223 @@ class OffsetLog:
     NotAllowedError (entry filters) rather than give a short answer.
     """
 
-    def __init__(self, services: Services, partition: Topic) -> None:
+    def __init__(self, waiting: Waiting, partition: Topic) -> None:
         self.partition = partition
+        self.used_at = time.monotonic()
+        self._waiting = waiting
+        self._changed = asyncio.Event()
+        self._numbering = Numbering(waiting, partition, self._announce)
+        self._readers: list[OffsetReader] = []  # the least recently used first
+        self._looks_begun = self._looks_ended = self._looks_wanted = 0
+        self._failure: Exception | None = None  # why the numbering has not got to the end
 
     async def bounds(self) -> Bounds:
         """As they are now."""
-        raise NotImplementedError
+        await self._look()
+        self._raise_failure()
+        return Bounds(self._numbering.start, self._numbering.end)
+
+    async def start(self) -> int:
+        """As it is now. It is known also while the end is not."""
+        asked_at = time.monotonic()
+        await self._look()
+        if self._numbering.looked_at < asked_at:
+            self._raise_failure()
+        return self._numbering.start
 
     async def find_time(self, millis: int) -> TimedOffset | None:
         """The first message, in log order, whose timestamp is `millis` or later."""
-        raise NotImplementedError
+        offset, end = await self.bounds()
+        while offset < end:
+            found = await self._numbering.first(partial(_reaches, offset, millis))
+            if found is None:
+                break
+            offset = max(offset, found.base)
+            with closing(OffsetReader(self._waiting, self._numbering, offset)) as reader:
+                await reader.skip_to_time(millis)
+                while reader.offset < min(found.end, end):
+                    for rows, offsets, _ in await self._pieces(reader, _SCAN_BYTES):
+                        if (timed := first_from(rows, offsets, millis)) is not None:
+                            return TimedOffset(*timed)
+                offset = reader.offset
+        return None
 
     async def read(self, offset: int, max_bytes: int) -> OffsetRows:
         """About `max_bytes` of rows from `offset` on, and at least one unless it meets a hole.
 
         `next_offset` is above `offset` unless that is the end. It does not wait for new messages.
         """
-        raise NotImplementedError
+        self.used_at = time.monotonic()
+        loader = self._waiting.storage.loader
+        key = self, offset, max_bytes
+        return await asyncio.shield(loader.start(key, lambda: self._read(offset, max_bytes)))
 
     async def grown_past(self, offset: int) -> None:
         """Waits until the end is above `offset`, or a read there would fail."""
-        raise NotImplementedError
+        while not self._failure:
+            if self._numbering.has_looked and self._numbering.end > offset:
+                return
+            await self._next_change()
+
+    async def run(self) -> None:
+        """Follows the partition until nobody has asked for a while."""
+        numbering = self._numbering
+        while time.monotonic() < self.used_at + _IDLE_SECONDS:
+            numbering.has_arrivals.clear()
+            is_thorough = self._looks_wanted > self._looks_begun or self._is_look_due()
+            self._looks_begun += is_thorough
+            try:
+                await numbering.advance(is_thorough=is_thorough)
+                self._failure = None
+            except Exception as error:
+                self._failure = error
+            self._looks_ended = self._looks_begun
+            self._announce()
+            self._close_readers(time.monotonic() - _IDLE_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_TICK_SECONDS):
+                    await numbering.has_arrivals.wait()
+
+    async def close(self) -> None:
+        """Once `run` has ended."""
+        self._failure = UnavailableError(f"The log of {self.partition} was closed. Try again.")
+        self._looks_ended = self._looks_wanted = 2**63
+        self._announce()
+        self._close_readers(time.monotonic())
+        await self._numbering.close()
+
+    async def _read(self, offset: int, max_bytes: int) -> OffsetRows:
+        numbering = self._numbering
+        if time.monotonic() > numbering.looked_at + _TRUST_SECONDS and not self._is_tail(offset):
+            asked_at = time.monotonic()
+            await self._look(unless_since=asked_at)
+            if numbering.looked_at < asked_at:
+                self._raise_failure()
+        if offset > numbering.end or (offset == numbering.end and not self._is_at_end):
+            await self._look()
+        if offset >= numbering.end:
+            self._require_end(offset)
+            return self._answer([], offset)
+        reader = self._take_reader(offset)
+        if reader is None and offset < numbering.start:
+            return self._answer([], await self._start_after(offset))
+        reader = reader or OffsetReader(self._waiting, numbering, offset)
+        try:
+            pieces = await self._pieces(reader, max_bytes)
+        except BaseException:
+            reader.close()
+            raise
+        self._readers.append(reader)
+        if len(self._readers) > _MOST_READERS:
+            self._readers.pop(0).close()
+        return self._answer(pieces, reader.offset)
+
+    async def _pieces(self, reader: OffsetReader, max_bytes: int) -> list[Piece]:
+        """It moves the reader on. What came before a failure is given, and the next read fails."""
+        numbering, first = self._numbering, reader.offset
+        pieces: list[Piece] = []
+        size = looks = 0
+        while reader.offset < numbering.end and (reader.offset == first or 2 * size < max_bytes):
+            try:
+                if reader.source != numbering.view.source:
+                    raise UnavailableError(f"{self.partition} has changed meanwhile. Try again.")
+                piece = await reader.read(max_bytes - size)
+            except OffloaderError as error:
+                if reader.offset > first:
+                    break
+                if not isinstance(error, TrimmedError) or looks == _MOST_LOOKS_FOR_A_READ:
+                    raise
+                looks += 1
+                await self._look()
+                if first < numbering.start:
+                    reader.offset = await self._start_after(first)
+                    break
+                continue
+            size += piece.size
+            pieces += [piece] if piece.rows else []
+        return pieces
+
+    def _take_reader(self, offset: int) -> OffsetReader | None:
+        """One that goes on from there. It may finish a ledger that only the cache still has."""
+        view = self._numbering.view
+        if offset < self._numbering.start and view.head:
+            return None
+        for reader in self._readers:
+            if reader.offset == offset and reader.source == view.source:
+                self._readers.remove(reader)
+                return reader
+        return None
+
+    async def _start_after(self, offset: int) -> int:
+        """A consumer that had all that is known of a ledger is not known to have missed any."""
+        start = self._numbering.start
+        last = await self._numbering.first(lambda each: each.end > offset)
+        is_reserved = last and last.kind is RangeKind.RESERVED and last.end == start
+        if last and is_reserved and offset >= last.known_end:
+            log.warning(
+                "%s: a ledger went from the broker before its end was seen, and is not archived. "
+                "A consumer goes on from offset %d to %d, and may have missed that end.",
+                self.partition,
+                offset,
+                start,
+            )
+            return start
+        raise OffsetOutOfRangeError(f"{self.partition} starts at offset {start}, after {offset}.")
+
+    def _require_end(self, offset: int) -> None:
+        """Without a broker, a consumer can be further on than the archive is."""
+        self._raise_failure()
+        head, has_broker = self._numbering.head, self._numbering.view.state is not None
+        end = head.open.end if head.open and not has_broker else head.end
+        if offset > end:
+            raise OffsetOutOfRangeError(f"{self.partition} ends at offset {end}, before {offset}.")
+
+    def _answer(self, pieces: list[Piece], next_offset: int) -> OffsetRows:
+        """While the end is not known, the bounds must not let any offset pass for it."""
+        end = max(self._numbering.end + (not self._is_at_end), next_offset)
+        bounds = Bounds(self._numbering.start, end)
+        pieces = pieces or [Piece()]
+        rows = pa.concat_batches([e.rows for e in pieces]) if len(pieces) > 1 else pieces[0].rows
+        return OffsetRows(rows, np.concatenate([e.offsets for e in pieces]), next_offset, bounds)
+
+    @property
+    def _is_at_end(self) -> bool:
+        return self._looks_ended > 0 and self._failure is None
+
+    def _is_tail(self, offset: int) -> bool:
+        """Whether a read there gives nothing, and so needs no new look."""
+        return self._is_at_end and offset == self._numbering.end
+
+    def _is_look_due(self) -> bool:
+        if not self._is_at_end:
+            return True
+        has_broker = self._numbering.view.state is not None
+        period = _SECONDS_BETWEEN_LOOKS if has_broker else _TRUST_SECONDS
+        return time.monotonic() > self._numbering.looked_at + period
+
+    async def _look(self, *, unless_since: float = float("inf")) -> None:
+        """Waits for the end of a look that begins after this call, or just for a view that new."""
+        wanted = self._looks_wanted = max(self._looks_wanted, self._looks_begun + 1)
+        self._numbering.has_arrivals.set()
+        while self._looks_ended < wanted and self._numbering.looked_at < unless_since:
+            await self._next_change()
+
+    async def _next_change(self) -> None:
+        self.used_at = time.monotonic()
+        await self._changed.wait()
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def _close_readers(self, unused_since: float) -> None:
+        while self._readers and self._readers[0].used_at <= unused_since:
+            self._readers.pop(0).close()
+
+
+def _reaches(offset: int, millis: int, ranges: RangeOrPage) -> bool:
+    return ranges.end > offset and ranges.latest >= millis

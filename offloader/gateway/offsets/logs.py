@@ -1,6 +1,10 @@
 """The logs that one gateway has open."""
 
+import asyncio
+import time
+
 from offloader.gateway.offsets.log import OffsetLog
+from offloader.gateway.offsets.waiting import Waiting
 from offloader.gateway.services import Services
 from offloader.topics import Topic
 
@@ -10,10 +14,25 @@ class OffsetLogs:
 
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._waiting = Waiting(services.storage)
+        self._open: dict[Topic, tuple[OffsetLog, asyncio.Task[None]]] = {}
 
     def of(self, partition: Topic) -> OffsetLog:
-        """It asks nobody anything. Call it for each request, since idle logs are closed."""
-        return OffsetLog(self._services, partition)
+        """Call it for each request, since idle logs are closed."""
+        if partition not in self._open:
+            log = OffsetLog(self._waiting, partition)
+            self._open[partition] = log, self._services.spawn(self._run(log))
+        log, _ = self._open[partition]
+        log.used_at = time.monotonic()
+        return log
 
     def close(self) -> None:
         """Before the services close."""
+        for _, task in self._open.values():
+            task.cancel()
+        self._waiting.close()
+
+    async def _run(self, log: OffsetLog) -> None:
+        await log.run()
+        del self._open[log.partition]
+        await log.close()

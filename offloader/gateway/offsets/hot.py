@@ -1,0 +1,144 @@
+"""A partition's rows from the broker alone, and where they lie in the cache."""
+
+import asyncio
+from bisect import bisect_right, insort
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from offloader.broker import Broker, PartitionState
+from offloader.catalog import Catalog, Head
+from offloader.errors import BrokerUnavailableError, UnavailableError
+from offloader.gateway.cold.pages import RowPage
+from offloader.gateway.offsets.waiting import Waiting
+from offloader.positions import LATEST, Position
+from offloader.reading.partition_log import PartitionLog
+from offloader.reading.selection import Selection, position_at
+from offloader.reading.tiers import PartitionSource
+
+_PAGE_BYTES = 512 << 10
+_READ_BYTES = 16 << 20
+_MOST_MARKS = 1024
+
+
+class TrimmedError(UnavailableError):
+    """What was to be read has gone since the last look at the partition. The next tells why."""
+
+
+class Mark(NamedTuple):
+    """The first message from this entry on has this offset."""
+
+    offset: int
+    position: Position
+
+
+@dataclass(frozen=True)
+class _Source(PartitionSource):
+    def is_still(self, state: PartitionState, catalog: Catalog, broker: Broker) -> bool:
+        return state.created_at == self.created_at
+
+
+class HotLog(PartitionLog):
+    """Proves what it is not sent as any log does, but never asks the store.
+
+    So it blanks no erased message. Whoever serves its rows does, since they stay in the cache.
+    """
+
+    def __init__(
+        self, waiting: Waiting, state: PartitionState, start: Position, stop: Position = LATEST
+    ) -> None:
+        source = _Source(state.partition, None, state.created_at)
+        super().__init__(waiting.storage.tiers, source, start, Selection(stop), waiting.arrivals)
+        self._arrivals = waiting.arrivals
+        self._paged_to = start
+
+    def pages(self, *, is_thorough: bool) -> Iterator[list[RowPage]]:
+        """Each is of one ledger. Unless `is_thorough`, it gives only what has arrived."""
+        for rows in self.read() if is_thorough else self.poll():
+            yield [self._page(each) for each in _divided(rows)]
+
+    def announce_to(self, event: asyncio.Event) -> None:
+        if self._stream is not None:
+            self._arrivals.announce(self._stream, event)
+
+    def _page(self, rows: pa.RecordBatch) -> RowPage:
+        stop = position_at(rows, rows.num_rows - 1).next_entry()
+        start, self._paged_to = max(self._paged_to, Position(stop.ledger, 0)), stop
+        return RowPage(start, stop, rows)
+
+    def _load_head(self) -> None:
+        return None
+
+    def _refresh_erased(self) -> None:
+        pass
+
+    def _check_trimmed(self, broker: Broker, head: Head | None, state: PartitionState) -> None:
+        raise TrimmedError(f"The broker has deleted entry {self.position} of {self._partition}.")
+
+
+def _divided(rows: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Into whole entries of one ledger. Copies, so that none keeps the others in memory."""
+    firsts = np.flatnonzero(rows["__batchIndex"].to_numpy() <= 0)
+    pages = firsts * (rows.nbytes // _PAGE_BYTES + 1) // rows.num_rows
+    is_cut = (np.diff(pages) > 0) | (np.diff(rows["__ledgerId"].to_numpy()[firsts]) > 0)
+    cuts = [0, *firsts[1:][is_cut].tolist(), rows.num_rows]
+    return [pa.concat_batches([rows[low:high]]) for low, high in pairwise(cuts)]
+
+
+class HotPages:
+    """The pages of one partition that the broker has sent, each under the position of its start."""
+
+    def __init__(self, waiting: Waiting) -> None:
+        self._waiting = waiting
+        self._loader = waiting.storage.loader
+        self._name = object()
+        self._marks: list[Mark] = []
+
+    def keep(self, page: RowPage) -> None:
+        """It is the first to make room, since all who will read it are close behind."""
+        self._loader.cache.put((self._name, page.start), page, page.size, is_decoded=True)
+        self._loader.cache.note_passed((self._name, page.start))
+
+    def cached(self, start: Position) -> RowPage | None:
+        page: RowPage | None = self._loader.cache.get((self._name, start))
+        self._loader.cache.note_passed((self._name, start))
+        return page
+
+    async def read(self, state: PartitionState, start: Position, stop: Position) -> RowPage:
+        """The page from `start` on. Those after it are kept too."""
+
+        async def load() -> RowPage:
+            pages = await self._waiting.broker_threads.call(self._read, state, start, stop)
+            for page in reversed(pages):
+                self.keep(page)
+            return pages[0]
+
+        return await asyncio.shield(self._loader.start((self._name, start), load))
+
+    def add_mark(self, mark: Mark) -> None:
+        if self.mark_before(mark.offset) != mark:
+            insort(self._marks, mark)
+        if len(self._marks) > _MOST_MARKS:
+            del self._marks[1 : _MOST_MARKS // 2 : 2]
+
+    def mark_before(self, offset: int) -> Mark | None:
+        at = bisect_right(self._marks, Mark(offset, LATEST))
+        return self._marks[at - 1] if at else None
+
+    def _read(self, state: PartitionState, start: Position, stop: Position) -> list[RowPage]:
+        found: list[RowPage] = []
+        with closing(HotLog(self._waiting, state, start, stop)) as log:
+            for pages in log.pages(is_thorough=True):
+                found += pages
+                if sum(page.size for page in found) >= _READ_BYTES:
+                    break
+        if not found and log.position < stop:
+            raise BrokerUnavailableError(
+                f"{state.partition}: the broker holds back entry {start}. Try again."
+            )
+        return found or [RowPage(start, stop)]

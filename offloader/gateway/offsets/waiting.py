@@ -1,0 +1,72 @@
+"""How all the logs of a gateway wait for the store and the broker."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
+
+from offloader.broker import SharedPrefetch
+from offloader.broker.consumers.shared_prefetch import Holder
+from offloader.errors import StoreUnavailableError
+from offloader.gateway.cold.storage import Storage
+from offloader.gateway.threads import Threads, abandonable
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_THREADS = 8
+_SECONDS_BEFORE_DOUBT = 2.0
+_PREFETCH_BYTES = 128 << 20
+
+
+class Arrivals(SharedPrefetch):
+    """Bounds what the broker's readers hold, and tells when one has entries, so that none polls."""
+
+    def __init__(self) -> None:
+        super().__init__(_PREFETCH_BYTES)
+        self._loop = asyncio.get_running_loop()
+        self._events: WeakKeyDictionary[Holder, asyncio.Event] = WeakKeyDictionary()
+
+    def announce(self, stream: Holder, event: asyncio.Event) -> None:
+        if stream not in self._events:
+            self._events[stream] = event
+            self._set(event)  # Some may have come already.
+
+    def note(self, stream: Holder, held: int) -> None:
+        super().note(stream, held)
+        if held and (event := self._events.get(stream)):
+            self._set(event)
+
+    def _set(self, event: asyncio.Event) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(event.set)
+
+
+class Waiting:
+    """Its threads are not the storage's, so that a long count holds up no cold read."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.arrivals = Arrivals()
+        self.broker_threads = Threads("gateway-offsets-broker", 2 * _THREADS)
+        self._store_threads = Threads("gateway-offsets-store", _THREADS)
+        self._store_turns = asyncio.Semaphore(_THREADS)
+
+    async def for_store(self, call: Callable[P, T], *args: P.args, **options: P.kwargs) -> T:
+        """Gives up once the store is found to be down, long before the call's own retries do."""
+        watch = self.storage.watch
+        async with self._store_turns:
+            if not watch.is_down:
+                task = asyncio.create_task(self._store_threads.call(call, *args, **options))
+                await asyncio.wait([abandonable(task)], timeout=_SECONDS_BEFORE_DOUBT)
+                while not task.done() and await watch.answers():
+                    await asyncio.wait([task], timeout=_SECONDS_BEFORE_DOUBT)
+                if task.done():
+                    return task.result()
+                task.cancel()
+        raise StoreUnavailableError(f"{self.storage.tiers.catalog.store.url} does not answer.")
+
+    def close(self) -> None:
+        self.broker_threads.close()
+        self._store_threads.close()
