@@ -10,7 +10,7 @@ from offloader.topics import Topic
 
 
 class OffsetLogs:
-    """Make it on the event loop, once for a gateway."""
+    """One for a gateway. Only its event loop calls it."""
 
     def __init__(self, services: Services) -> None:
         self._services = services

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from offloader.broker import PartitionState
 from offloader.catalog import PartitionCatalog
 from offloader.catalog.identity import is_same_partition
 from offloader.catalog.offsets import (
@@ -20,13 +21,13 @@ from offloader.catalog.offsets import (
     RangeOrPage,
     StoredHead,
 )
-from offloader.errors import OffloaderError, StoreUnavailableError
+from offloader.errors import OffloaderError, StoreUnavailableError, UnknownTopicError
 from offloader.gateway.cold.pages import RowPage
 from offloader.gateway.offsets import rules
 from offloader.gateway.offsets.counts import latest_time, offset_counts
 from offloader.gateway.offsets.hot import HotLog, HotPages, Mark, TrimmedError
 from offloader.gateway.offsets.tallies import parts
-from offloader.gateway.offsets.view import View, look
+from offloader.gateway.offsets.view import View, look, view_of_missing
 from offloader.gateway.offsets.waiting import Waiting
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.topics import Topic
@@ -57,7 +58,7 @@ class Numbering:
         self._on_growth = on_growth
         self._catalog = OffsetCatalog(self._storage.tiers.catalog.store, partition)
         self._stored: StoredHead | None = None
-        self._cold_end: int | None = None  # if there is no broker
+        self._cold_end = 0
         self._tail: HotLog | None = None
         self._tail_at = EARLIEST  # the head's `stop`, when the tail last gave rows
         self._lock = asyncio.Lock()
@@ -69,7 +70,7 @@ class Numbering:
     @property
     def end(self) -> int:
         """Of what this gateway can serve."""
-        return self.head.end if self._cold_end is None else self._cold_end
+        return self.head.end if self.view.state else self._cold_end
 
     async def advance(self, *, is_thorough: bool) -> None:
         """Number all that there is. Unless `is_thorough`, only what the broker has pushed."""
@@ -125,9 +126,8 @@ class Numbering:
         except StoreUnavailableError:
             if not self.has_looked or self.view.state is None or self.head.open is None:
                 raise
-            broker = self._storage.tiers.broker
-            assert broker is not None
-            state = await self._waiting.broker_threads.call(broker.admin.state, self.partition)
+            state = await self._state()
+            assert state is not None
             is_listed = state.ledgers[0].id <= self.head.stop.ledger
             if not (is_listed and is_same_partition(self.view.state, state)):
                 raise
@@ -136,11 +136,7 @@ class Numbering:
     async def _look(self) -> None:
         asked_at, for_store = time.monotonic(), self._waiting.for_store
         self._stored = await for_store(self._catalog.load, self._stored)
-        state = None
-        if broker := self._storage.tiers.broker:
-            state = await self._waiting.broker_threads.call(broker.admin.state, self.partition)
-        former = self.view if self.has_looked else None
-        view = await for_store(look, self._storage, self.partition, state, former)
+        view = await self._new_view()
         head = OffsetHead(topic=self.partition.url, identity=view.identity)
         if self._stored:
             head = self._stored.head
@@ -159,6 +155,23 @@ class Numbering:
             if head is self.head:
                 break
         await self._pass_trimmed(view, asked_at)
+
+    async def _new_view(self) -> View:
+        for_store, storage, partition = self._waiting.for_store, self._storage, self.partition
+        try:
+            state = await self._state()
+        except UnknownTopicError:
+            identity = self._stored.head.identity if self._stored else None
+            if view := await for_store(view_of_missing, storage, partition, identity):
+                return view
+            raise
+        former = self.view if self.has_looked else None
+        return await for_store(look, storage, partition, state, former)
+
+    async def _state(self) -> PartitionState | None:
+        if (broker := self._storage.tiers.broker) is None:
+            return None
+        return await self._waiting.broker_threads.call(broker.admin.state, self.partition)
 
     async def _with_identity(self, head: OffsetHead, view: View) -> OffsetHead:
         """Only a broker knows which partition is alive. Without one, the later is taken to be."""

@@ -24,10 +24,11 @@ from offloader.topics import Topic
 class View:
     partition: Topic
     identity: Identity
-    state: PartitionState | None  # None: there is no broker
+    state: PartitionState | None  # None: there is no broker, or it `is_missing`
     head: Head | None  # no older than the state. None: no run has met it
     erased: ErasedMessages  # in the ledgers that are not cold
     shared: SharedCatalog  # which lasts for as long as somebody has it
+    is_missing: bool = False  # its topic declares it, and neither tier has it
 
     @property
     def cold_source(self) -> PartitionSource:
@@ -58,7 +59,7 @@ class View:
         head = self.head
         if head and (self.is_covered or head.first_ledger <= head.frontier or not self.state):
             return Position(head.first_ledger, 0)
-        return max(self.hot_start, self.cold_end)
+        return max(self.hot_start, self.cold_end) if self.state or self.is_missing else EARLIEST
 
     def load_catalog(self, storage: Storage) -> PartitionCatalog:
         """Blocks. Nobody else has it, and its head may be newer than this view's."""
@@ -97,6 +98,23 @@ def look(
         ledgers = range(head.frontier + 1 if head else 0, LATEST.ledger)
         erased = WriteRules.load(store, partition, identity.generation, ledgers).erased
     return View(partition, identity, state, head, erased, shared)
+
+
+def view_of_missing(storage: Storage, partition: Topic, stored: Identity | None) -> View | None:
+    """Blocks. A broker makes a partition only when it is used, and deletes one that is idle.
+
+    None if its topic does not declare it, or the archive has a history of it.
+    """
+    catalog, broker = storage.tiers.catalog, storage.tiers.broker
+    assert broker is not None
+    if partition.index not in range(broker.admin.partition_count(partition.base)):
+        return None
+    record = catalog.topic(partition)
+    if record and record.newest.ended_at is None and partition.index in record.newest.created_at:
+        return None
+    identity = stored or Identity(1, False, UNKNOWN_TIME)
+    shared = storage.shared_catalog(PartitionSource(partition, identity.generation, None))
+    return View(partition, identity, None, None, ErasedMessages(), shared, is_missing=True)
 
 
 def _identity(

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -25,22 +26,19 @@ class Arrivals(SharedPrefetch):
 
     def __init__(self) -> None:
         super().__init__(_PREFETCH_BYTES)
-        self._loop = asyncio.get_running_loop()
-        self._events: WeakKeyDictionary[Holder, asyncio.Event] = WeakKeyDictionary()
+        self._wakers: WeakKeyDictionary[Holder, Callable[[], object]] = WeakKeyDictionary()
 
     def announce(self, stream: Holder, event: asyncio.Event) -> None:
-        if stream not in self._events:
-            self._events[stream] = event
-            self._set(event)  # Some may have come already.
+        if stream not in self._wakers:
+            loop = asyncio.get_running_loop()
+            self._wakers[stream] = partial(loop.call_soon_threadsafe, event.set)
+            event.set()  # Some may have come already.
 
     def note(self, stream: Holder, held: int) -> None:
         super().note(stream, held)
-        if held and (event := self._events.get(stream)):
-            self._set(event)
-
-    def _set(self, event: asyncio.Event) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(event.set)
+        if held and (wake := self._wakers.get(stream)):
+            with suppress(RuntimeError):  # The loop has closed.
+                wake()
 
 
 class Waiting:

@@ -247,6 +247,20 @@ def test_a_topic_that_is_not_offloaded_is_served_and_can_get_a_policy_later(rig,
 
 
 @heavy
+def test_a_partition_that_the_broker_has_deleted_as_idle_is_empty_until_it_is_back(rig, open_log):
+    rig.topic("other")
+    partition = f"{rig.topic(partitions=2, held=False)}-partition-1"
+    log = open_log(rig, partition)
+    rig.publish(partition, 3, batch=3)
+    assert log.bounds() == (0, 3)
+    delete(rig, partition)
+    assert log.bounds() == open_log(rig, partition).bounds() == (3, 3)
+    assert log.read(3, 100).next_offset == 3
+    values = rig.publish(partition, 2)
+    assert log.messages(3) == numbered(values, LEAST_RESERVE)
+
+
+@heavy
 def test_a_terminated_topic_keeps_its_offsets_when_its_last_ledger_goes_cold(rig, open_log):
     topic = rig.topic()
     values = rig.publish(topic, 5)
