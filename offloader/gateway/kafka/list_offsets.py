@@ -58,9 +58,10 @@ class ListOffsets:
 
     async def _find(self, question: _Question, call: Call) -> TimedOffset:
         log = await self._partitions.log_for(call.client, question.name, question.partition)
-        if question.timestamp in (_EARLIEST, _LATEST):
-            start, end = await log.bounds()
-            return TimedOffset(start if question.timestamp == _EARLIEST else end, _NONE)
+        if question.timestamp == _EARLIEST:
+            return TimedOffset(await log.start(), _NONE)
+        if question.timestamp == _LATEST:
+            return TimedOffset((await log.bounds()).end, _NONE)
         return await log.find_time(question.timestamp) or TimedOffset(_NONE, _NONE)
 
     def _answer(

@@ -80,8 +80,8 @@ class KafkaServer:
         """Clients go on at another gateway, once their commits have been answered."""
         for connection in self._connections:
             connection.stop()
+        self._logs.close()  # The gateway would wait for their tasks.
 
     def close(self) -> None:
-        self._logs.close()
         self._directory.close()
         self._group_threads.close()

@@ -36,6 +36,9 @@ class FakeLog:
             raise self.error
         return Bounds(0, self.end)
 
+    async def start(self):
+        return (await self.bounds()).start
+
     async def records(self, offset, max_bytes, *, committed_only):
         self.reads.append(offset)
         bounds = await self.bounds()
