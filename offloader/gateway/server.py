@@ -7,6 +7,7 @@ import ssl
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from offloader.config import Config, GatewaySettings
@@ -113,6 +114,7 @@ class Gateway:
         self._subscriptions = Subscriptions(services)
         self._relays: set[Relay] = set()
         self._admin_ports: dict[Listener, AdminServer] = {}
+        self._open_kafka: Callable[[], KafkaServer] | None = None  # It needs the running loop.
         self._kafka_ports: dict[Listener, KafkaServer] = {}
         self.addresses = {"Serving": self.url}
         """What each port is for, and where it is."""
@@ -142,7 +144,7 @@ class Gateway:
         with needing_extra("kafka", "kio"):
             from offloader.gateway.kafka.server import KafkaServer
 
-        self._kafka_ports[listener] = KafkaServer(settings, listener, self._cluster, self.services)
+        self._open_kafka = partial(KafkaServer, settings, listener, self._cluster, self.services)
         self.addresses["Kafka API"] = f"{listener.host}:{listener.port}"
 
     def health(self) -> Health:
@@ -157,6 +159,9 @@ class Gateway:
     async def run(self, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
         watch = self.services.storage.watch
         await watch.open()
+        if self._open_kafka:
+            kafka = self._open_kafka()
+            self._kafka_ports = {kafka.listener: kafka}
         listeners = self._listener, self._peers.listener, *self._admin_ports, *self._kafka_ports
         chores = [*map(self._accept, listeners), self._tick(), watch.run()]
         async with asyncio.TaskGroup() as group:

@@ -35,7 +35,7 @@ class KafkaServer:
     def __init__(
         self, settings: GatewaySettings, listener: Listener, cluster: Cluster, services: Services
     ) -> None:
-        self._listener = listener
+        self.listener = listener
         self._advertised = settings.kafka_advertised_address
         self._gatekeeper = Gatekeeper(cluster)
         self._connections: set[Connection] = set()
@@ -62,8 +62,8 @@ class KafkaServer:
     async def take(self, accepted: socket.socket, peer: str, tls: ssl.SSLContext | None) -> None:
         """Until either side leaves. Raises why, if the gateway ended it."""
         own_ip = ipaddress.ip_address(accepted.getsockname()[0])
-        host = own_ip if self._listener.ip.is_unspecified else self._listener.host
-        node = Node.at(self._advertised or f"{host}:{self._listener.port}")
+        host = own_ip if self.listener.ip.is_unspecified else self.listener.host
+        node = Node.at(self._advertised or f"{host}:{self.listener.port}")
         with closing(Access(self._gatekeeper)) as access:
             sasl = Sasl(access, is_private=tls is not None or own_ip.is_loopback)
             client = Client(peer, node, access, sasl, Share(self._for_responses))
