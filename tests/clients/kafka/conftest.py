@@ -5,10 +5,12 @@ import pytest
 
 from localstack import programs as stack_programs
 from localstack.jvm import QUICK_START
+from localstack.process import LOOPBACK, free_port
 from tests.clients import programs
 from tests.clients.kafka.consumers import Confluent, Java, Kcat, Spark
 from tests.clients.kafka.history import History
 from tests.clients.witness import Witness
+from tests.support.replicas import LoadBalancer
 
 _RELEASES = {"java-3": stack_programs.KAFKA_3, "java-4": stack_programs.KAFKA_4}
 
@@ -36,6 +38,20 @@ def spark(tmp_path_factory):
 def cleanup():
     with ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture(params=["balanced", "listed"])
+def two_gateways(request, rig, history, start_gateway, cleanup):
+    """Both, and `bootstrap.servers`, which is either nginx or a list of them."""
+    ports = [free_port(), free_port()]
+    setting, servers = "KAFKA_REPLICAS", ",".join(f"{LOOPBACK}:{port}" for port in ports)
+    if request.param == "balanced":
+        balancer = LoadBalancer(rig.folder / "nginx", ports)
+        cleanup.callback(balancer.kill)
+        balancer.start()
+        setting, servers = "KAFKA_ADVERTISED_ADDRESS", f"{LOOPBACK}:{balancer.port}"
+    options = {"environment": {f"OFFLOADER_GATEWAY__{setting}": servers}}
+    return [start_gateway(rig, "--kafka-listen", str(port), **options) for port in ports], servers
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import pytest
 from localstack import programs as stack_programs
 from localstack.jvm import QUICK_START
 from tests.clients import programs
-from tests.clients.kafka.gateways import Gateways
 from tests.clients.kafka.history import History, Readers, by_partition
 from tests.clients.witness import WitnessError
 
@@ -71,18 +70,17 @@ def test_members_on_two_gateways_share_the_partitions_and_hand_them_over(
     assert by_partition(group.received) == history.records
 
 
-@pytest.mark.parametrize("balanced", [True, False], ids=["balanced", "listed"])
 @pytest.mark.parametrize("client", ["confluent", "java-3", "java-4", "kcat"])
 def test_a_member_reads_once_and_in_order_across_each_gateways_death(
-    rig, history, consume, cleanup, client, balanced
+    history, two_gateways, consume, client
 ):
     history.publish(500)
     history.age()
-    gateways = cleanup.enter_context(Gateways(rig, balanced=balanced))
-    group = Readers(consume(client, gateways.servers, history.topic, "survivors"))
+    gateways, servers = two_gateways
+    group = Readers(consume(client, servers, history.topic, "survivors"))
     group.advance_to(100)
 
-    for gateway in gateways.each:
+    for gateway in gateways:
         gateway.kill()
         history.publish(20)
         group.advance_to(len(history))

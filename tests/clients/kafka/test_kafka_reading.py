@@ -3,7 +3,6 @@
 import pytest
 
 from tests.clients.kafka.consumers import spark_records
-from tests.clients.kafka.gateways import Gateways
 from tests.clients.kafka.history import Readers, by_partition
 from tests.clients.witness import WitnessError
 
@@ -11,17 +10,15 @@ IN_SPARK = pytest.mark.xdist_group("spark")
 CLIENTS = ["confluent", "java-3", "java-4", "kcat", pytest.param("spark", marks=IN_SPARK)]
 
 
-@pytest.mark.parametrize("balanced", [True, False], ids=["balanced", "listed"])
 @pytest.mark.parametrize("client", CLIENTS)
 def test_once_and_in_order_across_a_trim_and_each_gateways_death(
-    rig, history, consume, cleanup, client, balanced
+    history, two_gateways, consume, client
 ):
     history.publish(500, transactions=True)
     history.age()
     history.publish(500, transactions=True)
-    gateways = cleanup.enter_context(Gateways(rig, balanced=balanced))
-    first, second = gateways.each
-    reader = Readers(consume(client, gateways.servers, history.topic))
+    (first, second), servers = two_gateways
+    reader = Readers(consume(client, servers, history.topic))
 
     reader.advance_to(100)
     first.kill()

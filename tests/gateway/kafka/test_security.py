@@ -12,7 +12,7 @@ from kio.schema.list_offsets.v5.request import (
     ListOffsetsRequest,
     ListOffsetsTopic,
 )
-from kio.schema.metadata.v8.request import MetadataRequest, MetadataRequestTopic
+from kio.schema.metadata.v7.request import MetadataRequest, MetadataRequestTopic
 from kio.schema.sasl_authenticate.v1 import SaslAuthenticateRequest
 from kio.schema.sasl_handshake.v0 import SaslHandshakeRequest as OldHandshake
 from kio.schema.sasl_handshake.v1 import SaslHandshakeRequest
