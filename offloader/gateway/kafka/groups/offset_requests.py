@@ -84,8 +84,12 @@ async def offset_fetch(
             asked = {each.name: set(each.partitions) for each in stored}
         codes = await _topic_codes(guarded, asked)
     except GroupError as error:
+        code = error.code
+        if code is ErrorCode.coordinator_not_available:
+            # After that one, librdkafka never asks again, and its partitions stand still.
+            code = ErrorCode.coordinator_load_in_progress
         # Version 1 has no error but those of partitions. Without one, a client would reset.
-        group, code, codes = Group(), error.code, dict.fromkeys(asked, error.code)
+        group, codes = Group(), dict.fromkeys(asked, code)
     topics = (_fetched(group, name, indexes, codes[name]) for name, indexes in asked.items())
     return OffsetFetchResponse(throttle_time=NO_THROTTLE, topics=tuple(topics), error_code=code)
 

@@ -9,6 +9,7 @@ from offloader.errors import AccessDeniedError
 from tests.support.kafka_groups import GROUP, TOPIC, Token, simulated
 
 RETRY = ErrorCode.coordinator_not_available
+FETCH_AGAIN = ErrorCode.coordinator_load_in_progress
 
 
 @simulated
@@ -118,7 +119,7 @@ async def test_a_store_that_is_down_is_never_taken_for_no_offset(world):
     await member.commit({0: 1})
     world.failures = 1
 
-    assert [await member.committed() for _ in range(5)] == [{0: RETRY}] * 5
+    assert [await member.committed() for _ in range(5)] == [{0: FETCH_AGAIN}] * 5
     assert await member.commit({0: 2}) is RETRY
     assert len(world.reported) == 1
     assert await member.listed() is RETRY
@@ -146,7 +147,7 @@ async def test_a_damaged_group_is_an_error_and_hides_no_other(world):
     await other.commit({0: 1})
     world.store.objects[group_key(GROUP)] = b'{"name": "bil'
 
-    assert await member.committed() == {0: RETRY}
+    assert await member.committed() == {0: FETCH_AGAIN}
     assert await member.commit({0: 2}) is RETRY
     assert "billing.json is damaged" in world.reported[0]
     assert await member.listed() == ["other"]

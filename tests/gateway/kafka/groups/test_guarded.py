@@ -102,8 +102,8 @@ async def test_while_the_broker_cannot_be_asked_clients_are_told_to_retry(world)
     answers = [
         await member.heartbeat(),
         await member.commit({0: 1}),
-        (await member.committed())[0],
         await member.listed(),
     ]
 
     assert set(answers) == {ErrorCode.coordinator_not_available}
+    assert await member.committed() == {0: ErrorCode.coordinator_load_in_progress}
