@@ -1,12 +1,9 @@
-"""The requests about groups that the gateway answers, and in which versions.
-
-ConsumerGroupHeartbeat is left out, which makes a client with `group.protocol=consumer` say that it
-must use `classic`.
-"""
+"""The requests about groups that the gateway answers, and in which versions."""
 
 from functools import partial
 from typing import Any
 
+from kio.schema.consumer_group_heartbeat.v1 import ConsumerGroupHeartbeatRequest
 from kio.schema.delete_groups.v2 import DeleteGroupsRequest
 from kio.schema.describe_groups.v5 import DescribeGroupsRequest
 from kio.schema.find_coordinator.v3 import FindCoordinatorRequest
@@ -35,6 +32,7 @@ def group_apis(groups: Groups) -> list[Api[Any]]:
         Api(HeartbeatRequest, 0, partial(members.heartbeat, groups)),
         Api(LeaveGroupAloneRequest, 0, partial(members.leave_group_alone, groups)),
         Api(LeaveGroupRequest, 3, partial(members.leave_group, groups)),
+        Api(ConsumerGroupHeartbeatRequest, 0, members.refuse_consumer_protocol),
         Api(OffsetCommitRequest, 2, partial(offsets.offset_commit, groups)),
         Api(OffsetFetchRequest, 1, partial(offsets.offset_fetch, groups)),
         Api(OffsetDeleteRequest, 0, partial(offsets.offset_delete, groups)),

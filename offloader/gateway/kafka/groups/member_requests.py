@@ -4,6 +4,7 @@ import asyncio
 from datetime import timedelta
 from functools import partial
 
+from kio.schema.consumer_group_heartbeat.v1 import ConsumerGroupHeartbeatResponse
 from kio.schema.errors import ErrorCode
 from kio.schema.find_coordinator.v3 import FindCoordinatorRequest, FindCoordinatorResponse
 from kio.schema.heartbeat.v4 import HeartbeatRequest, HeartbeatResponse
@@ -14,7 +15,7 @@ from kio.schema.leave_group.v5 import LeaveGroupRequest, LeaveGroupResponse
 from kio.schema.leave_group.v5.response import MemberResponse
 from kio.schema.sync_group.v5 import SyncGroupRequest, SyncGroupResponse
 from kio.schema.types import BrokerId
-from kio.static.primitive import i32
+from kio.static.primitive import i32, i32Timedelta
 
 from offloader.catalog.groups import Group, Member, State
 from offloader.gateway.kafka.calls import NO_THROTTLE, Call
@@ -135,6 +136,17 @@ async def leave_group_alone(
     except GroupError as error:
         code = error.code
     return single_leave.LeaveGroupResponse(throttle_time=NO_THROTTLE, error_code=code)
+
+
+async def refuse_consumer_protocol(_: object, __: Call) -> ConsumerGroupHeartbeatResponse:
+    """If the request were not offered, librdkafka would wait for it in silence."""
+    return ConsumerGroupHeartbeatResponse(
+        throttle_time=NO_THROTTLE,
+        error_code=ErrorCode.unsupported_version,
+        error_message="offloader's gateway has only classic groups. Set group.protocol=classic.",
+        member_epoch=i32(-1),
+        heartbeat_interval=i32Timedelta.parse(timedelta(0)),
+    )
 
 
 async def _member_of(request: JoinGroupRequest, call: Call, guarded: GuardedGroup) -> Member:

@@ -28,7 +28,7 @@ class Team:
         self._cleanup = cleanup
         self.consumers, self.values, self.errors, self.rebalances = [], [], [], 0
 
-    def add(self, *gateways, **settings):
+    def add(self, *gateways, subscribes=True, **settings):
         consumer = Consumer(
             {
                 "bootstrap.servers": ",".join(each.kafka for each in gateways),
@@ -41,7 +41,8 @@ class Team:
             | {name.replace("_", "."): value for name, value in settings.items()}
         )
         self.consumers.append(self._cleanup.enter_context(closing(consumer)))
-        consumer.subscribe([self._topic], on_assign=self._count, on_revoke=self._count)
+        if subscribes:
+            consumer.subscribe([self._topic], on_assign=self._count, on_revoke=self._count)
         return consumer
 
     def remove(self, consumer):
@@ -148,8 +149,9 @@ def test_a_consumer_that_cannot_fetch_its_offsets_waits_and_does_not_reset(
         gateway = start_kafka_gateway(rig)
         consumer = team.add(gateway)
         team.read(sent := publish(rig, topic))
-        consumer.unsubscribe()
-        team.poll_until(lambda: not consumer.assignment())
+        team.remove(consumer)
+        consumer = team.add(gateway, subscribes=False)
+        consumer.list_topics(topic)
 
         proxy.inject(INTERNAL_ERROR)
         consumer.assign([TopicPartition(topic, index) for index in range(PARTITIONS)])
@@ -189,6 +191,17 @@ def test_an_admin_lists_describes_resets_and_deletes_a_group(rig, topic, team, s
     team.remove(consumer)
     admin.delete_consumer_groups([GROUP])[GROUP].result()
     assert (offsets(), admin.list_consumer_groups().result().valid) == ({}, [])
+
+
+@pytest.mark.heavy
+def test_a_consumer_of_the_newer_group_protocol_fails_at_once(rig, topic, start_kafka_gateway):
+    settings = {"group.id": GROUP, "group.protocol": "consumer"}
+    settings["bootstrap.servers"] = start_kafka_gateway(rig).kafka
+    with closing(Consumer(settings)) as consumer:
+        consumer.subscribe([topic])
+        error = consumer.poll(60).error()
+
+    assert "ConsumerGroupHeartbeat fatal error" in error.str()
 
 
 def request(name, version, /, **values):
