@@ -108,8 +108,8 @@ class Loader:
             try:
                 fetched = await self._fetched(opened, group)
                 size = max(self.share_of(pace), _LEAST_DECODED_BYTES)
-                count = math.ceil((len(group.bounds) - 1) * size / group.size)
-                bounds = group.bounds_from(position)[: count + 1]
+                count = math.ceil((len(group.bounds) - 1) * size / group.size / kind.STRIDE)
+                bounds = group.bounds_from(kind, position)[: count + 1]
                 pages = await self._decoders.call(opened.decode, kind, fetched, group, bounds)
             except Exception:
                 # It may have damaged bytes, and a repair can bring back its checksum.

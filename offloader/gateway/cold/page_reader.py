@@ -79,7 +79,7 @@ class PageReader:
 
     async def page(self, kind: type[Page], start: Position) -> Page | None:
         """The page that has `start`, or None past the frontier. A gap or damage is an error."""
-        self._note_pace(PAGE_BYTES)
+        self._note_pace(kind.STRIDE * PAGE_BYTES)
         return await self._despite_rewrites(partial(self._page, kind, start))
 
     async def last(self) -> Position | None:
@@ -159,7 +159,7 @@ class PageReader:
         if left is None:
             return
         if current is None or current.group != left.group:
-            for start in left.group.bounds[:-1]:
+            for start in left.group.bounds[: -1 : left.kind.STRIDE]:
                 self._cache.note_passed(left.group.page_key(left.kind, start))
         if current is None or current.group.stored_key != left.group.stored_key:
             self._cache.note_passed(left.group.stored_key)

@@ -46,6 +46,8 @@ class Routing(NamedTuple):
 class EntryPage:
     """Every entry that there is in [start, stop). It never changes, so all may share it."""
 
+    STRIDE = 1  # A page goes from one bound of its row group to the next.
+
     def __init__(
         self,
         start: Position,
@@ -155,6 +157,8 @@ class EntryPage:
 @dataclass(frozen=True)
 class RowPage:
     """Every stored row in [start, stop), hidden ones and chunks too. All may share it."""
+
+    STRIDE = 6  # About what one Fetch takes, since each page costs it as much as 1,000 rows do.
 
     start: Position
     stop: Position

@@ -26,7 +26,7 @@ class RowGroup(NamedTuple):
 
     checksum: str
     number: int
-    bounds: tuple[Position, ...]  # where each page starts, and where the last one stops
+    bounds: tuple[Position, ...]  # its start, about every PAGE_BYTES from there, and its stop
     size: int  # decoded
     stored: tuple[int, int]  # what to fetch of the object
 
@@ -43,11 +43,14 @@ class RowGroup(NamedTuple):
         return self.checksum, self.stored
 
     def page_key(self, kind: PageKind, position: Position) -> Hashable:
-        return kind.__name__, self.checksum, self.bounds[bisect_right(self.bounds, position) - 1]
+        return kind.__name__, self.checksum, self.bounds[self._first_bound(kind, position)]
 
-    def bounds_from(self, position: Position) -> tuple[Position, ...]:
+    def bounds_from(self, kind: PageKind, position: Position) -> tuple[Position, ...]:
         """Those of the page that has this position, and of the pages after it."""
-        return self.bounds[bisect_right(self.bounds, position) - 1 :]
+        return (*self.bounds[self._first_bound(kind, position) : -1 : kind.STRIDE], self.stop)
+
+    def _first_bound(self, kind: PageKind, position: Position) -> int:
+        return (bisect_right(self.bounds, position) - 1) // kind.STRIDE * kind.STRIDE
 
 
 def object_key(file: SegmentFile, segment: Segment) -> tuple[str, str]:

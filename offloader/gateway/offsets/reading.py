@@ -31,7 +31,8 @@ from offloader.segment import Opaque
 T = TypeVar("T")
 
 _ITEM_BYTES = 300  # what a tally or a range takes in the cache
-_RECORD_OVERHEAD = 16
+_RECORD_OVERHEAD = 8  # beside the offsets of the columns
+_OTHER_COLUMNS = ("__key", "__orderingKey", "__properties")
 # The log has stopped at any gap that is not opened, and a message without its start is a hole.
 _JOINING = Selection(skip=Skip.GAPS | Skip.PARTLY_EXPIRED)
 
@@ -86,7 +87,8 @@ class OffsetReader:
         # Chunks take no offset before their last, and go with the message that follows them.
         first = min(bisect_right(ends, self.offset), bisect_left(starts, self.offset))
         sizes = _sizes(rows[first:])
-        last = first + bisect_left(sizes, max_bytes)
+        # A row that did not fit the answer would leave the consumer behind this reader.
+        last = first + max(bisect_right(sizes, max_bytes) - 1, 0)
         stop = min(bisect_right(ends, starts[last]) + 1 if last < len(rows) else last, len(rows))
         piece = await self._shown(rows[first:stop], starts[first:stop])
         if stop < len(rows):
@@ -246,6 +248,6 @@ def _sizes(rows: pa.RecordBatch) -> NDArray[np.int64]:
         return np.zeros(0, np.int64)
     values = rows["value"]
     ends = np.frombuffer(values.buffers()[1], np.int32, len(rows) + 1, 4 * values.offset)
-    others = (rows["__key"].nbytes + rows["__properties"].nbytes) // len(rows) + _RECORD_OVERHEAD
+    others = sum(rows[name].nbytes for name in _OTHER_COLUMNS) // len(rows) + _RECORD_OVERHEAD
     sizes: NDArray[np.int64] = ends[1:] - ends[0] + others * np.arange(1, len(rows) + 1)
     return sizes

@@ -45,6 +45,6 @@ def test_rows_and_entries_share_one_fetch():
 def test_a_page_keeps_no_more_than_its_own_rows_in_memory():
     async def scenario(storage):
         page = await ColdHistory(storage, ORDERS).rows(Position(10, 500), LATEST)
-        assert page.rows.nbytes <= page.size < 1.2 * page.rows.nbytes < MIB / 2
+        assert page.rows.nbytes <= page.size < 1.2 * page.rows.nbytes < 2 * MIB
 
-    run(archive_of(bulk(10)), scenario)
+    run(archive_of(bulk(10, 5000), group_bytes=8 * MIB), scenario)

@@ -30,7 +30,7 @@ async def read_records(
     """
     reached, room = offset, max_bytes - HEADER_SIZE
     for _ in range(_MOST_READS_OF_A_HOLE):
-        start, read = reached, await log.read(reached, max_bytes)
+        start, read = reached, await log.read(reached, max(room - HEADER_SIZE, 1))
         if is_quick(read.rows):
             batches, reached, trouble = convert(read, start, room)
         else:
