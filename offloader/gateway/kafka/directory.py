@@ -1,4 +1,4 @@
-"""Which topics there are, on the broker or only in the bucket, and their partitions."""
+"""Which topics there are, and their partitions: on the broker, or without one in the bucket."""
 
 import asyncio
 import time
@@ -15,6 +15,7 @@ from offloader.gateway.threads import Threads, abandonable
 from offloader.topics import UNPARTITIONED, Topic
 
 T = TypeVar("T")
+_Namespace = tuple[str, str]  # with its tenant
 
 _LONGEST_TRUST_SECONDS = 60.0
 _FRESH_SECONDS = 1.0
@@ -43,7 +44,7 @@ class Directory:
         self._broker = storage.tiers.broker
         self._threads = Threads("gateway-directory")
         self._lookups: OrderedDict[Topic, _Lookup] = OrderedDict()
-        self._archived: set[Topic] | None = None
+        self._archived: list[Topic] | None = None
 
     async def partitions(self, topic: Topic, *, is_fresh: bool = True) -> list[Topic]:
         """In the order of Kafka's indexes. A topic that is not partitioned is its partition 0."""
@@ -58,16 +59,15 @@ class Directory:
         raise UnknownTopicError(f"{topic} has no partition {index}.")
 
     async def topics(self) -> list[Topic]:
-        """While the store is down, those that only the bucket has are as they were last listed."""
+        if (broker := self._broker) is None:
+            return await self._archived_topics()
         try:
-            self._archived = await self._ask_catalog(lambda catalog: set(catalog.topics()))
-        except StoreUnavailableError:
-            if self._archived is None:
-                raise
-        topics = self._archived
-        if self._broker:
-            topics = topics | await self._threads.call(_live_topics, self._broker, topics)
-        return sorted(topics)
+            tenants, known = await self._threads.call(broker.admin.tenants), set[_Namespace]()
+        except AccessDeniedError:  # Only a superuser may list them.
+            archived = await self._archived_topics()
+            known = {("public", "default"), *((each.tenant, each.namespace) for each in archived)}
+            tenants = list({tenant for tenant, _ in known})
+        return await self._threads.call(_live_topics, broker, tenants, known)
 
     def close(self) -> None:
         self._threads.close()
@@ -86,10 +86,18 @@ class Directory:
 
     async def _look_up(self, topic: Topic) -> int:
         if self._broker:
-            with suppress(UnknownTopicError):
-                return await self._threads.call(_live_partition_count, self._broker, topic)
+            return await self._threads.call(_live_partition_count, self._broker, topic)
         record = await self._ask_catalog(lambda catalog: catalog.require_topic(topic))
         return record.newest.partition_count
+
+    async def _archived_topics(self) -> list[Topic]:
+        """While the store is down, as they were last listed."""
+        try:
+            self._archived = await self._ask_catalog(lambda catalog: sorted(catalog.topics()))
+        except StoreUnavailableError:
+            if self._archived is None:
+                raise
+        return self._archived
 
     async def _ask_catalog(self, ask: Callable[[Catalog], T]) -> T:
         storage = self._storage
@@ -106,13 +114,9 @@ def _live_partition_count(broker: Broker, topic: Topic) -> int:
     return count
 
 
-def _live_topics(broker: Broker, archived: set[Topic]) -> set[Topic]:
-    """A role that may not list tenants or namespaces goes by those of the archive."""
-    admin = broker.admin
-    namespaces = {("public", "default"), *((each.tenant, each.namespace) for each in archived)}
-    tenants = {tenant for tenant, _ in namespaces}
-    with suppress(AccessDeniedError):
-        tenants = set(admin.tenants())
+def _live_topics(broker: Broker, tenants: list[str], known: set[_Namespace]) -> list[Topic]:
+    """In the `known` namespaces and those of the tenants, as far as our role may list them."""
+    admin, namespaces = broker.admin, set(known)
     for tenant in tenants:
         with suppress(AccessDeniedError, UnknownTopicError):
             namespaces.update((tenant, namespace) for namespace in admin.namespaces(tenant))
@@ -120,4 +124,4 @@ def _live_topics(broker: Broker, archived: set[Topic]) -> set[Topic]:
     for namespace in namespaces:
         with suppress(AccessDeniedError, UnknownTopicError):
             topics.update(partition.base for partition in admin.partitions_in(*namespace))
-    return topics
+    return sorted(topics)

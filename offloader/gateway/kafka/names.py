@@ -28,7 +28,7 @@ def topic_of(name: str) -> Topic:
         topic = Topic.parse(full_name)
     except UsageError as error:
         raise InvalidTopicError(str(error)) from error
-    if topic.index != UNPARTITIONED or full_name != full_name.strip():
+    if topic.index != UNPARTITIONED or full_name != full_name.strip() or "\0" in full_name:
         raise InvalidTopicError(f"{name!r} is not the name of a whole topic.")
     return topic
 

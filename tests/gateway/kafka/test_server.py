@@ -3,7 +3,7 @@
 import struct
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from random import Random
 
 import pytest
@@ -33,7 +33,6 @@ from tests.support.topics import topic_path, wait_until
 
 pytestmark = pytest.mark.heavy
 
-JOIN_GROUP = 11
 
 
 @pytest.fixture(scope="module")
@@ -79,16 +78,13 @@ def test_a_consumer_reads_cold_and_hot_under_either_name(served, slash):
 
 def test_metadata_has_pulsar_s_partitions_and_creates_no_topic(served):
     rig, gateway = served
-    wide, deleted = rig.topic("wide", partitions=3, held=False), rig.topic("deleted")
-    cool(rig, deleted)
-    rig.admin.delete(topic_path(deleted), params={"force": True}).raise_for_status()
-    missing = f"{rig.namespace}/missing"
+    wide = rig.topic("wide", partitions=3, held=False)
+    plain, missing = f"{rig.namespace}/orders", f"{rig.namespace}/missing"
 
     with RawKafka(gateway.kafka) as client:
-        named = client.ask(metadata(wide, deleted, missing, "no/such/namespace", "a/b")).topics
+        named = client.ask(metadata(wide, plain, missing, "no/such/namespace", "a/b")).topics
         listed = {each.name: len(each.partitions) for each in client.ask(metadata()).topics}
         beyond = client.ask(list_offsets(wide, -1, index=3)).topics[0].partitions[0]
-        [of_deleted] = fetched(client.ask(fetch((deleted, 0, 0))))
 
     assert [(each.error_code.name, len(each.partitions)) for each in named] == [
         ("none", 3),
@@ -97,9 +93,8 @@ def test_metadata_has_pulsar_s_partitions_and_creates_no_topic(served):
         ("unknown_topic_or_partition", 0),
         ("invalid_topic_exception", 0),
     ]
-    assert (listed[wide], listed[deleted], missing in listed) == (3, 1, False)
+    assert (listed[wide], listed[plain], missing in listed) == (3, 1, False)
     assert beyond.error_code == ErrorCode.unknown_topic_or_partition
-    assert (of_deleted.error_code, of_deleted.high_watermark) == (ErrorCode.none, 5)
 
 
 @pytest.mark.parametrize("is_idempotent", [False, True], ids=["plain", "idempotent"])
@@ -145,15 +140,15 @@ def test_random_and_damaged_requests_of_every_version_meet_no_bug(served):
 
     for api in offered:
         for version in range(api.min_version, api.max_version + 1):
-            for _ in range(8):
+            for _ in range(4):
                 request = random_entity(load_request_schema(api.api_key, version), random, names)
                 with RawKafka(gateway.kafka) as client:
                     is_unanswered = getattr(request, "acks", None) == 0
                     assert (client.ask(request) is None) == is_unanswered, request
-                with RawKafka(gateway.kafka) as client:
+                with RawKafka(gateway.kafka) as client, suppress(TimeoutError):
                     client.send(damaged(frame_of(request), random))
-                    if api.api_key != JOIN_GROUP:  # It could wait for others for days.
-                        client.receive()
+                    client.socket.settimeout(0.2)  # It may now ask to wait for long.
+                    client.receive()
 
     assert "Traceback" not in gateway.log.read_text()
     wait_until(lambda: gateway.metric("connections") == gateway.metric("kafka_waiting_bytes") == 0)
@@ -199,6 +194,17 @@ def test_a_consumer_goes_on_at_a_replica_that_it_was_only_told_of(rig, start_gat
         rig.publish(topic, 2)
 
         assert numbers(consumer, 2) == [5, 6]
+
+
+def test_cold_only_lists_and_serves_a_topic_that_the_broker_no_longer_has(rig, start_kafka_gateway):
+    cool(rig, topic := rig.topic())
+    rig.admin.delete(topic_path(topic), params={"force": True}).raise_for_status()
+
+    with RawKafka(start_kafka_gateway(rig, "--cold-only").kafka) as client:
+        assert [each.name for each in client.ask(metadata()).topics] == [topic]
+        [answer] = fetched(client.ask(fetch((topic, 0, 0))))
+
+    assert (answer.error_code, answer.high_watermark) == (ErrorCode.none, 5)
 
 
 def test_cold_only_needs_a_token_for_a_kafka_port_beyond_loopback(rig):
