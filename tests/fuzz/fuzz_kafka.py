@@ -1,6 +1,6 @@
 """Fuzzes the Kafka port of a gateway in this process. Needs `pip install atheris`.
 
-OFFLOADER_CONFIG=offloader.yaml python -m tests.fuzz.fuzz_kafka -max_total_time=60
+OFFLOADER_CONFIG=spare.yaml python -m tests.fuzz.fuzz_kafka -max_total_time=60 -len_control=0
 
 It serves that archive as `--cold-only` does, and writes groups into it, so give it one to spare.
 """

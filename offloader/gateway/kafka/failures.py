@@ -1,7 +1,6 @@
 """What a client is told of a failure. That is only a code, so the log says why."""
 
 import time
-from collections import OrderedDict
 
 from kio.schema.errors import ErrorCode
 
@@ -12,7 +11,7 @@ from offloader.gateway.offsets.log import OffsetOutOfRangeError
 from offloader.gateway.services import Services
 
 _SECONDS_BETWEEN_REPORTS = 60.0
-_MAX_REPORTS = 100  # in that time
+_MAX_CAUSES = 20  # in that time, for each kind of error, so that an outage hides no gap
 
 _OF_THE_CLIENT = {
     TopicDeniedError: ErrorCode.topic_authorization_failed,
@@ -24,7 +23,8 @@ _OF_THE_CLIENT = {
 class Failures:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._reported_at: OrderedDict[tuple[str, type], float] = OrderedDict()
+        self._reported: dict[type, set[str]] = {}
+        self._forget_at = 0.0
 
     def code_of(
         self, error: Exception, what: str, *, retry: ErrorCode, loss: ErrorCode | None = None
@@ -48,9 +48,10 @@ class Failures:
 
     def _report(self, what: str, error: Exception) -> None:
         """Only now and then, since clients ask again several times a second."""
-        now, reported = time.monotonic(), self._reported_at
-        while reported and now - next(iter(reported.values())) > _SECONDS_BETWEEN_REPORTS:
-            reported.popitem(last=False)
-        if (what, type(error)) not in reported and len(reported) < _MAX_REPORTS:
-            reported[what, type(error)] = now
+        if time.monotonic() > self._forget_at:
+            self._reported.clear()
+            self._forget_at = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        causes = self._reported.setdefault(type(error), set())
+        if str(error) not in causes and len(causes) < _MAX_CAUSES:
+            causes.add(str(error))
             self._services.report(what, error)

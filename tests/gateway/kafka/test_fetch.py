@@ -142,6 +142,16 @@ def test_a_fault_is_an_error_that_resets_no_offset_and_is_logged_once(
     assert run_in_fake_time(run()).error_code.name == in_list_offsets
 
 
+def test_an_outage_of_many_partitions_does_not_keep_a_gap_out_of_the_log(port):
+    port.logs |= {f"t{n}": FakeLog(error=StoreUnavailableError(f"key {n}")) for n in range(200)}
+    port.logs["lost"] = FakeLog(error=(gap := GapError("a gap")))
+
+    ask(port, fetch(*((name, 0, 0) for name in port.logs)))
+
+    reported = [call.args[1] for call in port.services.report.call_args_list]
+    assert (len(reported), reported[-1]) == (21, gap)
+
+
 def test_an_error_is_answered_soon_but_not_at_once(port):
     port.logs["a"] = FakeLog(error=OffsetOutOfRangeError())
 

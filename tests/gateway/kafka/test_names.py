@@ -29,7 +29,15 @@ def test_a_topic_is_named_as_in_pulsar_or_with_two_dots_for_a_slash(name, topic)
 
 @pytest.mark.parametrize(
     "name",
-    ["", " orders", "shop/orders", "orders-partition-1", "non-persistent://a/b/c", "a\0", "x" * 5000],
+    [
+        "",
+        " orders",
+        "shop/orders",
+        "orders-partition-1",
+        "non-persistent://a/b/c",
+        "a\0",
+        "x" * 5000,
+    ],
     ids=["empty", "space", "no-tenant", "partition", "non-persistent", "null", "long"],
 )
 def test_what_is_no_whole_persistent_topic_is_refused(name):

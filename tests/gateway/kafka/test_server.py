@@ -34,7 +34,6 @@ from tests.support.topics import topic_path, wait_until
 pytestmark = pytest.mark.heavy
 
 
-
 @pytest.fixture(scope="module")
 def served(tmp_path_factory, pulsar_urls, admin, pulsar_client, s3):
     """A rig and its gateway. `orders` has five cold messages and three hot ones."""
