@@ -15,6 +15,7 @@ The front ends, one for each protocol. docs/internals/code-map.md says how to ad
 The core, which has no sockets and knows no protocol's commands.
 
     subscriptions/  who is sent which entry and when, and which gateway decides that
+    offsets/        a partition as one log of both tiers, with offsets that never change
     services        what the subscriptions and front ends of one gateway share
     cold/           what the bucket has of a partition, as pages of entries
 
