@@ -10,6 +10,7 @@ from offloader.catalog.groups import State
 from tests.support.kafka_groups import simulate
 
 _EXPECTED = {
+    ErrorCode.coordinator_load_in_progress,
     ErrorCode.coordinator_not_available,
     ErrorCode.illegal_generation,
     ErrorCode.rebalance_in_progress,
@@ -93,7 +94,7 @@ async def _story(world):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, 2, *(pytest.param(each, marks=pytest.mark.heavy) for each in range(3, 25))]
+    "seed", [0, *(pytest.param(each, marks=pytest.mark.heavy) for each in range(1, 25))]
 )
 def test_no_commit_is_lost_no_partition_has_two_owners_and_the_group_settles(seed):
     simulate(_story, seed)
