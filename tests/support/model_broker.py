@@ -261,6 +261,8 @@ class ModelHold:
 
 
 class ModelStream:
+    subscription = None
+
     def __init__(self, broker, start, longest_read):
         self._broker = broker
         self._longest_read = longest_read

@@ -1,6 +1,8 @@
 """A partition's rows from the broker alone, and where they lie in the cache."""
 
 import asyncio
+import math
+import time
 from bisect import bisect_right, insort
 from collections.abc import Iterator
 from contextlib import closing
@@ -15,7 +17,7 @@ from offloader.broker import Broker, PartitionState
 from offloader.catalog import Catalog, Head
 from offloader.errors import BrokerUnavailableError, UnavailableError
 from offloader.gateway.cold.pages import RowPage
-from offloader.gateway.offsets.waiting import Waiting
+from offloader.gateway.offsets.waiting import TRUST_SECONDS, Waiting
 from offloader.positions import LATEST, Position
 from offloader.reading.partition_log import PartitionLog
 from offloader.reading.selection import Selection, position_at
@@ -26,8 +28,8 @@ _READ_BYTES = 16 << 20
 _MOST_MARKS = 1024
 
 
-class TrimmedError(UnavailableError):
-    """What was to be read has gone since the last look at the partition. The next tells why."""
+class StaleViewError(UnavailableError):
+    """The last look at the partition is too old, or something has gone since. Look again."""
 
 
 class Mark(NamedTuple):
@@ -57,8 +59,13 @@ class HotLog(PartitionLog):
         self._arrivals = waiting.arrivals
         self._paged_to = start
 
+    @property
+    def is_connected(self) -> bool:
+        return self._stream is not None and self._stream.subscription is not None
+
     def pages(self, *, is_thorough: bool) -> Iterator[list[RowPage]]:
         """Each is of one ledger. Unless `is_thorough`, it gives only what has arrived."""
+        self._recheck_at = math.inf  # Its owner decides when to ask the broker again.
         for rows in self.read() if is_thorough else self.poll():
             yield [self._page(each) for each in _divided(rows)]
 
@@ -78,7 +85,7 @@ class HotLog(PartitionLog):
         pass
 
     def _check_trimmed(self, broker: Broker, head: Head | None, state: PartitionState) -> None:
-        raise TrimmedError(f"The broker has deleted entry {self.position} of {self._partition}.")
+        raise StaleViewError(f"The broker has deleted entry {self.position} of {self._partition}.")
 
 
 def _divided(rows: pa.RecordBatch) -> list[pa.RecordBatch]:
@@ -99,15 +106,17 @@ class HotPages:
         self._name = object()
         self._marks: list[Mark] = []
 
-    def keep(self, page: RowPage) -> None:
+    def keep(self, page: RowPage, *, is_live: bool) -> None:
         """It is the first to make room, since all who will read it are close behind."""
-        self._loader.cache.put((self._name, page.start), page, page.size, is_decoded=True)
+        kept = page, time.monotonic() + TRUST_SECONDS if is_live else -math.inf
+        self._loader.cache.put((self._name, page.start), kept, page.size, is_decoded=True)
         self._loader.cache.note_passed((self._name, page.start))
 
-    def cached(self, start: Position) -> RowPage | None:
-        page: RowPage | None = self._loader.cache.get((self._name, start))
+    def cached(self, start: Position) -> tuple[RowPage | None, bool]:
+        """With whether it has only just arrived at the end of the log."""
+        page, live_until = self._loader.cache.get((self._name, start)) or (None, -math.inf)
         self._loader.cache.note_passed((self._name, start))
-        return page
+        return page, time.monotonic() < live_until
 
     async def read(self, state: PartitionState, start: Position, stop: Position) -> RowPage:
         """The page from `start` on. Those after it are kept too."""
@@ -115,7 +124,7 @@ class HotPages:
         async def load() -> RowPage:
             pages = await self._waiting.broker_threads.call(self._read, state, start, stop)
             for page in reversed(pages):
-                self.keep(page)
+                self.keep(page, is_live=False)
             return pages[0]
 
         return await asyncio.shield(self._loader.start((self._name, start), load))

@@ -14,18 +14,17 @@ from numpy.typing import NDArray
 from offloader.catalog.offsets import RangeKind, RangeOrPage
 from offloader.errors import OffloaderError, UnavailableError
 from offloader.gateway.offsets.counts import first_from
-from offloader.gateway.offsets.hot import TrimmedError
+from offloader.gateway.offsets.hot import StaleViewError
 from offloader.gateway.offsets.numbering import Numbering
 from offloader.gateway.offsets.reading import OffsetReader, Piece
-from offloader.gateway.offsets.waiting import Waiting
+from offloader.gateway.offsets.waiting import TRUST_SECONDS, Waiting
 from offloader.topics import Topic
 
 log = logging.getLogger(__name__)
 
-# What is removed or erased is served for no longer than this.
-_TRUST_SECONDS = 5.0
 # The broker pushes new messages, so a log at its end need not look often. The archive does not.
 _SECONDS_BETWEEN_LOOKS = 30.0
+_MOST_IDLE_LOOKS_A_SECOND = 10  # of all logs together
 _TICK_SECONDS = 1.0
 _IDLE_SECONDS = 60.0
 _MOST_READERS = 64
@@ -126,7 +125,6 @@ class OffsetLog:
         """Follows the partition until nobody has asked for a while."""
         numbering = self._numbering
         while time.monotonic() < self.used_at + _IDLE_SECONDS:
-            numbering.has_arrivals.clear()
             is_thorough = self._looks_wanted > self._looks_begun or self._is_look_due()
             self._looks_begun += is_thorough
             try:
@@ -151,11 +149,8 @@ class OffsetLog:
 
     async def _read(self, offset: int, max_bytes: int) -> OffsetRows:
         numbering = self._numbering
-        if time.monotonic() > numbering.looked_at + _TRUST_SECONDS and not self._is_tail(offset):
-            asked_at = time.monotonic()
-            await self._look(unless_since=asked_at)
-            if numbering.looked_at < asked_at:
-                self._raise_failure()
+        if not numbering.has_looked:
+            await self._renew_view()
         if offset > numbering.end or (offset == numbering.end and not self._is_at_end):
             await self._look()
         if offset >= numbering.end:
@@ -180,6 +175,7 @@ class OffsetLog:
         numbering, first = self._numbering, reader.offset
         pieces: list[Piece] = []
         size = looks = 0
+        reader.used_at = time.monotonic()
         while reader.offset < numbering.end and (reader.offset == first or 2 * size < max_bytes):
             try:
                 if reader.source != numbering.view.source:
@@ -188,10 +184,10 @@ class OffsetLog:
             except OffloaderError as error:
                 if reader.offset > first:
                     break
-                if not isinstance(error, TrimmedError) or looks == _MOST_LOOKS_FOR_A_READ:
+                if not isinstance(error, StaleViewError) or looks == _MOST_LOOKS_FOR_A_READ:
                     raise
                 looks += 1
-                await self._look()
+                await self._renew_view()
                 if first < numbering.start:
                     reader.offset = await self._start_after(first)
                     break
@@ -247,16 +243,19 @@ class OffsetLog:
     def _is_at_end(self) -> bool:
         return self._looks_ended > 0 and self._failure is None
 
-    def _is_tail(self, offset: int) -> bool:
-        """Whether a read there gives nothing, and so needs no new look."""
-        return self._is_at_end and offset == self._numbering.end
-
     def _is_look_due(self) -> bool:
         if not self._is_at_end:
             return True
         has_broker = self._numbering.view.state is not None
-        period = _SECONDS_BETWEEN_LOOKS if has_broker else _TRUST_SECONDS
+        period = _SECONDS_BETWEEN_LOOKS if has_broker else TRUST_SECONDS
+        period = max(period, self._waiting.open_logs / _MOST_IDLE_LOOKS_A_SECOND)
         return time.monotonic() > self._numbering.looked_at + period
+
+    async def _renew_view(self) -> None:
+        asked_at = time.monotonic()
+        await self._look(unless_since=asked_at)
+        if self._numbering.looked_at < asked_at:
+            self._raise_failure()
 
     async def _look(self, *, unless_since: float = float("inf")) -> None:
         """Waits for the end of a look that begins after this call, or just for a view that new."""

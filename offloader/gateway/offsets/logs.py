@@ -33,6 +33,8 @@ class OffsetLogs:
         self._waiting.close()
 
     async def _run(self, log: OffsetLog) -> None:
+        self._waiting.open_logs += 1
         await log.run()
+        self._waiting.open_logs -= 1
         del self._open[log.partition]
         await log.close()

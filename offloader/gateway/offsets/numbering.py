@@ -25,10 +25,10 @@ from offloader.errors import OffloaderError, StoreUnavailableError, UnknownTopic
 from offloader.gateway.cold.pages import RowPage
 from offloader.gateway.offsets import rules
 from offloader.gateway.offsets.counts import latest_time, offset_counts
-from offloader.gateway.offsets.hot import HotLog, HotPages, Mark, TrimmedError
+from offloader.gateway.offsets.hot import HotLog, HotPages, Mark, StaleViewError
 from offloader.gateway.offsets.tallies import parts
 from offloader.gateway.offsets.view import View, look, view_of_missing
-from offloader.gateway.offsets.waiting import Waiting
+from offloader.gateway.offsets.waiting import TRUST_SECONDS, Waiting
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.topics import Topic
 from offloader.units import now_millis
@@ -74,6 +74,10 @@ class Numbering:
 
     async def advance(self, *, is_thorough: bool) -> None:
         """Number all that there is. Unless `is_thorough`, only what the broker has pushed."""
+        is_quiet = not self.has_arrivals.is_set() and self._tail and self._tail.is_connected
+        self.has_arrivals.clear()
+        if is_quiet and not is_thorough:
+            return None
         async with self._lock:
             while True:
                 try:
@@ -82,7 +86,7 @@ class Numbering:
                     await self._look_unless_live()
                     await self._follow(is_thorough=True)
                     return await self._store_progress(factor=2)
-                except (_OvertakenError, TrimmedError):
+                except (_OvertakenError, StaleViewError):
                     is_thorough = True
 
     async def first(self, test: Callable[[RangeOrPage], bool]) -> OffsetRange | None:
@@ -101,7 +105,7 @@ class Numbering:
             return self._catalog.with_replaced(head, gap, ranges)
 
         async with self._lock:
-            with suppress(_OvertakenError, TrimmedError):
+            with suppress(_OvertakenError, StaleViewError):
                 await self._look()
                 if await self.first(lambda each: each.end >= gap.end) == gap:
                     filled = await self._waiting.for_store(with_filled, self.head, self.view)
@@ -284,10 +288,16 @@ class Numbering:
                 start = max(start, view.cold_end, view.hot_start)
             self._tail = HotLog(self._waiting, view.state, start)
         batches = self._tail.pages(is_thorough=is_thorough)
+        look_at = time.monotonic() + TRUST_SECONDS
         try:
             while pages := await self._waiting.broker_threads.call(next, batches, None):
                 for page in pages:
                     await self._add(page)
+                if time.monotonic() > look_at:  # so that consumers need not await the end
+                    await self._look_unless_live()
+                    look_at = time.monotonic() + TRUST_SECONDS
+                    if self._tail is None or self._tail_at != self.head.stop:
+                        raise _OvertakenError
         except Exception:
             await self._close_tail()
             raise
@@ -303,7 +313,7 @@ class Numbering:
                 assert head.open is not None
                 if head.end > head.open.end or head.open.base == head.open.end:
                     raise
-        self.hot.keep(page)
+        self.hot.keep(page, is_live=True)
         self.hot.add_mark(Mark(head.end - taken, page.start))
         self.head, self._tail_at = head, head.stop
         self._on_growth()

@@ -4,6 +4,7 @@ import asyncio
 import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
@@ -13,16 +14,17 @@ from numpy.typing import NDArray
 
 from offloader.catalog import PartitionCatalog
 from offloader.catalog.offsets import OffsetRange, RangeKind
+from offloader.errors import StoreUnavailableError
 from offloader.gateway.cold.filters import refuse_if_filtered
 from offloader.gateway.cold.history import ColdHistory
 from offloader.gateway.cold.page_reader import PageReader
 from offloader.gateway.cold.pages import RowPage
 from offloader.gateway.offsets import rules
 from offloader.gateway.offsets.counts import offset_counts
-from offloader.gateway.offsets.hot import Mark, TrimmedError
+from offloader.gateway.offsets.hot import Mark, StaleViewError
 from offloader.gateway.offsets.numbering import Numbering
 from offloader.gateway.offsets.tallies import Tally, parts, tallies
-from offloader.gateway.offsets.waiting import Waiting
+from offloader.gateway.offsets.waiting import TRUST_SECONDS, Waiting
 from offloader.positions import EARLIEST, Position
 from offloader.reading.chunks import ChunkJoiner
 from offloader.reading.selection import Selection, Skip, between, has_opaque
@@ -50,7 +52,7 @@ class OffsetReader:
 
     def __init__(self, waiting: Waiting, numbering: Numbering, offset: int) -> None:
         self.offset = offset
-        self.used_at = time.monotonic()
+        self.used_at = time.monotonic()  # when the present request came
         self.source = numbering.view.source
         self._waiting = waiting
         self._storage = waiting.storage
@@ -65,7 +67,6 @@ class OffsetReader:
 
     async def read(self, max_bytes: int) -> Piece:
         """At most a page. It may take several calls to move on, and the offset must be numbered."""
-        self.used_at = time.monotonic()
         numbered = await self._find_range()
         mark = self._mark = self._mark or await self._find_mark(numbered)
         if mark.position >= numbered.stop:
@@ -155,18 +156,28 @@ class OffsetReader:
         if position < view.cold_end:
             return await self._cold_page(position)
         hot = self._numbering.hot
-        page = hot.cached(position)
+        page, is_live = hot.cached(position)
+        is_fresh = self._numbering.looked_at > self.used_at - TRUST_SECONDS
+        if not (is_fresh or (is_live and await self._knows_all_erasures())):
+            raise StaleViewError(f"{self._partition} could not be looked at in time. Try again.")
         if page is None and view.state and position >= view.hot_start:
             page = await hot.read(view.state, position, numbered.stop)
             hot.add_mark(mark)
         if page is not None:
             return RowPage(page.start, page.stop, view.erased.blank(page.rows))
         if position < view.first:
-            raise TrimmedError(f"The broker has deleted entry {position} of {self._partition}.")
+            raise StaleViewError(f"The broker has deleted entry {position} of {self._partition}.")
         if view.is_covered:
             inside = position.as_message()
             await self._waiting.for_store(view.require_no_gap, self._storage, inside)
         return RowPage(position, numbered.stop)
+
+    async def _knows_all_erasures(self) -> bool:
+        """Live messages need no more, so that many busy partitions cost the broker no questions."""
+        view = self._numbering.view
+        with suppress(StoreUnavailableError):
+            return view.protection_version == await self._waiting.protection_version(view.partition)
+        return True
 
     async def _cold_page(self, position: Position) -> RowPage:
         await self._pass_filters(position)
@@ -179,7 +190,7 @@ class OffsetReader:
         if (head := view.shared.catalog.head) and view.head:
             is_same = (head.gaps, head.partial_gaps) == (view.head.gaps, view.head.partial_gaps)
             if position.ledger < head.first_ledger or not is_same:
-                raise TrimmedError(f"The archive of {self._partition} has changed meanwhile.")
+                raise StaleViewError(f"The archive of {self._partition} has changed meanwhile.")
         return page
 
     async def _pass_filters(self, position: Position) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from offloader.broker import UNKNOWN_TIME, PartitionState
-from offloader.catalog import Head, PartitionCatalog, generation_of
+from offloader.catalog import Head, PartitionCatalog, generation_of, keys
 from offloader.catalog.documents import REPAIR
 from offloader.catalog.gap_detection import released_through
 from offloader.catalog.identity import is_same_partition
@@ -12,7 +12,7 @@ from offloader.catalog.write_rules import WriteRules
 from offloader.errors import CorruptArchiveError, UnknownTopicError
 from offloader.gateway.cold.gaps import unrecorded_gap_error
 from offloader.gateway.cold.storage import SharedCatalog, Storage
-from offloader.gateway.offsets.hot import TrimmedError
+from offloader.gateway.offsets.hot import StaleViewError
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.boundary import unrecorded_gap
 from offloader.reading.tiers import PartitionSource
@@ -28,6 +28,7 @@ class View:
     head: Head | None  # no older than the state. None: no run has met it
     erased: ErasedMessages  # in the ledgers that are not cold
     shared: SharedCatalog  # which lasts for as long as somebody has it
+    protection_version: str | None = None  # no newer than `erased`
     is_missing: bool = False  # its topic declares it, and neither tier has it
 
     @property
@@ -72,7 +73,7 @@ class View:
             with self.shared.checked() as catalog:
                 head = catalog.observed_head(state.ledgers[0].id)
             if head is None or head.frontier >= position.ledger:
-                raise TrimmedError(f"{self.partition} has been offloaded further meanwhile.")
+                raise StaleViewError(f"{self.partition} has been offloaded further meanwhile.")
             if gap := unrecorded_gap(broker, head, state, position):
                 raise unrecorded_gap_error(self.partition, gap)
 
@@ -88,16 +89,17 @@ def look(
     if identity.is_archived:
         with shared.checked() as catalog:
             head = catalog.head
-    store, erased = storage.tiers.catalog.store, ErasedMessages()
+    store, erased, version = storage.tiers.catalog.store, ErasedMessages(), None
     if state:
         holds = (cursor for name, cursor in state.cursors.items() if storage.is_hold(name))
         if head is None and any(released_through(each) >= 0 for each in holds):
             raise CorruptArchiveError(
                 f"{partition} was offloaded, but {store.url} has no catalog of it.", REPAIR
             )
-        ledgers = range(head.frontier + 1 if head else 0, LATEST.ledger)
-        erased = WriteRules.load(store, partition, identity.generation, ledgers).erased
-    return View(partition, identity, state, head, erased, shared)
+        if (version := store.etag(keys.protection(partition))) is not None:
+            ledgers = range(head.frontier + 1 if head else 0, LATEST.ledger)
+            erased = WriteRules.load(store, partition, identity.generation, ledgers).erased
+    return View(partition, identity, state, head, erased, shared, version)
 
 
 def view_of_missing(storage: Storage, partition: Topic, stored: Identity | None) -> View | None:

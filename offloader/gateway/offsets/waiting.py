@@ -1,6 +1,7 @@
 """How all the logs of a gateway wait for the store and the broker."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -9,12 +10,17 @@ from weakref import WeakKeyDictionary
 
 from offloader.broker import SharedPrefetch
 from offloader.broker.consumers.shared_prefetch import Holder
+from offloader.catalog import keys
 from offloader.errors import StoreUnavailableError
 from offloader.gateway.cold.storage import Storage
 from offloader.gateway.threads import Threads, abandonable
+from offloader.topics import Topic
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+# What is removed or erased is served for no longer than this.
+TRUST_SECONDS = 5.0
 
 _THREADS = 8
 _SECONDS_BEFORE_DOUBT = 2.0
@@ -47,6 +53,7 @@ class Waiting:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.arrivals = Arrivals()
+        self.open_logs = 0
         self.broker_threads = Threads("gateway-offsets-broker", 2 * _THREADS)
         self._store_threads = Threads("gateway-offsets-store", _THREADS)
         self._store_turns = asyncio.Semaphore(_THREADS)
@@ -64,6 +71,21 @@ class Waiting:
                     return task.result()
                 task.cancel()
         raise StoreUnavailableError(f"{self.storage.tiers.catalog.store.url} does not answer.")
+
+    async def protection_version(self, topic: Topic) -> str | None:
+        """It changes with each erasure. All partitions share the question, and its answer."""
+        loader, key = self.storage.loader, keys.protection(topic)
+
+        async def ask() -> tuple[float, str | None]:
+            store = self.storage.tiers.catalog.store
+            answer = time.monotonic(), await self.for_store(store.etag, key)
+            loader.cache.put(key, answer, len(key), is_decoded=False)
+            return answer
+
+        known: tuple[float, str | None] | None = loader.cache.get(key)
+        if known is None or time.monotonic() > known[0] + TRUST_SECONDS:
+            known = await asyncio.shield(loader.start(key, ask))
+        return known[1]
 
     def close(self) -> None:
         self.broker_threads.close()

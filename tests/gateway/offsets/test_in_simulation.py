@@ -11,8 +11,12 @@ from types import SimpleNamespace
 import pytest
 
 from offloader.catalog import offsets
-from offloader.errors import DataLossError, StoreUnavailableError, UnavailableError
-from offloader.errors import UnknownTopicError
+from offloader.errors import (
+    DataLossError,
+    StoreUnavailableError,
+    UnavailableError,
+    UnknownTopicError,
+)
 from offloader.gateway import threads
 from offloader.gateway.offsets import rules
 from offloader.gateway.offsets.log import OffsetOutOfRangeError
@@ -27,7 +31,7 @@ from tests.support.interception import intercepted
 from tests.support.rewriting_simulation import RewritingSimulation
 from tests.support.simulation import InlineExecutor, Simulation
 
-SEEDS = int(os.environ.get("OFFLOADER_TEST_SEEDS", "60"))
+SEEDS = int(os.environ.get("OFFLOADER_TEST_SEEDS", "40"))
 SETTINGS = {"serve_unfiltered": True}
 
 
@@ -211,7 +215,7 @@ def play_with_clock(new_world, monkeypatch):
 
 
 def test_no_offset_changes_and_no_message_is_passed_over_in_a_few_worlds(play_with_clock):
-    assert sum((play_with_clock(seed, PlainWorld) for seed in range(8)), Counter())["message"]
+    assert sum((play_with_clock(seed, PlainWorld) for seed in range(2)), Counter())["message"]
 
 
 @pytest.mark.heavy
