@@ -78,8 +78,8 @@ class _Evolution:
         properties = metadata.properties
         self._ids = count(metadata.last_column_id + 1)
         self._has_rows = not is_empty or generations > 1
-        self._has_one_generation = generations == 1
         self.generation = 1  # whose columns are being followed
+        self._first_generations: dict[int, int] = {}  # by field id, the first that fills it
         origins = json.loads(properties.get(_ORIGINS, "{}"))
         self._origins = {int(number): Origin(*each) for number, each in origins.items()}
         self._defaults: dict[str, str] = json.loads(properties.get(DEFAULTS, "{}"))
@@ -125,6 +125,8 @@ class _Evolution:
             self._origins.pop(number, None)
             if origin != Origin(column.name):
                 self._origins[number] = origin
+            for each in (*own, column):
+                self._first_generations.setdefault(each.field_id, self.generation)
             fields.append(column)
             labelled.append(with_id(field.with_type(arrow), number))
             superseded += [each for each in own if each.field_id != number]
@@ -136,6 +138,10 @@ class _Evolution:
     def _origin(self, field: types.NestedField) -> Origin:
         return self._origins.get(field.field_id, Origin(field.name))
 
+    def _may_follow_rename(self, field: types.NestedField) -> bool:
+        """An earlier generation may have meant something else by a Protobuf number or a name."""
+        return self._first_generations.get(field.field_id, self.generation) == self.generation
+
     def _named_as_in_scan(
         self, existing: Sequence[types.NestedField], declared: Sequence[Field]
     ) -> list[types.NestedField]:
@@ -146,17 +152,17 @@ class _Evolution:
             for each in declared
             if each.column not in filled and not each.name.startswith("__")
         }
-        # Another generation may give a Protobuf number another meaning.
         renamed = {
             each.number: each.column
             for each in declared
-            if each.number and each.column not in filled and self._has_one_generation
+            if each.number and each.column not in filled
         }
         scanned = {each.column for each in declared}
         fields, taken = list(existing), {each.name.casefold() for each in existing}
         for index, each in enumerate(existing):
             origin = self._origin(each)
-            column = renamed.get(origin.number or 0) if origin.name in scanned else None
+            may_move = origin.name in scanned and self._may_follow_rename(each)
+            column = renamed.get(origin.number or 0) if may_move else None
             if column := column or numbered.get(origin.name):
                 self._origins[each.field_id] = origin._replace(name=column)
                 fields[index] = each.model_copy(update={"name": _free_name(column, taken, set())})
@@ -170,7 +176,8 @@ class _Evolution:
             aliases = {each.casefold() for each in details.aliases}
             for name, alike in left.items():
                 has_number = details.number and details.number == self._origin(alike[0]).number
-                if name not in scanned and (name in aliases or has_number):
+                is_free = name not in scanned and self._may_follow_rename(alike[0])
+                if is_free and (name in aliases or has_number):
                     return left.pop(name)
         return []
 

@@ -25,7 +25,11 @@ from offloader.tables.batch_reader import as_reader
 from offloader.tables.map_lookups import Lookups, looked_up, lookups_in, narrowed
 from offloader.tables.projection import Decoding, Projector, TableLayout, on_several_cores
 from offloader.tables.pushdown import RowFilter
-from offloader.tables.result_types import with_lost_types_as_text
+from offloader.tables.result_types import (
+    LONGEST_ARROW_MICROS,
+    refusing_long_intervals,
+    with_lost_types_as_text,
+)
 from offloader.tables.scan import Part
 from offloader.tables.snapshot import Snapshot
 from offloader.tables.syntax import BYTES_AS_TEXT_MACROS, Query
@@ -48,11 +52,14 @@ def run_query(
     decoding: Decoding,
     parameters: Parameters = None,
     variables: Mapping[str, object] | None = None,
+    *,
+    longest_interval_micros: int = LONGEST_ARROW_MICROS,
     **options: Any,
 ) -> pa.RecordBatchReader:
     """A table's name is looked up in `variables` if no topic has it.
 
-    The `options` are those of `ReadRequest.of`, for every table.
+    The `options` are those of `ReadRequest.of`, for every table. A longer interval than Arrow's
+    comes overflowed, so only a caller that undoes that may allow one.
     """
     failures: list[Exception] = []
     with ExitStack() as resources, _translating(failures):
@@ -91,6 +98,7 @@ def run_query(
 
         def start() -> pa.RecordBatchReader:
             relation = with_lost_types_as_text(connection.sql(query, params=parameters))
+            relation = refusing_long_intervals(relation, longest_interval_micros)
             return relation.to_arrow_reader(_RESULT_ROWS)
 
         result = engine.submit(start).result()

@@ -198,6 +198,29 @@ def test_a_topic_that_is_made_again_with_other_types_does_not_stop_its_table(rig
 
 
 @pytest.mark.heavy
+def test_a_protobuf_number_moves_no_column_of_an_earlier_generation(rig, topic):
+    def send_numbered(name):
+        event = numbered_strings(**{name: 1})
+        send(rig, topic, pulsar.schema.ProtobufNativeSchema(event), event(**{name: name}))
+
+    send_numbered("town")
+    rig.run(topic, "--now")
+    rig.admin.delete(f"{topics.topic_path(topic)}?force=true").raise_for_status()
+    rig.run()
+    rig.topic()
+    send_numbered("cost")
+    send_numbered("price")
+    expected = [
+        {"town": "town", "price": None},
+        {"town": None, "price": "cost"},
+        {"town": None, "price": "price"},
+    ]
+    assert table_rows(rig, topic, *expected[0]) == expected
+    rig.cli("table", "rebuild", topic, "--yes")
+    assert table_rows(rig, topic, *expected[0]) == expected
+
+
+@pytest.mark.heavy
 @pytest.mark.timeout(600)
 def test_every_kind_of_schema_gives_the_rows_of_a_scan(rig, jvm, pulsar_urls):
     class FirstVersions(TypedTopics):

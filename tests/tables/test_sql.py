@@ -254,6 +254,17 @@ def test_every_kind_of_result_can_be_printed(rig):
     assert (len(header), row[6]) == (11, '{"x": ["2026-01-02"]}')
 
 
+def test_a_long_interval_is_right_or_an_error(rig):
+    rig.topic()
+    query = "select to_hours(3000000 * i) v from range(3) t(i)"
+    with rig.connect() as client:
+        assert rows(client, f"{query} where v < interval 1 day") == [(pa.MonthDayNano([0, 0, 0]),)]
+        with pytest.raises(offloader.OffloaderError, match="more than 292 years"):
+            rows(client, query)
+    assert rig.cli("sql", query, "--json").lines[1] == {"v": "P0M0DT10800000000.000000S"}
+    assert "36,533 years" in rig.cli("sql", "select to_hours(400000000)", expect=2).err
+
+
 def test_awkward_results_are_written_whole_or_refused_by_name(rig):
     rig.topic()
     file = rig.folder / "out.parquet"

@@ -9,6 +9,7 @@ import click
 from offloader.cli.options import examples, json_option, pass_config
 from offloader.cli.output.destination import choose_format, opened, output_option
 from offloader.cli.reading import reading_from, reading_options
+from offloader.errors import UsageError
 
 if TYPE_CHECKING:
     from offloader.config import Config
@@ -49,17 +50,27 @@ def sql(
     A topic or a pattern in double quotes is a table. A QUERY of - is read from stdin.
     """
     from offloader.cli.output.formats import writing
+    from offloader.cli.output.text.json_values import LONGEST_PRINTED_MICROS
     from offloader.tables.projection import Decoding
     from offloader.tables.sql import run_query
 
     form = choose_format(form, output, as_json, "table")
-    if query == "-":
-        query = sys.stdin.read().removeprefix("\ufeff")
+    query, decoding = _read_query(query), Decoding(raw, on_error)
     with (
         reading_from(config, cold_only=cold_only, private_keys=private_keys) as tiers,
         opened(output) as file,
     ):
-        result = run_query(tiers, query, Decoding(raw, on_error), **wanted)
+        result = run_query(
+            tiers, query, decoding, longest_interval_micros=LONGEST_PRINTED_MICROS, **wanted
+        )
         with writing(form, result.schema, file) as write:
             for batch in result:
                 write(batch)
+
+
+def _read_query(argument: str) -> str:
+    data = sys.stdin.buffer.read() if argument == "-" else argument.encode(errors="surrogateescape")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError("The query is not UTF-8 text. Save it as that.") from None

@@ -19,6 +19,7 @@ from offloader.segment.kernels.cells import Base64, Cell, Choice, Items, Joined,
 from offloader.segment.kernels.printer import Printer
 
 NULL = b"null"
+LONGEST_PRINTED_MICROS = 2**60 - 1  # of an interval: see `_micros_in`
 
 _DECIMALS = {4: pa.decimal32, 8: pa.decimal64, 16: pa.decimal128, 32: pa.decimal256}
 
