@@ -33,18 +33,12 @@ def abort_abandoned(bucket: Bucket, prefix: str, older_than: timedelta) -> int:
 
 def _list_unfinished(bucket: Bucket, full_prefix: str) -> tuple[list[_Unfinished], str]:
     """The uploads, and what the server calls itself."""
-    found = []
-    query = {"Prefix": full_prefix}
-    while True:
-        page = bucket.request(
-            "list the unfinished uploads in", "", "list_multipart_uploads", **query
-        )
+    found, verb = [], "list the unfinished uploads in"
+    for page in bucket.pages(verb, "", "list_multipart_uploads", Prefix=full_prefix):
         # By the store's clock, or a host whose own runs fast would abort a rival's live upload.
         now = clock_of(page) or datetime.now(UTC)
         found += [
             _Unfinished(item["Key"], item["UploadId"], max(now - item["Initiated"], timedelta()))
             for item in page.get("Uploads", ())
         ]
-        if not page.get("IsTruncated"):
-            return found, page["ResponseMetadata"]["HTTPHeaders"].get("server", "")
-        query |= {"KeyMarker": page["NextKeyMarker"], "UploadIdMarker": page["NextUploadIdMarker"]}
+    return found, page["ResponseMetadata"]["HTTPHeaders"].get("server", "")

@@ -1,7 +1,7 @@
 """Requests to one bucket: retried, interruptible, and failing only with our own errors."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from botocore.exceptions import ClientError
 
 from offloader.config import StoreSettings
-from offloader.errors import UsageError
+from offloader.errors import OffloaderError, UsageError
 from offloader.network.retries import TransientError
 from offloader.store.failures import PastTheEndError
 from offloader.store.interface import ObjectMissingError
@@ -35,6 +35,14 @@ _SURE_FIELD = {
     "list_objects_v2": "IsTruncated",
     "put_object": "ETag",
     "upload_part": "ETag",
+}
+
+
+# The parameters with which a listing goes on. A reply has each with "Next" before its name.
+_MARKERS = {
+    "list_multipart_uploads": ("KeyMarker", "UploadIdMarker"),
+    "list_object_versions": ("KeyMarker", "VersionIdMarker"),
+    "list_objects_v2": ("ContinuationToken",),
 }
 
 
@@ -82,6 +90,22 @@ class Bucket:
     def request(self, verb: str, subject: str, operation: str, **params: Any) -> Reply:
         """`retry` of one `send`, for a reply that has no body to read."""
         return self.retry(verb, subject, lambda: self.send(operation, **params))
+
+    def pages(self, verb: str, subject: str, operation: str, **query: Any) -> Iterator[Reply]:
+        """A page may be short, even empty, and still not be the last."""
+        resume: dict[str, str] = {}
+        while True:
+            page = self.request(verb, subject, operation, **query, **resume)
+            yield page
+            if not page.get("IsTruncated"):
+                return
+            markers = {name: at for name in _MARKERS[operation] if (at := page.get(f"Next{name}"))}
+            if markers in ({}, resume):
+                raise OffloaderError(
+                    f"Cannot {verb} {self.url_of(subject)}: the store gives no next page."
+                )
+            resume = markers
+            query.pop("StartAfter", None)  # Only the first page has it.
 
     def try_once(self, purpose: str, attempt: Callable[[], T]) -> T:
         """Works after `close` too, with a short timeout."""

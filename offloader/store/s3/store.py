@@ -79,24 +79,14 @@ class S3Store(Store):
 
     def list(self, prefix: str, *, after: str = "", limit: int | None = None) -> Iterator[Listed]:
         root = self._settings.prefix
-        resume = {"StartAfter": root + after} if after else {}
-        while limit is None or limit > 0:
-            most = min(limit or KEYS_PER_REQUEST, KEYS_PER_REQUEST)
-            page = self._bucket.request(
-                "list", prefix, "list_objects_v2", Prefix=root + prefix, MaxKeys=most, **resume
-            )
-            items = page.get("Contents", [])[:limit]
-            for item in items:
-                modified_at = round(item["LastModified"].timestamp() * 1000)
-                # Under SSE-KMS, or after an upload in parts, the ETag is the MD5 of nothing known.
-                md5 = etag_of(item) if "ETag" in item else None
-                yield Listed(item["Key"].removeprefix(root), item["Size"], modified_at, md5)
-            # A page may be short, even empty, and still not be the last.
-            if not page.get("IsTruncated"):
-                return
-            resume = {"ContinuationToken": page["NextContinuationToken"]}
-            if limit is not None:
-                limit -= len(items)
+        query = {"Prefix": root + prefix} | ({"StartAfter": root + after} if after else {})
+        most = min(limit or KEYS_PER_REQUEST, KEYS_PER_REQUEST)
+        pages = self._bucket.pages("list", prefix, "list_objects_v2", MaxKeys=most, **query)
+        for item in islice((item for page in pages for item in page.get("Contents", ())), limit):
+            modified_at = round(item["LastModified"].timestamp() * 1000)
+            # Under SSE-KMS, or after an upload in parts, the ETag is the MD5 of nothing known.
+            md5 = etag_of(item) if "ETag" in item else None
+            yield Listed(item["Key"].removeprefix(root), item["Size"], modified_at, md5)
 
     def delete(self, keys: Iterable[str]) -> None:
         for batch in _batches(keys):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from offloader.errors import AccessDeniedError, OffloaderError
+from offloader.errors import AccessDeniedError
 from offloader.network.retries import TransientError
 from offloader.store.interface import OldVersion
 from offloader.store.s3.bucket import Bucket
@@ -17,27 +17,17 @@ _ALREADY_GONE = ("NoSuchKey", "NoSuchVersion")
 def list_old_versions(bucket: Bucket, prefix: str) -> Iterator[OldVersion]:
     root = bucket.settings.prefix
     query = {"Prefix": root + prefix, "MaxKeys": VERSIONS_PER_REQUEST}
-    while True:
-        try:
-            page = bucket.request("list the versions of", prefix, "list_object_versions", **query)
-        except (AccessDeniedError, UnsupportedError) as error:
-            versioning = ask(bucket, "get_bucket_versioning")
-            # A bucket has no status until versioning is first turned on.
-            may_have_some = "Status" in versioning if versioning else None
-            if may_have_some or (may_have_some is None and isinstance(error, AccessDeniedError)):
-                raise
-            return
-        for item in page.get("Versions", ()):
-            if not item["IsLatest"]:
-                yield OldVersion(item["Key"].removeprefix(root), item["VersionId"])
-        if not page["IsTruncated"]:
-            return
-        after = {"KeyMarker": page["NextKeyMarker"], "VersionIdMarker": page["NextVersionIdMarker"]}
-        if after.items() <= query.items():
-            raise OffloaderError(
-                f"Cannot list the versions of {bucket.url_of(prefix)}: the store repeats a page."
-            )
-        query |= after
+    try:
+        for page in bucket.pages("list the versions of", prefix, "list_object_versions", **query):
+            for item in page.get("Versions", ()):
+                if not item["IsLatest"]:
+                    yield OldVersion(item["Key"].removeprefix(root), item["VersionId"])
+    except (AccessDeniedError, UnsupportedError) as error:
+        versioning = ask(bucket, "get_bucket_versioning")
+        # A bucket has no status until versioning is first turned on.
+        may_have_some = "Status" in versioning if versioning else None
+        if may_have_some or (may_have_some is None and isinstance(error, AccessDeniedError)):
+            raise
 
 
 def delete_versions(bucket: Bucket, versions: Sequence[OldVersion]) -> dict[OldVersion, str]:

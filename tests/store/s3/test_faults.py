@@ -178,6 +178,17 @@ def test_an_empty_page_does_not_end_a_listing(store, proxy):
     assert [each[:3] for each in store.list("")] == [("k", 1, 1_893_456_000_001)]
 
 
+@pytest.mark.parametrize("markers", [(), ("ContinuationToken", "KeyMarker")], ids=["none", "same"])
+def test_a_listing_that_does_not_move_on_is_an_error(store, proxy, markers):
+    following = "".join(f"<Next{name}>k</Next{name}>" for name in markers)
+    proxy.inject(Answer(200, body=f"<Result><IsTruncated>true</IsTruncated>{following}</Result>"))
+    for listing in (store.list, store.old_versions):
+        with pytest.raises(OffloaderError, match="gives no next page"):
+            list(listing(""))
+    with pytest.raises(OffloaderError, match="gives no next page"):
+        store.abort_uploads("", older_than=timedelta())
+
+
 def test_failures_inside_a_successful_delete_are_retried_or_raised(store, open_store, proxy):
     def failing(code):
         error = f"<Error><Key>{open_store.prefix}b</Key><Code>{code}</Code></Error>"
