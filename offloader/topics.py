@@ -10,6 +10,7 @@ SCHEME = "persistent://"
 UNPARTITIONED = -1
 
 _PARTITION_SUFFIX = re.compile(r"(.+)-partition-(0|[1-9][0-9]{0,8})", re.DOTALL)
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")  # as Python gives the bytes of such an argument
 _SYSTEM_NAME = re.compile(r"__change_events|__transaction_.*|.*__transaction_pending_ack")
 
 
@@ -33,6 +34,8 @@ class Topic:
         text = text.strip()
         if text.startswith("non-persistent://"):
             raise UsageError(f"{text} is not persistent, so it has no ledgers and no history.")
+        if _NOT_UTF8.search(text):
+            raise UsageError(f"{text!r} is not UTF-8, as every topic's name is. Check the locale.")
         parts = text.removeprefix(SCHEME).split("/")
         if len(parts) == 1 and not text.startswith(SCHEME):
             parts = ["public", "default", *parts]

@@ -4,7 +4,7 @@ import logging
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MOST_TEXTS = 3
+_MARGIN = "    "
 # No later run repeats these, so a log must name every topic.
 _EVENTS = ("expired", "expiry-announced", "topic-deleted")
 _NAME_OR_FIGURE = re.compile(r"[/0-9]")
@@ -118,8 +119,23 @@ def quote_word(word: str) -> str:
     if word.isprintable():
         return shlex.quote(word)
     # Control characters must reach the shell without reaching the terminal.
-    escaped = (chr(b) if chr(b).isalnum() and b < 128 else f"\\x{b:02x}" for b in word.encode())
+    data = word.encode(errors="surrogateescape")
+    escaped = (chr(b) if chr(b).isalnum() and b < 128 else f"\\x{b:02x}" for b in data)
     return f"$'{''.join(escaped)}'"
+
+
+def command_lines(words: Sequence[str], width: int) -> list[str]:
+    """Broken only between words, with backslashes, so that it can be pasted into a shell."""
+    from rich.cells import cell_len
+
+    lines = [_MARGIN + words[0]]
+    for word in words[1:]:
+        if cell_len(f"{lines[-1]} {word} \\") > width:
+            lines[-1] += " \\"
+            lines.append(f"{_MARGIN}  {word}")
+        else:
+            lines[-1] += f" {word}"
+    return lines
 
 
 def margins_json(margins: "Iterable[Margin]") -> dict[str, float]:

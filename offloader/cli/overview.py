@@ -13,7 +13,7 @@ import click
 from rich.cells import cell_len
 from rich.text import Text
 
-from offloader.cli.findings import FindingGroup, grouped, show_findings
+from offloader.cli.findings import FindingGroup, command_lines, grouped, show_findings
 from offloader.cli.options import Callback
 from offloader.cli.output import logs
 from offloader.cli.output.activity import showing_activity
@@ -253,18 +253,9 @@ def _wordings(group: FindingGroup) -> list[list[Text]]:
 
 
 def _in_full(label: Text, group: FindingGroup) -> list[Text]:
-    """A long command is broken as a shell would have it, so that it can be pasted."""
     lines = paragraph(label, " ".join([*group.sentences, group.remedy_to_show]), hang=2)
-    width = console().width - len("     \\")
-    for first, *words in group.commands if group.remedy_to_show else ():
-        line = first
-        for word in words:
-            if cell_len(f"{line} {word}") > width:
-                lines.append(styled(f"    {line} \\"))
-                line = word
-            else:
-                line += f" {word}"
-        lines.append(styled(f"    {line}"))
+    for words in group.commands if group.remedy_to_show else ():
+        lines += map(styled, command_lines(words, console().width))
     return lines
 
 

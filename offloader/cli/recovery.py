@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from offloader.broker import Broker
 from offloader.cli.findings import finish, show_findings
-from offloader.cli.output.restore_progress import showing_progress
+from offloader.cli.output.restore_progress import showing_restore
 from offloader.cli.output.terminal import count, print_table, say
 from offloader.cli.reading import format_flag
 from offloader.config import Config
@@ -33,7 +33,7 @@ def run_recovery(
         if not as_json:
             _show_plan(plan)
             show_findings(plan.findings)
-        with showing_progress(sum(t.totals.messages for t in due), dry_run=dry_run) as advance:
+        with showing_restore(sum(t.totals.messages for t in due), dry_run=dry_run) as advance:
             if dry_run:
                 found = rehearse(tiers, broker, plan, advance)
             else:

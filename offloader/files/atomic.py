@@ -12,7 +12,7 @@ from typing import BinaryIO
 @contextmanager
 def replacing_file(path: Path, *, keep_owner: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the path's place and mode if the block ends well. A link is followed."""
-    target = path.resolve()
+    target = real_path(path)
     # Hidden, so that whoever lists the folder meanwhile passes over it.
     draft = target.with_name(f".offloader-{secrets.token_hex(8)}.part")
     try:
@@ -35,6 +35,11 @@ def replacing_file(path: Path, *, keep_owner: bool = False) -> Iterator[BinaryIO
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def real_path(path: Path) -> Path:
+    """A loop of links is left for the first use to report. `Path.resolve` raises RuntimeError."""
+    return Path(os.path.realpath(path))
 
 
 def make_durable(file: BinaryIO) -> None:

@@ -1,6 +1,8 @@
 """The slips that a new operator makes. Each gets its cause, and none passes for success."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -94,3 +96,39 @@ def test_doctor_puts_moving_the_readers_before_shortening_retention(rig):
     rig.topic()
 
     assert "use offloader.connect() or the gateway" in rig.cli("doctor").text
+
+
+@pytest.fixture
+def empty_archive(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert invoke("init", "--store-url", f"file://{tmp_path}/history").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        pytest.param(["ls", "caf\udce9"], "is not UTF-8", id="topic in Latin-1"),
+        pytest.param(["sql", "select '\udce9'", "--cold-only"], "not UTF-8", id="query in Latin-1"),
+        pytest.param(["sql", "-", "--cold-only"], "not UTF-8", id="query in UTF-16"),
+        pytest.param(["sql", "select 1", "--cold-only", "-o", "loop"], "links", id="link loop"),
+    ],
+)
+def test_unusable_text_or_paths_are_named(empty_archive, tmp_path, arguments, message):
+    (tmp_path / "loop").symlink_to("loop")
+    result = CliRunner().invoke(main, arguments, input="select 1".encode("utf-16"))
+
+    assert result.exit_code == 2
+    assert message in result.stderr
+
+
+def test_a_closed_stdin_reads_as_empty(empty_archive):
+    command = ["sh", "-c", '"$0" -m offloader erase orders --keys-from - --yes <&-', sys.executable]
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
+
+    assert (ended.returncode, ended.stderr) == (2, "error: The file of --keys-from has no key.\n")
+
+
+def test_a_repeated_column_does_not_take_the_name_of_another(empty_archive):
+    result = invoke("sql", "select 1 a, 2 a, 3 a_", "--cold-only", "--json")
+
+    assert json.loads(result.stdout) == {"a": 1, "a__": 2, "a_": 3}

@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from offloader.cli.findings import FindingGroup, grouped
+from offloader.cli.findings import FindingGroup, command_lines, grouped
 from offloader.cli.options import examples, json_option, pass_config, patterns_argument
-from offloader.cli.output.terminal import console, count, print_json, say, styled
+from offloader.cli.output.terminal import console, count, print_json, print_lines, say, styled
 from offloader.policy.patterns import Pattern
 
 if TYPE_CHECKING:
     from offloader.config import Config
 
 _STYLES = {"ok": "green", "note": "cyan", "warning": "yellow", "risk": "red", "error": "bold red"}
-_INDENT = 2
 
 
 @click.command(epilog=examples("offloader doctor", "offloader doctor 'acme/shop/*' --json"))
@@ -55,20 +54,6 @@ def _show(group: FindingGroup) -> None:
     level, (first, *others) = group.first.level, group.sentences
     say(styled(f"{level}: ", _STYLES[level]), first)
     for text in filter(None, [*others, group.remedy_to_show]):
-        say(text, indent=_INDENT)
+        say(text, indent=2)
     for words in group.commands:
-        _show_command(words)
-
-
-def _show_command(words: list[str]) -> None:
-    """Broken only between words, with backslashes, so that it can be pasted into a shell."""
-    out, margin = console(), " " * 2 * _INDENT
-    lines = [margin + words[0]]
-    for word in words[1:]:
-        if len(f"{lines[-1]} {word} \\") > out.width:
-            lines[-1] += " \\"
-            lines.append(f"{margin}  {word}")
-        else:
-            lines[-1] += f" {word}"
-    for line in lines:
-        out.print(styled(line, "bold"), soft_wrap=True)
+        print_lines([styled(line, "bold") for line in command_lines(words, console().width)])

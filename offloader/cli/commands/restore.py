@@ -18,7 +18,7 @@ from offloader.cli.options import (
     json_option,
     pass_config,
 )
-from offloader.cli.output.restore_progress import showing_progress
+from offloader.cli.output.restore_progress import showing_restore
 from offloader.cli.output.terminal import count, print_json, say
 from offloader.cli.reading import format_flag
 from offloader.findings import exit_code
@@ -77,7 +77,7 @@ _OF_A_RECOVERY = ("as_of", "permissions", "defer_limits", "force_limits")
     "--defer-limits", is_flag=True, help="Recover, but let the broker delete nothing yet."
 )
 @click.option("--force-limits", is_flag=True, help="Recover TTL and quotas even over a backlog.")
-@click.option("--dry-run", is_flag=True, help="Make every check, and change nothing.")
+@click.option("-n", "--dry-run", is_flag=True, help="Make every check, and change nothing.")
 @json_option
 @pass_config
 def restore(config: "Config", names: tuple[str, ...], into: Topic | None, **options: Any) -> None:
@@ -152,7 +152,7 @@ def _replay(
         show_findings(plan.findings)
         findings = []
         if not dry_run:
-            with showing_progress(sum(part.to_send.count for part in plan.parts)) as on_stored:
+            with showing_restore(sum(part.to_send.count for part in plan.parts)) as on_stored:
                 findings = publish(broker, plan, on_stored)
     code = exit_code(findings, anything_worked=True)
     if as_json:

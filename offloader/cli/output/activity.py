@@ -5,29 +5,30 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from offloader.cli.output import logs
-from offloader.cli.output.terminal import console, styled
+from offloader.cli.output.terminal import live_console, styled
 
 log = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN_LINES = 30
 
 
 @contextmanager
 def showing_activity(first: str) -> Iterator[Callable[[str], None]]:
     """A spinner with the latest text on a terminal, and a line now and then anywhere else."""
-    terminal = console(stderr=True)
-    if terminal.is_terminal and not logs.is_json():
+    if terminal := live_console():
         with terminal.status(styled(first)) as spinner:
             yield lambda text: spinner.update(styled(text))
-        return
-    log.setLevel(logging.INFO)
+    else:
+        yield occasional_lines(log, seconds=30)
+
+
+def occasional_lines(logger: logging.Logger, *, seconds: float) -> Callable[[str], None]:
+    """Logs a sentence, whatever the verbosity, if that long has passed since the last."""
+    logger.setLevel(logging.INFO)
     shown_at = time.monotonic()
 
     def show(text: str) -> None:
         nonlocal shown_at
-        if time.monotonic() - shown_at >= _SECONDS_BETWEEN_LINES:
+        if time.monotonic() - shown_at >= seconds:
             shown_at = time.monotonic()
-            log.info("%s.", text)
+            logger.info("%s.", text)
 
-    yield show
+    return show

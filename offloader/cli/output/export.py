@@ -17,7 +17,7 @@ from offloader.cli.output.text.messages import MESSAGE_COLUMNS, message_line
 from offloader.cli.output.text.payloads import Payloads
 from offloader.decoding import SchemaRegistry
 from offloader.errors import UsageError
-from offloader.files.atomic import make_durable
+from offloader.files.atomic import make_durable, real_path
 from offloader.reading.tiers import Tiers
 from offloader.segment.kernels.printer import Printer
 from offloader.tables.checkpoint import Checkpoint
@@ -41,7 +41,7 @@ class Export:
         if self.columns is not None and self.form == "json":
             raise UsageError("--columns is for CSV and Parquet. For JSON, use `offloader sql`.")
         if self.checkpoint and self.output:
-            if self.checkpoint.resolve() == self.output.resolve():
+            if real_path(self.checkpoint) == real_path(self.output):
                 raise UsageError("--checkpoint and --output name the same file.")
             if self.output.exists():
                 raise UsageError(
@@ -117,7 +117,7 @@ def locked_checkpoint(path: Path | None) -> Iterator[Checkpoint | None]:
 @contextmanager
 def _locked(checkpoint: Path) -> Iterator[None]:
     """The lock is on a file beside it, since the checkpoint itself keeps being replaced."""
-    target = checkpoint.resolve()
+    target = real_path(checkpoint)
     lock = target.with_name(f".{target.name}.lock")
     try:
         file = lock.open("ab")

@@ -8,7 +8,6 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from offloader.catalog import Segment
-from offloader.cli.output import logs
 from offloader.cli.output.streams import count, plain
 from offloader.offload.report import RunProgress
 from offloader.topics import Topic
@@ -102,10 +101,9 @@ def label_of(partition: Topic) -> str:
 @contextmanager
 def byte_bars() -> Iterator["Progress | None"]:
     """None where there is no terminal to draw them on."""
-    from offloader.cli.output.terminal import console
+    from offloader.cli.output.terminal import live_console
 
-    terminal = console(stderr=True)
-    if logs.is_json() or not terminal.is_terminal:
+    if not (terminal := live_console()):
         yield None
         return
     from rich import progress as rich  # Cron has no terminal.

@@ -52,6 +52,7 @@ def prepare() -> None:
     global _printed_json
     _printed_json = False
     # Python leaves a stream None when the command was started without it, as with `>&-`.
+    sys.stdin = sys.stdin or Path(os.devnull).open()  # noqa: SIM115
     sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115
     sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -9,6 +9,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
+from offloader.cli.output import logs
 from offloader.cli.output.layout import Cell as Cell
 from offloader.cli.output.layout import table_lines, wrapped
 from offloader.cli.output.streams import count as count
@@ -40,6 +41,12 @@ def console(*, stderr: bool = False) -> Console:
         emoji=False,
         highlight=False,
     )
+
+
+def live_console() -> Console | None:
+    """For a bar or a spinner. None if stderr is no terminal, or has JSON logs."""
+    terminal = console(stderr=True)
+    return terminal if terminal.is_terminal and not logs.is_json() else None
 
 
 def styled(value: object, style: str = "") -> Text:

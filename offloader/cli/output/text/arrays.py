@@ -134,9 +134,11 @@ def as_arrow_writes(array: pa.Array) -> Cell:
 
 def distinct(names: Iterable[str]) -> list[str]:
     """A join can give two columns one name, which neither JSON nor Parquet can tell apart."""
-    taken: dict[str, None] = {}
-    for name in names:
-        while name in taken:
+    given = list(names)
+    own, taken = set(given), dict[str, None]()
+    for wanted in given:
+        name = wanted
+        while name in taken or (name != wanted and name in own):
             name += "_"
         taken[name] = None
     return list(taken)
