@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from offloader.errors import UnreadableEntryError
 from offloader.gateway.offsets.counts import offset_counts, timestamps
 from offloader.gateway.offsets.log import OffsetRows
-from offloader.reading.selection import position_at
+from offloader.reading.selection import has_opaque, position_at
 from offloader.segment import Opaque, exact_text
 from offloader.segment.kernels.encodings import from_base64
 from offloader.segment.kernels.recorder import Recorder
@@ -17,6 +17,7 @@ from offloader.segment.kop_entries import kop_batches, whole_entries
 from offloader.wire.key_hash import binary_key
 from offloader.wire.kop.batches import HEADER_SIZE, Batch
 
+_MOST_QUICK_BYTES = 4 << 20
 _HEADERS = pa.map_(pa.binary(), pa.binary())
 _TROUBLES = {
     Opaque.ENCRYPTED: "is encrypted end to end, which Kafka's clients cannot undo",
@@ -32,8 +33,10 @@ class Converted(NamedTuple):
 
 
 def is_quick(rows: pa.RecordBatch) -> bool:
-    """Whether compiled code does all the work."""
-    return bool(rows["__opaque"].null_count == rows.num_rows and not rows["__inexact"].true_count)
+    """Whether compiled code does all the work, and within a few milliseconds."""
+    if has_opaque(rows) or rows["__inexact"].true_count:
+        return False
+    return bool(rows["value"].nbytes <= _MOST_QUICK_BYTES)
 
 
 def convert(read: OffsetRows, offset: int, max_bytes: int) -> Converted:

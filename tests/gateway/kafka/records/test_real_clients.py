@@ -10,7 +10,7 @@ import pytest
 from localstack import programs
 from offloader.gateway.offsets.counts import first_from
 from tests.gateway.kafka.records.test_messages import GONE, MAPPINGS
-from tests.support.entry_shapes import batch, item, plain
+from tests.support.entry_shapes import batch, field, item, plain
 from tests.support.kafka_records import (
     TRANSACTIONAL,
     RowLog,
@@ -48,8 +48,8 @@ def test_every_format_and_codec_of_the_java_client_is_understood(written_by_java
             assert log.consume(7) == java_records(magic, 7), (magic, codec)
 
 
-def read_with_librdkafka(gateway, topic, offset):
-    """Up to the partition's end, with its default of `read_committed`."""
+def read_with_librdkafka(gateway, topic, offset, until="_PARTITION_EOF"):
+    """With its default of `read_committed`. Also gives the offset at which it stopped."""
     settings = {"bootstrap.servers": gateway.kafka, "group.id": "g", "enable.auto.commit": False}
     settings |= {"check.crcs": True, "enable.partition.eof": True}
     with closing(confluent_kafka.Consumer(settings)) as consumer:
@@ -59,7 +59,7 @@ def read_with_librdkafka(gateway, topic, offset):
             headers = tuple((name.encode(), value) for name, value in message.headers() or ())
             fields = message.timestamp()[1], message.key(), message.value(), headers
             shown.append(Shown(message.offset(), *fields))
-    assert message.error().name() == "_PARTITION_EOF", message.error()
+    assert message.error().name() == until, message.error()
     return shown, message.offset()
 
 
@@ -93,3 +93,16 @@ def test_librdkafka_reads_every_kind_of_entry_hot_and_cold(
     assert read_with_librdkafka(gateway, topic, 0) == (expected, end)
     assert read_with_librdkafka(gateway, topic, end - 9) == (expected[-3:], end)
     assert read_with_librdkafka(gateway, topic, end - 2) == ([], end)
+
+
+def test_librdkafka_stops_at_an_encrypted_entry_and_the_log_says_how_to_go_on(
+    rig, start_kafka_gateway
+):
+    topic, key = rig.topic(), field(1, b"name") + field(2, b"key")
+    send_raw(rig, topic, [plain(), batch([item(), item()], encryption_keys=[key]), plain()])
+    gateway = start_kafka_gateway(rig)
+
+    assert read_with_librdkafka(gateway, topic, 0, until="INVALID_MSG") == ([Shown(0)], 1)
+
+    gateway.wait_for_log("seek to offset 3")
+    assert read_with_librdkafka(gateway, topic, 3) == ([Shown(3)], 4)
