@@ -121,8 +121,9 @@ def test_a_group_goes_on_without_a_rebalance_as_each_gateway_is_killed_and_outli
     addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
     replicas = {"OFFLOADER_GATEWAY__KAFKA_REPLICAS": ",".join(addresses)}
     gateways = [start_gateway(rig, "--kafka-listen", at, environment=replicas) for at in addresses]
-    for gateway in gateways:
-        team.add(gateway)
+    # Once librdkafka has seen each of them down, it goes back to its bootstrap.servers.
+    for _ in range(2):
+        team.add(*gateways, session_timeout_ms=240_000)
     team.settle()
     sent, rebalances = [], team.rebalances
 
