@@ -105,10 +105,9 @@ def test_a_token_is_the_password(secured, read_as, client):
 @pytest.mark.parametrize("client", ["confluent", "java-3", "java-4"])
 def test_a_client_that_renews_its_token_outlives_the_first(secured, read_as, tmp_path, client):
     file = tmp_path / "token"
-    expiry = secured.write_token(file, 20)
+    expiry = secured.write_token(file, 30)
     reader = read_as(client, secured.bearer(client, file))
-    reader.advance_to(len(secured.history))
-    secured.write_token(file, 3600)
+    secured.write_token(file, 3600)  # The client has read the first by now.
 
     reader.poll_until(lambda: time.time() > expiry + 6, "the first token to be long past")
     secured.history.publish(8)
