@@ -12,6 +12,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -19,6 +20,7 @@ import java.util.Set;
 import java.util.TreeMap;
 import javax.security.auth.callback.Callback;
 import javax.security.auth.login.AppConfigurationEntry;
+import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
@@ -74,16 +76,13 @@ public final class KafkaWitness {
     }
     var consumer = consumers.get(request.get("on").getAsInt());
     switch (action) {
-      case "subscribe" -> consumer.subscribe(List.of(topic));
+      case "subscribe" -> consumer.subscribe(List.of(topic), new Committing(consumer));
       case "assign" -> consumer.assign(partitions(consumer, topic));
       case "seek" -> seek(consumer, request.get("time").getAsLong());
       case "commit" -> consumer.commitSync();
       case "close" -> consumer.close();
       case "assignment" -> {
         return consumer.assignment().stream().map(TopicPartition::partition).toList();
-      }
-      case "topics" -> {
-        return consumer.listTopics().keySet();
       }
       case "poll" -> {
         var records = new ArrayList<Object>();
@@ -122,6 +121,20 @@ public final class KafkaWitness {
     return Arrays.asList(
         record.partition(), record.offset(), record.timestamp(), record.key(), record.value(),
         headers);
+  }
+
+  /** A cooperative member reads on during a rebalance, after its automatic commit. */
+  private record Committing(KafkaConsumer<?, ?> consumer) implements ConsumerRebalanceListener {
+    @Override
+    public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
+      consumer.commitSync();
+    }
+
+    @Override
+    public void onPartitionsAssigned(Collection<TopicPartition> partitions) {}
+
+    @Override
+    public void onPartitionsLost(Collection<TopicPartition> partitions) {}
   }
 
   /** For OAUTHBEARER. The file that the JAAS option "file" names has an expiry and a token. */

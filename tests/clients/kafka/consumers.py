@@ -40,6 +40,7 @@ class Confluent:
         own = {"bootstrap.servers": servers, "group.id": group or "unused"}
         own["enable.auto.commit"] = bool(group)
         self._consumer = confluent_kafka.Consumer(_OF_LIBRDKAFKA | own | (settings or {}))
+        self._unread = []
         if group:
             self._consumer.subscribe([topic])
         else:
@@ -50,7 +51,11 @@ class Confluent:
             )
 
     def poll(self):
-        return [self._record(message) for message in self._consumer.consume(_AT_ONCE, 0.1)]
+        """An error that follows some records is raised by the next call."""
+        taken = self._unread or self._consumer.consume(_AT_ONCE, 0.1)
+        count = next((n for n, each in enumerate(taken) if each.error()), len(taken)) or 1
+        self._unread = taken[count:]
+        return [self._record(message) for message in taken[:count]]
 
     def assignment(self):
         return [each.partition for each in self._consumer.assignment()]
@@ -93,9 +98,6 @@ class Java:
 
     def commit(self):
         self._call("commit")
-
-    def topics(self):
-        return self._call("topics")
 
     def close(self):
         self._call("close")

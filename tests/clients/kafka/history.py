@@ -1,8 +1,10 @@
 """A topic with every kind of entry, and the records that Kafka's clients must make of it."""
 
 import itertools
+from contextlib import suppress
 
 from tests.clients.kafka.consumers import Record
+from tests.support.erasing import erase
 from tests.support.stack import unique_name
 from tests.support.topics import wait_until
 
@@ -16,16 +18,17 @@ class History:
         self.topic = rig.topic(unique_name("topic"), partitions=partitions)
         self._rig = rig
         self._java = java
-        self._partitions = [f"{self.topic}-partition-{index}" for index in range(partitions)]
+        self.partitions = [f"{self.topic}-partition-{index}" for index in range(partitions)]
         self._numbers = itertools.count()
         self.records = {index: [] for index in range(partitions)}
+        self._ids = {}
 
     def __len__(self):
         return sum(map(len, self.records.values()))
 
     def publish(self, count, *, transactions=False):
         """About so many to each partition: single, in batches, in chunks, and without a value."""
-        for index, partition in enumerate(self._partitions):
+        for index, partition in enumerate(self.partitions):
             with self._java.reader(partition, "latest") as reader:
                 visible = self._send(partition, self._messages(count // 4))
                 batched = self._messages(count - visible)
@@ -40,10 +43,15 @@ class History:
 
     def age(self):
         """Offload it all, and wait until the broker has deleted it."""
-        sealed = [self._rig.seal(partition) for partition in self._partitions]
+        sealed = [self._rig.seal(partition) for partition in self.partitions]
         self._rig.run(self.topic)
-        for partition, ledger in zip(self._partitions, sealed, strict=True):
+        for partition, ledger in zip(self.partitions, sealed, strict=True):
             self._rig.wait_until_trimmed(partition, ledger)
+
+    def erase(self, index, offsets):
+        """The last thing that may be done to a history."""
+        erase(self._rig, self.partitions[index], [self._ids[index, each] for each in offsets])
+        self.records[index] = [each for each in self.records[index] if each.offset not in offsets]
 
     def _messages(self, count):
         return [
@@ -67,6 +75,7 @@ class History:
     def _note(self, index, seen):
         records, timestamp = self.records[index], seen.event_time or seen.publish_time
         value = None if seen.value is None else seen.value.decode()
+        self._ids[index, len(records)] = seen.id
         records.append(Record(index, len(records), timestamp, seen.key, value, seen.properties))
 
 
@@ -77,16 +86,17 @@ class Readers:
         self.consumers = list(consumers)
         self.received = []
 
-    def poll_until(self, condition, what):
+    def poll_until(self, condition, what, despite=()):
         def has_arrived():
             for consumer in self.consumers:
-                self.received += consumer.poll()
+                with suppress(despite):
+                    self.received += consumer.poll()
             return condition()
 
         wait_until(has_arrived, timeout=120, interval=0, what=what)
 
-    def advance_to(self, count):
-        self.poll_until(lambda: len(self.received) >= count, f"{count} records")
+    def advance_to(self, count, *, despite=()):
+        self.poll_until(lambda: len(self.received) >= count, f"{count} records", despite)
 
 
 def by_partition(records):
