@@ -47,9 +47,9 @@ def segment_rows(
     stored_budget = decoded_budget = tiers.read_ahead_bytes // 2
 
     # The index takes some row groups for the key's that are not, and not every object has one.
-    test = None
+    test, decoders = None, _decoders(os.getpid())
     if keys is not None:
-        test = RowTest(KEY_TEST_COLUMNS, lambda rows: bool(may_have_keys(rows, keys).any()))
+        test = RowTest(KEY_TEST_COLUMNS, lambda rows: bool(may_have_keys(rows, keys).any()), decoders)
 
     def requests_for(segments: list[Segment]) -> list[tuple[RangeRequest, Span]]:
         among = catalog.row_groups_with(segments[0], keys) if keys is not None else None
@@ -82,7 +82,7 @@ def segment_rows(
     loaded = read_ahead(
         chain.from_iterable(fetched),
         lambda row_group: row_group.decode(),
-        _decoders(os.getpid()),
+        decoders,
         cost=lambda row_group: max(row_group.size, decoded_budget // _MOST_ROW_GROUPS_AHEAD),
         budget=decoded_budget,
     )

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -58,6 +59,7 @@ class RowTest:
 
     columns: Sequence[str]
     passes: Callable[[pa.RecordBatch], bool]
+    decoders: Executor  # not the many threads that fetch, each of which would keep a heap
 
 
 class SegmentFile:
@@ -256,7 +258,11 @@ class SegmentFile:
     def _fetch_if(self, test: RowTest, index: int, names: list[str]) -> list[FetchedRowGroup]:
         others = [name for name in (*names, *test.columns) if name != "value"]
         parts = [self._fetch_blocks(*span) for span in self._spans(index, others)]
-        if not any(map(test.passes, self.decode(_in_place(parts), index, list(test.columns)))):
+
+        def is_wanted() -> bool:
+            return any(map(test.passes, self.decode(_in_place(parts), index, list(test.columns))))
+
+        if not test.decoders.submit(is_wanted).result():
             return []
         [(start, end)] = self._spans(index, ["value"])
         if start < (end := min(end, parts[0][0])):  # They can share a block.
