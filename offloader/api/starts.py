@@ -8,7 +8,7 @@ import pulsar
 
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.bounds import position_of
-from offloader.reading.partition_log import end_of, last_position
+from offloader.reading.ends import end_of, last_position
 from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.topics import UNPARTITIONED
 

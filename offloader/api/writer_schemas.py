@@ -45,19 +45,32 @@ class WriterSchemas:
         for version in rows["__schemaVersion"].drop_null().unique().to_pylist():
             if version not in known and version not in self._late:
                 self._late[version] = self._registry.find(version)
-            if (found := self._late.get(version, known.get(version))) and found.type == LOST:
-                raise OffloaderError(
-                    f"Schema version {format_version(version)} of {partition} was lost from the "
-                    "bucket.",
-                    "Its messages can still be read as bytes, with no schema.",
-                )
         known |= self._late
         if known != self._known:
             # A copy: the caller may share theirs, and it remembers versions by topic name alone.
             self._known, self._attached = known, copy.copy(self._schema)
             self._attached._writer_schemas = {}
             self._attached.attach_client(_SchemaClient(known))
+            if lost := {version for version, each in known.items() if each and each.type == LOST}:
+                self._attached = _RefusingSchema(self._attached, lost)
         return self._attached, rows
+
+
+class _RefusingSchema:
+    """Fails on the messages of a lost definition, which the caller's schema would guess at."""
+
+    def __init__(self, schema: Any, lost: set[bytes]) -> None:
+        self._schema = schema
+        self._lost = lost
+
+    def decode_message(self, message: Any) -> Any:
+        if (version := _as_bytes(message.int_schema_version())) in self._lost:
+            raise OffloaderError(
+                f"Schema version {format_version(version)} of {message.topic_name()} was lost from "
+                "the bucket.",
+                "Its messages can still be read as bytes, with data().",
+            )
+        return self._schema.decode_message(message)
 
 
 class _SchemaClient:
@@ -67,7 +80,11 @@ class _SchemaClient:
         self._schemas = schemas
 
     def get_schema_info(self, topic: str, version: int) -> Any:
-        schema = self._schemas.get(version.to_bytes(VERSION_BYTES) if version >= 0 else _NO_VERSION)
+        schema = self._schemas.get(_as_bytes(version))
         if schema is None:
             raise pulsar.TopicNotFound(f"{topic} has no schema version {version}.")
         return _pulsar.SchemaInfo(_pulsar.SchemaType(schema.type), schema.name, schema.data)
+
+
+def _as_bytes(version: int) -> bytes:
+    return version.to_bytes(VERSION_BYTES) if version >= 0 else _NO_VERSION

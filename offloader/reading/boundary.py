@@ -245,6 +245,9 @@ class UnsentEntries:
         kinds = self._broker.admin.explain(self._partition, ledger, entries)
         return next((entry for entry, kind in kinds if kind not in _NO_MESSAGE_IF_PASSED), None)
 
+    def forget_count(self) -> None:
+        self._markers.forget()
+
     def lose(self, position: Position, cause: str) -> None:
         if not (self._may_lose and self._may_lose(position)):
             raise UndeliverableError(self._partition, position, cause)

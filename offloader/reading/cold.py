@@ -49,7 +49,9 @@ def segment_rows(
     # The index takes some row groups for the key's that are not, and not every object has one.
     test, decoders = None, _decoders(os.getpid())
     if keys is not None:
-        test = RowTest(KEY_TEST_COLUMNS, lambda rows: bool(may_have_keys(rows, keys).any()), decoders)
+        test = RowTest(
+            KEY_TEST_COLUMNS, lambda rows: bool(may_have_keys(rows, keys).any()), decoders
+        )
 
     def requests_for(segments: list[Segment]) -> list[tuple[RangeRequest, Span]]:
         among = catalog.row_groups_with(segments[0], keys) if keys is not None else None

@@ -69,6 +69,10 @@ class MarkerCount:
             unsent = unsent[stop:]
         yield from self._ask(ledger, last)
 
+    def forget(self) -> None:
+        """Frees what the latest count took, which can be megabytes."""
+        self._known, self._counted_through = {}, EARLIEST
+
     def _may_count(self, unsent: Sequence[int]) -> bool:
         return self._can_count and len(unsent) > _LEAST_COST
 

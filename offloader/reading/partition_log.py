@@ -15,11 +15,16 @@ import pyarrow as pa
 
 from offloader.broker import Broker, EntryStream, PartitionState, SharedPrefetch
 from offloader.catalog import Gap, Head, PartitionCatalog, require_manifest
-from offloader.catalog.documents import REPAIR
-from offloader.catalog.gap_detection import archive_of_hold, gap_at_end, released_through
-from offloader.catalog.write_rules import WriteRules
-from offloader.errors import CorruptArchiveError, StoreUnavailableError
-from offloader.positions import EARLIEST, LATEST, Position
+from offloader.catalog.gap_detection import archive_of_hold, released_through
+from offloader.errors import StoreUnavailableError
+from offloader.positions import EARLIEST, Position
+from offloader.reading.archived import (
+    current_head,
+    find_checked_catalog,
+    gap_of_deleted_topic,
+    load_erased,
+    lost_archive_error,
+)
 from offloader.reading.boundary import (
     Fate,
     MissedEntry,
@@ -29,12 +34,10 @@ from offloader.reading.boundary import (
     unrecorded_gap,
 )
 from offloader.reading.cold import may_be_in_time_range, segment_rows
-from offloader.reading.last_message import SHOWN_COLUMNS, last_cold_message, last_shown
 from offloader.reading.selection import Selection, Skip, between, position_at
 from offloader.reading.skipping import Skipper
 from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.segment import ErasedMessages, split
-from offloader.units import now_millis
 from offloader.wire.entries import Entry
 
 log = logging.getLogger(__name__)
@@ -42,7 +45,6 @@ log = logging.getLogger(__name__)
 _FIRST_WAIT_SECONDS = 1.0
 _RECHECK_IDLE_SECONDS = 10.0
 _RECHECK_ERASED_SECONDS = 5.0
-_FIRST_LOOK_BACK_ENTRIES = 16
 _PREFETCH_BYTES = 8 << 20
 
 
@@ -93,101 +95,36 @@ class PartitionLog:
             yield from self._read_hot(self._stream)
             if self._stream is not None:
                 break
-        self._drop_catalog()
-        self._recheck_at = time.monotonic() + _RECHECK_IDLE_SECONDS
+        self._end_turn()
 
     def poll(self) -> Iterator[pa.RecordBatch]:
         """What has arrived since `read`, without waiting for more."""
         if self._stream is not None and (entries := self._stream.receive(0)):
             yield from self._accept(self._stream, entries)
-            self._drop_catalog()
-            self._recheck_at = time.monotonic() + _RECHECK_IDLE_SECONDS
+            self._end_turn()
         if time.monotonic() >= self._recheck_at or (self._broker and self._stream is None):
             yield from self.read()
-
-    def last_position(self) -> Position | None:
-        """The position of the newest message in either tier that is not erased."""
-        if self._broker is not None and (last := self._last_hot_message(self._broker)):
-            return last
-        self._load_head()
-        if (catalog := self._catalog) is None:
-            return None
-        return catalog.retry_if_head_changed(lambda: last_cold_message(catalog))
-
-    def end(self) -> Position:
-        """Past every message and every gap that there is now, and before all that is to come."""
-        if self._broker is not None:
-            with self._broker.read(self._partition, LATEST) as stream:
-                last = stream.last_position()
-            oldest = self._broker.admin.ledgers(self._partition).ledgers[0].id
-            return max(last.next_entry() if last else EARLIEST, Position(oldest, 0))
-        if (head := self._load_head()) is None:
-            return EARLIEST
-        gap = self._gap_of_deleted_topic()
-        return Position(gap.before if gap else head.frontier + 1, 0)
 
     def close(self) -> None:
         if self._stream is not None:
             self._stream.close()
         self._stream = self._delivered = None
 
-    def _last_hot_message(self, broker: Broker) -> Position | None:
-        with broker.read(self._partition, LATEST) as stream:
-            last = stream.last_position()
-        if last is None or last.ledger not in self._load_erased(last.ledger).ledgers:
-            return last
-        skip = Skip.EXPIRED | Skip.NEVER_OFFLOADED
-        for ledger in reversed(broker.admin.state(self._partition).ledgers):
-            stop = last.entry + 1 if ledger.id == last.ledger else ledger.entries
-            count = _FIRST_LOOK_BACK_ENTRIES
-            while ledger.id <= last.ledger and stop > 0:
-                start = Position(ledger.id, max(0, stop - count))
-                selection = Selection(Position(ledger.id, stop), columns=SHOWN_COLUMNS, skip=skip)
-                tiers = replace(self._tiers, decrypter=None)
-                if found := last_shown(read_log(tiers, self._source, start, selection)):
-                    return found
-                stop, count = start.entry, 4 * count
-        return None
-
-    def _load_erased(self, first_ledger: int) -> ErasedMessages:
-        store, ledgers = self._tiers.catalog.store, range(first_ledger, LATEST.ledger)
-        return WriteRules.load(store, self._partition, self._source.number, ledgers).erased
-
     def _load_head(self) -> Head | None:
-        if self._catalog is not None:
+        if self._catalog is None:
+            self._catalog = find_checked_catalog(self._tiers, self._source)
+        else:
             self._catalog.load()
-            return self._with_last_observation(self._catalog)
-        catalog = self._source.find_catalog(self._tiers.catalog)
-        if catalog and catalog.head is None and self._broker is None:
-            ended = self._tiers.catalog.require_topic(self._partition).generation(
-                catalog.generation
-            )
-            # Loaded again, since a first run and the topic's end may have come in between.
-            if self._partition.index in ended.last_ledgers and catalog.load() is None:
-                raise self._lost_archive()
-        self._catalog = catalog
-        return self._with_last_observation(catalog) if catalog else None
+        return current_head(self._tiers, self._source, self._catalog) if self._catalog else None
 
-    def _drop_catalog(self) -> None:
-        """A long history's takes megabytes, and each use begins by loading it again anyway."""
+    def _end_turn(self) -> None:
+        """A read may have thousands of partitions, and a catalog or a count can take megabytes."""
         if self._catalog is not None:
             self._catalog.read_page.cache_clear()
         self._catalog = None
-
-    def _with_last_observation(self, catalog: PartitionCatalog) -> Head | None:
-        """Before any segment is read, since it may load a newer head."""
-        return catalog.observed_head() if self._is_deleted else catalog.head
-
-    @property
-    def _is_deleted(self) -> bool:
-        return self._tiers.broker is not None and self._broker is None
-
-    def _lost_archive(self) -> CorruptArchiveError:
-        return CorruptArchiveError(
-            f"{self._partition} was offloaded, but {self._tiers.catalog.store.url} has neither its "
-            "catalog nor its segments.",
-            REPAIR,
-        )
+        if self._broker is not None:
+            self._unsent.forget_count()
+        self._recheck_at = time.monotonic() + _RECHECK_IDLE_SECONDS
 
     def _read_cold(self) -> Iterator[pa.RecordBatch]:
         while (catalog := self._catalog) and (head := catalog.head):
@@ -217,7 +154,8 @@ class PartitionLog:
                     yield from self._advance(rows)
                 self.position = selection.stop
         self.position = max(self.position, Position(head.first_ledger, 0))
-        if (gap := self._gap_of_deleted_topic()) and self.position < stop:
+        gap = gap_of_deleted_topic(self._tiers, self._source, catalog)
+        if gap and self.position < stop:
             self._pass_gap(catalog, gap, Position(gap.before, 0))
 
     def _pass_removed(self, head: Head, end: Position) -> None:
@@ -230,12 +168,6 @@ class PartitionLog:
             if gap != self._passed_gap and may_be_in_time_range(catalog, gap, self._selection):
                 self._skipper.meet_gap(str(gap))
             self.position, self._passed_gap = end, gap
-
-    def _gap_of_deleted_topic(self) -> Gap | None:
-        """Until a run records it, only the ledgers that the last run saw tell of it."""
-        if self._is_deleted and (catalog := self._catalog) and catalog.head:
-            return gap_at_end(catalog.as_observed(catalog.head), now_millis())
-        return None
 
     def _read_hot(self, stream: EntryStream) -> Iterator[pa.RecordBatch]:
         """Ends with the stream closed if reading must start over from `position`."""
@@ -303,7 +235,7 @@ class PartitionLog:
         """The broker goes on giving what was erased, and we do not."""
         if time.monotonic() >= self._erased_at + _RECHECK_ERASED_SECONDS:
             try:
-                self._erased = self._load_erased(self.position.ledger)
+                self._erased = load_erased(self._tiers, self._source, self.position.ledger)
             except StoreUnavailableError:
                 if self._erased_at == -math.inf:  # Once a read is live, an outage does not end it.
                     raise
@@ -349,7 +281,7 @@ class PartitionLog:
             if gap := unrecorded_gap(broker, head, state, self.position, self._last_hot_ledger):
                 self._pass_gap(self._catalog, gap, Position(gap.before, 0))
         elif self._has_released(state):
-            raise self._lost_archive()
+            raise lost_archive_error(self._tiers, self._source)
         elif self._delivered is not None or self.position.is_inside_ledger:
             if Skip.NEVER_OFFLOADED in self._selection.skip:
                 log.warning("%s: %s.", self._partition, self._never_offloaded)
@@ -395,14 +327,6 @@ def read_log(
     """All that there is now."""
     with closing(PartitionLog(tiers, source, start, selection)) as rows:
         yield from rows.read()
-
-
-def last_position(tiers: Tiers, source: PartitionSource) -> Position | None:
-    return PartitionLog(tiers, source, LATEST, Selection()).last_position()
-
-
-def end_of(tiers: Tiers, source: PartitionSource) -> Position:
-    return PartitionLog(tiers, source, LATEST, Selection()).end()
 
 
 def _may_filter(stream: EntryStream) -> bool:

@@ -11,8 +11,8 @@ from offloader.errors import UsageError
 from offloader.policy.patterns import Pattern, is_literal
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.bounds import GenerationChoice, as_bound, parse_generation
+from offloader.reading.ends import end_of
 from offloader.reading.keys import Key, KeyFilter
-from offloader.reading.partition_log import end_of
 from offloader.reading.properties import Properties, PropertyFilter
 from offloader.reading.selection import Selection, Skip
 from offloader.reading.tiers import PartitionSource, Tiers

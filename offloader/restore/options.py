@@ -48,6 +48,8 @@ class RestoreOptions:
             words += ["--key", shlex.quote(key.decode(errors="backslashreplace"))]
         if self.fresh_times:
             words.append("--fresh-times")
+        if self.replicate:
+            words.append("--replicate")
         if self.cold_only:
             words.append("--cold-only")
         return " ".join(filter(None, words))

@@ -9,7 +9,7 @@ from offloader.catalog import live_partitions
 from offloader.errors import GapError, UsageError
 from offloader.findings import Finding, Level, distinct
 from offloader.positions import EARLIEST
-from offloader.reading.partition_log import end_of
+from offloader.reading.ends import end_of
 from offloader.reading.selection import Skip
 from offloader.reading.tiers import PartitionSource, Tiers, group_by
 from offloader.reading.unreachable import UnreachableTopics
@@ -18,7 +18,7 @@ from offloader.restore.entries import RangeSize, SourceEntries
 from offloader.restore.options import RestoreOptions
 from offloader.restore.progress import RestoreProgress
 from offloader.restore.resume import RestoreIdentity, ResumeState, find_unfinished
-from offloader.restore.schemas import SourceSchemas
+from offloader.restore.schemas import SourceSchemas, Uses
 from offloader.topics import UNPARTITIONED, Topic
 
 
@@ -186,9 +186,8 @@ class _PartitionPlanner:
         return entries
 
 
-def _schema_uses(parts: Iterable[PartitionRestore], generation: int) -> Iterator[tuple[int, bytes]]:
-    for part in parts:
-        yield from part.sizes.get(generation, RangeSize()).schema_uses
+def _schema_uses(parts: Iterable[PartitionRestore], generation: int) -> Uses:
+    return {part.partition: part.sizes.get(generation, RangeSize()).schema_uses for part in parts}
 
 
 def _done_before(parts: Iterable[PartitionRestore], *, is_resumed: bool) -> Iterator[Finding]:

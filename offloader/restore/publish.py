@@ -29,6 +29,8 @@ _RELEASE_BYTES = 64 << 20
 _MOST_FAILURES_IN_A_ROW = 5
 # No cluster has this name. It is how stock clients turn replication off for a message.
 _THIS_CLUSTER_ONLY = b"__local__"
+# No topic has this many schema versions. pulsar-client needs the bytes to be valid UTF-8.
+_UNKNOWN_VERSION = (1 << 62).to_bytes(8)
 
 
 def publish(broker: Broker, plan: RestorePlan, on_stored: Callable[[int], None]) -> list[Finding]:
@@ -201,6 +203,9 @@ class _Sender:
         schema = self._plan.schemas[generation].meaning(ledger, metadata.schema_version)
         if schema and (version := self._versions[schema]):
             metadata.schema_version = version
+        elif metadata.schema_version and not schema and self._versions:
+            # Readers decode a message that has no version by the topic's other schemas.
+            metadata.schema_version = _UNKNOWN_VERSION
         elif metadata.schema_version:
             # On the target that number may stand for some other schema.
             metadata.ClearField("schema_version")

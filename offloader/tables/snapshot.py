@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from functools import partial
 
 from offloader.positions import EARLIEST, Position
-from offloader.reading.partition_log import end_of
+from offloader.reading.ends import end_of
 from offloader.reading.read_request import ReadRequest
 from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.tables.scan import Part, read_span

@@ -22,7 +22,7 @@ from offloader.errors import UsageError
 from offloader.extras import needing_extra
 from offloader.positions import Span
 from offloader.reading.discovery import Discovery
-from offloader.reading.partition_log import end_of
+from offloader.reading.ends import end_of
 from offloader.reading.read_request import ReadRequest
 from offloader.reading.tiers import PartitionSource, Tiers
 from offloader.reading.unreachable import UnreachableTopics

@@ -10,7 +10,7 @@ import pyarrow as pa
 from offloader.catalog.segment_records import by_object
 from offloader.positions import EARLIEST, Position, Span
 from offloader.reading.discovery import Discovery
-from offloader.reading.partition_log import end_of
+from offloader.reading.ends import end_of
 from offloader.reading.read_request import ReadRequest
 from offloader.reading.selection import Skip
 from offloader.reading.tiers import PartitionSource, Tiers

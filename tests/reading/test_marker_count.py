@@ -1,8 +1,11 @@
 """A count of markers spares a request for each, and hides no message."""
 
+import gc
 import random
+import tracemalloc
 from dataclasses import replace
 
+import pulsar
 import pytest
 
 from localstack import programs
@@ -244,6 +247,28 @@ def test_a_hot_read_passes_a_long_run_of_markers_without_a_request_for_each(rig,
 
     assert rig.values(topic) == [b"before", b"after"]
     assert len(asked) < 20 if COUNTS_MARKERS else len(asked) >= count
+
+
+@pytest.mark.heavy
+def test_a_reader_that_waits_for_more_does_not_keep_its_count(rig):
+    topic = rig.topic()
+    send_raw(rig, topic, [plain(b"before"), *[MARKER] * (1000 if COUNTS_MARKERS else 100)])
+    rig.seal(topic)
+    send_raw(rig, topic, [plain(b"after")])
+
+    with rig.connect() as client:
+        reader = client.create_reader(topic, pulsar.MessageId.earliest)
+        tracemalloc.start()
+        try:
+            assert [reader.read_next(30_000).data() for _ in range(2)] == [b"before", b"after"]
+            assert not reader.has_message_available()
+            gc.collect()
+            kept = tracemalloc.take_snapshot()
+        finally:
+            tracemalloc.stop()
+
+    counted = kept.filter_traces([tracemalloc.Filter(True, marker_count.__file__)])
+    assert sum(each.size for each in counted.traces) < 10_000
 
 
 def test_a_message_that_a_real_broker_passes_over_once_is_copied(rig, broker_proxy):

@@ -3,7 +3,9 @@
 import pytest
 
 from offloader.reading.read_request import ReadRequest
+from offloader.restore.options import RestoreOptions
 from offloader.restore.resume import RestoreIdentity
+from offloader.topics import Topic
 
 TOPIC = "persistent://acme/shop/orders"
 
@@ -25,3 +27,18 @@ def test_a_range_keeps_its_id_and_comes_back_as_it_was_stored(start, end, genera
     assert (
         RestoreIdentity.decode(identity.encode(), ReadRequest.of(TOPIC, "2h ago")).id == identity.id
     )
+
+
+@pytest.mark.parametrize("replicate", [True, False])
+def test_the_command_that_finishes_a_restore_replicates_as_its_start_did(replicate):
+    options = RestoreOptions(
+        ReadRequest.of(TOPIC),
+        Topic.parse("acme/shop/again"),
+        typed_range="",
+        cold_only=False,
+        append=False,
+        replicate=replicate,
+        id_map=None,
+    )
+
+    assert ("--replicate" in options.command.split()) == replicate
