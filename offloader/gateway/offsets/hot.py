@@ -7,6 +7,7 @@ from bisect import bisect_right, insort
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,13 +19,13 @@ from offloader.catalog import Catalog, Head
 from offloader.errors import BrokerUnavailableError, UnavailableError
 from offloader.gateway.cold.pages import RowPage
 from offloader.gateway.offsets.waiting import TRUST_SECONDS, Waiting
-from offloader.positions import LATEST, Position
+from offloader.positions import LATEST, Position, Span
 from offloader.reading.partition_log import PartitionLog
 from offloader.reading.selection import Selection, position_at
 from offloader.reading.tiers import PartitionSource
 
 _PAGE_BYTES = 512 << 10
-_READ_BYTES = 16 << 20
+_MOST_READ_BYTES = 16 << 20
 _MOST_MARKS = 1024
 
 
@@ -107,10 +108,11 @@ class HotPages:
         self._marks: list[Mark] = []
 
     def keep(self, page: RowPage, *, is_live: bool) -> None:
-        """It is the first to make room, since all who will read it are close behind."""
+        """A live one is the first to make room, since all who will read it are close behind."""
         kept = page, time.monotonic() + TRUST_SECONDS if is_live else -math.inf
         self._loader.cache.put((self._name, page.start), kept, page.size, is_decoded=True)
-        self._loader.cache.note_passed((self._name, page.start))
+        if is_live:
+            self._loader.cache.note_passed((self._name, page.start))
 
     def cached(self, start: Position) -> tuple[RowPage | None, bool]:
         """With whether it has only just arrived at the end of the log."""
@@ -122,7 +124,9 @@ class HotPages:
         """The page from `start` on. Those after it are kept too."""
 
         async def load() -> RowPage:
-            pages = await self._waiting.broker_threads.call(self._read, state, start, stop)
+            share = self._loader.cache.room_for_pages // (2 * self._waiting.open_logs + 1)
+            read = partial(self._read, state, (start, stop), min(share, _MOST_READ_BYTES))
+            pages = await self._waiting.broker_threads.call(read)
             for page in reversed(pages):
                 self.keep(page, is_live=False)
             return pages[0]
@@ -139,12 +143,13 @@ class HotPages:
         at = bisect_right(self._marks, Mark(offset, LATEST))
         return self._marks[at - 1] if at else None
 
-    def _read(self, state: PartitionState, start: Position, stop: Position) -> list[RowPage]:
+    def _read(self, state: PartitionState, span: Span, size: int) -> list[RowPage]:
+        start, stop = span
         found: list[RowPage] = []
         with closing(HotLog(self._waiting, state, start, stop)) as log:
             for pages in log.pages(is_thorough=True):
                 found += pages
-                if sum(page.size for page in found) >= _READ_BYTES:
+                if sum(page.size for page in found) >= size:
                     break
         if not found and log.position < stop:
             raise BrokerUnavailableError(
