@@ -78,9 +78,9 @@ def open_log():
     """`open_log(rig, topic)`, or `open_log(archive)` for one in memory. Each is a new gateway."""
     with ExitStack() as resources:
 
-        def open_log(site, topic=None, *, cold_only=False, **options):
+        def open_log(site, topic=None, *, cold_only=False, broker=None, **options):
             if topic is None:
-                tiers = Tiers(site.catalog, None, resources.enter_context(ThreadPoolExecutor(4)))
+                tiers = Tiers(site.catalog, broker, resources.enter_context(ThreadPoolExecutor(4)))
             else:
                 config = load_config(site.config_path)
                 tiers = resources.enter_context(open_tiers(config, cold_only=cold_only))

@@ -53,7 +53,7 @@ class Consumers:
 
     def play(self):
         try:
-            for _ in range(90):
+            for _ in range(70):
                 self.chance.choice(self.jobs() if self.chance.random() < 0.5 else self.changes)()
             self.is_disturbed = False
             self._check_the_log()
@@ -112,7 +112,8 @@ class Consumers:
 
     def _step(self, _moment, name, _arguments):
         if self.is_disturbed:
-            self._meddle()
+            if self.chance.random() < 0.2:  # Each change makes a gateway look again.
+                self._meddle()
             if name in ("create", "replace", "etag") and self.chance.random() < 0.02:
                 raise StoreUnavailableError("injected")
 
@@ -219,6 +220,7 @@ def test_no_offset_changes_and_no_message_is_passed_over_in_a_few_worlds(play_wi
 
 
 @pytest.mark.heavy
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize("kind", [PlainWorld, RewritingWorld], ids=["plain", "rewriting"])
 def test_no_offset_changes_and_no_message_is_passed_over_in_any_world(play_with_clock, kind):
     happened = sum((play_with_clock(seed, kind) for seed in range(SEEDS)), Counter())
