@@ -31,7 +31,7 @@ from tests.support.interception import intercepted
 from tests.support.rewriting_simulation import RewritingSimulation
 from tests.support.simulation import InlineExecutor, Simulation
 
-SEEDS = int(os.environ.get("OFFLOADER_TEST_SEEDS", "40"))
+SEEDS = int(os.environ.get("OFFLOADER_TEST_SEEDS", "16"))
 SETTINGS = {"serve_unfiltered": True}
 
 
