@@ -142,3 +142,6 @@ class Reader(Victim):
                 is_static = len(self.passes) % 3
                 options["instance"] = member.folder.name if is_static else None
         member.start("tests.soak.clients", self.kind, json.dumps(options))
+        if self.kind == "scan" and self.schedule.is_due("scan") and self.chance.random() < 0.5:
+            # It may fetch all that it needs before it gives its first message.
+            self.store.aim(member.killer("scan"), "GET .*/data/", self.chance.randrange(4))
