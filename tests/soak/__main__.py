@@ -37,12 +37,13 @@ def main():
         try:
             Soak(site, options.kills, options.seed, options.without).run()
         except StoppedError:
-            pass  # The thread that failed has reported it.
+            pass  # The cause has been reported.
         except KeyboardInterrupt:
             site.report("It was interrupted, so nothing was checked.")
         except Exception:
             site.report(traceback.format_exc())
-        print(f"\n{tables(site, options.seed)}\n")
+        else:
+            print(f"\n{tables(site, options.seed)}\n")
         if site.violations or options.keep:
             print(f"The logs, the records and the servers' data are in {_keep(site, options.seed)}")
     print("The soak has FAILED." if site.violations else "The soak has passed.")

@@ -13,7 +13,7 @@ from localstack.server import inherited_environment
 
 # An outage may fail a command (1) or some of its topics (3). Nothing may be lost (4).
 _EXITS_UNDER_FAULTS = (0, 1, 3, -signal.SIGKILL)
-_ALARM = re.compile(r"Traceback|\bgaps?\b|damaged", re.IGNORECASE)
+_ALARM = re.compile(r"(?im)^Traceback.*\n(?: .*\n)*.*|^.*(?:\bgaps?\b|damaged).*")
 
 
 class Program(Process):
@@ -76,7 +76,7 @@ class Program(Process):
         if code not in _EXITS_UNDER_FAULTS:
             self._site.report(f"{name} exited with {code}: {output[-600:]}")
         elif alarm := _ALARM.search(output):
-            self._site.report(f"{name} said: {output[max(alarm.start() - 200, 0) :][:1500]}")
+            self._site.report(f"{name} said: {alarm[0][-600:]}")
         return code
 
     def output(self):

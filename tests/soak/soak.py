@@ -19,7 +19,7 @@ from tests.soak.victims import Broker, Gateway, Job, Schedule
 from tests.support import topics
 
 _PROGRESS_SECONDS = 15
-_MOST_SHOWN = 5  # violations of one check
+_MOST_SHOWN = 5  # violations of one check, or of the processes before the soak gives up
 
 
 class Soak:
@@ -90,6 +90,8 @@ class Soak:
         kills, last_kill_at, shown_at = 0, time.monotonic(), time.monotonic()
         while behind := self._schedule.behind():
             site.sleep(0.5)
+            if len(site.violations) >= _MOST_SHOWN:
+                raise StoppedError
             now = time.monotonic()
             if site.total("kills") > kills:
                 kills, last_kill_at = site.total("kills"), now
