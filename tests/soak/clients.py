@@ -87,7 +87,7 @@ class Client:
             "auto.offset.reset": "earliest",
             "enable.auto.commit": False,
             "check.crcs": True,
-            "session.timeout.ms": 10_000,
+            "session.timeout.ms": 20_000 if self._options["instance"] else 6000,
             "heartbeat.interval.ms": 1000,
             "reconnect.backoff.max.ms": 1000,
             "max.partition.fetch.bytes": 32_768,

@@ -71,6 +71,7 @@ class Reader(Victim):
         is_last = self._final_goal and now.goal.items() <= self._final_goal.items()
         for member in self._members:
             member.end()
+        now.reached.clear()
         if self.kind == "consumer":  # or it would keep the broker from deleting ledgers
             for partition in TOPICS[topic]:
                 self.site.unsubscribe(partition, name)
@@ -139,9 +140,9 @@ class Reader(Victim):
                 options["servers"] = ",".join(gateway.kafka_address for gateway in gateways)
                 options["partitions"] = partitions
                 # The group waits out the session of a dead member that is not static.
-                is_static = len(self.passes) % 3
+                is_static = len(self.passes) % 5 != 2
                 options["instance"] = member.folder.name if is_static else None
         member.start("tests.soak.clients", self.kind, json.dumps(options))
-        if self.kind == "scan" and self.schedule.is_due("scan") and self.chance.random() < 0.5:
+        if self.kind == "scan" and "scan" in self.schedule.behind() and self.chance.random() < 0.3:
             # It may fetch all that it needs before it gives its first message.
             self.store.aim(member.killer("scan"), "GET .*/data/", self.chance.randrange(4))

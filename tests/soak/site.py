@@ -26,7 +26,7 @@ PATIENCE_SECONDS = 600  # enough for a crowded machine, so that only a real stal
 
 _BROKER_SETTINGS = {
     "journalSyncData": True,
-    "managedLedgerMaxEntriesPerLedger": 40,
+    "managedLedgerMaxEntriesPerLedger": 25,
     "transactionCoordinatorEnabled": True,
 }
 
