@@ -5,9 +5,8 @@ import math
 import time
 from bisect import bisect_right, insort
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -98,6 +97,32 @@ def _divided(rows: pa.RecordBatch) -> list[pa.RecordBatch]:
     return [pa.concat_batches([rows[low:high]]) for low, high in pairwise(cuts)]
 
 
+class _Backlog:
+    """One read of a span of entries, some pages at a time. It closes itself at its end."""
+
+    def __init__(self, waiting: Waiting, state: PartitionState, span: Span) -> None:
+        self.log = HotLog(waiting, state, *span)
+        self.stop = span[1]
+        self.has_more = True
+        self._pages = self.log.pages(is_thorough=True)
+
+    def next_pages(self, size: int) -> list[RowPage]:
+        """Blocks."""
+        found: list[RowPage] = []
+        with ExitStack() as ending:
+            ending.callback(self.close)
+            for pages in self._pages:
+                found += pages
+                if sum(page.size for page in found) >= size and found[-1].stop < self.stop:
+                    ending.pop_all()
+                    break
+        return found
+
+    def close(self) -> None:
+        self.has_more = False
+        self.log.close()
+
+
 class HotPages:
     """The pages of one partition that the broker has sent, each under the position of its start."""
 
@@ -125,8 +150,7 @@ class HotPages:
 
         async def load() -> RowPage:
             share = self._loader.cache.room_for_pages // (2 * self._waiting.open_logs + 1)
-            read = partial(self._read, state, (start, stop), min(share, _MOST_READ_BYTES))
-            pages = await self._waiting.broker_threads.call(read)
+            pages = await self._read(state, (start, stop), min(share, _MOST_READ_BYTES))
             for page in reversed(pages):
                 self.keep(page, is_live=False)
             return pages[0]
@@ -143,15 +167,21 @@ class HotPages:
         at = bisect_right(self._marks, Mark(offset, LATEST))
         return self._marks[at - 1] if at else None
 
-    def _read(self, state: PartitionState, span: Span, size: int) -> list[RowPage]:
+    async def _read(self, state: PartitionState, span: Span, size: int) -> list[RowPage]:
         start, stop = span
+        call, paused = self._waiting.broker_threads.call, self._waiting.paused_reads
         found: list[RowPage] = []
-        with closing(HotLog(self._waiting, state, start, stop)) as log:
-            for pages in log.pages(is_thorough=True):
-                found += pages
-                if sum(page.size for page in found) >= size:
-                    break
-        if not found and log.position < stop:
+        backlog: _Backlog | None = paused.take((self._name, start))
+        if backlog and backlog.stop > stop:
+            paused.discard(backlog)
+        elif backlog:
+            found = await call(backlog.next_pages, size)
+        if not (backlog and found):
+            backlog = _Backlog(self._waiting, state, span)
+            found = await call(backlog.next_pages, size)
+        if backlog.has_more:
+            paused.keep((self._name, found[-1].stop), backlog)
+        if not found and backlog.log.position < stop:
             raise BrokerUnavailableError(
                 f"{state.partition}: the broker holds back entry {start}. Try again."
             )

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
 from offloader.broker import SharedPrefetch
@@ -13,6 +13,7 @@ from offloader.broker.consumers.shared_prefetch import Holder
 from offloader.catalog import keys
 from offloader.errors import StoreUnavailableError
 from offloader.gateway.cold.storage import Storage
+from offloader.gateway.offsets.paused_reads import PausedReads
 from offloader.gateway.threads import Threads, abandonable
 from offloader.topics import Topic
 
@@ -55,6 +56,7 @@ class Waiting:
         self.arrivals = Arrivals()
         self.open_logs = 0
         self.broker_threads = Threads("gateway-offsets-broker", 2 * _THREADS)
+        self.paused_reads: PausedReads[Any] = PausedReads(self.broker_threads)
         self._store_threads = Threads("gateway-offsets-store", _THREADS)
         self._store_turns = asyncio.Semaphore(_THREADS)
 
