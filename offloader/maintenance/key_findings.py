@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from offloader.catalog import Catalog, Head
 from offloader.catalog.key_checks import check_key, new_wrapped_secret
 from offloader.catalog.key_use import KeyUse
-from offloader.catalog.protection import load_protections
+from offloader.catalog.protection import Protection, load_protections
 from offloader.errors import OffloaderError
 from offloader.findings import Finding, Level, distinct
 from offloader.jobs.failures import finding_of
@@ -15,6 +15,11 @@ from offloader.policy.patterns import as_pattern
 from offloader.topics import Topic
 
 _ENCRYPT = ("offloader", "encrypt")
+
+
+def due_key(policy: Policy | None, protection: Protection) -> str | None:
+    """The policy's key comes first, since no run records it on a topic that has been deleted."""
+    return (policy.encryption_key if policy else None) or protection.encryption_key
 
 
 def clear_history(head: Head | None, key: str | None, level: Level) -> Iterator[Finding]:

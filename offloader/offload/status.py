@@ -18,7 +18,7 @@ from offloader.jobs.parallel import ParallelMap
 from offloader.jobs.topic_state import TopicState, map_partitions, survey
 from offloader.maintenance.expire import Expiry, plan_expiry
 from offloader.maintenance.gaps import gap_findings
-from offloader.maintenance.key_findings import clear_histories
+from offloader.maintenance.key_findings import clear_histories, due_key
 from offloader.offload.findings import (
     burst_warning,
     plan_findings,
@@ -175,11 +175,7 @@ def find_status(
     heads = _other_heads(catalog, archived, topics, parallel)
     stopped = [finding for topic in locks for finding in _stopped_expiry(scope, topic)]
     findings = [*scope.findings, *parallel.findings, *stopped]
-    # The next run gives a topic its policy's key.
-    keys = {name: each.encryption_key for name, each in protections.items()}
-    keys |= {
-        t.name: t.policy.encryption_key for t in topics if t.policy and t.policy.encryption_key
-    }
+    keys = {name: due_key(scope.policy_for(name), each) for name, each in protections.items()}
     findings += clear_histories([*heads, *(p.head for p in partitions if p.head)], keys.get)
     by_topic = {topic.name: TopicStatus(topic.name, topic.policy, []) for topic in topics}
     for each in partitions:

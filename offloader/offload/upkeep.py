@@ -20,7 +20,7 @@ from offloader.maintenance.encrypt import encrypt_late_copies
 from offloader.maintenance.erasures import finish_erasures
 from offloader.maintenance.expire import expire, expiry_findings
 from offloader.maintenance.gaps import gap_findings
-from offloader.maintenance.key_findings import clear_history
+from offloader.maintenance.key_findings import clear_history, due_key
 from offloader.maintenance.leftovers import remove_old_versions, remove_staged
 from offloader.maintenance.rewriting import Rewriter
 from offloader.offload.coverage import note_uncovered
@@ -100,7 +100,7 @@ def maintain_histories(
                         parallel.findings += encrypt_late_copies(rewriter, protection)
                         # A note, or cron would mail it every few minutes for ever.
                         gaps.extend(
-                            clear_history(catalog.head, protection.encryption_key, Level.NOTE)
+                            clear_history(catalog.head, due_key(policy, protection), Level.NOTE)
                         )
                         if key not in loaded:
                             others.append(catalog)

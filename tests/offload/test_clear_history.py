@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.encryption import are_encrypted, findings_of, turn_on, write_key
 from tests.support.interception import once, run_with
+from tests.support.topics import topic_path
 
 
 @pytest.mark.heavy
@@ -26,6 +27,22 @@ def test_it_is_told_until_it_is_encrypted_and_never_mailed(rig):
 
     rig.cli("encrypt", topic)
     assert list(map(levels, ["plan", "run", "status"])) == [[], [], []]
+
+
+@pytest.mark.heavy
+def test_it_is_told_of_a_topic_that_was_deleted_before_its_policy_got_a_key(rig):
+    def told(command):
+        return [e["topic"] for e in findings_of(rig.cli(command, "--json").json, "clear-history")]
+
+    topic = rig.topic()
+    rig.ledger(topic)
+    rig.run()
+    rig.admin.delete(topic_path(topic), params={"force": "true"}).raise_for_status()
+    turn_on(rig)
+
+    assert [len(told(command)) for command in ("plan", "run", "status")] == [1, 1, 1]
+    rig.cli("encrypt", topic)
+    assert (are_encrypted(rig), told("run"), told("status")) == ([True], [], [])
 
 
 @pytest.mark.heavy
