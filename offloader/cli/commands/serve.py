@@ -73,6 +73,11 @@ def serve(
     }
     gateway = config.gateway.model_copy(update={k: v for k, v in options.items() if v})
     config = config.model_copy(update={"gateway": gateway})
+    if gateway.workers > 1 and config.store.single_writer:
+        raise UsageError(
+            "Several workers need a store with conditional writes, and store.single_writer is set.",
+            "Serve with one worker.",
+        )
     if gateway.workers > 1:
         from offloader.gateway.processes.supervisor import serve_with_workers
         from offloader.gateway.processes.worker import WorkerJob

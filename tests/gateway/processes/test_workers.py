@@ -156,3 +156,9 @@ def test_a_worker_that_cannot_start_ends_the_command_with_its_error(site, monkey
         monkeypatch.setenv("OFFLOADER_GATEWAY__PEER_LISTEN", str(first))
         failed = site.rig.cli("serve", "--listen", 0, "--workers", 2, expect=2)
     assert "Change gateway.peer_listen" in failed.text
+
+
+def test_workers_are_refused_where_the_store_cannot_decide_between_their_writes(rig):
+    rig.configure(store={"single_writer": True})
+    refused = rig.cli("serve", "--listen", 0, "--workers", 2, expect=2)
+    assert "store.single_writer" in refused.text
