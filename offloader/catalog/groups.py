@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from enum import StrEnum
+from itertools import islice
 from typing import NamedTuple
 
 from offloader.catalog import keys
@@ -33,6 +34,7 @@ class Member(Document):
     protocols: tuple[tuple[str, bytes], ...]  # its assignors, best first, with their metadata
     assignment: bytes | None = None  # None until the leader has sent this generation's
     has_joined: bool = False  # the rebalance that is being prepared
+    join_request: str = ""  # a random word for its latest JoinGroup
     heartbeat: str = ""  # a random word, which changes for as long as the member lives
 
     def metadata(self, protocol: str) -> bytes:
@@ -88,6 +90,11 @@ def group_key(name: str) -> str:
 
 def group_keys(store: Store) -> Iterator[str]:
     return (each.key for each in store.list(GROUPS) if each.size != len(_DELETED))
+
+
+def count_objects(store: Store, at_most: int) -> int:
+    """Also those of groups that are no more."""
+    return sum(1 for _ in islice(store.list(GROUPS), at_most))
 
 
 def load_group(store: Store, key: str) -> StoredGroup:

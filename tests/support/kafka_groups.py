@@ -61,6 +61,8 @@ class World:
         self.failures = 0.0  # the chance that a call fails before it has effect, and again after
         self.pauses = 0.0  # the chance that it takes many seconds
         self.stall = 0  # seconds for which a write is held up on its way
+        self.read_stall = 0  # likewise for a read
+        self.partition_count = 2000
         self.reported = []
         self.gateways = [SimulatedGateway(self) for _ in range(3)]
 
@@ -91,11 +93,11 @@ class World:
         return members
 
     async def partition(self, topic, index):
-        if not 0 <= index < 2000:
+        if not 0 <= index < self.partition_count:
             raise UnknownTopicError(f"{topic} has no partition {index}.")
 
     async def call(self, function, *arguments):
-        await asyncio.sleep(self.stall if function is save_group else 0)
+        await asyncio.sleep(self.stall if function is save_group else self.read_stall)
         await self._travel()
         result = function(*arguments)
         await self._travel()
@@ -112,6 +114,7 @@ class SimulatedGateway:
     def __init__(self, world):
         self._world = world
         self._tasks = set()
+        self._paused_until = None
         self.restart()
 
     def restart(self):
@@ -125,8 +128,21 @@ class SimulatedGateway:
         services = SimpleNamespace(
             storage=storage, spawn=self._spawn, report=self._report, metrics=Metrics()
         )
-        groups = Groups(services, self._world, Failures(services), self._world)
+        groups = Groups(services, self._world, Failures(services), self)
         self._apis = {api.request: api for api in group_apis(groups)}
+
+    def pause(self, seconds):
+        """Its calls to the store."""
+        self._paused_until = self._world.now + seconds
+
+    async def call(self, function, *arguments):
+        if self._paused_until:
+            await asyncio.sleep(self._paused_until - self._world.now)
+        return await self._world.call(function, *arguments)
+
+    @property
+    def tasks(self):
+        return len(self._tasks)
 
     @property
     def is_idle(self):
@@ -162,6 +178,7 @@ class Token:
         self.tenants = set(tenants)
         self.deleted_namespaces = set()
         self.failure = None
+        self.delay = 0  # seconds that the broker takes to answer
         self.access = Access(SimpleNamespace(enter=lambda _: self))
 
     async def authenticate(self):
@@ -169,6 +186,8 @@ class Token:
             raise self.failure
 
     async def may_consume(self, topic, subscription):
+        if self.delay:
+            await asyncio.sleep(self.delay)
         if topic.namespace in self.deleted_namespaces:
             raise UnknownTopicError(f"There is no topic {topic}.")
         return topic.tenant in self.tenants

@@ -20,7 +20,7 @@ from offloader.gateway.kafka.groups.sessions import Sessions
 
 Change = Callable[[Group], Group]
 
-_ANSWER_SECONDS = 10.0  # less than clients wait, so that a change they gave up on is not made later
+_ANSWER_SECONDS = 10.0
 _POLL_SECONDS = 0.2
 _TRUST_SECONDS = 1.0
 _IDLE_SECONDS = 15.0
@@ -53,6 +53,7 @@ class Coordinator:
         self._is_urgent = asyncio.Event()
         self._asked_at = self._now()
         self._read_at = -math.inf
+        self._was_late = False
         self.latest = Group(name=name)
         """As this gateway last saw it."""
 
@@ -72,6 +73,7 @@ class Coordinator:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 return await request.answer
         except TimeoutError:
+            self._was_late = True
             raise GroupError(ErrorCode.coordinator_not_available) from None
 
     async def heartbeat(self, check: Change, member_id: str) -> Group:
@@ -95,9 +97,16 @@ class Coordinator:
                     self._is_urgent.set()
                     await asyncio.sleep(random.uniform(0, _AFTER_CONFLICT_SECONDS))
             except Exception as error:
-                self._fail(requests, error)
+                # Nobody may have been able to show a heartbeat, so every session starts again.
+                self._sessions, self._read_at = Sessions(), -math.inf
+                self.refuse_all(self._storage.code_of(self._name, error))
                 await asyncio.sleep(_AFTER_FAILURE_SECONDS)
             self._waiting = [each for each in self._waiting if not each.answer.done()]
+
+    def refuse_all(self, code: ErrorCode) -> None:
+        for _, _, answer in self._waiting:
+            if not answer.done():
+                answer.set_exception(GroupError(code))
 
     async def _until_due(self) -> bool:
         while not self._waiting:
@@ -120,9 +129,12 @@ class Coordinator:
         read_at = self._now()
         stored = await self._storage.load(self._name)
         now, loaded = self._now(), stored.group.changed(name=self._name)
+        if self._was_late:  # as after a failure
+            self._sessions, self._was_late = Sessions(), False
         self._sessions.observe(loaded, now)
         group, refusals = self._changed(loaded, requests, now)
-        group = self._sessions.without_overdue(group, now)
+        # A heartbeat that came during the read has yet to be heard.
+        group = self._sessions.without_overdue(group, read_at)
         if group != loaded or self._sessions.is_renewal_due(now):
             word = secrets.token_hex(8)
             group = self._sessions.renewed(group, word)
@@ -155,14 +167,6 @@ class Coordinator:
             if member := group.member(member_id):
                 self._sessions.hear(member, now)
         return group, refusals
-
-    def _fail(self, requests: list[_Request], error: Exception) -> None:
-        code = self._storage.code_of(self._name, error)
-        # Nobody may have been able to show a heartbeat, so every session starts again.
-        self._sessions, self._read_at = Sessions(), -math.inf
-        for _, _, answer in requests:
-            if not answer.done():
-                answer.set_exception(GroupError(code))
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:

@@ -50,6 +50,16 @@ class GuardedGroup:
         with as_group_errors(self._groups, self._name):
             return await self._access.allowed(topics, group=self._name)
 
+    async def require(self, topics: set[Topic]) -> list[Topic]:
+        """One whose namespace does not exist is left out, and locks nobody out."""
+        allowed = await self.allowed(topics)
+        with as_group_errors(self._groups, self._name):
+            for topic in topics.difference(allowed):
+                with suppress(UnknownTopicError):
+                    await self._access.require(topic, group=self._name)
+                    allowed.append(topic)
+        return allowed
+
     async def code_for(self, topic: Topic) -> ErrorCode:
         """What stands against this client's having an offset of the topic in this group."""
         with as_group_errors(self._groups, self._name):
@@ -77,13 +87,8 @@ class GuardedGroup:
             return False
         return True
 
-    async def _require(self, topics: Iterable[str]) -> None:
-        """For those that the group has. One whose namespace is gone locks nobody out."""
-        parsed = set(map(Topic.parse, topics))
-        with as_group_errors(self._groups, self._name):
-            for topic in parsed.difference(await self.allowed(parsed)):
-                with suppress(UnknownTopicError):
-                    await self._access.require(topic, group=self._name)
+    async def _require(self, urls: Iterable[str]) -> None:
+        await self.require(set(map(Topic.parse, urls)))
 
     async def _checked(
         self, send: Callable[[Coordinator, Change], Awaitable[Group]], change: Change

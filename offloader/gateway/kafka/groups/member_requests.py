@@ -1,6 +1,7 @@
 """FindCoordinator, JoinGroup, SyncGroup, Heartbeat and LeaveGroup."""
 
 import asyncio
+import secrets
 from datetime import timedelta
 from functools import partial
 
@@ -65,9 +66,7 @@ async def join_group(groups: Groups, request: JoinGroupRequest, call: Call) -> J
                 return _join_refusal(ErrorCode.member_id_required, member.id)
         join = partial(membership.join, member=member, is_new=not member_id)
         group = await guarded.apply(join, member.id)
-        stay = partial(
-            membership.await_rebalance, member_id=member.id, instance_id=member.instance_id
-        )
+        stay = partial(membership.await_rebalance, joining=member)
         while group.state is State.PREPARING_REBALANCE:
             group = await guarded.apply(stay, member.id, is_poll=True)
         membership.require_member(group, member.id, member.instance_id)
@@ -160,9 +159,7 @@ async def _member_of(request: JoinGroupRequest, call: Call, guarded: GuardedGrou
     names = request.member_id, request.group_instance_id or "", *(p.name for p in request.protocols)
     if max(map(len, names)) > membership.MAX_NAME_LENGTH:
         raise GroupError(ErrorCode.invalid_request)
-    topics = subscribed_topics(request.protocols[0].metadata)
-    if len(await guarded.allowed(topics)) < len(topics):
-        raise GroupError(ErrorCode.group_authorization_failed)
+    topics = await guarded.require(subscribed_topics(request.protocols[0].metadata))
     return Member(
         id=request.member_id,
         instance_id=request.group_instance_id,
@@ -172,6 +169,7 @@ async def _member_of(request: JoinGroupRequest, call: Call, guarded: GuardedGrou
         rebalance_timeout_ms=rebalance_timeout_ms if call.version else session_timeout_ms,
         topics=tuple(sorted(topic.url for topic in topics)),
         protocols=tuple((each.name, each.metadata) for each in request.protocols),
+        join_request=secrets.token_hex(8),
     )
 
 

@@ -70,8 +70,10 @@ def new_member_id(group: Group, client_id: str) -> str:
 
 def join(group: Group, member: Member, *, is_new: bool) -> Group:
     """`is_new` if the client came without an id, and has not yet been told this one."""
-    if not member.topics and not group.topics:
-        # Nothing would show whose group it is. The client asks again until its pattern matches.
+    if not member.topics:
+        # Only topics show whose a group is, and this member may come to be all that is left of it.
+        member = member.changed(topics=tuple(sorted(group.topics)))
+    if not member.topics:  # The client asks again until its pattern matches.
         raise GroupError(ErrorCode.coordinator_load_in_progress)
     is_unused = member.instance_id is None and member.id.endswith(f"-{group.generation}")
     if is_new or is_unused:
@@ -92,13 +94,16 @@ def join(group: Group, member: Member, *, is_new: bool) -> Group:
         joined = group.changed(members=members)
     if former is None or _needs_rebalance(joined, former, member):
         joined = _prepare_rebalance(joined)
-    joined = await_rebalance(joined, member.id, member.instance_id)
+    joined = await_rebalance(joined, member)
     return require_room(group, joined, ErrorCode.group_max_size_reached)
 
 
-def await_rebalance(group: Group, member_id: str, instance_id: str | None) -> Group:
+def await_rebalance(group: Group, joining: Member) -> Group:
     """A member whose JoinGroup is still unanswered takes part in whichever rebalance is on."""
-    member = require_member(group, member_id, instance_id)
+    member = require_member(group, joining.id, joining.instance_id)
+    if member.join_request != joining.join_request:
+        # The client has given this request up, and may by now be consuming.
+        raise GroupError(ErrorCode.coordinator_not_available)
     if group.state is not State.PREPARING_REBALANCE or member.has_joined:
         return group
     members = (each.changed(has_joined=True) if each is member else each for each in group.members)

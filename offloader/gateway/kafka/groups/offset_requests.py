@@ -1,5 +1,6 @@
 """OffsetCommit, OffsetFetch and OffsetDelete."""
 
+import asyncio
 from collections.abc import Iterable
 from functools import partial
 
@@ -33,6 +34,8 @@ from offloader.gateway.kafka.names import InvalidTopicError, topic_of
 from offloader.topics import Topic
 
 _NOT_COMMITTED = Committed(offset=-1)
+# Less than clients wait, so that a commit that they gave up on does not undo a later one.
+_COMMIT_SECONDS = 20.0
 
 _Partition = tuple[str, int]  # with its topic as the client spelled it
 
@@ -50,7 +53,10 @@ async def offset_commit(
         for each in topic.partitions
     }
     try:
-        codes = await _commit(guarded, caller, asked)
+        async with asyncio.timeout(_COMMIT_SECONDS):
+            codes = await _commit(guarded, caller, asked)
+    except TimeoutError:
+        codes = dict.fromkeys(asked, ErrorCode.coordinator_not_available)
     except GroupError as error:
         codes = dict.fromkeys(asked, error.code)
     topics = (
@@ -79,9 +85,7 @@ async def offset_fetch(
     try:
         group, code = await guarded.read(), ErrorCode.none
         if request.topics is None:
-            allowed = await guarded.allowed(map(Topic.parse, group.offsets))
-            stored = (group.offsets[topic.url] for topic in allowed)
-            asked = {each.name: set(each.partitions) for each in stored}
+            asked = await _committed_partitions(guarded, group)
         codes = await _topic_codes(guarded, asked)
     except GroupError as error:
         code = error.code
@@ -156,6 +160,16 @@ async def _commit(
             partial(commits.commit, caller=caller, offsets=offsets), caller.member_id
         )
     return codes
+
+
+async def _committed_partitions(guarded: GuardedGroup, group: Group) -> dict[str, set[int]]:
+    """Only those that exist. Kafka deletes a topic's offsets with it, and tools count on that."""
+    partitions = {}
+    for topic in await guarded.allowed(map(Topic.parse, group.offsets)):
+        stored = group.offsets[topic.url]
+        if indexes := {at for at in stored.partitions if await guarded.has_partition(topic, at)}:
+            partitions[stored.name] = indexes
+    return partitions
 
 
 async def _topic_codes(guarded: GuardedGroup, names: Iterable[str]) -> dict[str, ErrorCode]:

@@ -1,13 +1,15 @@
 """The groups in the bucket, and the coordinators of those that are in use at this gateway."""
 
 import asyncio
+import math
+from collections import OrderedDict
 from collections.abc import AsyncIterator
 
 from kio.schema.errors import ErrorCode
 
 from offloader.catalog import groups
 from offloader.catalog.groups import Group, StoredGroup
-from offloader.errors import AccessDeniedError, CorruptArchiveError, UnavailableError
+from offloader.errors import AccessDeniedError, CorruptArchiveError, OffloaderError
 from offloader.gateway.kafka.directory import Directory
 from offloader.gateway.kafka.failures import Failures
 from offloader.gateway.kafka.groups.coordinator import Coordinator
@@ -15,9 +17,11 @@ from offloader.gateway.kafka.groups.membership import MAX_NAME_LENGTH, GroupErro
 from offloader.gateway.services import Services
 from offloader.gateway.threads import Threads
 
+MAX_STORED_GROUPS = 100_000
+_RECOUNT_SECONDS = 60.0
 MAX_GROUPS_IN_USE = 10_000
 MAX_LARGE_GROUPS_BYTES = 128 << 20
-_SMALL_GROUP_BYTES = 16 << 10  # These are always served, whatever others have taken.
+_SMALL_GROUP_BYTES = 16 << 10
 READ_AT_ONCE = 4  # for one request, which leaves threads for others
 
 
@@ -31,8 +35,11 @@ class Groups:
         self._services = services
         self._store = services.storage.tiers.catalog.store
         self._threads = threads
-        self._coordinators: dict[str, Coordinator] = {}
+        self._coordinators: OrderedDict[str, Coordinator] = OrderedDict()  # the last used is last
+        self._tasks: dict[str, asyncio.Task[None]] = {}
         self._large_sizes: dict[str, int] = {}
+        self._counting = asyncio.Lock()
+        self._stored_count, self._counted_at = 0, -math.inf
 
     def coordinator(self, name: str) -> Coordinator:
         """Use it at once, since one that has nothing to do ends."""
@@ -40,9 +47,10 @@ class Groups:
             raise GroupError(ErrorCode.invalid_group_id)
         if name not in self._coordinators:
             if len(self._coordinators) >= MAX_GROUPS_IN_USE:
-                raise GroupError(ErrorCode.coordinator_not_available)
+                self._forget(next(iter(self._coordinators)))
             self._coordinators[name] = Coordinator(name, self)
-            self._services.spawn(self._run(name))
+            self._tasks[name] = self._services.spawn(self._run(name))
+        self._coordinators.move_to_end(name)
         return self._coordinators[name]
 
     def latest(self, name: str) -> Group:
@@ -64,6 +72,8 @@ class Groups:
         return stored
 
     async def save(self, group: Group, etag: str | None) -> bool:
+        if etag is None:
+            await self._count_new_object()
         self._make_room(group.name, group)
         return await self._threads.call(groups.save_group, self._store, group, etag)
 
@@ -76,23 +86,38 @@ class Groups:
         return self._failures.code_of(error, f"Cannot {what}", retry=code)
 
     async def _run(self, name: str) -> None:
-        try:
-            await self._coordinators[name].run()
-        finally:
-            del self._coordinators[name]
-            self._large_sizes.pop(name, None)
+        await self._coordinators[name].run()
+        self._forget(name)
+
+    def _forget(self, name: str) -> None:
+        """It loses only its timers. To refuse newcomers would let one client shut out the rest."""
+        self._coordinators.pop(name).refuse_all(ErrorCode.coordinator_not_available)
+        self._tasks.pop(name).cancel()
+        self._large_sizes.pop(name, None)
 
     def _make_room(self, name: str, group: Group) -> None:
-        if (size := len(group.encode())) <= _SMALL_GROUP_BYTES:
-            self._large_sizes.pop(name, None)
-            return
-        others = sum(self._large_sizes.values()) - self._large_sizes.get(name, 0)
-        if others + size > MAX_LARGE_GROUPS_BYTES:
-            raise UnavailableError(
-                f"The groups in use here take {MAX_LARGE_GROUPS_BYTES >> 20} MiB.",
-                "Spread the clients over more gateways.",
+        sizes = self._large_sizes
+        sizes.pop(name, None)
+        if (size := len(group.encode())) > _SMALL_GROUP_BYTES:
+            while sizes and sum(sizes.values()) + size > MAX_LARGE_GROUPS_BYTES:
+                self._forget(max(sizes, key=sizes.__getitem__))
+            sizes[name] = size
+
+    async def _count_new_object(self) -> None:
+        """Those that other gateways have made are noticed within a minute."""
+        now = asyncio.get_running_loop().time
+        async with self._counting:
+            if now() - self._counted_at > _RECOUNT_SECONDS:
+                self._stored_count = await self._threads.call(
+                    groups.count_objects, self._store, MAX_STORED_GROUPS
+                )
+                self._counted_at = now()
+        if self._stored_count >= MAX_STORED_GROUPS:
+            raise OffloaderError(
+                f"{groups.GROUPS} has {MAX_STORED_GROUPS:,} objects, and takes no more.",
+                "Delete those of groups that nobody will use again.",
             )
-        self._large_sizes[name] = size
+        self._stored_count += 1
 
     async def _unless_damaged(self, key: str) -> Group:
         """Nothing says whose a damaged one is, and it must not hide everybody else's."""

@@ -173,3 +173,28 @@ async def test_a_name_stays_text_in_the_bucket(world):
     assert sorted(await member.listed()) == sorted(names)
     assert {key.rpartition("/")[0] for key in world.store.objects} == {"gateway/_groups"}
     assert await member.listed(states_filter=("stable",)) == []
+
+
+@simulated
+async def test_a_commit_that_a_slow_broker_held_up_does_not_overwrite_a_later_one(world):
+    held_up = world.member(0)
+    held_up.token.delay = 40
+    committing = asyncio.create_task(held_up.commit({0: 2}))
+    await asyncio.sleep(30)  # as long as Java waits
+
+    assert await world.member(1).commit({0: 3}) is ErrorCode.none
+    assert await committing is RETRY
+    await asyncio.sleep(200)
+    assert await world.member(1).committed() == {0: 3}
+
+
+@simulated
+async def test_a_list_of_offsets_has_only_the_partitions_that_exist_now(world):
+    member, everything = world.member(), OffsetFetchRequest(group_id=GROUP, topics=None)
+    await member.commit({0: 4, 1: 5})
+
+    world.partition_count = 0
+    assert (await member.ask(everything)).topics == ()
+    world.partition_count = 1
+    (topic,) = (await member.ask(everything)).topics
+    assert [each.committed_offset for each in topic.partitions] == [4]

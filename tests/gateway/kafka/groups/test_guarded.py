@@ -6,7 +6,7 @@ from kio.schema.errors import ErrorCode
 from kio.schema.offset_fetch.v7 import OffsetFetchRequest
 
 from offloader.errors import BrokerUnavailableError
-from tests.support.kafka_groups import GROUP, Token, simulated
+from tests.support.kafka_groups import GROUP, TOPIC, Token, simulated, subscription
 
 DENIED = ErrorCode.group_authorization_failed
 THEIRS = "rival/shop/orders"
@@ -107,3 +107,23 @@ async def test_while_the_broker_cannot_be_asked_clients_are_told_to_retry(world)
 
     assert set(answers) == {ErrorCode.coordinator_not_available}
     assert await member.committed() == {0: ErrorCode.coordinator_load_in_progress}
+
+
+@simulated
+async def test_a_subscription_may_name_a_namespace_that_does_not_exist(world):
+    member = world.member(topics=[TOPIC, "acme/former/orders"])
+    member.token.deleted_namespaces.add("former")
+
+    assert (await member.join()).error_code is ErrorCode.none
+    assert world.group.topics == {f"persistent://{TOPIC}"}
+
+
+@simulated
+async def test_a_group_stays_its_tenants_when_its_pattern_no_longer_matches_a_topic(world):
+    (member,) = await world.stable(world.member(0))
+    member.metadata = subscription()
+    await world.stable(member)
+    rival = world.member(1, topics=[THEIRS], token=Token("rival"))
+
+    assert ((await rival.describe()).error_code, await rival.listed()) == (DENIED, [])
+    assert (await rival.join()).error_code is DENIED

@@ -194,3 +194,20 @@ async def test_a_request_of_an_earlier_generation_is_refused(world):
     answers = [await stale.heartbeat(), await stale.sync(), await stale.commit({0: 1})]
 
     assert answers == [ErrorCode.illegal_generation] * 3
+
+
+@simulated
+async def test_a_join_that_was_given_up_does_not_stand_in_for_a_member_that_consumes(world):
+    (first,) = await world.stable(world.member(0))
+    second = world.member(1)
+    given_up = asyncio.create_task(second.join())  # on a connection that died unnoticed
+    await asyncio.sleep(1)
+    world.gateways[1].pause(8)
+    second.gateway = world.gateways[2]
+    await world.stable(first, second)
+
+    joining = asyncio.create_task(first.join())
+    await given_up
+    await asyncio.sleep(1)
+
+    assert not joining.done(), "The second member still has its partitions."

@@ -1,5 +1,6 @@
 import asyncio
 
+import pytest
 from kio.schema.errors import ErrorCode
 
 from tests.support.kafka_groups import SESSION_SECONDS, simulated
@@ -95,3 +96,25 @@ async def test_a_long_outage_of_the_store_expels_nobody(world):
     world.failures = 0
 
     assert [await each.beat_for(9) for each in members] == [0, 0]
+
+
+@pytest.mark.parametrize(("session", "stall"), [(6, 8), (30, 100)], ids=["answered", "given up"])
+@simulated
+async def test_a_store_that_hangs_and_then_answers_expels_nobody(world, session, stall):
+    members = world.member(), world.member()
+    for each in members:
+        each.session_seconds = session
+    await world.stable(*members)
+
+    async def beat(member, pause):
+        await asyncio.sleep(pause)
+        while world.read_stall or await member.heartbeat() is ErrorCode.coordinator_not_available:
+            await member.heartbeat()
+        return await member.beat_for(9)
+
+    world.read_stall = stall
+    beating = asyncio.gather(beat(members[0], 1.5), beat(members[1], 2))
+    await asyncio.sleep(stall)
+    world.read_stall = 0
+
+    assert await beating == [0, 0]
