@@ -128,8 +128,8 @@ class SimulatedGateway:
         services = SimpleNamespace(
             storage=storage, spawn=self._spawn, report=self._report, metrics=Metrics()
         )
-        groups = Groups(services, self._world, Failures(services), self)
-        self._apis = {api.request: api for api in group_apis(groups)}
+        self.groups = Groups(services, self._world, Failures(services), self)
+        self._apis = {api.request: api for api in group_apis(self.groups)}
 
     def pause(self, seconds):
         """Its calls to the store."""

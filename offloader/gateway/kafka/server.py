@@ -46,10 +46,11 @@ class KafkaServer:
         others = [Node.at(address) for address in settings.kafka_replicas]
         archive_url = services.storage.tiers.catalog.store.url
         self._group_threads = Threads("gateway-groups")
+        self._groups = Groups(services, self._directory, failures, self._group_threads)
         apis = [
             *Metadata(self._directory, failures, others, archive_url).apis,
             *ListOffsets(partitions, failures).apis,
-            *group_apis(Groups(services, self._directory, failures, self._group_threads)),
+            *group_apis(self._groups),
             *Fetch(partitions, failures).apis,
             *REFUSALS,
         ]
@@ -80,6 +81,7 @@ class KafkaServer:
         """Clients go on at another gateway, once their commits have been answered."""
         for connection in self._connections:
             connection.stop()
+        self._groups.stop()
         self._logs.close()  # The gateway would wait for their tasks.
 
     def close(self) -> None:

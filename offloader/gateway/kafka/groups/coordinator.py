@@ -53,7 +53,7 @@ class Coordinator:
         self._is_urgent = asyncio.Event()
         self._asked_at = self._now()
         self._read_at = -math.inf
-        self._was_late = False
+        self._was_late = self._is_stopped = False
         self.latest = Group(name=name)
         """As this gateway last saw it."""
 
@@ -103,6 +103,11 @@ class Coordinator:
                 await asyncio.sleep(_AFTER_FAILURE_SECONDS)
             self._waiting = [each for each in self._waiting if not each.answer.done()]
 
+    def stop(self) -> None:
+        """`run` ends as soon as no request waits."""
+        self._is_stopped = True
+        self._is_asked.set()
+
     def refuse_all(self, code: ErrorCode) -> None:
         for _, _, answer in self._waiting:
             if not answer.done():
@@ -120,6 +125,8 @@ class Coordinator:
 
     def _watch_until(self) -> float:
         """Long enough to expel those who are dead by now, even if nobody asks again."""
+        if self._is_stopped:
+            return -math.inf
         longest_ms = max((each.session_timeout_ms for each in self.latest.members), default=0)
         idle_seconds = _IDLE_SECONDS if self.latest.exists else 0
         return self._asked_at + 2 * longest_ms / 1000 + idle_seconds

@@ -38,6 +38,7 @@ class Groups:
         self._coordinators: OrderedDict[str, Coordinator] = OrderedDict()  # the last used is last
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._large_sizes: dict[str, int] = {}
+        self._is_stopped = False
         self._counting = asyncio.Lock()
         self._stored_count, self._counted_at = 0, -math.inf
 
@@ -50,8 +51,16 @@ class Groups:
                 self._forget(next(iter(self._coordinators)))
             self._coordinators[name] = Coordinator(name, self)
             self._tasks[name] = self._services.spawn(self._run(name))
+            if self._is_stopped:
+                self._coordinators[name].stop()
         self._coordinators.move_to_end(name)
         return self._coordinators[name]
+
+    def stop(self) -> None:
+        """Requests are still answered, but the gateway need not wait for any group's timers."""
+        self._is_stopped = True
+        for coordinator in self._coordinators.values():
+            coordinator.stop()
 
     def latest(self, name: str) -> Group:
         """As this gateway last saw it, if it has."""

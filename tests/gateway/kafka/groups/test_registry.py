@@ -66,3 +66,16 @@ async def test_the_bucket_takes_only_so_many_groups_and_those_in_it_go_on(world)
     del objects[f"{GROUPS}0.json"]
     await asyncio.sleep(61)
     assert await extra.commit({0: 1}) is ErrorCode.none
+
+
+@simulated
+async def test_a_gateway_that_stops_stores_its_commits_and_waits_for_no_session(world):
+    (member,) = await world.stable(world.member())
+    committing = asyncio.create_task(member.commit({0: 1}))
+    await asyncio.sleep(0.001)
+
+    member.gateway.groups.stop()
+
+    assert [await committing, await member.commit({0: 2})] == [ErrorCode.none] * 2
+    await asyncio.sleep(0.1)
+    assert member.gateway.is_idle
