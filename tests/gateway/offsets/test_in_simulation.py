@@ -174,15 +174,16 @@ class Consumers:
             self.run(undisturbed=True)
         self.open_gaps()
         self.gateways.clear()
-        offset, end = self._ask(1, "bounds")
+        start, end = self._ask(1, "bounds")
         head = self.head(self.partition)
-        last = Position(head.first_ledger, -1)
+        offset, last = start, Position(head.first_ledger, -1)
         with suppress(*[rules.MiscountError] * self.is_faulty):
             while offset < end:
                 offset, last = self._read(1, offset, last)
             assert not self._owed([each for each in self.partition.messages if each > last])
-        if self.is_calm and head.start <= 3 and head.expired_through < 0:
-            assert end == len(self.partition.messages)
+        if self.is_calm:
+            kept = [each for each in self.partition.messages if each.ledger >= head.first_ledger]
+            assert end - start == len(kept), "the offsets are not consecutive"
             self.happened["consecutive"] += 1
 
 
