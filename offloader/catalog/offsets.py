@@ -147,7 +147,8 @@ class OffsetCatalog:
         if head.revision != (former.head.revision if former else 0):
             return None
         pages, recent = head.pages, head.recent
-        while len(recent) > PAGE_RANGES:
+        # A page that came before the first head would pass for a sign that the head is lost.
+        while former and len(recent) > PAGE_RANGES:
             pages, recent = (*pages, self._write_page(recent[:PAGE_RANGES])), recent[PAGE_RANGES:]
         head = head.changed(pages=pages, recent=recent, revision=head.revision + 1)
         if former:

@@ -8,7 +8,7 @@ import pytest
 
 from offloader.broker import UNKNOWN_TIME, Limits
 from offloader.catalog import Gap, keys, offsets
-from offloader.errors import CorruptArchiveError, GapError
+from offloader.errors import CorruptArchiveError, GapError, StoreUnavailableError
 from offloader.gateway.cold.history import NotAllowedError
 from offloader.gateway.offsets.rules import LEAST_RESERVE, MiscountError
 from offloader.segment import SegmentFile, writer
@@ -38,6 +38,17 @@ def test_ledgers_are_found_in_their_pages_and_never_counted_again(paged, open_lo
         log = open_log(paged)
         assert log.bounds() == (0, 14)
     assert log.messages(3) == {offset: b"%d" % (10 + offset // 2) for offset in range(3, 14)}
+
+
+def test_a_first_count_that_is_cut_short_is_not_taken_for_damage(monkeypatch, open_log):
+    monkeypatch.setattr(offsets, "PAGE_RANGES", 2)
+    archive = Archive(range(10, 17))
+    with patch.object(archive.store, "create", side_effect=StoreUnavailableError("down")):
+        log = open_log(archive)
+        with pytest.raises(StoreUnavailableError):
+            log.bounds()
+        log.stop()
+    assert open_log(archive).bounds() == (0, 14)
 
 
 def test_plain_segments_are_counted_by_their_footers(open_log):
