@@ -158,7 +158,8 @@ class OffsetCatalog:
         if etag is None:
             return None
         self._mark()
-        return StoredHead(head, etag)
+        stored = StoredHead(head, etag)
+        return self.write(head, stored) if len(recent) > PAGE_RANGES else stored
 
     def with_replaced(
         self, head: OffsetHead, old: OffsetRange, new: Sequence[OffsetRange]
