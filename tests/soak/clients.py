@@ -90,7 +90,7 @@ class Client:
             "session.timeout.ms": 20_000 if self._options["instance"] else 6000,
             "heartbeat.interval.ms": 1000,
             "reconnect.backoff.max.ms": 1000,
-            # When all gateways have been down, it can lie idle until this, by default five minutes.
+            # One whose gateways all die as it starts can lie idle for the default five minutes.
             "topic.metadata.refresh.interval.ms": 5000,
             "max.partition.fetch.bytes": 32_768,
             "queued.min.messages": _QUEUE,
