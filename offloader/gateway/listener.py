@@ -1,4 +1,4 @@
-"""A port at which connections are accepted."""
+"""A port at which connections are accepted, and what holds for those of every protocol."""
 
 import asyncio
 import ipaddress
@@ -8,6 +8,10 @@ from pathlib import Path
 
 from offloader.errors import OffloaderError, UsageError
 from offloader.files.rotating import TlsFiles
+
+HANDSHAKE_SECONDS = 30.0
+LINGER_SECONDS = 2.0  # for what was written to a connection before it was closed
+DRAIN_SECONDS = 10.0  # for what is under way when the gateway stops
 
 _BACKLOG = 1024
 
@@ -39,6 +43,10 @@ class Listener:
         self._socket.setblocking(False)
         self.ip = ipaddress.ip_address(self._socket.getsockname()[0])
         self.port: int = self._socket.getsockname()[1]
+
+    @property
+    def address(self) -> str:
+        return f"{self.host}:{self.port}"
 
     async def accept(self) -> tuple[socket.socket, str]:
         accepted, (host, port, *_) = await asyncio.get_running_loop().sock_accept(self._socket)

@@ -6,26 +6,30 @@ import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from offloader.config import Config, GatewaySettings
 from offloader.errors import OffloaderError, UsageError
 from offloader.extras import needing_extra
 from offloader.files.rotating import SecretFile
 from offloader.gateway.health import STUCK_SECONDS, Health
-from offloader.gateway.listener import CertificateFiles, HangUpError, Listener, is_loopback
+from offloader.gateway.listener import (
+    DRAIN_SECONDS,
+    HANDSHAKE_SECONDS,
+    CertificateFiles,
+    HangUpError,
+    Listener,
+    is_loopback,
+)
 from offloader.gateway.peers import Peers
 from offloader.gateway.pulsar.cold_only import NoBroker
-from offloader.gateway.pulsar.link import FrozenPeerError
-from offloader.gateway.pulsar.lookups import UnknownBrokerError
-from offloader.gateway.pulsar.relay import HANDSHAKE_SECONDS, Relay
 from offloader.gateway.pulsar.routes import Brokers, Cluster
+from offloader.gateway.pulsar.server import PulsarServer
 from offloader.gateway.services import Services
 from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.reading.tiers import open_tiers
-from offloader.wire.frames import MalformedFrameError
 
 if TYPE_CHECKING:
     from offloader.gateway.admin.server import AdminServer
@@ -34,8 +38,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
-_ACK_GROUPING_SECONDS = 0.25  # Clients send their acknowledgements every 100 ms.
-_DRAIN_SECONDS = 10.0
+
+
+class _Port(NamedTuple):
+    listener: Listener
+    take: Callable[[socket.socket, str, ssl.SSLContext | None], Awaitable[None]]
+    """Serves a connection. If it ends that itself, it raises why."""
+    connections: Callable[[], int]  # those that gateway.max_connections limits together
 
 
 @contextmanager
@@ -105,47 +114,44 @@ class Gateway:
     ) -> None:
         self.services = services
         self._listener = listener
-        self._peers = peers
         self._certificate = None
         if settings.cert_file and settings.key_file:
             self._certificate = CertificateFiles(settings.cert_file, settings.key_file)
         self._cluster = cluster
         self._max_connections = settings.max_connections
         self._subscriptions = Subscriptions(services)
-        self._relays: set[Relay] = set()
-        self._admin_ports: dict[Listener, AdminServer] = {}
+        self._pulsar = pulsar = PulsarServer(
+            cluster, self._subscriptions, peers, has_admin_port=bool(settings.admin_listen)
+        )
+        self._admin: AdminServer | None = None
+        self._kafka: KafkaServer | None = None
         self._open_kafka: Callable[[], KafkaServer] | None = None  # It needs the running loop.
-        self._kafka_ports: dict[Listener, KafkaServer] = {}
+        self._ports = [
+            _Port(listener, pulsar.take, self._clients),
+            _Port(peers.listener, pulsar.take_forwarded, self._clients),
+        ]
+        self.url = f"{'pulsar+ssl' if self._certificate else 'pulsar'}://{listener.address}"
         self.addresses = {"Serving": self.url}
         """What each port is for, and where it is."""
         self._ticked_at: float | None = None
         self._last_refusal = ""
-        services.metrics.connections.set_function(lambda: self._connections)
+        services.metrics.connections.set_function(self._clients)
         services.metrics.store_down.set_function(lambda: services.storage.watch.is_down)
-
-    @property
-    def url(self) -> str:
-        scheme = "pulsar+ssl" if self._certificate else "pulsar"
-        return f"{scheme}://{self._listener.host}:{self._listener.port}"
-
-    @property
-    def _connections(self) -> int:
-        return len(self._relays) + sum(each.connections for each in self._kafka_ports.values())
 
     def serve_admin_api(self, listener: Listener, config: Config) -> None:
         from offloader.gateway.admin.server import AdminServer
 
-        admin = AdminServer(config, self._listener.port, self._subscriptions)
-        self._admin_ports[listener] = admin
+        self._admin = admin = AdminServer(config, self._listener.port, self._subscriptions)
+        self._ports.append(_Port(listener, admin.take, lambda: admin.connections))
         scheme = "https" if self._certificate else "http"
-        self.addresses["Admin API"] = f"{scheme}://{listener.host}:{listener.port}"
+        self.addresses["Admin API"] = f"{scheme}://{listener.address}"
 
     def serve_kafka(self, listener: Listener, settings: GatewaySettings) -> None:
         with needing_extra("kafka", "kio"):
             from offloader.gateway.kafka.server import KafkaServer
 
         self._open_kafka = partial(KafkaServer, settings, listener, self._cluster, self.services)
-        self.addresses["Kafka API"] = f"{listener.host}:{listener.port}"
+        self.addresses["Kafka API"] = listener.address
 
     def health(self) -> Health:
         """For any thread."""
@@ -160,10 +166,9 @@ class Gateway:
         watch = self.services.storage.watch
         await watch.open()
         if self._open_kafka:
-            kafka = self._open_kafka()
-            self._kafka_ports = {kafka.listener: kafka}
-        listeners = self._listener, self._peers.listener, *self._admin_ports, *self._kafka_ports
-        chores = [*map(self._accept, listeners), self._tick(), watch.run()]
+            self._kafka = kafka = self._open_kafka()
+            self._ports.append(_Port(kafka.listener, kafka.take, self._clients))
+        chores = [*map(self._accept, self._ports), self._tick(), watch.run()]
         async with asyncio.TaskGroup() as group:
             running = [group.create_task(chore) for chore in chores]
             self._ticked_at = time.monotonic()
@@ -171,51 +176,33 @@ class Gateway:
             await stop.wait()
             for chore in running:
                 chore.cancel()
-        for listener in listeners:
-            listener.close()
+        for port in self._ports:
+            port.listener.close()
         giving_up = asyncio.create_task(watch.give_up_if_down())
-        await asyncio.gather(self._drain(), *(each.drain() for each in self._admin_ports.values()))
+        await asyncio.gather(self._drain(), *([self._admin.drain()] if self._admin else []))
         giving_up.cancel()
-        for kafka in self._kafka_ports.values():
-            kafka.close()
+        if self._kafka:
+            self._kafka.close()
 
-    async def _accept(self, listener: Listener) -> None:
-        is_for_peers, admin = listener is self._peers.listener, self._admin_ports.get(listener)
-        # What another gateway has forwarded is not forwarded again.
-        peers = None if is_for_peers else self._peers
-        # For those who come from an HTTP lookup, be it by way of another gateway.
-        reaches_all = self.services.has_broker and (is_for_peers or bool(self._admin_ports))
+    def _clients(self) -> int:
+        return self._pulsar.connections + (self._kafka.connections if self._kafka else 0)
+
+    async def _accept(self, port: _Port) -> None:
         while True:
             try:
-                accepted, peer = await listener.accept()
+                accepted, peer = await port.listener.accept()
             except OSError as error:
                 log.error("Cannot accept a connection: %s.", error.strerror)
                 await asyncio.sleep(_TICK_SECONDS)
                 continue
-            tls = self._certificate.current() if self._certificate else None
-            if (admin.connections if admin else self._connections) >= self._max_connections:
+            if port.connections() >= self._max_connections:
                 accepted.close()
                 self._note_refusal(peer, "limit", "gateway.max_connections is reached.")
-            elif admin:
-                self.services.spawn(admin.take(accepted, tls))
-            elif kafka := self._kafka_ports.get(listener):
-                self.services.spawn(self._attend(peer, kafka.take(accepted, peer, tls)))
             else:
-                relay = Relay(
-                    self._cluster, self._subscriptions, peers=peers, reaches_all_brokers=reaches_all
-                )
-                self._relays.add(relay)
-                tls = self._peers.tls if is_for_peers else tls
-                self.services.spawn(self._attend(peer, self._relay(relay, accepted, tls)))
-            await asyncio.sleep(0)  # A queue of connections must not keep the others waiting.
-
-    async def _relay(
-        self, relay: Relay, accepted: socket.socket, tls: ssl.SSLContext | None
-    ) -> None:
-        try:
-            await relay.run(accepted, tls)
-        finally:
-            self._relays.discard(relay)
+                tls = self._certificate.current() if self._certificate else None
+                self.services.spawn(self._attend(peer, port.take(accepted, peer, tls)))
+            # It counts from its task's first step, and a queue of them must not hold others up.
+            await asyncio.sleep(0)
 
     async def _attend(self, peer: str, connection: Awaitable[None]) -> None:
         try:
@@ -226,12 +213,6 @@ class Gateway:
             self._note_refusal(peer, "timeout", f"No handshake in {HANDSHAKE_SECONDS:.0f} s.")
         except ssl.SSLError as error:
             self._note_refusal(peer, "tls", f"The TLS handshake failed ({error.reason}).")
-        except MalformedFrameError as error:
-            self._note_refusal(peer, "garbage", f"It does not speak Pulsar's protocol: {error}.")
-        except FrozenPeerError as error:
-            self._note_refusal(peer, "frozen", str(error))
-        except UnknownBrokerError as error:
-            self._note_refusal(peer, "unknown_broker", str(error))
         except OffloaderError as error:
             self._note_refusal(peer, "broker", str(error))
         except OSError as error:
@@ -251,25 +232,15 @@ class Gateway:
             await asyncio.sleep(_TICK_SECONDS)
             self._subscriptions.tick()
             self.services.storage.loader.cache.forget_unused()
-            forwarded = sum(relay.forwarded_consumers for relay in self._relays)
-            self.services.metrics.forwarded_consumers.set(forwarded)
+            self.services.metrics.forwarded_consumers.set(self._pulsar.forwarded_consumers)
             self._ticked_at, self._last_refusal = time.monotonic(), ""
 
     async def _drain(self) -> None:
-        """Producers get their receipts, and subscriptions save what has been acknowledged."""
+        """Once the clients have gone, their subscriptions save what has been acknowledged."""
         log.info("Stopping.")
         self.services.is_draining = True
-        for kafka in self._kafka_ports.values():
-            kafka.stop()
-        if self._relays:
-            await asyncio.sleep(_ACK_GROUPING_SECONDS)
-        for relay in self._relays:
-            relay.stop_listening()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_DRAIN_SECONDS):
-                while any(relay.is_busy for relay in self._relays):
-                    await asyncio.sleep(0.01)
-        for relay in self._relays:
-            relay.close()
+        if self._kafka:
+            self._kafka.stop()
+        await self._pulsar.drain()
         if self.services.tasks:
-            await asyncio.wait(self.services.tasks, timeout=_DRAIN_SECONDS)
+            await asyncio.wait(self.services.tasks, timeout=DRAIN_SECONDS)

@@ -19,6 +19,7 @@ from offloader.errors import UnavailableError
 from offloader.gateway.admin import endpoints, lookups
 from offloader.gateway.admin.call import AdminContext, RefusedError
 from offloader.gateway.admin.upstream import HttpRequest, Upstream, end_to_end, refusal
+from offloader.gateway.listener import DRAIN_SECONDS
 from offloader.gateway.subscriptions.registry import Subscriptions
 from offloader.units import format_size
 
@@ -29,7 +30,6 @@ _IDLE_SECONDS = 30
 _BODY_SECONDS = 30.0
 _CALL_SECONDS = 120.0
 _LONGEST_CALL_SECONDS = 3600.0
-_DRAIN_SECONDS = 10.0
 
 Event = dict[str, Any]
 
@@ -87,7 +87,7 @@ class AdminServer:
     def connections(self) -> int:
         return len(self._state.connections) + self._handshakes
 
-    async def take(self, accepted: socket.socket, tls: ssl.SSLContext | None) -> None:
+    async def take(self, accepted: socket.socket, _peer: str, tls: ssl.SSLContext | None) -> None:
         self._handshakes += 1
         try:
             with suppress(OSError):
@@ -101,7 +101,7 @@ class AdminServer:
         for connection in list(self._state.connections):
             connection.shutdown()
         if self._state.tasks:
-            await asyncio.wait(self._state.tasks, timeout=_DRAIN_SECONDS)
+            await asyncio.wait(self._state.tasks, timeout=DRAIN_SECONDS)
         await self._upstream.close()
 
     async def _serve_request(

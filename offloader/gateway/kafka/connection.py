@@ -10,12 +10,10 @@ from offloader.gateway.kafka.budgets import Budget, Share
 from offloader.gateway.kafka.calls import Client
 from offloader.gateway.kafka.codec import SIZE, MalformedRequestError
 from offloader.gateway.kafka.dispatch import Handlers
-from offloader.gateway.listener import HangUpError
+from offloader.gateway.listener import HANDSHAKE_SECONDS, LINGER_SECONDS, HangUpError
 
-_HANDSHAKE_SECONDS = 30.0
 _IDLE_SECONDS = 600.0  # as at a Kafka broker. Java itself leaves a minute sooner.
 _TRANSFER_SECONDS = 60.0
-_LINGER_SECONDS = 2.0
 _SMALL_BYTES = 128 << 10
 _MAX_FRAME_BYTES = 2 << 20
 _BYTES_FOR_AN_ITEM = 4 << 10  # A partition in a Fetch takes a task.
@@ -48,7 +46,7 @@ class Connection:
         self._reader = asyncio.StreamReader()
         self._loop = asyncio.get_running_loop()
         self._task = asyncio.current_task()
-        self._handshake = asyncio.timeout(_HANDSHAKE_SECONDS)
+        self._handshake = asyncio.timeout(HANDSHAKE_SECONDS)
         self._is_stopping = False
         self._must_finish = False
 
@@ -69,7 +67,7 @@ class Connection:
                 self._request.resize(0)
                 self._client.response.resize(0)
                 writer.close()
-                self._loop.call_later(_LINGER_SECONDS, transport.abort)
+                self._loop.call_later(LINGER_SECONDS, transport.abort)
 
     def stop(self) -> None:
         """A short request that is under way is still answered."""

@@ -8,7 +8,8 @@ from typing import Any, cast
 
 from google.protobuf.message import Message
 
-from offloader.errors import BrokerUnavailableError, OffloaderError
+from offloader.errors import BrokerUnavailableError
+from offloader.gateway.listener import HangUpError
 from offloader.wire.commands_pb2 import Command
 from offloader.wire.frames import (
     MAX_BROKER_FRAME_BYTES,
@@ -28,10 +29,6 @@ _PAUSE_STEP_SECONDS = 0.01
 _REPLIES = frozenset(
     {Command.SUCCESS, Command.ERROR, Command.LOOKUP_RESPONSE, Command.GET_LAST_MESSAGE_ID_RESPONSE}
 )
-
-
-class FrozenPeerError(OffloaderError):
-    """It has stopped taking what is sent to it."""
 
 
 class Link(asyncio.Protocol):
@@ -127,7 +124,7 @@ class ClientLink(Link):
     _giving_up: asyncio.TimerHandle | None = None
 
     def pause_writing(self) -> None:
-        error = FrozenPeerError(f"It has not kept up for {_MAX_BACKED_UP_SECONDS:.0f} s.")
+        error = HangUpError("frozen", f"It has not kept up for {_MAX_BACKED_UP_SECONDS:.0f} s.")
         self._giving_up = self._loop.call_later(_MAX_BACKED_UP_SECONDS, self._fail, error)
         super().pause_writing()
 

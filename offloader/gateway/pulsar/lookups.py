@@ -6,7 +6,8 @@ from contextlib import closing
 from copy import deepcopy
 
 from offloader.broker.transport.retries import MAX_REDIRECTS
-from offloader.errors import BrokerUnavailableError, OffloaderError
+from offloader.errors import BrokerUnavailableError
+from offloader.gateway.listener import HangUpError
 from offloader.gateway.pulsar.link import BrokerLink
 from offloader.gateway.pulsar.requests import Requests
 from offloader.gateway.pulsar.routes import Cluster, addressed_to, dial_for_client
@@ -18,10 +19,6 @@ _KEEPING_ALIVE = frozenset({Command.PING, Command.PONG, Command.AUTH_RESPONSE})
 _COORDINATORS = b"persistent://pulsar/system/transaction_coordinator_assign-partition-%d"
 
 Received = list[tuple[bytes, list[Located]]]
-
-
-class UnknownBrokerError(OffloaderError):
-    """A client asked for a broker that no lookup has named."""
 
 
 class Lookups:
@@ -136,7 +133,7 @@ async def learn_broker(
                 reason = found.message.decode(errors="replace") or "The topic has moved."
                 requests.refuse(body_of(first.result()), reason, code)
     if not cluster.knows(connect):
-        raise UnknownBrokerError("It asked for a broker that no lookup has named.")
+        raise HangUpError("unknown_broker", "It asked for a broker that no lookup has named.")
     return received
 
 

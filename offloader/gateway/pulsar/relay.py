@@ -8,6 +8,7 @@ from typing import Any
 
 from offloader.errors import OffloaderError
 from offloader.gateway.cold.pages import key_hash_of, metadata_of
+from offloader.gateway.listener import HANDSHAKE_SECONDS, LINGER_SECONDS
 from offloader.gateway.peers import Peers
 from offloader.gateway.pulsar.forwarding import Forwarding
 from offloader.gateway.pulsar.link import BrokerLink, ClientLink
@@ -25,8 +26,6 @@ from offloader.wire.commands_pb2 import Command
 from offloader.wire.entries import message_count
 from offloader.wire.frames import DEFAULT_MAX_MESSAGE_BYTES, Located, MalformedFrameError, body_of
 
-HANDSHAKE_SECONDS = 30.0
-_LINGER_SECONDS = 2.0
 _MAX_HANDSHAKE_FRAME_BYTES = 128 << 10
 _FRAME_PADDING_BYTES = 10 << 10  # what the broker allows beyond its largest message
 _FIRST_VERSION_WITH_BROKER_METADATA = 18
@@ -98,7 +97,7 @@ class Relay:
             await self._wait_for()
         finally:
             self.close()
-            loop.call_later(_LINGER_SECONDS, self._abort)
+            loop.call_later(LINGER_SECONDS, self._abort)
 
     def stop_listening(self) -> None:
         """What a producer sends from now on is not stored, so it is safe for it to send again."""

@@ -13,6 +13,7 @@ from offloader.catalog import Catalog, claim_archive
 from offloader.config import GatewaySettings
 from offloader.errors import AccessDeniedError
 from offloader.gateway.cold.history import ColdHistory
+from offloader.gateway.listener import HangUpError
 from offloader.gateway.pulsar import link
 from offloader.gateway.pulsar.link import Link
 from offloader.gateway.pulsar.relay import Relay
@@ -172,7 +173,7 @@ def test_large_messages_wait_for_a_slow_refresh(stage):
 
 
 def test_a_frozen_client_does_not_keep_its_messages_from_the_others(stage, monkeypatch):
-    monkeypatch.setattr(link, "_MAX_BACKED_UP_SECONDS", 0.05, raising=False)
+    monkeypatch.setattr(link, "_MAX_BACKED_UP_SECONDS", 0.05)
 
     async def scenario():
         async with stage.subscribed() as (client, broker):
@@ -180,8 +181,9 @@ def test_a_frozen_client_does_not_keep_its_messages_from_the_others(stage, monke
             for entry in range(4):
                 broker.deliver(1, entry, MEGABYTE)
 
-            with pytest.raises(link.FrozenPeerError):
+            with pytest.raises(HangUpError) as raised:
                 await stage.relaying
+            assert raised.value.reason == "frozen"
             consumers = stage.services.metrics.registry.get_sample_value
             assert consumers("offloader_gateway_consumers") == 0
 
