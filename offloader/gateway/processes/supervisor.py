@@ -174,12 +174,7 @@ class _Supervisor(Collector):
 
 
 def _settings_of_workers(settings: GatewaySettings) -> list[GatewaySettings]:
-    listens = {
-        "listen": _unused(settings.listen, "--listen"),
-        "admin_listen": settings.admin_listen and _unused(settings.admin_listen, "--admin-listen"),
-        "kafka_listen": settings.kafka_listen and _unused(settings.kafka_listen, "--kafka-listen"),
-    }
-    shared = settings.model_copy(update=listens)
+    shared = settings.model_copy(update=_unused_addresses(settings))
     host, _, first = (settings.peer_listen or ":0").rpartition(":")
     if not int(first):
         return [shared] * settings.workers
@@ -191,7 +186,12 @@ def _settings_of_workers(settings: GatewaySettings) -> list[GatewaySettings]:
     return [shared.model_copy(update={"peer_listen": f"{host}:{port}"}) for port in ports]
 
 
-def _unused(listen: str, setting: str) -> str:
-    """The workers would share the port with those of another `serve`, without a word."""
-    with closing(Listener(listen, setting)) as alone:
-        return f"{alone.host}:{alone.port}"
+def _unused_addresses(settings: GatewaySettings) -> dict[str, str]:
+    """Workers would share a port with another `serve`, or between two protocols, without a word."""
+    addresses = {}
+    with ExitStack() as held:
+        for name in "listen", "admin_listen", "kafka_listen":
+            if listen := getattr(settings, name):
+                option = f"--{name.replace('_', '-')}"
+                addresses[name] = held.enter_context(closing(Listener(listen, option))).address
+    return addresses

@@ -16,6 +16,7 @@ from offloader.gateway.pulsar.requests import (
     closing_notice,
     error_reply,
 )
+from offloader.gateway.pulsar.translation import options_in
 from offloader.gateway.services import Services
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
@@ -141,6 +142,8 @@ class _StandInConnection:
                 self._joining.discard(request.consumer_id)
             if not exists:
                 return error_reply(pb.TOPIC_NOT_FOUND, "The archive has no such topic.")
+            if options_in(request) is None:  # The relay would never send it anything.
+                return error_reply(pb.NOT_ALLOWED, "A subscription needs a name and a known type.")
             return self._attach((request.topic, request.subscription), request)
 
         self._requests.start(request, "read the catalog", subscribe)

@@ -94,7 +94,7 @@ class Session:
 
     def dispatch(self, loaded: EntryPage | None = None) -> None:
         dispatcher = self.dispatcher
-        if dispatcher is None or self._is_stopped or self._services.is_draining:
+        if dispatcher is None or not self._may_send:
             return
         with self._ending_on_a_bug():
             dispatcher.backlog.numbering.note_erasures(self._history.last_erasure)
@@ -222,7 +222,8 @@ class Session:
 
     async def _supply(self, dispatcher: Dispatcher) -> None:
         """Load the page that it wants, or refresh its hot start, or wait until it needs either."""
-        if wanted := dispatcher.wanted:
+        # Only `dispatch` clears what is wanted, and a page can come without any waiting.
+        if (wanted := dispatcher.wanted) and self._may_send:
             self.dispatch(await self._history.page(*wanted, routed=dispatcher.is_routed))
         elif dispatcher.trims and dispatcher.wants_refresh:
             max_age, checked_ledger = ROUTINE_MAX_AGE_MILLIS, -1
@@ -237,6 +238,10 @@ class Session:
         else:
             self._has_work.clear()
             await self._has_work.wait()
+
+    @property
+    def _may_send(self) -> bool:
+        return not (self._is_stopped or self._services.is_draining)
 
     def _awaits_refresh(self) -> bool:
         return not self._is_stopped and bool(self.dispatcher and self.dispatcher.needs_refresh)

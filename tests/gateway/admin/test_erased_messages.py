@@ -23,6 +23,7 @@ def test_only_survivors_are_peeked_fetched_and_named_as_the_last(admins, erased,
     partly = by_id(http, topic, erased.ids[6])
     assert partly.headers["X-Pulsar-num-batch-message"] == "3"
     assert "at batch index 2." in partly.headers["X-Pulsar-PROPERTY"]
+    assert "at batch index 3." in by_id(http, topic, erased.ids[8]).headers["X-Pulsar-PROPERTY"]
     assert tuple(admin.topics("getLastMessageId", topic)) == erased.left[-1]
 
 

@@ -148,6 +148,13 @@ def test_however_the_parent_ends_its_workers_save_and_end(site, history, gateway
     assert stored_cursor(site.rig, history.trimmed, name).owner is None
 
 
+@pytest.mark.parametrize("option", ["--admin-listen", "--kafka-listen"])
+def test_workers_do_not_share_one_port_between_two_protocols(site, option):
+    port = free_port()
+    failed = site.rig.cli("serve", "--listen", port, option, port, "--workers", 2, expect=2)
+    assert f"Change {option}" in " ".join(failed.text.split())
+
+
 def test_a_worker_that_cannot_start_ends_the_command_with_its_error(site, monkeypatch):
     with ExitStack() as ports:
         first = two_free_ports()

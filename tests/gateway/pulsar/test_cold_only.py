@@ -115,6 +115,12 @@ def test_it_takes_no_messages_and_makes_no_topics(site, cold):
         cold.client.create_reader(f"{site.rig.namespace}/missing", EARLIEST)
 
 
+def test_a_subscription_without_a_name_is_refused_as_at_a_broker(gateway, history):
+    with connected(gateway.port, TOKEN) as client:
+        client.subscribe(history.trimmed, "")
+        assert client.expect(Command.ERROR).error == pb.NOT_ALLOWED
+
+
 @pytest.mark.parametrize("token", [None, "wrong"])
 def test_the_token_is_checked(gateway, token):
     with RawClient(gateway.port) as client:

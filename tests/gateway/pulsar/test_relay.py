@@ -13,6 +13,7 @@ from offloader.catalog import Catalog, claim_archive
 from offloader.config import GatewaySettings
 from offloader.errors import AccessDeniedError
 from offloader.gateway.cold.history import ColdHistory
+from offloader.gateway.cold.pages import EntryPage
 from offloader.gateway.listener import HangUpError
 from offloader.gateway.pulsar import link
 from offloader.gateway.pulsar.link import Link
@@ -168,6 +169,28 @@ def test_large_messages_wait_for_a_slow_refresh(stage):
 
             found = [(await client.expect(Command.MESSAGE)).id.entry for _ in range(count)]
             assert found == list(range(count))
+
+    asyncio.run(scenario())
+
+
+def test_a_gateway_that_is_stopping_does_not_load_one_page_for_ever(stage, monkeypatch):
+    asked, was_asked = [], asyncio.Event()
+
+    async def page_without_waiting(_history, start, stop, *, routed):
+        stage.services.is_draining = True
+        asked.append(start)
+        was_asked.set()
+        if len(asked) > 1:
+            await asyncio.Future()  # or the event loop would never run again
+        return EntryPage(start, stop)
+
+    async def scenario():
+        async with stage.subscribed() as (_, broker):
+            monkeypatch.setattr(ColdHistory, "page", page_without_waiting)
+            stage.admin.in_memory = 5
+            broker.deliver(5, 0)
+            await was_asked.wait()
+            assert len(asked) == 1
 
     asyncio.run(scenario())
 
