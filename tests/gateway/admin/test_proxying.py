@@ -158,7 +158,7 @@ def test_slow_and_large_requests_end_at_their_limits(monkeypatch):
         services = SimpleNamespace(spawn=asyncio.create_task)
         admin = server.AdminServer(config, 0, SimpleNamespace(services=services))
         near, far = socket.socketpair()
-        await admin.take(far, None)
+        await admin.take(far, "peer", None)
         reader, writer = await asyncio.open_connection(sock=near)
         writer.write(sent)
         answer = await asyncio.wait_for(reader.read(), 30)  # until the gateway closes it
