@@ -302,6 +302,8 @@ class Numbering:
             await self._close_tail()
             raise
         self._tail.announce_to(self.has_arrivals)
+        if is_thorough:  # With nothing to read, it gave the broker no permits. A poll does.
+            self.has_arrivals.set()
 
     async def _add(self, page: RowPage) -> None:
         taken = int(offset_counts(page.rows).sum())

@@ -1,5 +1,7 @@
 """Offsets over a real broker and store."""
 
+import asyncio
+
 import pytest
 
 from offloader.errors import GapError, StoreUnavailableError, UnknownTopicError
@@ -52,6 +54,22 @@ def test_offsets_are_consecutive_and_outlast_a_trim_and_a_restart(rig, open_log)
     assert again.find_time(FIRST_EVENT + 19) is None
     with pytest.raises(OffsetOutOfRangeError, match="ends at offset 19"):
         again.read(20, 100)
+
+
+def test_a_log_that_opens_at_its_end_amid_questions_is_sent_the_next_message(rig, open_log):
+    log = open_log(rig, topic := rig.topic())
+
+    async def ask_twice():
+        first = asyncio.create_task(log.call("bounds"))
+        for _ in range(5):  # until the first look has begun
+            await asyncio.sleep(0)
+        return await log.call("bounds"), await first
+
+    assert log.wait(ask_twice()) == ((0, 0), (0, 0))
+    waiting = log.begin(log.call("grown_past", 0))
+    [value] = rig.publish(topic, 1)
+    waiting.result(25)  # An idle log's own look, after 30 seconds, would find it anyway.
+    assert log.read(0, 100).rows["value"].to_pylist() == [value]
 
 
 def test_a_long_poll_ends_with_the_next_message_and_writes_nothing(rig, open_log):
