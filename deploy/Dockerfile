@@ -1,5 +1,5 @@
 # From the root of a clone: docker build -f deploy/Dockerfile -t offloader .
-# It has the extras `sql` and `iceberg`. For more, add: --build-arg EXTRAS=gcs,azure,kafka
+# It has the extras `sql`, `iceberg` and `kafka`. For more, add: --build-arg EXTRAS=gcs,azure
 FROM python:3.12-bookworm AS build
 ARG EXTRAS=""
 COPY . /source
@@ -11,8 +11,8 @@ sys.exit(f'EXTRAS may have only these, with commas: {sorted(known)}' if unknown 
     "$EXTRAS" < /source/pyproject.toml
 # The install succeeds even if the C extensions do not compile, so check that they did.
 RUN python -m venv /opt/offloader \
-    && /opt/offloader/bin/pip install --no-cache-dir "/source[sql,iceberg${EXTRAS:+,$EXTRAS}]" \
-    && /opt/offloader/bin/python -I -c "from offloader.segment import COMPILED; assert COMPILED"
+    && /opt/offloader/bin/pip install --no-cache-dir "/source[sql,iceberg,kafka${EXTRAS:+,$EXTRAS}]" \
+    && /opt/offloader/bin/python -I -c "from offloader.doctor.kernels import interpreted_kernels as missing; assert not missing()"
 
 FROM python:3.12-slim-bookworm
 COPY --from=build /opt/offloader /opt/offloader

@@ -17,6 +17,8 @@ from localstack.process import LOOPBACK, free_port
 from localstack.server import Server, http_client
 from tests.deploy.check_deploy import Pushgateway
 from tests.deploy.programs import from_debian
+from tests.gateway.kafka.asking import metadata
+from tests.support.kafka import RawKafka
 from tests.support.mishaps import set_namespace
 from tests.support.operating import DEPLOY
 from tests.support.rig import drain
@@ -110,7 +112,8 @@ def test_every_query_returns_data_and_the_totals_are_those_of_status(
     run_port, gateway_port, pushgateway = free_port(), free_port(), start(Pushgateway)
     # Prometheus gets each figure of a run twice, and the dashboard must count it once.
     rig.configure(metrics={"listen": run_port, "pushgateway": pushgateway.url})
-    gateway = start_gateway(rig, environment={"OFFLOADER_METRICS__LISTEN": str(gateway_port)})
+    environment = {"OFFLOADER_METRICS__LISTEN": str(gateway_port)}
+    gateway = start_gateway(rig, "--kafka-listen", "0", environment=environment)
     jobs = {"run": f"{LOOPBACK}:{run_port}", "gateway": f"{LOOPBACK}:{gateway_port}"}
     prometheus = start(Prometheus, jobs | {"pushgateway": pushgateway.address})
 
@@ -121,6 +124,8 @@ def test_every_query_returns_data_and_the_totals_are_those_of_status(
     client.create_reader(damaged, pulsar.MessageId.earliest)
     with socket.create_connection((LOOPBACK, gateway.port)) as stranger:
         stranger.sendall(b"GET / HTTP/1.1\r\n\r\n")
+    with RawKafka(gateway.kafka) as kafka:
+        kafka.ask(metadata(f"{topic}-that-is-not-there"))
 
     with rig.spawn("run", "--every", "1s", "--quiet"):
         wait_until(lambda: len(prometheus.ask("query", query="offloader_runs_total")["result"]) > 1)

@@ -129,9 +129,8 @@ def build_image(folder, extras):
 def test_the_image_has_sql_and_the_extras_that_it_is_built_with(tmp_path):
     built = build_image(tmp_path, "dask")
     assert built.returncode == 0, built.stdout + built.stderr
-    check(
-        tmp_path / "opt/offloader/bin/python", "-I", "-c", "import duckdb, pyiceberg, distributed"
-    )
+    program = "import duckdb, pyiceberg, kio, distributed"
+    check(tmp_path / "opt/offloader/bin/python", "-I", "-c", program)
 
 
 def test_the_image_is_not_built_with_an_extra_that_does_not_exist(tmp_path):

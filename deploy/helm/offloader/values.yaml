@@ -58,7 +58,7 @@ gateway:
   maxUnavailable: 1
   # Also serve Pulsar's admin API and HTTP lookups, on port 6680.
   adminApi: false
-  # Also serve Kafka consumers, on port 9092. Build the image with EXTRAS=kafka.
+  # Also serve Kafka consumers, on port 9092.
   kafkaApi: false
   # Serve the bucket alone, with no broker. It needs config.gateway.token_file.
   coldOnly: false
