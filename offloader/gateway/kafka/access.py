@@ -1,13 +1,12 @@
 """Who may have which topic. The broker decides, and its word holds for a few seconds."""
 
 import asyncio
-import time
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Protocol
 
 from offloader.errors import OffloaderError, UnknownTopicError
+from offloader.gateway.kafka.recent import Recent
 from offloader.gateway.pulsar.cold_only import NoBroker
 from offloader.gateway.pulsar.permissions import (
     BrokerPermissions,
@@ -15,13 +14,11 @@ from offloader.gateway.pulsar.permissions import (
     hello_with,
 )
 from offloader.gateway.pulsar.routes import Cluster
-from offloader.gateway.threads import abandonable
 from offloader.topics import Topic
 
 __all__ = ["Access", "Gatekeeper", "GroupDeniedError", "NotAuthenticatedError", "TopicDeniedError"]
 
 TRUST_SECONDS = 5.0
-_AFTER_FAILURE_SECONDS = 0.5
 _QUESTIONS_AT_ONCE = 64
 _ANY_SUBSCRIPTION = ""
 
@@ -67,31 +64,21 @@ class _Answers:
         self.token = token
         self.connections = 0
         self._permissions = permissions
-        self._asked: OrderedDict[object, tuple[float, asyncio.Task[bool | None]]] = OrderedDict()
+        self._of_token = Recent[None, None](lambda _: permissions.authenticate(), TRUST_SECONDS)
+        self._of_topics = Recent[tuple[Topic, str], bool](
+            lambda asked: permissions.may_consume(*asked), TRUST_SECONDS
+        )
 
     async def authenticate(self) -> None:
-        await self._recent(None, self._permissions.authenticate)
+        await self._of_token.get(None)
 
     async def may_consume(self, topic: Topic, subscription: str) -> bool:
-        ask = partial(self._permissions.may_consume, topic, subscription)
-        return bool(await self._recent((topic, subscription), ask))
+        return await self._of_topics.get((topic, subscription))
 
     def close(self) -> None:
-        for _, answer in self._asked.values():
-            answer.cancel()
+        self._of_token.close()
+        self._of_topics.close()
         self._permissions.close()
-
-    async def _recent(self, key: object, ask: Callable[[], Awaitable[bool | None]]) -> bool | None:
-        now = time.monotonic()
-        while self._asked and now - next(iter(self._asked.values()))[0] > TRUST_SECONDS:
-            self._asked.popitem(last=False)
-        asked_at, answer = self._asked.get(key, (now, None))
-        has_failed = answer and answer.done() and (answer.cancelled() or answer.exception())
-        if answer is None or (has_failed and now - asked_at > _AFTER_FAILURE_SECONDS):
-            answer = abandonable(asyncio.ensure_future(ask()))
-            self._asked[key] = now, answer
-            self._asked.move_to_end(key)
-        return await asyncio.shield(answer)
 
 
 class Gatekeeper:

@@ -4,7 +4,7 @@ import time
 
 from kio.schema.errors import ErrorCode
 
-from offloader.errors import DataLossError, UnknownTopicError, UnreadableEntryError
+from offloader.errors import DataLossError, OffloaderError, UnknownTopicError, UnreadableEntryError
 from offloader.gateway.cold.history import NotAllowedError
 from offloader.gateway.kafka.access import NotAuthenticatedError, TopicDeniedError
 from offloader.gateway.offsets.log import OffsetOutOfRangeError
@@ -13,10 +13,16 @@ from offloader.gateway.services import Services
 _SECONDS_BETWEEN_REPORTS = 60.0
 _MAX_CAUSES = 20  # in that time, for each kind of error, so that an outage hides no gap
 
+
+class UnsupportedVersionError(OffloaderError):
+    """The request asks for what only a later version of it can."""
+
+
 _OF_THE_CLIENT = {
     TopicDeniedError: ErrorCode.topic_authorization_failed,
     UnknownTopicError: ErrorCode.unknown_topic_or_partition,
     OffsetOutOfRangeError: ErrorCode.offset_out_of_range,
+    UnsupportedVersionError: ErrorCode.unsupported_version,
 }
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 from kio.schema.errors import ErrorCode
 from kio.schema.fetch.v11.request import FetchPartition, FetchRequest
@@ -12,21 +13,22 @@ from kio.schema.fetch.v11.response import FetchableTopicResponse, FetchResponse,
 from kio.schema.types import TopicName
 from kio.static.primitive import Records, i64
 
-from offloader.errors import OffloaderError
 from offloader.gateway.kafka.calls import NO_THROTTLE, Api, Call, Client
 from offloader.gateway.kafka.failures import Failures
+from offloader.gateway.kafka.last_fetch import LastFetch, Partition
 from offloader.gateway.kafka.names import topic_of
 from offloader.gateway.kafka.partitions import Partitions
 from offloader.gateway.kafka.reads import Place, Reads
-from offloader.gateway.kafka.waiting import AT_ONCE, Turns, overdue
+from offloader.gateway.kafka.waiting import AT_ONCE, Turns, ask_each, overdue
 from offloader.gateway.offsets.log import Bounds, OffsetLog
 
 _LONGEST_WAIT_SECONDS = 30.0
 _READ_SECONDS = 10.0  # for a first read, while there is nothing else to send
-_LINGER_SECONDS = 0.02  # for the other partitions, once one has records
 # Java asks again at once after an error, so that is not answered at once.
 _AFTER_ERROR_SECONDS = 0.5
 _PART_OF_BUDGET = 16  # of what is free, so that answers shrink while clients do not take them
+_MOST_UNFINISHED = 64
+_MOST_FETCHES_AHEAD = 4
 _READ_COMMITTED = 1
 _UNKNOWN = Bounds(-1, -1)  # No client takes this for the end.
 
@@ -36,6 +38,7 @@ class Fetch:
         self._partitions = partitions
         self._failures = failures
         self._reads = Reads()
+        self._last: WeakKeyDictionary[Client, LastFetch] = WeakKeyDictionary()
         self.apis: list[Api[Any]] = [Api(FetchRequest, 4, self._fetch, is_long=True)]
 
     async def _fetch(self, request: FetchRequest, call: Call) -> FetchResponse:
@@ -43,8 +46,11 @@ class Fetch:
         if request.session_epoch > 0:
             code = ErrorCode.fetch_session_id_not_found
             return FetchResponse(throttle_time=NO_THROTTLE, error_code=code, responses=())
+        last = self._last.get(call.client, LastFetch())
+        poll = _Poll(request, call.client, last, self._partitions, self._reads)
+        self._last[call.client] = await poll.run()
         topics: dict[TopicName, list[PartitionData]] = {}
-        for part in await _Poll(request, call.client, self._partitions, self._reads).run():
+        for part in poll.parts.values():
             topics.setdefault(part.name, []).append(self._answer(part))
         responses = tuple(
             FetchableTopicResponse(topic=name, partitions=tuple(partitions))
@@ -88,21 +94,32 @@ class _Part:
     bounds: Bounds = _UNKNOWN
     log: OffsetLog | None = None
     error: Exception | None = None
+    has_had_turn: bool = False
+
+    @property
+    def key(self) -> Partition:
+        return self.name, self.asked.partition
 
 
 class _Poll:
     """One request under way. Each partition has a task, so that none holds up another."""
 
     def __init__(
-        self, request: FetchRequest, client: Client, partitions: Partitions, reads: Reads
+        self,
+        request: FetchRequest,
+        client: Client,
+        last: LastFetch,
+        partitions: Partitions,
+        reads: Reads,
     ) -> None:
         self._request = request
         self._client = client
         self._partitions = partitions
         self._reads = reads
-        asked = {(t.topic, each.partition): each for t in request.topics for each in t.partitions}
-        self._parts = [_Part(name, each, each.fetch_offset) for (name, _), each in asked.items()]
-        self._unread = set(self._parts)
+        asked = (_Part(t.topic, p, p.fetch_offset) for t in request.topics for p in t.partitions)
+        self.parts = {part.key: part for part in asked}
+        self._in_turn = [self.parts[key] for key in last.in_turn(list(self.parts))]
+        self._unread = set(self._in_turn)
         self._size = 0
         room = client.response.budget.free // _PART_OF_BUDGET
         self._max_bytes = max(min(request.max_bytes, room), 1)
@@ -111,12 +128,13 @@ class _Poll:
         self._loop = asyncio.get_running_loop()
         max_wait = min(request.max_wait.total_seconds(), _LONGEST_WAIT_SECONDS)
         self._due_at = self._loop.time() + max_wait
+        self._linger = last.linger(self._loop.time())
         self._overdue_at = self._loop.time() + _READ_SECONDS
         self._reads_due_at = self._overdue_at  # how long the unread ones are waited for
         self._has_changed = asyncio.Event()
 
-    async def run(self) -> list[_Part]:
-        tasks = [asyncio.create_task(self._follow(part)) for part in self._parts]
+    async def run(self) -> LastFetch:
+        tasks = [asyncio.create_task(self._follow(part)) for part in self._in_turn]
         try:
             while self._loop.time() < (deadline := self._deadline):
                 self._has_changed.clear()
@@ -131,10 +149,23 @@ class _Poll:
                 part.error = overdue(_READ_SECONDS)
         self._keep_what_fits()
         await self._withhold_what_is_denied()
-        for part in self._parts:
-            if part.log and part.batches and part.offset < part.bounds.end:
+        passed_over = [part.key for part in self._in_turn if not part.has_had_turn]
+        self._read_ahead(len(passed_over))
+        unfinished = [p.key for p in self._in_turn if p.has_had_turn and p in self._unread]
+        return LastFetch(
+            self._loop.time(),
+            frozenset(unfinished[:_MOST_UNFINISHED]),
+            next(iter(passed_over), None),
+        )
+
+    def _read_ahead(self, passed_over: int) -> None:
+        """Unless so many others come first that the reads would be thrown away."""
+        sent = [part for part in self._in_turn if part.batches]
+        if passed_over > _MOST_FETCHES_AHEAD * len(sent):
+            return
+        for part in sent:
+            if part.log and part.offset < part.bounds.end:
                 self._reads.read_ahead(self._place(part.log, part.offset), self._share_of(part))
-        return self._parts
 
     @property
     def _deadline(self) -> float:
@@ -161,6 +192,7 @@ class _Poll:
         """Adds to what the part has. None if it can take no more."""
         if self._size >= self._max_bytes:
             return None
+        part.has_had_turn = True
         log = await self._partitions.log_for(self._client, part.name, part.asked.partition)
         room = self._share_of(part) - part.size
         data, next_offset, part.bounds = await self._reads.read(self._place(log, part.offset), room)
@@ -175,7 +207,7 @@ class _Poll:
 
     def _share_of(self, part: _Part) -> int:
         """Those that are read at once must not come to more than the whole."""
-        share = self._max_bytes // min(len(self._parts), AT_ONCE)
+        share = self._max_bytes // min(len(self._in_turn), AT_ONCE)
         return max(min(part.asked.partition_max_bytes, share), 1)
 
     def _place(self, log: OffsetLog, offset: int) -> Place:
@@ -184,28 +216,27 @@ class _Poll:
     def _note_progress(self, part: _Part) -> None:
         self._unread.discard(part)
         if self._size:
-            self._reads_due_at = min(self._reads_due_at, self._loop.time() + _LINGER_SECONDS)
+            self._reads_due_at = min(self._reads_due_at, self._loop.time() + self._linger)
         if self._size >= self._min_bytes:
             self._answer_within(0)
         self._has_changed.set()
 
     def _keep_what_fits(self) -> None:
-        """The first partition with a record gets it, however large. Clients vary their order."""
+        """The first partition with a record gets it, however large."""
         size = 0
-        for part in self._parts:
+        for part in self._in_turn:
             room = min(part.asked.partition_max_bytes, self._request.max_bytes - size)
-            if size and part.size > room:
-                part.batches, part.size = [], 0
+            if size and part.size and part.size > room:
+                part.batches, part.size, part.has_had_turn = [], 0, False
             size += part.size
 
     async def _withhold_what_is_denied(self) -> None:
         """A permission may have been revoked during the wait."""
-        refusals: dict[str, OffloaderError] = {}
-        for name in {part.name for part in self._parts if part.batches}:
-            try:
-                await self._client.access.require(topic_of(name))
-            except OffloaderError as error:
-                refusals[name] = error
-        for part in self._parts:
-            if part.name in refusals:
-                part.batches, part.error = [], refusals[part.name]
+        refusals = await ask_each(
+            (part.name for part in self._in_turn if part.batches),
+            lambda name: self._client.access.require(topic_of(name)),
+            seconds=_READ_SECONDS,
+        )
+        for part in self._in_turn:
+            if refusal := refusals.get(part.name):
+                part.batches, part.error = [], refusal

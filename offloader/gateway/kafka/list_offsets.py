@@ -12,7 +12,7 @@ from kio.schema.list_offsets.v5.response import (
 from kio.static.primitive import i32, i64
 
 from offloader.gateway.kafka.calls import NO_THROTTLE, Api, Call
-from offloader.gateway.kafka.failures import Failures
+from offloader.gateway.kafka.failures import Failures, UnsupportedVersionError
 from offloader.gateway.kafka.partitions import Partitions
 from offloader.gateway.kafka.waiting import ask_each
 from offloader.gateway.offsets.log import TimedOffset
@@ -62,6 +62,8 @@ class ListOffsets:
             return TimedOffset(await log.start(), _NONE)
         if question.timestamp == _LATEST:
             return TimedOffset((await log.bounds()).end, _NONE)
+        if question.timestamp < 0:  # as for the greatest timestamp, which librdkafka asks anyway
+            raise UnsupportedVersionError(f"No offset is known as {question.timestamp}.")
         return await log.find_time(question.timestamp) or TimedOffset(_NONE, _NONE)
 
     def _answer(

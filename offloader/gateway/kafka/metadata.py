@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kio.schema.describe_configs.v3.request import DescribeConfigsRequest
@@ -46,9 +46,9 @@ class Metadata:
     async def _metadata(self, request: MetadataRequest, call: Call) -> MetadataResponse:
         me = call.client.node
         if request.topics is None or (call.version == 0 and not request.topics):
-            found = await self._look_up(await self._list(call), call, is_fresh=False)
+            found = await self._look_up(await self._list(call), call)
         else:
-            found = await self._look_up([topic.name for topic in request.topics], call)
+            found = await self._look_up({topic.name: None for topic in request.topics}, call)
         partitions = tuple(
             MetadataResponsePartition(
                 error_code=ErrorCode.none,
@@ -80,7 +80,7 @@ class Metadata:
     ) -> DescribeConfigsResponse:
         """None of Kafka's settings applies, but tools ask before they show a topic."""
         topics = [r.resource_name for r in request.resources if r.resource_type == _TOPIC_RESOURCE]
-        found = await self._look_up(topics, call)
+        found = await self._look_up(dict.fromkeys(topics), call)
         results = tuple(
             DescribeConfigsResult(
                 error_code=found[each.resource_name][0]
@@ -95,24 +95,28 @@ class Metadata:
         )
         return DescribeConfigsResponse(throttle_time=NO_THROTTLE, results=results)
 
-    async def _list(self, call: Call) -> list[str]:
+    async def _list(self, call: Call) -> dict[str, int]:
         """A failure ends the connection: the answer has no place for it, and must not be short."""
         try:
             async with asyncio.timeout(_LISTING_SECONDS):
-                topics = await call.client.access.allowed(await self._directory.topics())
+                listed = await self._directory.topics()
+                topics = await call.client.access.allowed(listed)
         except TimeoutError:
             raise overdue(_LISTING_SECONDS) from None
-        return [name_of(topic) for topic in topics]
+        return {name_of(topic): listed[topic] for topic in topics}
 
     async def _look_up(
-        self, names: Sequence[str], call: Call, *, is_fresh: bool = True
+        self, names: Mapping[str, int | None], call: Call
     ) -> dict[str, tuple[ErrorCode, int]]:
-        """For each name, an error or the number of its partitions."""
+        """For each name, an error or the number of its partitions.
+
+        A name from a listing comes with the partitions that were seen there, which saves a lookup.
+        """
 
         async def count_partitions(name: str) -> int:
             topic = topic_of(name)
             await call.client.access.require(topic)
-            return len(await self._directory.partitions(topic, is_fresh=is_fresh))
+            return await self._directory.partition_count(topic, at_least=names[name])
 
         def outcome(name: str, found: int | Exception) -> tuple[ErrorCode, int]:
             if isinstance(found, int):

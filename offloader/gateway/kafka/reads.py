@@ -10,7 +10,7 @@ from offloader.gateway.kafka.records import Records, read_records
 from offloader.gateway.offsets.log import OffsetLog
 from offloader.gateway.threads import abandonable
 
-_KEPT_SECONDS = 1.0  # It adds to the time for which an erased message can be sent.
+KEPT_SECONDS = 1.0  # It adds to the time for which an erased message can be sent.
 
 
 class Place(NamedTuple):
@@ -68,7 +68,7 @@ class Reads:
             read.close()
             return
         loop = asyncio.get_running_loop()
-        self._kept[place] = read, loop.call_later(_KEPT_SECONDS, lambda: self._take(place).close())
+        self._kept[place] = read, loop.call_later(KEPT_SECONDS, lambda: self._take(place).close())
 
     def _take(self, place: Place) -> _Read:
         read, expiry = self._kept.pop(place)

@@ -20,6 +20,7 @@ _SERVICE = ""  # in place of a broker's name
 # The first is over the default of maxConsumerMetadataSize.
 _METADATA_SIZES = (1025, 16 << 10, 1 << 20)
 _TOO_MUCH_METADATA = b"metadata has a max size of"
+_METADATA_STORE_FAILED = b"org.apache.pulsar.metadata.api.MetadataStoreException"
 
 
 class NotAuthenticatedError(OffloaderError):
@@ -78,14 +79,18 @@ class BrokerPermissions:
         sizes = self._metadata_sizes
         for index, size in enumerate(sizes):
             reply = await link.ask(Command.SUBSCRIBE, _doomed(topic, subscription, size))
-            if reply.error.error in (pb.AUTHORIZATION_ERROR, pb.INVALID_TOPIC_NAME):
+            code, reason = reply.error.error, reply.error.message
+            if reason.startswith(_METADATA_STORE_FAILED):  # The broker calls that a refusal too.
+                raise BrokerUnavailableError(f"The broker cannot read who may consume {topic}.")
+            if code in (pb.AUTHORIZATION_ERROR, pb.INVALID_TOPIC_NAME):
                 return False
-            if _TOO_MUCH_METADATA in reply.error.message:
+            # Other refusals quote the topic's or the group's name, which the client chooses.
+            if code == pb.METADATA_ERROR and reason.startswith(_TOO_MUCH_METADATA):
                 self._metadata_sizes = sizes[index:]
                 return True
         raise OffloaderError(
             f"The broker's answer does not show who may consume {topic}: "
-            f"{reply.error.message.decode(errors='replace')}.",
+            f"{reason.decode(errors='replace')}.",
             "Keep its maxConsumerMetadataSize under 1 MiB.",
         )
 

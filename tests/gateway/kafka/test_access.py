@@ -20,6 +20,7 @@ from offloader.gateway.kafka.access import (
 )
 from offloader.gateway.pulsar.routes import Brokers
 from offloader.topics import Topic
+from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
 from tests.support import topics
 from tests.support.broker_proxy import BrokerProxy
@@ -216,6 +217,34 @@ def test_an_answer_that_is_not_understood_is_no_yes(clients, proxy, app, orders)
     proxy.rewrite = reword
 
     with pytest.raises(OffloaderError, match=r"does not show who may consume.*Something else"):
+        clients.run(app.require(orders))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("code", "message", "error"),
+    [
+        (pb.METADATA_ERROR, b"No group 'metadata has a max size of'", "does not show who"),
+        (pb.UNKNOWN_ERROR, b"metadata has a max size of: no such group", "does not show who"),
+        (
+            pb.AUTHORIZATION_ERROR,
+            b"org.apache.pulsar.metadata.api.MetadataStoreException: ConnectionLoss",
+            "cannot read who",
+        ),
+    ],
+    ids=["quoted", "other-code", "metadata-store"],
+)
+def test_what_only_looks_like_a_yes_or_a_no_is_neither(
+    clients, proxy, app, orders, code, message, error
+):
+    def reword(frame):
+        if frame.command.type == Command.ERROR:
+            frame.command.error.error, frame.command.error.message = code, message
+        return frame
+
+    proxy.rewrite = reword
+
+    with pytest.raises(OffloaderError, match=error):
         clients.run(app.require(orders))
 
 

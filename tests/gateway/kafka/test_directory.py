@@ -36,9 +36,9 @@ def storage():
 
 def test_a_role_that_cannot_list_tenants_lists_those_of_the_archive_even_in_an_outage(storage):
     with closing(Directory(storage)) as directory:
-        assert asyncio.run(directory.topics()) == [ORDERS, CARTS]
+        assert list(asyncio.run(directory.topics())) == [ORDERS, CARTS]
         storage.watch.is_down = True
-        assert asyncio.run(directory.topics()) == [ORDERS, CARTS]
+        assert list(asyncio.run(directory.topics())) == [ORDERS, CARTS]
 
 
 def test_a_listing_fails_rather_than_be_short(storage):
@@ -46,3 +46,13 @@ def test_a_listing_fails_rather_than_be_short(storage):
 
     with closing(Directory(storage)) as directory, pytest.raises(StoreUnavailableError):
         asyncio.run(directory.topics())
+
+
+def test_those_who_list_at_once_share_a_listing(storage):
+    async def list_at_once(directory):
+        return await asyncio.gather(*(directory.topics() for _ in range(20)))
+
+    with closing(Directory(storage)) as directory:
+        assert asyncio.run(list_at_once(directory)) == [{ORDERS: 1, CARTS: 1}] * 20
+
+    storage.tiers.broker.admin.tenants.assert_called_once()

@@ -5,7 +5,12 @@ import asyncio
 import pytest
 from kio.schema.errors import ErrorCode
 
-from offloader.errors import CorruptArchiveError, GapError, StoreUnavailableError
+from offloader.errors import (
+    BrokerUnavailableError,
+    CorruptArchiveError,
+    GapError,
+    StoreUnavailableError,
+)
 from offloader.gateway.cold.history import NotAllowedError
 from offloader.gateway.offsets.log import OffsetOutOfRangeError
 from tests.gateway.kafka.asking import fetch, fetched, list_offsets
@@ -92,6 +97,51 @@ def test_a_slow_partition_gets_its_turn_beside_one_that_always_has_more(port):
     assert slow.reads.count(0) == 1
 
 
+def test_a_slow_partition_gets_its_turn_also_if_the_client_pauses_between_fetches(port):
+    port.logs |= {"slow": (slow := FakeLog(5, delay=0.5)), "fast": FakeLog(10**6)}
+
+    async def run():
+        link = await port.connect()
+        await link.ask(fetch(("slow", 0, 0), ("fast", 0, 0), each=10))
+        await asyncio.sleep(5)
+        return fetched(await link.ask(fetch(("slow", 0, 0), ("fast", 0, 1), each=10)))
+
+    assert run_in_fake_time(run())[0].records == slow.data([0])
+
+
+@pytest.mark.parametrize(
+    ("log", "max_bytes"),
+    [({"delay": 0.001}, 1 << 20), ({}, 2000)],
+    ids=["out-of-time", "out-of-room"],
+)
+def test_a_thousand_busy_partitions_take_turns_in_whatever_order_they_are_named(
+    port, log, max_bytes
+):
+    port.logs |= {f"t{number}": FakeLog(10**6, **log) for number in range(1000)}
+    request = fetch(*((name, 0, 0) for name in port.logs), max_bytes=max_bytes, each=10)
+
+    async def run():
+        link, waiting = await port.connect(), set(port.logs)
+        for _ in range(7):
+            answers = zip(port.logs, fetched(await link.ask(request)), strict=True)
+            waiting -= {name for name, answer in answers if answer.records}
+        return waiting
+
+    port.for_requests.size = 64 << 20
+    assert run_in_fake_time(run()) == set()
+
+
+def test_a_record_that_is_too_large_to_come_second_comes_first_in_the_next_fetch(port):
+    port.logs |= {"small": FakeLog(10**6), "large": FakeLog(5, size=5000)}
+    request = fetch(("small", 0, 0), ("large", 0, 0), each=10)
+
+    async def run():
+        link = await port.connect()
+        return [len(fetched(await link.ask(request))[1].records) for _ in range(2)]
+
+    assert run_in_fake_time(run()) == [0, 5000]
+
+
 def test_what_was_read_ahead_is_used_only_while_it_is_new(port):
     port.logs["a"] = log = FakeLog(9)
 
@@ -168,3 +218,28 @@ def test_nothing_is_sent_once_the_permission_is_revoked_during_the_wait(port):
     [answer], _ = ask(port, request, meanwhile=[(1, lambda: port.denied.add("a"))])
 
     assert (answer.error_code, answer.records) == (ErrorCode.topic_authorization_failed, b"")
+
+
+def test_a_broker_that_hangs_after_the_wait_holds_up_many_topics_no_longer_than_one(port):
+    port.logs |= {f"t{number}": FakeLog(5) for number in range(20)}
+    request = fetch(*((name, 0, 0) for name in port.logs), wait=2, min_bytes=9999)
+
+    async def hang(_topic):
+        await asyncio.sleep(10)
+        raise BrokerUnavailableError
+
+    answers, seconds = ask(port, request, meanwhile=[(1, lambda: setattr(port, "require", hang))])
+
+    assert {(each.error_code.name, each.records) for each in answers} == {
+        ("kafka_storage_error", b"")
+    }
+    assert seconds == pytest.approx(12)
+
+
+def test_the_greatest_timestamp_is_refused_and_not_taken_for_a_time(port):
+    port.logs["a"] = FakeLog(5)
+
+    async def run():
+        return (await (await port.connect()).ask(list_offsets("a", -3))).topics[0].partitions[0]
+
+    assert run_in_fake_time(run()).error_code == ErrorCode.unsupported_version

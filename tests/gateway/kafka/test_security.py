@@ -21,8 +21,8 @@ from offloader.gateway.kafka.access import TRUST_SECONDS
 from tests.support.gateway import Gateway
 from tests.support.kafka import RawKafka, frame_of, response_in
 from tests.support.secured_rig import secured_rig
-from tests.support.stack import unique_name
-from tests.support.topics import wait_until
+from tests.support.stack import create_namespace, unique_name
+from tests.support.topics import create_topic, wait_until
 
 pytestmark = pytest.mark.heavy
 
@@ -110,6 +110,38 @@ def test_a_stranger_cannot_tell_a_topic_from_none(secured_pulsar, sign_in, order
         assert [(each.error_code, each.offset) for each in reply.topics[0].partitions] == [
             (DENIED, -1)
         ]
+
+
+def test_a_gateway_that_is_no_superuser_lists_the_namespaces_that_its_role_may(
+    secured, secured_pulsar, sign_in, orders
+):
+    elsewhere = f"{create_namespace(secured_pulsar.admin)}/orders"
+    unarchived = f"{secured.namespace}/unarchived"
+    create_topic(secured_pulsar.admin, elsewhere)
+    create_topic(secured_pulsar.admin, unarchived, partitions=2)
+
+    listed = sign_in(secured_pulsar.admin_token).ask(ALL_TOPICS).topics
+
+    counts = {topic.name: len(topic.partitions) for topic in listed}
+    assert (counts[orders], counts[unarchived], elsewhere in counts) == (1, 2, False)
+
+
+def test_a_gateway_whose_own_token_is_refused_gives_no_empty_listing(
+    secured_pulsar, s3, start_kafka_gateway, sign_in, tmp_path
+):
+    (file := tmp_path / "token").write_text(secured_pulsar.token("archiver"))
+    with secured_rig(tmp_path, secured_pulsar, s3) as rig:
+        rig.run()
+        urls = {"service_url": secured_pulsar.service_url, "admin_url": secured_pulsar.admin_url}
+        rig.configure(pulsar=urls | {"tls": {}, "token_file": str(file)})
+        gateway = start_kafka_gateway(rig)
+        client = sign_in(secured_pulsar.token("app"), gateway)
+        assert client.ask(ALL_TOPICS) is not None
+
+        file.write_text(secured_pulsar.token("archiver", expires_in=timedelta(seconds=-60)))
+
+        wait_until(lambda: client.ask(ALL_TOPICS) is None)
+        gateway.wait_for_log("Check the credentials")
 
 
 def test_a_client_without_sasl_does_not_borrow_the_gateways_certificate(gateway, orders):

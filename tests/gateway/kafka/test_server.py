@@ -3,6 +3,7 @@
 import struct
 import subprocess
 import sys
+import time
 from contextlib import closing, suppress
 from random import Random
 
@@ -70,8 +71,8 @@ def test_a_consumer_reads_cold_and_hot_under_either_name(served, slash):
     with consumer_of(gateway.kafka, name) as consumer:
         assert numbers(consumer, 8) == list(range(8))
         assert consumer.get_watermark_offsets(TopicPartition(name, 0), 60) == (0, 8)
-        for time, offset in (1_700_000_000_006, 6), (1_800_000_000_000, -1):
-            [found] = consumer.offsets_for_times([TopicPartition(name, 0, time)], 60)
+        for millis, offset in (1_700_000_000_006, 6), (1_800_000_000_000, -1):
+            [found] = consumer.offsets_for_times([TopicPartition(name, 0, millis)], 60)
             assert found.offset == offset
 
 
@@ -94,6 +95,23 @@ def test_metadata_has_pulsar_s_partitions_and_creates_no_topic(served):
     ]
     assert (listed[wide], listed[plain], missing in listed) == (3, 1, False)
     assert beyond.error_code == ErrorCode.unknown_topic_or_partition
+
+
+def test_an_added_partition_is_soon_listed_and_read(served):
+    rig, gateway = served
+    topic = rig.topic("growing", partitions=2, held=False)
+
+    def listed():
+        return {each.name: len(each.partitions) for each in client.ask(metadata()).topics}[topic]
+
+    with RawKafka(gateway.kafka) as client:
+        assert listed() == 2
+        rig.admin.post(f"{topic_path(topic)}/partitions", json=3).raise_for_status()
+        time.sleep(1)  # for which any count will do
+
+        assert listed() == 3
+        [added] = client.ask(list_offsets(topic, -1, index=2)).topics[0].partitions
+        assert (added.error_code, added.offset) == (ErrorCode.none, 0)
 
 
 @pytest.mark.parametrize("is_idempotent", [False, True], ids=["plain", "idempotent"])
