@@ -36,6 +36,10 @@ class Published:
     size: int  # of the ledger
 
 
+def new_topic(name: str) -> str:
+    return f"{NAMESPACE}/{name}-{secrets.token_hex(4)}"
+
+
 class Bench:
     def __init__(self, servers: Servers, folder: Path, scale: float, only: Iterable[str]) -> None:
         self.servers = servers
@@ -81,18 +85,26 @@ class Bench:
         """What is kept under this name. The first time, `publish` makes it in a new topic."""
         record = self.folder / f"{name}.json"
         if not record.exists():
-            published = publish(f"{NAMESPACE}/{name}-{secrets.token_hex(4)}")
+            published = publish(new_topic(name))
             record.write_text(json.dumps(asdict(published)))
         return Published(**json.loads(record.read_text()))
 
     def cold(self, workload: Workload) -> Path:
         """The configuration file of an archive that holds the workload. It stays hot too."""
-        record = self.folder / f"{self._name(workload)}.archive"
+        return self.kept_archive(self.hot(workload))
+
+    def kept_archive(self, published: Published) -> Path:
+        """As `archived`, but only the first time for this topic."""
+        record = self.folder / f"{published.topic.rpartition('/')[2]}.archive"
         if not record.exists():
-            config = self.new_archive(self.hot(workload).topic)
-            self.offloader(config, "run", "--quiet")
-            record.write_text(str(config))
+            record.write_text(str(self.archived(published)))
         return Path(record.read_text())
+
+    def archived(self, *published: Published) -> Path:
+        """The configuration file of a new archive that holds these."""
+        config = self.new_archive(*(each.topic for each in published))
+        self.offloader(config, "run", "--quiet")
+        return config
 
     def publish(self, topic: str, entries: Iterable[tuple[bytes, int]]) -> Published:
         """Create the topic, and fill it."""

@@ -3,7 +3,6 @@
 import io
 import json
 import random
-import secrets
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -17,19 +16,24 @@ import fastavro
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 from benchmarks import workloads
-from benchmarks.bench import NAMESPACE, Bench, Published
+from benchmarks.bench import Bench, Published, new_topic
 from benchmarks.measuring import measure, medians
 from benchmarks.report import Row
+from benchmarks.schemas import (
+    AVRO,
+    JSON,
+    KEY_VALUE,
+    PROTOBUF_NATIVE,
+    first_schema,
+    publish_typed,
+    record,
+)
 from benchmarks.workloads import MB
-from offloader.broker import Schema
-from offloader.topics import Topic
 from offloader.wire.entries import build_entry
 from offloader.wire.metadata_pb2 import MessageMetadata, SingleMessageMetadata
 
 Order = dict[str, Any]
 
-_JSON, _AVRO, _KEY_VALUE, _PROTOBUF_NATIVE = 2, 4, 15, 20  # Pulsar's numbers
-_FIRST_VERSION = bytes(8)
 _TOPIC_BYTES = 150 * MB
 _SMALL_SHARE = 100
 _DISTINCT_MESSAGES = 10_000
@@ -38,25 +42,20 @@ _MESSAGE_BYTES = 280  # A note brings each shape to about this.
 _STATES = ("placed", "paid", "packed", "shipped", "delivered", "returned")
 
 
-def _record(name: str, /, **fields: Any) -> dict[str, Any]:
-    listed = [{"name": key, "type": type_} for key, type_ in fields.items()]
-    return {"type": "record", "name": name, "fields": listed}
-
-
 _HEAD = {"id": "string", "created": "long", "note": "string"}
 _ITEM = {"sku": "string", "quantity": "int", "price": "double"}
 _CUSTOMER = {"name": "string", "city": "string", "zip": "int"}
 _MONEY = {"type": "bytes", "logicalType": "decimal", "precision": 12, "scale": 2}
 _ITEM_COLUMNS = {f"{name}{index}": type_ for index in (0, 1) for name, type_ in _ITEM.items()}
-_FLAT = _record("Order", **_HEAD, state="string", total="double", **_CUSTOMER, **_ITEM_COLUMNS)
-_NESTED = _record(
+_FLAT = record("Order", **_HEAD, state="string", total="double", **_CUSTOMER, **_ITEM_COLUMNS)
+_NESTED = record(
     "Order",
     **_HEAD,
-    status=_record("Status", state="string", total="double"),
-    customer=["null", _record("Customer", **_CUSTOMER)],
-    items={"type": "array", "items": _record("Item", **_ITEM)},
+    status=record("Status", state="string", total="double"),
+    customer=["null", record("Customer", **_CUSTOMER)],
+    items={"type": "array", "items": record("Item", **_ITEM)},
 )
-_WITH_MAPS = _record(
+_WITH_MAPS = record(
     "Order",
     **_HEAD,
     labels={"type": "map", "values": "string"},
@@ -65,7 +64,7 @@ _WITH_MAPS = _record(
 _WITH_DECIMALS = _FLAT | {
     "fields": [f | {"type": _MONEY} if f["type"] == "double" else f for f in _FLAT["fields"]]
 }
-_KEY = _record("Key", id="string")
+_KEY = record("Key", id="string")
 _PROTO = """name: "order.proto" syntax: "proto3"
 message_type { name: "Order"
   field { name: "id" number: 1 type: TYPE_STRING }
@@ -140,7 +139,7 @@ def _row(what: str, speed: float, baseline: str, its_speed: float) -> Row:
 def _shapes() -> list[_Shape]:
     def avro(title: str, schema: Any, reshape: Callable[[Order], Order], query: str) -> _Shape:
         write = _avro_writer(schema)
-        return _Shape(title, _AVRO, _text(schema), lambda order: write(reshape(order)), query)
+        return _Shape(title, AVRO, _text(schema), lambda order: write(reshape(order)), query)
 
     file = text_format.Parse(_PROTO, descriptor_pb2.FileDescriptorProto())
     pool = descriptor_pool.DescriptorPool()
@@ -156,19 +155,19 @@ def _shapes() -> list[_Shape]:
     return [
         avro("flat Avro", _FLAT, _flattened, _OF_FLAT),
         avro("nested Avro", _NESTED, dict, _OF_NESTED),
-        _Shape("nested JSON", _JSON, _text(_NESTED), _text, _OF_NESTED),
+        _Shape("nested JSON", JSON, _text(_NESTED), _text, _OF_NESTED),
         avro("Avro with maps", _WITH_MAPS, _in_maps, _OF_MAPS),
         avro("Avro with decimals", _WITH_DECIMALS, _with_decimals, _OF_FLAT),
         _Shape(
             "nested Protobuf",
-            _PROTOBUF_NATIVE,
+            PROTOBUF_NATIVE,
             _text(described),
             lambda order: message(**order).SerializeToString(),
             _OF_NESTED,
         ),
         _Shape(
             "KeyValue of Avro",
-            _KEY_VALUE,
+            KEY_VALUE,
             _joined(_text(_KEY), _text(_FLAT)),
             lambda order: _joined(key(order), value(_flattened(order))),
             _OF_VALUE,
@@ -223,8 +222,8 @@ def _numbered_fields(count: int) -> tuple[_Shape, list[bytes]]:
     types = dict(
         zip((f"field{n}" for n in range(count)), cycle(("long", "string", "double")), strict=False)
     )
-    schema = _record("Wide", **{name: ["null", type_] for name, type_ in types.items()})
-    shape = _Shape(f"{count} fields", _AVRO, _text(schema), _avro_writer(schema))
+    schema = record("Wide", **{name: ["null", type_] for name, type_ in types.items()})
+    shape = _Shape(f"{count} fields", AVRO, _text(schema), _avro_writer(schema))
 
     def value(type_: str) -> Any:
         number = chance.randrange(3_000_000)
@@ -240,14 +239,9 @@ def _archived(
 ) -> tuple[list[Published], Path]:
     topics = []
     for shape, payloads in contents:
-        hot = bench.publish(f"{NAMESPACE}/shape-{secrets.token_hex(4)}", _entries(payloads, size))
-        properties = tuple(shape.properties.items())
-        schema = Schema(_FIRST_VERSION, "Order", shape.schema_type, shape.definition, properties)
-        bench.broker.register_schema(Topic.parse(hot.topic), schema)
-        topics.append(hot)
-    config = bench.new_archive(*(hot.topic for hot in topics))
-    bench.offloader(config, "run")
-    return topics, config
+        schema = first_schema(shape.schema_type, shape.definition, *shape.properties.items())
+        topics.append(publish_typed(bench, new_topic("shape"), _entries(payloads, size), schema))
+    return topics, bench.archived(*topics)
 
 
 def _entries(payloads: list[bytes], size: int) -> Iterator[tuple[bytes, int]]:
@@ -262,7 +256,6 @@ def _entries(payloads: list[bytes], size: int) -> Iterator[tuple[bytes, int]]:
             publish_time=workloads.FIRST_PUBLISH_TIME + number,
             num_messages_in_batch=count,
             uncompressed_size=len(batch),
-            schema_version=_FIRST_VERSION,
         )
         yield build_entry(metadata, batch), count
 

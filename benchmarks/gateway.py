@@ -26,7 +26,7 @@ from localstack.jvm import java_command
 from offloader.topics import Topic
 
 _NAMESPACE = "public/trimmed"
-SAMPLE_SECONDS = 3
+_SAMPLE_SECONDS = 3
 # The broker's own rate varies by a tenth between rounds, which is more than is being compared.
 REPEATS_NEAR_PARITY = 9
 _READERS = 8
@@ -65,7 +65,7 @@ def rates(bench: Bench) -> Iterator[Row]:
 
 
 def _read(bench: Bench, url: str, topic: Published) -> Sample:
-    return bench.java.read(url, topic.topic, topic.messages, bench.seconds(SAMPLE_SECONDS))
+    return bench.java.read(url, topic.topic, topic.messages, bench.seconds(_SAMPLE_SECONDS))
 
 
 def _cold(bench: Bench, trimmed: Trimmed) -> Sample:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import secrets
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -12,13 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.bench import NAMESPACE, Bench, Published
+from benchmarks.bench import Bench, Published, new_topic
 from benchmarks.measuring import Sample, measure, medians
 from benchmarks.report import Row, compare, format_megabytes
+from benchmarks.schemas import JSON, first_schema, publish_typed
 from benchmarks.subjects.tables import ORDER
 from benchmarks.workloads import MB, Workload
 from localstack.engines import sessions
-from offloader.broker import Schema
 from offloader.cli.table_statements import ENGINES, Opening
 from offloader.config import load_config
 from offloader.iceberg import open_tables
@@ -29,8 +28,6 @@ from offloader.topics import Topic
 from offloader.units import to_millis
 from offloader.wire.entries import build_entry, parse_entry
 
-_JSON = 2  # Pulsar's number for this type of schema
-_FIRST_VERSION = bytes(8)
 _MOST_MEMORY = 600 * MB
 _SAMPLE_SECONDS = 2
 _AGGREGATE = "SELECT state, count(*) AS orders, sum(total) AS total FROM {} GROUP BY 1"
@@ -155,15 +152,11 @@ def _archive(
     def entries() -> Iterator[tuple[bytes, int]]:
         for entry, count in workloads.entries(workload, messages):
             _, metadata, payload = parse_entry(entry)
-            metadata.schema_version = _FIRST_VERSION
             if over:
                 since = over * metadata.sequence_id / messages
                 metadata.publish_time = to_millis(_NEW_YEAR + since)
             yield build_entry(metadata, bytes(payload)), count
 
-    hot = bench.publish(f"{NAMESPACE}/table-{secrets.token_hex(4)}", entries())
-    schema = Schema(_FIRST_VERSION, "Order", _JSON, json.dumps(ORDER).encode(), ())
-    bench.broker.register_schema(Topic.parse(hot.topic), schema)
-    config = bench.new_archive(hot.topic)
-    bench.offloader(config, "run", "--quiet")
-    return _Archived(hot, config)
+    schema = first_schema(JSON, json.dumps(ORDER).encode())
+    hot = publish_typed(bench, new_topic("table"), entries(), schema)
+    return _Archived(hot, bench.archived(hot))

@@ -24,15 +24,15 @@ class JavaReader:
     def read(self, service_url: str, topic: str, messages: int, seconds: float = 600) -> Sample:
         """From the earliest message, until it has that many or the time is up.
 
-        Start-up runs from making the client to the first message, and leaves out the JVM's own.
+        Start-up runs from making the client to the first messages, and leaves out the JVM's own.
         """
         assert self._process.stdin is not None
         assert self._process.stdout is not None
         print(service_url, topic, messages, seconds, file=self._process.stdin, flush=True)
         for line in self._process.stdout:
             if line.startswith("drained "):
-                count, startup, steady = map(float, line.split()[1:])
-                return Sample((count - 1) / steady, startup, startup + steady, count, 0)
+                first, count, startup, steady = map(float, line.split()[1:])
+                return Sample((count - first) / steady, startup, startup + steady, count, 0)
             print(line, end="")
         raise RuntimeError(f"The Java client failed on {topic}.")
 

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.bench import Bench, Published
-from benchmarks.gateway import REPEATS_NEAR_PARITY, SAMPLE_SECONDS, trim
+from benchmarks.gateway import REPEATS_NEAR_PARITY, trim
 from benchmarks.java_reader import JavaReader
 from benchmarks.measuring import Sample, medians
-from benchmarks.reading import java_on_the_broker
+from benchmarks.reading import SAMPLE_SECONDS, java_on_the_broker
 from benchmarks.report import Row, compare
 from benchmarks.serving import serving
 from benchmarks.workloads import LARGE, SMALL

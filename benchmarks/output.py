@@ -2,50 +2,39 @@
 
 import io
 import json
-import secrets
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import fastavro
 
 from benchmarks import payloads, workloads
-from benchmarks.bench import NAMESPACE, Bench
+from benchmarks.bench import Bench, Published
 from benchmarks.measuring import measure
 from benchmarks.report import Row
+from benchmarks.schemas import AVRO, JSON, first_schema, publish_typed, record
 from benchmarks.workloads import Workload
-from offloader.broker import Schema
-from offloader.topics import Topic
-from offloader.wire.entries import build_entry, parse_entry
 
-_JSON, _AVRO = 2, 4  # Pulsar's numbers for these types of schema
-_FIRST_VERSION = bytes(8)
 _FEW = 1000
 # DuckDB would spell the quotes in bytes as \x22, and `sql` would use base64.
 _AS_TEXT = "select * replace (decode(value) as value) from {}"
 _TABLE = "select __messageId, __publishTime from {}"
 
 
-def _record(called: str, /, **fields: object) -> dict[str, Any]:
-    listed = [{"name": name, "type": type_} for name, type_ in fields.items()]
-    return {"type": "record", "name": called, "fields": listed}
-
-
-_CUSTOMER = _record(
+_CUSTOMER = record(
     "Customer",
     id="string",
     name="string",
     balance="double",
-    address=_record("Address", street="string", city="string", floor=["null", "int"]),
+    address=record("Address", street="string", city="string", floor=["null", "int"]),
     tags={"type": "array", "items": "string"},
 )
-_CHANGE = _record(
+_CHANGE = record(
     "Change",
     before=["null", _CUSTOMER],
     after=["null", "Customer"],
-    source=_record("Source", db="string", table="string", lsn="long"),
+    source=record("Source", db="string", table="string", lsn="long"),
     op="string",
     ts_ms={"type": "long", "logicalType": "timestamp-millis"},
 )
@@ -73,8 +62,8 @@ _EVERY_OUTPUT = (
 _CASES = (
     _Case("orders, no schema", workloads.SMALL, 500_000, None, _EVERY_OUTPUT),
     _Case("log lines, no schema", workloads.LOGS, 250_000, None, ("read json", "read csv")),
-    _Case("nested JSON", workloads.CHANGES, 150_000, _JSON),
-    _Case("nested Avro", replace(workloads.CHANGES, make=_avro_change), 150_000, _AVRO),
+    _Case("nested JSON", workloads.CHANGES, 150_000, JSON),
+    _Case("nested Avro", replace(workloads.CHANGES, make=_avro_change), 150_000, AVRO),
 )
 
 
@@ -104,7 +93,9 @@ def _whole_process(bench: Bench) -> Iterator[Row]:
 
 
 def _rows(bench: Bench, case: _Case) -> Iterator[Row]:
-    topic, config = _archived(bench, case)
+    name = f"output-{case.workload.name}-{case.schema_type}-{case.messages}"
+    published = bench.kept(name, partial(_publish, bench, case))
+    topic, config = published.topic, bench.kept_archive(published)
     same_rows, written = config.with_name("rows.parquet"), config.with_name("written.parquet")
     bench.offloader(config, "read", topic, "--cold-only", "--output", str(same_rows))
     for output in case.outputs:
@@ -128,24 +119,9 @@ def _row(what: str, ours: float, theirs: float) -> Row:
     return Row(what, f"{ours:.3f} s", f"DuckDB: {theirs:.3f} s", f"{ratio:.2f}", "≤ 1", ratio <= 1)
 
 
-def _archived(bench: Bench, case: _Case) -> tuple[str, Path]:
-    def entries() -> Iterator[tuple[bytes, int]]:
-        for entry, count in workloads.entries(case.workload, case.messages):
-            if case.schema_type is not None:
-                _, metadata, payload = parse_entry(entry)
-                metadata.schema_version = _FIRST_VERSION
-                entry = build_entry(metadata, bytes(payload))
-            yield entry, count
-
-    record = bench.folder / f"output-{case.workload.name}-{case.schema_type}-{case.messages}.json"
-    if not record.exists():
-        topic = f"{NAMESPACE}/output-{secrets.token_hex(4)}"
-        bench.publish(topic, entries())
-        if case.schema_type is not None:
-            schema = Schema(_FIRST_VERSION, "", case.schema_type, json.dumps(_CHANGE).encode(), ())
-            bench.broker.register_schema(Topic.parse(topic), schema)
-        config = bench.new_archive(topic)
-        bench.offloader(config, "run", "--quiet")
-        record.write_text(json.dumps([topic, str(config)]))
-    topic, config = json.loads(record.read_text())
-    return topic, Path(config)
+def _publish(bench: Bench, case: _Case, topic: str) -> Published:
+    entries = workloads.entries(case.workload, case.messages)
+    if case.schema_type is None:
+        return bench.publish(topic, entries)
+    schema = first_schema(case.schema_type, json.dumps(_CHANGE).encode())
+    return publish_typed(bench, topic, entries, schema)

@@ -8,7 +8,7 @@ from benchmarks.measuring import Sample, measure, medians
 from benchmarks.report import Row, compare
 from benchmarks.workloads import PLAIN, SECOND_FAMILY, SMALL, STANDARD, Workload
 
-_SAMPLE_SECONDS = 2
+SAMPLE_SECONDS = 2
 _LATENCY_SECONDS = 0.05
 
 
@@ -39,7 +39,7 @@ def python_reader(bench: Bench) -> Iterator[Row]:
 def java_on_the_broker(bench: Bench, workload: Workload) -> Sample:
     hot = bench.hot(workload)
     bench.uncache(hot.topic)
-    seconds = bench.seconds(_SAMPLE_SECONDS)
+    seconds = bench.seconds(SAMPLE_SECONDS)
     return bench.java.read(bench.servers.service_url, hot.topic, hot.messages, seconds)
 
 
@@ -51,7 +51,7 @@ def _batches(bench: Bench, workload: Workload, latency: float = 0) -> Sample:
 def _ours(bench: Bench, workload: Workload) -> Sample:
     hot = bench.hot(workload)
     arguments = (bench.cold(workload), hot.topic, hot.messages)
-    seconds = bench.seconds(_SAMPLE_SECONDS)
+    seconds = bench.seconds(SAMPLE_SECONDS)
     return measure("benchmarks.subjects.cold:read", *arguments, seconds=seconds)
 
 
@@ -59,5 +59,5 @@ def _stock(bench: Bench, workload: Workload) -> Sample:
     hot = bench.hot(workload)
     bench.uncache(hot.topic)
     arguments = (bench.servers.service_url, hot.topic, hot.messages)
-    seconds = bench.seconds(_SAMPLE_SECONDS)
+    seconds = bench.seconds(SAMPLE_SECONDS)
     return measure("benchmarks.subjects.stock:read", *arguments, seconds=seconds)

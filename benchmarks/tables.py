@@ -2,7 +2,6 @@
 
 import io
 import json
-import secrets
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -10,25 +9,22 @@ from pathlib import Path
 import fastavro
 
 from benchmarks import workloads
-from benchmarks.bench import NAMESPACE, Bench, Published
+from benchmarks.bench import Bench, Published, new_topic
 from benchmarks.measuring import Sample, measure, medians
 from benchmarks.report import Row, compare, format_megabytes
+from benchmarks.schemas import AVRO, JSON, first_schema, publish_typed
 from benchmarks.subjects.tables import ORDER
-from offloader.broker import Schema
-from offloader.topics import Topic
 from offloader.wire.entries import build_entry, parse_entry
 from offloader.wire.metadata_pb2 import SingleMessageMetadata
 
-_JSON, _AVRO = 2, 4  # Pulsar's numbers for these types of schema
-_FIRST_VERSION = bytes(8)
 _SAMPLE_SECONDS = 3
 
 
 def aggregates(bench: Bench) -> Iterator[Row]:
-    hot, config = _archived(bench, _JSON, bench.scaled(5_000_000), bytes)
+    hot, config = _archived(bench, JSON, bench.scaled(5_000_000), bytes)
     yield _compared(bench, hot, config, "JSON", "json.loads", 25)
     yield _one_percent(hot, config)
-    hot, config = _archived(bench, _AVRO, bench.scaled(1_000_000), cache(_as_avro))
+    hot, config = _archived(bench, AVRO, bench.scaled(1_000_000), cache(_as_avro))
     yield _compared(bench, hot, config, "Avro", "AvroSchema", 3)
 
 
@@ -72,15 +68,12 @@ def _archived(
         for entry, count in workloads.entries(workloads.SMALL, messages):
             _, metadata, payload = parse_entry(entry)
             payload = repack(bytes(payload))
-            metadata.schema_version, metadata.uncompressed_size = _FIRST_VERSION, len(payload)
+            metadata.uncompressed_size = len(payload)
             yield build_entry(metadata, payload), count
 
-    hot = bench.publish(f"{NAMESPACE}/typed-{secrets.token_hex(4)}", entries())
-    schema = Schema(_FIRST_VERSION, "Order", schema_type, json.dumps(ORDER).encode(), ())
-    bench.broker.register_schema(Topic.parse(hot.topic), schema)
-    config = bench.new_archive(hot.topic)
-    bench.offloader(config, "run")
-    return hot, config
+    schema = first_schema(schema_type, json.dumps(ORDER).encode())
+    hot = publish_typed(bench, new_topic("typed"), entries(), schema)
+    return hot, bench.archived(hot)
 
 
 def _as_avro(batch: bytes) -> bytes:

@@ -32,7 +32,7 @@ public class Drain {
                 count++;
             }
             double steady = (System.nanoTime() - began) / 1e9;
-            System.out.println("drained " + count + " " + (began - asked) / 1e9 + " " + steady);
+            System.out.println("drained 1 " + count + " " + (began - asked) / 1e9 + " " + steady);
         }
     }
 

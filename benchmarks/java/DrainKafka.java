@@ -26,25 +26,31 @@ public class DrainKafka {
             List<TopicPartition> partitions = List.of(new TopicPartition(topic, 0));
             consumer.assign(partitions);
             consumer.seekToBeginning(partitions);
-            long count = take(consumer);
+            long first = take(consumer, 0);
+            long count = first;
             long began = System.nanoTime();
             long deadline = began + (long) (seconds * 1e9);
             while (count < messages && System.nanoTime() < deadline) {
-                count += take(consumer);
+                count = take(consumer, count);
             }
             double steady = (System.nanoTime() - began) / 1e9;
-            System.out.println("drained " + count + " " + (began - asked) / 1e9 + " " + steady);
+            double startup = (began - asked) / 1e9;
+            System.out.println("drained " + first + " " + count + " " + startup + " " + steady);
         }
     }
 
-    private static int take(KafkaConsumer<byte[], byte[]> consumer) {
-        int count = 0;
+    /** Polls for the records from this offset on, and returns the offset after them. */
+    private static long take(KafkaConsumer<byte[], byte[]> consumer, long offset) {
+        long next = offset;
         for (ConsumerRecord<byte[], byte[]> record : consumer.poll(Duration.ofMinutes(5))) {
-            count += record.value().length > 0 ? 1 : 0;
+            if (record.offset() != next || record.value().length == 0) {
+                throw new IllegalStateException("For offset " + next + " came " + record);
+            }
+            next++;
         }
-        if (count == 0) {
+        if (next == offset) {
             throw new IllegalStateException("No message came from " + consumer.assignment());
         }
-        return count;
+        return next;
     }
 }
