@@ -11,7 +11,7 @@ from offloader.catalog.identity import is_same_partition
 from offloader.errors import AccessDeniedError, OffloaderError, UnknownTopicError
 from offloader.gateway.cold.gaps import unrecorded_gap_error
 from offloader.gateway.cold.page_reader import PageReader
-from offloader.gateway.cold.pages import ChunkId, EntryPage, Page, RowPage
+from offloader.gateway.cold.pages import ChunkId, EntryPage
 from offloader.gateway.cold.split_chunks import HotChunks, find_hot_chunks
 from offloader.gateway.cold.storage import Storage
 from offloader.gateway.cold.times import find_time
@@ -126,19 +126,13 @@ class ColdHistory:
         """
         if (reader := await self._open(start)) is None:
             return EntryPage(start, stop, is_archived=False)
-        page = await self._page_or_hole(reader, EntryPage, start, stop)
+        while (page := await reader.page(EntryPage, start)) is None:
+            if not await self._has_grown_over(start):
+                return EntryPage(start, stop)
         if routed and page.has_chunks:
             await self._find_hot_chunks()
             self._chunks_checked_at = page.stop
         return page
-
-    async def rows(self, start: Position, stop: Position) -> RowPage:
-        """As `page`, with the rows as they are stored. The page may begin before `start`."""
-        if (reader := await self._open(start)) is None:
-            return RowPage(start, stop)
-        return reader.cached(RowPage, start) or await self._page_or_hole(
-            reader, RowPage, start, stop
-        )
 
     def close(self) -> None:
         """Its pages then make room in the cache before those that others are reading."""
@@ -173,14 +167,6 @@ class ColdHistory:
         if self.state is None:  # A subscription with no cold backlog has had no need to.
             await self.refresh()
         return await self.last()
-
-    async def _page_or_hole(
-        self, reader: PageReader, kind: type[Page], start: Position, stop: Position
-    ) -> Page:
-        while (page := await reader.page(kind, start)) is None:
-            if not await self._has_grown_over(start):
-                return kind(start, stop)
-        return page
 
     def _note_erasures(self, head: Head | None) -> None:
         if self._reader and head:

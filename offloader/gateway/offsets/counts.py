@@ -3,8 +3,6 @@
 Stored offsets depend on the count, so it must never change: not even when a row is erased.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,8 +10,8 @@ from numpy.typing import NDArray
 
 from offloader.segment import Opaque, exact_event_times
 from offloader.segment.kop_entries import kop_batches, whole_entries
-from offloader.wire.entries import MalformedEntryError, parse_metadata
-from offloader.wire.kop.batches import NO_TIMESTAMP, Batch
+from offloader.wire.entries import parse_metadata
+from offloader.wire.kop.batches import Batch
 from offloader.wire.metadata_pb2 import MessageMetadata
 
 _MOST_MILLIS = 2**63 - 1
@@ -54,12 +52,8 @@ def timestamps(rows: pa.RecordBatch) -> NDArray[np.int64]:
 
 def latest_time(rows: pa.RecordBatch) -> int:
     """No message in these rows has a later timestamp."""
-    latest = int(timestamps(rows).max(initial=0))
-    for batch in (each for row in whole_entries(rows) for each in kop_batches(rows, row, 0)):
-        latest = max(latest, batch.max_timestamp)
-        if batch.max_timestamp <= NO_TIMESTAMP:
-            latest = max([latest, *(time for _, time in _records_from([batch], latest))])
-    return latest
+    of_kop = (b.max_timestamp for row in whole_entries(rows) for b in kop_batches(rows, row, 0))
+    return max([int(timestamps(rows).max(initial=0)), *of_kop])
 
 
 def _millis(times: pa.Array) -> NDArray[np.int64]:
@@ -80,7 +74,7 @@ def first_from(
         if is_reached[:row].any():
             break
         if batches := kop_batches(rows, row, int(offsets[row])):
-            if found := next(_records_from(batches, millis), None):
+            if found := _first_record_from(batches, millis):
                 return found
             is_reached[row] = False
     if not len(reached := np.flatnonzero(is_reached)):
@@ -88,13 +82,11 @@ def first_from(
     return int(offsets[reached[0]]), int(times[reached[0]])
 
 
-def _records_from(batches: list[Batch], millis: int) -> Iterator[tuple[int, int]]:
+def _first_record_from(batches: list[Batch], millis: int) -> tuple[int, int] | None:
     for batch in batches:
-        if batch.is_control or NO_TIMESTAMP < batch.max_timestamp < millis:
-            continue
-        try:
-            for record in batch.read_records():
-                if record.timestamp >= millis:
-                    yield batch.offset + record.offset_delta, record.timestamp
-        except MalformedEntryError:  # A consumer may yet read it, so it must not be passed over.
-            yield batch.offset, max(batch.max_timestamp, millis)
+        if batch.max_timestamp >= millis and not batch.is_control:
+            contents = batch.contents()
+            first = np.argmax(contents.timestamps >= millis)
+            offset = batch.offset + int(contents.offset_deltas[first])
+            return offset, int(contents.timestamps[first])
+    return None

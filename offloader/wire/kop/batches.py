@@ -1,13 +1,16 @@
 """A batch in Kafka's message format 2."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+import numpy as np
 from crc32c import crc32c
+from numpy.typing import NDArray
 
 from offloader.wire.entries import MalformedEntryError
 from offloader.wire.kop.compression import CODEC_BITS, inflate
+from offloader.wire.kop.scanner import Scanner
 
 MAGIC = 2
 NO_TIMESTAMP = -1
@@ -22,13 +25,25 @@ _IS_TRANSACTIONAL = 0x10
 _IS_CONTROL = 0x20
 _ABORT_KEY = b"\x08\0\0\0\0"  # with its length: version 0, type 0
 _NO_LEADER_EPOCH = -1
-_MOST_VARINT_BYTES = 10
 
 
 class Record(NamedTuple):
-    offset_delta: int
     timestamp: int
     content: bytes  # its key, value and headers, as they are written
+
+
+class Contents(NamedTuple):
+    """A batch's records, inflated, and an item for each of them in every array."""
+
+    data: bytes | memoryview
+    offset_deltas: NDArray[np.int64]
+    timestamps: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+
+    def records(self) -> list[Record]:
+        found = zip(self.timestamps.tolist(), self.starts.tolist(), self.ends.tolist(), strict=True)
+        return [Record(timestamp, bytes(self.data[start:end])) for timestamp, start, end in found]
 
 
 class Batch(NamedTuple):
@@ -75,7 +90,7 @@ class Batch(NamedTuple):
     @property
     def aborts(self) -> bool:
         """Of a control batch."""
-        return any(record.content.startswith(_ABORT_KEY) for record in self.read_records())
+        return self.contents().records()[0].content.startswith(_ABORT_KEY)
 
     def header(self) -> bytes:
         """What is written before `records`."""
@@ -85,24 +100,17 @@ class Batch(NamedTuple):
         length = self.size - LENGTH_END
         return _UNCHECKED.pack(self.offset, length, _NO_LEADER_EPOCH, MAGIC, checksum) + checked
 
-    def read_records(self) -> Iterator[Record]:
-        data, end = inflate(self.attributes & CODEC_BITS, self.records), 0
-        for _ in range(self.record_count):
-            length, at = _number_at(data, end)
-            end = at + length
-            delay, at = _number_at(data, at + 1)
-            offset_delta, at = _number_at(data, at)
-            if not at <= end <= len(data):
-                raise MalformedEntryError("A Kafka record has a wrong length.")
-            has_append_time = self.attributes & _HAS_APPEND_TIME
-            timestamp = self.max_timestamp if has_append_time else self.first_timestamp + delay
-            if not -(2**63) <= timestamp < 2**63:
-                raise MalformedEntryError("A Kafka record has an impossible timestamp.")
-            yield Record(offset_delta, timestamp, bytes(data[at:end]))
+    def contents(self) -> Contents:
+        data = inflate(self.attributes & CODEC_BITS, self.records)
+        offset_deltas, timestamps, starts, ends = Scanner(data).scan(self.record_count)
+        timestamps += self.first_timestamp
+        if self.attributes & _HAS_APPEND_TIME:
+            timestamps[:] = self.max_timestamp
+        return Contents(data, offset_deltas, np.maximum(timestamps, NO_TIMESTAMP), starts, ends)
 
     def with_records(self, records: Sequence[Record]) -> Self:
         """Not compressed, and numbered one after another."""
-        first, written = records[0].timestamp, bytearray()
+        first, written = max(records[0].timestamp, 0), bytearray()
         for index, record in enumerate(records):
             body = b"\0" + number(record.timestamp - first) + number(index) + record.content
             written += sized(body)
@@ -127,13 +135,3 @@ def number(value: int) -> bytes:
 
 def sized(data: bytes | None) -> bytes:
     return number(-1) if data is None else number(len(data)) + data
-
-
-def _number_at(data: bytes | memoryview, at: int) -> tuple[int, int]:
-    """With where it ends."""
-    value = 0
-    for index, byte in enumerate(data[at : at + _MOST_VARINT_BYTES]):
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value >> 1 ^ -(value & 1), at + index + 1
-    raise MalformedEntryError("A Kafka record ends inside a number.")

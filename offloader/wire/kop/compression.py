@@ -1,5 +1,7 @@
 """Kafka's four codecs, in the framing that its clients use."""
 
+from contextlib import suppress
+
 import cramjam
 import numpy as np
 
@@ -7,7 +9,8 @@ from offloader.wire.entries import MalformedEntryError
 
 CODEC_BITS = 0x07  # of the attributes
 
-_MOST_INFLATED_BYTES = 16 << 20  # Producers keep a batch under 1 MiB by default.
+_USUAL_BYTES = 1 << 20  # Producers keep a batch under this by default.
+_MOST_BYTES = 64 << 20  # as for one of Pulsar's
 _SNAPPY_JAVA_MAGIC = b"\x82SNAPPY\0"
 _SNAPPY_JAVA_HEADER_SIZE = 16
 _OLD_LZ4_HEADER = bytes.fromhex("04224d18 6040 1a")
@@ -19,11 +22,17 @@ def inflate(codec: int, data: bytes | memoryview) -> bytes | memoryview:
         return data
     if codec not in _INFLATERS:
         raise MalformedEntryError(f"A Kafka batch has the unknown compression type {codec}.")
-    room = np.empty(_MOST_INFLATED_BYTES, np.uint8).data  # Not cleared, so only its use costs.
+    with suppress(cramjam.DecompressionError):
+        return _inflated(codec, data, _USUAL_BYTES)
     try:
-        return bytes(room[: _INFLATERS[codec](data, room)])
+        return _inflated(codec, data, _MOST_BYTES)
     except cramjam.DecompressionError as error:
         raise MalformedEntryError(f"A Kafka batch does not inflate: {error}") from error
+
+
+def _inflated(codec: int, data: bytes | memoryview, most_bytes: int) -> memoryview:
+    room = np.empty(most_bytes, np.uint8).data  # Not cleared, so only its use costs.
+    return room[: _INFLATERS[codec](data, room)]
 
 
 def _snappy_into(data: bytes | memoryview, room: memoryview) -> int:

@@ -5,13 +5,15 @@ KoP's `mixed_kafka` converts that to format 2 and numbers its records. Its `kafk
 
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 
 from offloader.wire.entries import MalformedEntryError, parse_metadata
 from offloader.wire.kop.batches import LENGTH_END, MAGIC, NO_TIMESTAMP, Batch, Record, number, sized
 from offloader.wire.kop.compression import CODEC_BITS, inflate
 
 _MAGIC_AT = 16  # in every format
-_MOST_ADDED_BYTES = 32 << 20  # by inflating an entry's batches, to convert them
+_CODEC_AT = 22  # in format 2; in the others it follows the magic
+_MOST_RECORDS = 1_000_000  # of an entry
 
 
 def batches_in(entry: bytes, offset: int) -> list[Batch]:
@@ -20,26 +22,47 @@ def batches_in(entry: bytes, offset: int) -> list[Batch]:
     Checksums prove that they are Kafka's, since KoP's first versions did not name the format.
     """
     metadata, payload_at = parse_metadata(entry)
-    batches, next_offset, size = [], offset, 0
-    for batch in map(_batch_of, _parts(memoryview(entry)[payload_at:])):
-        if (size := size + batch.size) > len(entry) + _MOST_ADDED_BYTES:
-            raise MalformedEntryError("An entry's Kafka batches are too large to convert.")
-        batches.append(batch._replace(offset=next_offset))
+    claimed = metadata.num_messages_in_batch
+    if not metadata.HasField("num_messages_in_batch") or claimed > _MOST_RECORDS:
+        raise MalformedEntryError("An entry is not a batch, or claims too many Kafka records.")
+    payload = memoryview(entry)[payload_at:]
+    batches, next_offset = [], offset
+    for part in _parts(payload):
+        if _is_compressed(part) and len(part) < len(payload):  # Kafka's brokers refuse that too.
+            raise MalformedEntryError("A compressed Kafka batch is not alone in its entry.")
+        convert = _from_old_format if part[_MAGIC_AT] < MAGIC else _as_a_broker_stores
+        batches.append(convert(part, offset + claimed - next_offset)._replace(offset=next_offset))
         next_offset = batches[-1].next_offset
-    if not batches or next_offset - offset != metadata.num_messages_in_batch:
+    if not batches or next_offset - offset != claimed:
         raise MalformedEntryError("An entry does not have the Kafka records that it claims.")
     return batches
 
 
-def _batch_of(part: memoryview) -> Batch:
-    if part[_MAGIC_AT] < MAGIC:
-        return Batch(0).with_records(list(_old_records(part)))
+def _is_compressed(part: memoryview) -> bool:
+    at = _MAGIC_AT + 1 if part[_MAGIC_AT] < MAGIC else _CODEC_AT
+    return at < len(part) and bool(part[at] & CODEC_BITS)
+
+
+def _as_a_broker_stores(part: memoryview, most_records: int) -> Batch:
+    """Producers such as Sarama have left it to the broker to number records and find their times.
+
+    A record with an offset that is not its own would make consumers skip messages.
+    """
     batch = Batch.parse(part)
-    if batch.record_count <= 0:
-        raise MalformedEntryError("A Kafka batch has no records.")
-    # Some producers, such as Sarama, have left it to the broker to number their records.
-    is_numbered = batch.last_offset_delta >= batch.record_count - 1
-    return batch if is_numbered else batch.with_records(list(batch.read_records()))
+    if not 0 < batch.record_count <= most_records:
+        raise MalformedEntryError("A Kafka batch has a wrong number of records.")
+    if batch.is_control and (batch.record_count > 1 or _is_compressed(part)):
+        raise MalformedEntryError("A Kafka control batch is not one plain record.")
+    contents, last = batch.contents(), max(batch.last_offset_delta, batch.record_count - 1)
+    deltas = contents.offset_deltas
+    if deltas[0] < 0 or deltas[-1] > last or (deltas[1:] <= deltas[:-1]).any():
+        batch = batch.with_records(contents.records())
+    return batch._replace(last_offset_delta=last, max_timestamp=int(contents.timestamps.max()))
+
+
+def _from_old_format(message: memoryview, most_records: int) -> Batch:
+    """It stops at the first record too many."""
+    return Batch(0).with_records(list(islice(_old_records(message), max(most_records, 0) + 1)))
 
 
 def _parts(data: memoryview) -> Iterator[memoryview]:
@@ -63,7 +86,7 @@ def _old_records(message: memoryview, *, is_inner: bool = False) -> Iterator[Rec
     key, rest = _leading_bytes(rest)
     value, _ = _leading_bytes(rest)
     if not attributes & CODEC_BITS:
-        yield Record(0, timestamp, sized(key) + sized(value) + number(0))
+        yield Record(timestamp, sized(key) + sized(value) + number(0))
     elif is_inner or not (inflated := inflate(attributes & CODEC_BITS, value or b"")):
         raise MalformedEntryError("A compressed Kafka message has no plain ones in it.")
     else:

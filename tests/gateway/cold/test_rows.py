@@ -2,18 +2,23 @@
 
 import pytest
 
-from offloader.gateway.cold.history import ColdHistory
-from offloader.positions import EARLIEST, LATEST, Position
+from offloader.gateway.cold.page_reader import PageReader
+from offloader.gateway.cold.pages import RowPage
+from offloader.positions import EARLIEST, Position
 from offloader.reading.selection import between
+from offloader.reading.tiers import PartitionSource
 from offloader.segment import join
 from tests.gateway.cold.in_memory import MIB, Reader, archive_of, bulk, run
 from tests.support.archives import ORDERS
 
 
+def page_reader(storage):
+    return PageReader(storage, PartitionSource(ORDERS, 1, None))
+
+
 async def entries_from_rows(storage, position=EARLIEST):
-    history, entries = ColdHistory(storage, ORDERS), []
-    while position < LATEST:
-        page = await history.rows(position, LATEST)
+    pages, entries = page_reader(storage), []
+    while page := pages.cached(RowPage, position) or await pages.page(RowPage, position):
         assert position in page
         entries += join(between(page.rows, position, page.stop))
         position = page.stop
@@ -44,7 +49,7 @@ def test_rows_and_entries_share_one_fetch():
 
 def test_a_page_keeps_no_more_than_its_own_rows_in_memory():
     async def scenario(storage):
-        page = await ColdHistory(storage, ORDERS).rows(Position(10, 500), LATEST)
+        page = await page_reader(storage).page(RowPage, Position(10, 500))
         assert page.rows.nbytes <= page.size < 1.2 * page.rows.nbytes < 2 * MIB
 
     run(archive_of(bulk(10, 5000), group_bytes=8 * MIB), scenario)

@@ -1,5 +1,6 @@
 """Rows as Kafka's batches, by the rules of KoP's `ByteBufUtils`."""
 
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from offloader.errors import UnreadableEntryError
 from offloader.gateway.offsets.counts import offset_counts, timestamps
 from offloader.gateway.offsets.log import OffsetRows
-from offloader.reading.selection import has_opaque, position_at
+from offloader.reading.selection import position_at
 from offloader.segment import Opaque, exact_text
 from offloader.segment.kernels.encodings import from_base64
 from offloader.segment.kernels.recorder import Recorder
@@ -18,6 +19,7 @@ from offloader.wire.key_hash import binary_key
 from offloader.wire.kop.batches import HEADER_SIZE, Batch
 
 _MOST_QUICK_BYTES = 4 << 20
+_MOST_SECONDS = 1.0  # of the processor, since KoP's batches can be small and slow to inflate
 _HEADERS = pa.map_(pa.binary(), pa.binary())
 _TROUBLES = {
     Opaque.ENCRYPTED: "is encrypted end to end, which Kafka's clients cannot undo",
@@ -34,7 +36,7 @@ class Converted(NamedTuple):
 
 def is_quick(rows: pa.RecordBatch) -> bool:
     """Whether compiled code does all the work, and within a few milliseconds."""
-    if has_opaque(rows) or rows["__inexact"].true_count:
+    if whole_entries(rows) or rows["__inexact"].true_count:
         return False
     return bool(rows["value"].nbytes <= _MOST_QUICK_BYTES)
 
@@ -43,9 +45,10 @@ def convert(read: OffsetRows, offset: int, max_bytes: int) -> Converted:
     """From `offset`, as far as `max_bytes` allows, but with at least one record if there is one."""
     conversion = _Conversion(read, offset, max_bytes)
     batches: list[Batch] = []
+    deadline = time.thread_time() + _MOST_SECONDS
     try:
         for batch in conversion.batches():
-            if batches and batch.size > conversion.room:
+            if batches and (batch.size > conversion.room or time.thread_time() > deadline):
                 return Converted(batches, batches[-1].next_offset)
             batches.append(batch)
             conversion.room -= batch.size

@@ -3,19 +3,21 @@
 import gzip
 import random
 from contextlib import suppress
+from itertools import count
 
 import pytest
 from crc32c import crc32c
 
 from offloader.errors import UnreadableEntryError
-from offloader.gateway.offsets.counts import first_from
-from offloader.wire.entries import MalformedEntryError
+from offloader.gateway.offsets.counts import first_from, latest_time
 from tests.support.entry_shapes import PUBLISHED, batch, item, mutated, pairs, plain
 from tests.support.kafka_records import (
     CODECS,
+    CONTROL,
     TRANSACTIONAL,
     RowLog,
     Shown,
+    consumed,
     control_batch,
     kafka_batch,
     kop_entry,
@@ -32,6 +34,16 @@ UNNUMBERED = [record._replace(offset=0) for record in RECORDS]
 
 def moved(records, by):
     return [record._replace(offset=record.offset + by) for record in records]
+
+
+def wrapped(messages):
+    return old_message(1, None, gzip.compress(messages), codec=1)
+
+
+def resealed(checked):
+    """A batch with a good length and checksum, from what follows those."""
+    length, checksum = (len(checked) + 9).to_bytes(4), crc32c(checked).to_bytes(4)
+    return bytes(8) + length + b"\xff\xff\xff\xff\2" + checksum + checked
 
 
 @pytest.mark.parametrize("is_named", [True, False], ids=["named", "from KoP 2.7"])
@@ -53,6 +65,42 @@ def test_a_batch_is_sent_as_it_was_compressed(codec):
 @pytest.mark.parametrize("codec", CODECS)
 def test_records_that_their_producer_did_not_number_are_numbered(codec):
     assert RowLog(kop_entry(kafka_batch(UNNUMBERED, codec=codec), 3)).consume() == RECORDS
+
+
+@pytest.mark.parametrize("deltas", [(0, 0, 2), (0, 1000, 2), (-5, 1, 2)], ids=str)
+def test_records_with_wrong_offsets_make_no_consumer_skip(deltas):
+    records = [each._replace(offset=delta) for each, delta in zip(RECORDS, deltas, strict=True)]
+    assert RowLog(kop_entry(kafka_batch(records), 3), plain()).consume() == [*RECORDS, Shown(3)]
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_a_batch_may_inflate_to_more_than_is_usual(codec):
+    records = [Shown(0, value=bytes(700_000))] * 2
+    shown = RowLog(kop_entry(kafka_batch(records, codec=codec), 2)).consume()
+    assert [(each.offset, len(each.value)) for each in shown] == [(0, 700_000), (1, 700_000)]
+
+
+@pytest.mark.parametrize("claimed", [-1, 0, 30])
+def test_a_seek_by_time_does_not_trust_a_batch_about_its_latest_record(claimed):
+    whole = kafka_batch(RECORDS)
+    payload = resealed(whole[21:35] + claimed.to_bytes(8, signed=True) + whole[43:])
+    log = RowLog(kop_entry(payload, 3))
+    assert first_from(log.rows, log.edges, 31) == (2, 50)
+
+
+def test_timestamps_may_be_as_far_apart_as_they_can():
+    records = [Shown(0, 0), Shown(0, 2**63 - 1), Shown(0, -1)]
+    log = RowLog(kop_entry(kafka_batch(records), 3))
+    assert [each.timestamp for each in log.consume()] == [0, 2**63 - 1, -1]
+    assert latest_time(log.rows) == 2**63 - 1
+    assert first_from(log.rows, log.edges, 1) == (1, 2**63 - 1)
+
+
+def test_an_answer_ends_when_its_batches_have_taken_too_long(monkeypatch):
+    monkeypatch.setattr("time.thread_time", count(step=60).__next__)
+    log = RowLog(*[kop_entry(kafka_batch(RECORDS), 3)] * 2)
+    assert log.fetch(0).next_offset == 3
+    assert log.consume() == RECORDS + moved(RECORDS, 3)
 
 
 @pytest.mark.parametrize("is_compressed", [False, True])
@@ -77,14 +125,27 @@ def test_a_pulsar_message_that_only_has_the_property_is_a_message():
     assert log.consume() == [Shown(0, headers=((b"entry.format", b"kafka"),)), Shown(1)]
 
 
+def test_a_pulsar_message_whose_value_is_a_kafka_batch_is_not_taken_apart():
+    value = kafka_batch(RECORDS[:1])
+    log = RowLog(plain(value), batch([item(value)]), plain(value, encryption_keys=[b"key"]))
+    assert consumed(log.fetch(0).data, 0) == ([Shown(0, value=value), Shown(1, value=value)], 2)
+    with pytest.raises(UnreadableEntryError, match="encrypted"):
+        log.fetch(2)
+
+
 WHOLE = kafka_batch(RECORDS)
-BOMB = [Shown(0, value=bytes(9 << 20))] * 2
+BOMB = [Shown(0, value=bytes(33 << 20))] * 2
 DAMAGED = {
     "cut": lambda: kop_entry(WHOLE[:-1], 3),
     "changed": lambda: kop_entry(WHOLE[:-1] + b"!", 3),
     "more records than offsets": lambda: kop_entry(WHOLE, 2),
     "fewer records than offsets": lambda: kop_entry(WHOLE, 4),
     "changed in an old format": lambda: kop_entry(old_message(1, None, b"a")[:-1] + b"b", 1),
+    "compressed and not alone": lambda: kop_entry(kafka_batch(RECORDS, codec="zstd") * 2, 6),
+    "old and not alone": lambda: kop_entry(wrapped(old_message(1, None, b"a")) * 2, 2),
+    "more old records than offsets": lambda: kop_entry(wrapped(old_message(1, None, b"a") * 9), 2),
+    "records that it does not count": lambda: kop_entry(resealed(WHOLE[21:] + WHOLE[61:]), 3),
+    "a control batch of several": lambda: kop_entry(kafka_batch(RECORDS, attributes=CONTROL), 3),
     "too large to convert": lambda: kop_entry(kafka_batch(BOMB, codec="zstd"), 2),
 }
 
@@ -99,16 +160,12 @@ def test_a_damaged_one_is_an_error(make):
 @pytest.mark.parametrize("codec", CODECS)
 def test_damage_under_a_good_checksum_is_no_other_kind_of_error(codec):
     rng, whole = random.Random(1), kafka_batch(UNNUMBERED, codec=codec)
-    payloads = [mutated(whole[21:], rng) for _ in range(150)]
-    payloads = [
-        bytes(8) + (len(each) + 9).to_bytes(4) + whole[12:17] + crc32c(each).to_bytes(4) + each
-        for each in payloads
-    ]
+    payloads = [resealed(mutated(whole[21:], rng)) for _ in range(150)]
     log = RowLog(*(kop_entry(payload, 3) for payload in payloads), step=1)
     answered = 0
     for row in range(len(payloads)):
         first_from(log.rows.slice(row, 1), log.edges[row:], 20)
-        with suppress(UnreadableEntryError, MalformedEntryError):
+        with suppress(UnreadableEntryError):
             answered += log.fetch(3 * row, committed_only=True).next_offset == 3 * row + 3
     assert 0 < answered < len(payloads)
 

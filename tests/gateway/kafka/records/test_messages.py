@@ -86,8 +86,10 @@ def test_it_gives_the_same_interpreted():
 from tests.support.interpreted import ignore_compiled_kernels
 ignore_compiled_kernels()
 from offloader.segment.kernels import recorder
-from tests.gateway.kafka.records import test_messages as tests
-assert recorder.__file__.endswith(".py")
+from offloader.wire.kop import scanner
+from tests.gateway.kafka.records import test_kop_entries, test_messages as tests
+assert recorder.__file__.endswith(".py") and scanner.__file__.endswith(".py")
+test_kop_entries.test_timestamps_may_be_as_far_apart_as_they_can()
 tests.test_any_messages_come_once_and_in_order_whatever_the_sizes()
 for case in tests.MAPPINGS.values():
     tests.test_a_message_maps_as_in_kop_alone_and_in_a_batch(*case)
