@@ -99,7 +99,7 @@ class OffsetLog:
                 await reader.skip_to_time(millis)
                 while reader.offset < min(found.end, end):
                     for rows, offsets, _ in await self._pieces(reader, _SCAN_BYTES):
-                        if (timed := first_from(rows, offsets, millis)) is not None:
+                        if timed := await asyncio.to_thread(first_from, rows, offsets, millis):
                             return TimedOffset(*timed)
                 offset = reader.offset
         return None

@@ -30,6 +30,7 @@ from offloader.gateway.offsets.tallies import parts
 from offloader.gateway.offsets.view import View, look, view_of_missing
 from offloader.gateway.offsets.waiting import TRUST_SECONDS, Waiting
 from offloader.positions import EARLIEST, LATEST, Position
+from offloader.segment.kop_entries import whole_entries
 from offloader.topics import Topic
 from offloader.units import now_millis
 
@@ -307,7 +308,11 @@ class Numbering:
 
     async def _add(self, page: RowPage) -> None:
         taken = int(offset_counts(page.rows).sum())
-        head = rules.with_hot(self.head, page.stop, taken, latest_time(page.rows))
+        if whole_entries(page.rows):  # KoP's are inflated, which can take long.
+            latest = await asyncio.to_thread(latest_time, page.rows)
+        else:
+            latest = latest_time(page.rows)
+        head = rules.with_hot(self.head, page.stop, taken, latest)
         if (reserved := rules.with_reserve(head)) is not head:
             try:
                 head = await self._write(reserved)
