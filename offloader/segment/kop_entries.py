@@ -34,3 +34,10 @@ def kop_batches(rows: pa.RecordBatch, row: int, offset: int) -> list[Batch]:
     with suppress(MalformedEntryError):
         return batches_in(entry, offset)
     return []
+
+
+def ends_transaction(entry: pa.RecordBatch) -> bool:
+    """Such an entry is no message, and only it tells whether earlier ones were aborted."""
+    return any(
+        each.is_control for row in whole_entries(entry) for each in kop_batches(entry, row, 0)
+    )

@@ -21,6 +21,7 @@ from offloader.segment import (
     join,
     visible,
 )
+from offloader.segment.kop_entries import ends_transaction
 from offloader.wire.metadata_pb2 import MessageMetadata
 
 _COLUMNS = (
@@ -172,7 +173,7 @@ class ById:
     def _in_entry(self, entry: pa.RecordBatch, wanted: Position) -> Found:
         size, kind = entry["__batchSize"][0].as_py(), entry["__opaque"][0].as_py()
         positions = _positions(entry)
-        if wanted.batch >= max(size, 1):
+        if wanted.batch >= max(size, 1) or ends_transaction(entry):
             return Found()
         if kind == Opaque.CHUNK and (chunk := Chunk.of(join(entry)[0])):
             self._chunked.add((chunk.uuid, chunk.publish_time))

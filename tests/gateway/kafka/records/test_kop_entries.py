@@ -10,6 +10,8 @@ from crc32c import crc32c
 
 from offloader.errors import UnreadableEntryError
 from offloader.gateway.offsets.counts import first_from, latest_time
+from offloader.maintenance.erase.matching import ById
+from offloader.reading.selection import position_at
 from tests.support.entry_shapes import PUBLISHED, batch, item, mutated, pairs, plain
 from tests.support.kafka_records import (
     CODECS,
@@ -206,6 +208,12 @@ def test_read_committed_leaves_out_what_was_aborted_and_waits_at_what_is_open(st
     for _ in range(2):
         assert values(log, max_bytes=max_bytes, committed_only=True) == [b"a", b"b", b"c"]
     assert len(values(log, max_bytes=max_bytes)) == 8
+
+
+def test_the_end_of_a_transaction_is_no_message_to_erase():
+    rows = RowLog(sent(1, b"aborted"), ending(1, commits=False)).rows
+    record, end = (position_at(rows, row)._replace(batch=-1) for row in range(2))
+    assert ById([record, end]).match(rows).met == {record}
 
 
 def test_a_consumer_goes_on_once_the_transaction_has_ended(caplog):
