@@ -65,6 +65,11 @@ class Topic:
         return self.partition(UNPARTITIONED)
 
     @property
+    def for_kafka(self) -> Self:
+        """A topic that is not partitioned is its own partition 0 there."""
+        return self.partition(max(self.index, 0))
+
+    @property
     def is_system(self) -> bool:
         in_system_namespace = (self.tenant, self.namespace) == ("pulsar", "system")
         return in_system_namespace or _SYSTEM_NAME.fullmatch(self.name) is not None

@@ -16,6 +16,9 @@ DATA = "data/"
 GAPS = "gaps/"  # beside the catalog, so that they outlive its loss
 COMPACTED = "compacted/"  # not under DATA, where a query would take it for part of the log
 GATEWAY = "gateway/"
+# Not with the cursors, which a purge deletes. No tenant's folder begins with `_`.
+OFFSETS = f"{GATEWAY}_offsets/"
+NUMBERED = f"{GATEWAY}_numbered/"  # beside the offsets, so that their loss is noticed
 PROTECTION = "protection/"
 ERASURES = "erasures/"
 STAGING = "staging/"
@@ -76,8 +79,11 @@ def cursor(partition: Topic, kind: str, subscription: str) -> str:
 
 
 def offsets(partition: Topic) -> str:
-    """Not with the cursors, which a purge deletes. No tenant's folder begins with `_`."""
-    return f"{GATEWAY}_offsets/{_path(partition)}/{_partition_folder(partition)}/"
+    return f"{OFFSETS}{_path(partition)}/{_partition_folder(partition.for_kafka)}/"
+
+
+def numbered(partition: Topic) -> str:
+    return f"{NUMBERED}{_path(partition)}/{_partition_folder(partition.for_kafka)}.json"
 
 
 def is_segment(key: str) -> bool:

@@ -56,6 +56,12 @@ class OffsetPagePointer(Document):
 RangeOrPage = OffsetRange | OffsetPagePointer
 
 
+class Numbered(Document):
+    """Says that a partition has been given offsets."""
+
+    topic: str
+
+
 class Identity(NamedTuple):
     """Tells a partition from an earlier one of its name."""
 
@@ -114,10 +120,12 @@ class OffsetCatalog:
     """One partition's objects. Every call blocks, and any thread may make it."""
 
     def __init__(self, store: Store, partition: Topic) -> None:
+        self.topic = partition.for_kafka.url
         self._store = store
         self._partition = partition
         self._folder = keys.offsets(partition)
         self._key = f"{self._folder}head.json"
+        self._marker = keys.numbered(partition)
         self._is_marked = False
         self.read_page = lru_cache(maxsize=2)(self._read_page)
 
@@ -125,22 +133,15 @@ class OffsetCatalog:
         """None if no offset was ever given out. Starting again would give them out twice."""
         if known and self._store.etag(self._key) == known.etag:
             return known
-        stored = self._store.get(self._key)
-        if stored is None:
-            if not (known or any(self._store.list(self._folder, limit=1))):
-                return None
-            if (stored := self._store.get(self._key)) is None:
-                raise self._damage(f"{self._key} is missing from {self._store.url}.")
-        try:
-            head = OffsetHead.decode(self._key, stored.body)
-        except CorruptArchiveError as error:
-            raise self._damage(error.problem) from error
-        if not head.matches(stored.body) or head.topic != self._partition.url:
-            raise self._damage(f"{self._key} is not what was written there.")
-        if known and head.revision < known.head.revision:
-            raise self._damage(f"{self._key} has been replaced by an earlier version.")
-        self._mark()
-        return StoredHead(head, stored.etag)
+        if stored := self._read_head(known):
+            self._mark()
+        return stored
+
+    def check(self) -> None:
+        """Raises CorruptArchiveError if an object is lost or damaged. It writes nothing."""
+        if stored := self._read_head(None):
+            for page in stored.head.pages:
+                self._read_page(page)
 
     def write(self, head: OffsetHead, former: StoredHead | None) -> StoredHead | None:
         """None unless `head` was made from `former`, and that is still there: decide again."""
@@ -183,11 +184,26 @@ class OffsetCatalog:
                 return found
         return next(filter(test, head.recent), None)
 
+    def _read_head(self, known: StoredHead | None) -> StoredHead | None:
+        store = self._store
+        if (stored := store.get(self._key)) is None:
+            if not (known or store.etag(self._marker) or any(store.list(self._folder, limit=1))):
+                return None
+            if (stored := store.get(self._key)) is None:
+                raise self._damage(f"{self._key} is missing from {store.url}.")
+        try:
+            head = OffsetHead.decode(self._key, stored.body)
+        except CorruptArchiveError as error:
+            raise self._damage(error.problem) from error
+        if not head.matches(stored.body) or head.topic != self.topic:
+            raise self._damage(f"{self._key} is not what was written there.")
+        if known and head.revision < known.head.revision:
+            raise self._damage(f"{self._key} has been replaced by an earlier version.")
+        return StoredHead(head, stored.etag)
+
     def _mark(self) -> None:
-        """Leave an object beside the head, so that the head's loss is noticed."""
-        key = f"{self._folder}begun.json"
-        if not self._is_marked and self._store.etag(key) is None:
-            self._store.put(key, b"{}")
+        if not self._is_marked and self._store.etag(self._marker) is None:
+            self._store.put(self._marker, Numbered(topic=self.topic).encode())
         self._is_marked = True
 
     def _page_key(self, digest: str) -> str:
@@ -209,6 +225,7 @@ class OffsetCatalog:
     def _damage(self, problem: str) -> CorruptArchiveError:
         return CorruptArchiveError(
             f"{problem} It has the Kafka offsets of {self._partition}.",
-            "Put its latest version back. Or stop the gateways, delete all under "
-            f"{self._folder} and reset every Kafka consumer, since the offsets then start again.",
+            "Put its latest version back. Or stop the gateways, delete the partition's objects "
+            f"under {keys.OFFSETS} and {keys.NUMBERED}, and reset its Kafka consumers, since the "
+            "offsets then start again.",
         )

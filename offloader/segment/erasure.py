@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from offloader.positions import Position, Span
 from offloader.segment.kernels.joiner import Joiner
+from offloader.segment.rows import with_missing_times_filled
 from offloader.segment.schema import Opaque
 from offloader.wire.entries import broker_metadata_of, parse_metadata
 from offloader.wire.metadata_pb2 import MessageMetadata, SingleMessageMetadata
@@ -70,6 +71,9 @@ class ErasedMessages:
         whole = np.flatnonzero(is_erased & rows["__opaque"].is_valid().to_numpy(False)).tolist()
         kept = {row: broker_metadata_of(rows["value"][row].as_py()) for row in whole}
         rows = _with_values(rows, "__brokerMetadata", kept)
+        # 0.1.0 stored no size for some of these. Offsets depend on it, and only the value tells.
+        sizes = with_missing_times_filled(rows)["__batchSize"]
+        rows = _with_values(rows, "__batchSize", {row: sizes[row].as_py() for row in whole})
         singles = np.flatnonzero(is_erased & ~is_item).tolist()
         rows = _with_values(rows, "__metadata", {row: _chunk_number(rows, row) for row in singles})
         rows = _with_constants(rows, is_erased & is_item, _BLANK | _OF_AN_ITEM)

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from offloader.broker import PartitionState
 from offloader.catalog import PartitionCatalog
-from offloader.catalog.identity import is_same_partition
+from offloader.catalog.identity import CLOCK_SKEW_MILLIS, is_same_partition
 from offloader.catalog.offsets import (
     PAGE_RANGES,
     OffsetCatalog,
@@ -27,7 +27,7 @@ from offloader.gateway.offsets import rules
 from offloader.gateway.offsets.counts import latest_time, offset_counts
 from offloader.gateway.offsets.hot import HotLog, HotPages, Mark, StaleViewError
 from offloader.gateway.offsets.tallies import parts
-from offloader.gateway.offsets.view import View, look, view_of_missing
+from offloader.gateway.offsets.view import View, catalog_of, look, view_of_missing
 from offloader.gateway.offsets.waiting import TRUST_SECONDS, Waiting
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.segment.kop_entries import whole_entries
@@ -142,7 +142,7 @@ class Numbering:
         asked_at, for_store = time.monotonic(), self._waiting.for_store
         self._stored = await for_store(self._catalog.load, self._stored)
         view = await self._new_view()
-        head = OffsetHead(topic=self.partition.url, identity=view.identity)
+        head = OffsetHead(topic=self._catalog.topic, identity=view.identity)
         if self._stored:
             head = self._stored.head
             head = rules.with_progress(head, self.head) if self.has_looked else head
@@ -184,6 +184,8 @@ class Numbering:
             if self._stored and view.identity.is_archived and not head.identity.is_archived:
                 return await self._write(head.changed(identity=view.identity))
             return head
+        if _has_moved(head, view):
+            return await self._write(head.changed(identity=view.identity))
         if view.state is None and not rules.is_later(head.identity, view.identity):
             return head
         head = await self._waiting.for_store(self._ended, head, view)
@@ -191,11 +193,10 @@ class Numbering:
 
     def _ended(self, head: OffsetHead, view: View) -> OffsetHead:
         """Blocks. With what the archive knows of the end of an earlier generation."""
-        number, is_archived, _ = head.identity
-        if not is_archived or number == view.identity.generation:
+        if head.identity.generation == view.identity.generation:
             return head
-        catalog = self._storage.tiers.catalog.partition(self.partition, number)
-        if catalog.head is None:
+        catalog = catalog_of(self._storage, self.partition, head.identity)
+        if catalog is None or catalog.head is None:
             return head
         if head.open and head.stop.ledger <= catalog.head.frontier:
             head = self._with_open_closed(head, catalog)
@@ -282,8 +283,10 @@ class Numbering:
         if view.state is None:
             return
         if self._tail is None or self._tail_at != self.head.stop:
+            if not is_thorough:  # Only a whole look proves that nothing lies before the new tail.
+                raise StaleViewError(f"{self.partition} has changed meanwhile.")
             await self._close_tail()
-            self._tail_at, is_thorough = self.head.stop, True
+            self._tail_at = self.head.stop
             start = self.head.stop
             if self.head.open is None:
                 start = max(start, view.cold_end, view.hot_start)
@@ -341,6 +344,18 @@ def _has_started_again(head: OffsetHead, view: View) -> bool:
         return False
     last = view.state.ledgers[-1]
     return not head.identity.is_archived and Position(last.id + 1, 0) < head.stop
+
+
+def _has_moved(head: OffsetHead, view: View) -> bool:
+    """Moving a cluster's metadata makes a topic seem younger than a ledger that it has closed."""
+    state = view.state
+    if state is None or head.identity.is_archived or _has_started_again(head, view):
+        return False
+    return any(
+        each.closed_at and each.closed_at < state.created_at - CLOCK_SKEW_MILLIS
+        for each in state.ledgers
+        if Position(each.id, 0) < head.stop
+    )
 
 
 def _closed_if_whole(head: OffsetHead, view: View) -> OffsetHead:

@@ -13,11 +13,12 @@ from offloader.errors import CorruptArchiveError, UnknownTopicError
 from offloader.gateway.cold.gaps import unrecorded_gap_error
 from offloader.gateway.cold.storage import SharedCatalog, Storage
 from offloader.gateway.offsets.hot import StaleViewError
+from offloader.gateway.offsets.rules import is_same
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.reading.boundary import unrecorded_gap
 from offloader.reading.tiers import PartitionSource
 from offloader.segment import ErasedMessages
-from offloader.topics import Topic
+from offloader.topics import UNPARTITIONED, Topic
 
 
 @dataclass(frozen=True)
@@ -119,13 +120,27 @@ def view_of_missing(storage: Storage, partition: Topic, stored: Identity | None)
     return View(partition, identity, None, None, ErasedMessages(), shared, is_missing=True)
 
 
+def catalog_of(storage: Storage, partition: Topic, identity: Identity) -> PartitionCatalog | None:
+    """Blocks. Of an earlier generation, which may have differed in whether it was partitioned."""
+    catalog, number = storage.tiers.catalog, identity.generation
+    record = catalog.topic(partition)
+    for generation in record.generations if record else ():
+        for index, created_at in generation.created_at.items():
+            earlier = partition.partition(index)
+            is_ours = generation.number == number and earlier.for_kafka == partition.for_kafka
+            if is_ours and is_same(identity, Identity(number, True, created_at)):
+                return catalog.partition(earlier, number)
+    return None
+
+
 def _identity(
     storage: Storage, partition: Topic, state: PartitionState | None, former: View | None
 ) -> Identity:
     catalog, broker = storage.tiers.catalog, storage.tiers.broker
     if broker is None or state is None:
         newest = catalog.require_topic(partition).newest
-        if partition.index not in newest.created_at and not newest.partition_count:
+        is_declared = newest.partition_count and partition.index != UNPARTITIONED
+        if not (is_declared or partition.index in newest.created_at):
             raise UnknownTopicError(f"{partition.base} has no partition {partition.index}.")
         return Identity(newest.number, True, newest.created_at.get(partition.index, UNKNOWN_TIME))
     is_known = former and former.head and former.state and is_same_partition(former.state, state)

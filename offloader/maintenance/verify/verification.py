@@ -5,6 +5,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import partial
 
 from offloader.broker import Broker, PartitionState
 from offloader.catalog import (
@@ -34,6 +35,7 @@ from offloader.maintenance.rewriting import Rewriter
 from offloader.maintenance.verify import record_repair
 from offloader.maintenance.verify.audit import Audit, Auditor, damage
 from offloader.maintenance.verify.inventory import StoredObjects, TopicObjects, take_inventory
+from offloader.maintenance.verify.offsets import check_offsets, numbered_partitions
 from offloader.maintenance.verify.partition_repair import PartitionRepair
 from offloader.maintenance.verify.protection_repair import (
     check_audit_records,
@@ -147,7 +149,10 @@ class _Verification:
         planned = parallel.map(self._check_topic, topics, lambda topic: topic)
         partitions = [partition for of_topic in planned for partition in of_topic]
         parallel.map(lambda p: self._check_partition(*p), partitions, lambda p: p[0].partition)
-        verdict.findings += parallel.findings
+        numbered = [p for p in numbered_partitions(self._store) if includes(self._patterns, p)]
+        beyond_repair = parallel.map(partial(check_offsets, self._store), numbered, lambda p: p)
+        verdict.damage += beyond_repair
+        verdict.findings += beyond_repair + parallel.findings
         if not self._patterns and (unknown := self._inventory.unknown):
             verdict.unknown_objects = unknown
             text = f"Not part of the archive, though a query may read them: {format_names(unknown)}"

@@ -115,6 +115,35 @@ def test_hot_ledgers_are_read_again_where_the_cache_has_no_room(rig, open_log):
     assert open_log(rig, topic).messages(251) == numbered(values[251:], 251)
 
 
+@heavy
+def test_offsets_stay_consecutive_when_ledgers_are_trimmed_while_no_gateway_runs(rig, open_log):
+    topic = rig.topic()
+    values = rig.publish(topic, 5, batch=2)
+    log = open_log(rig, topic)
+    assert log.messages() == numbered(values)
+    log.stop()
+    for _ in range(2):
+        values += rig.publish(topic, 3)
+        cool(rig, topic)
+    values += rig.publish(topic, 2)
+    assert open_log(rig, topic).messages() == numbered(values)
+
+
+@heavy
+def test_offsets_go_on_upward_when_a_topic_is_made_again_with_partitions(rig, open_log):
+    topic = rig.topic()
+    rig.publish(topic, 5)
+    log = open_log(rig, topic)
+    assert log.bounds() == (0, 5)
+    cool(rig, topic)
+    delete(rig, topic)
+    partition = f"{rig.topic(partitions=2, held=False)}-partition-0"
+    values = rig.publish(partition, 2)
+    assert open_log(rig, partition).messages() == numbered(values, 5)
+    with pytest.raises(UnknownTopicError):
+        log.bounds()
+
+
 def chunk(number, count, name=b"p-1"):
     return plain(b"<%d>" % number, uuid=name, chunk_id=number, num_chunks_from_msg=count)
 

@@ -2,22 +2,35 @@
 
 import random
 from functools import partial
-from unittest.mock import patch
+from unittest.mock import AsyncMock, patch
 
+import pyarrow as pa
 import pytest
 
 from offloader.broker import UNKNOWN_TIME, Limits
 from offloader.catalog import Gap, keys, offsets
-from offloader.errors import CorruptArchiveError, GapError, StoreUnavailableError
+from offloader.catalog.deletions import DeletionReason, delete_oldest
+from offloader.errors import (
+    CorruptArchiveError,
+    ExitCode,
+    GapError,
+    StoreUnavailableError,
+    UnknownTopicError,
+)
 from offloader.gateway.cold.history import NotAllowedError
+from offloader.gateway.offsets import rules
+from offloader.gateway.offsets.counts import offset_counts
+from offloader.gateway.offsets.log import OffsetOutOfRangeError
+from offloader.gateway.offsets.numbering import Numbering
 from offloader.gateway.offsets.rules import LEAST_RESERVE, MiscountError
-from offloader.segment import SegmentFile, writer
+from offloader.reading.selection import position_at
+from offloader.segment import ErasedMessages, SegmentFile, split, writer
 from offloader.topics import Topic
 from tests.gateway.cold.in_memory import archive_of, bulk, upload
 from tests.support import archives
-from tests.support.archives import ORDERS, Archive
-from tests.support.entry_shapes import PUBLISHED, batch, item, plain
-from tests.support.model_broker import ModelBroker
+from tests.support.archives import CREATED, DAY, ORDERS, Archive
+from tests.support.entry_shapes import PUBLISHED, batch, item, pairs, plain
+from tests.support.model_broker import ModelBroker, ModelLedger
 
 FOLDER = keys.offsets(ORDERS)
 HEAD = f"{FOLDER}head.json"
@@ -31,6 +44,12 @@ def paged(monkeypatch, open_log):
     assert open_log(archive).bounds() == (0, 14)
     assert len(list(archive.store.list(f"{FOLDER}pages/"))) == 3
     return archive
+
+
+def _not_offloaded(name="not-offloaded", clock=lambda: CREATED):
+    archive = Archive()
+    archive.partition = Topic.parse(f"acme/shop/{name}")
+    return archive, ModelBroker(archive.partition, Limits(), random.Random(0), clock)
 
 
 def test_ledgers_are_found_in_their_pages_and_never_counted_again(paged, open_log):
@@ -79,6 +98,10 @@ def _flip_a_digit(store):
     "damage",
     [
         pytest.param(lambda store: store.delete([HEAD]), id="head-deleted"),
+        pytest.param(
+            lambda store: store.delete([each.key for each in store.list(keys.OFFSETS)]),
+            id="folder-deleted",
+        ),
         pytest.param(lambda store: store.put(HEAD, b"{"), id="head-cut"),
         pytest.param(_flip_a_digit, id="digit"),
         pytest.param(
@@ -92,7 +115,30 @@ def test_damaged_offsets_are_an_error_and_are_not_made_anew(paged, open_log, dam
     before = list(paged.store.list(FOLDER))
     with pytest.raises(CorruptArchiveError, match="It has the Kafka offsets of"):
         open_log(paged).read(0, 100)
+    for verdict in (paged.verify(), paged.verify(repair=True)):
+        [found] = verdict.findings
+        assert (verdict.exit_code, verdict.damage) == (ExitCode.DATA_LOST, [found])
+        assert "It has the Kafka offsets of" in found.text
+        assert "Put its latest version back" in found.remedy
     assert list(paged.store.list(FOLDER)) == before
+
+
+def test_verify_passes_whole_offsets_and_writes_nothing(paged):
+    paged.lose(keys.NUMBERED)
+    before = list(paged.store.list(""))
+    assert paged.verify().findings == []
+    assert list(paged.store.list("")) == before
+
+
+def test_verify_covers_a_topic_that_is_not_offloaded_and_has_a_long_name(open_log):
+    archive, broker = _not_offloaded("o" * 300)
+    broker.publish()
+    assert open_log(archive, broker=broker).bounds() == (0, 1)
+    archive.lose(keys.OFFSETS)
+    assert [each.topic.base for each in archive.verify().damage] == [archive.partition]
+    archive.lose(keys.NUMBERED)
+    assert archive.verify().findings == []
+    assert open_log(archive, broker=broker).bounds() == (0, 1)
 
 
 def test_the_loss_of_a_head_without_pages_is_noticed(open_log):
@@ -181,8 +227,7 @@ def test_segments_that_come_back_one_by_one_fill_a_gap_in_a_page(monkeypatch, op
 
 @pytest.mark.parametrize("created_at", [UNKNOWN_TIME, 5], ids=["etcd", "zookeeper"])
 def test_offsets_go_on_upward_in_a_rebuilt_cluster_whose_ids_start_again(open_log, created_at):
-    archive = Archive()
-    archive.partition = Topic.parse("acme/shop/not-offloaded")
+    archive, _ = _not_offloaded()
 
     def cluster(time, ledgers):
         broker = ModelBroker(archive.partition, Limits(), random.Random(0), lambda: time)
@@ -193,3 +238,119 @@ def test_offsets_go_on_upward_in_a_rebuilt_cluster_whose_ids_start_again(open_lo
 
     assert list(cluster(created_at, 3).messages()) == [0, 1, 2]
     assert cluster(2 * created_at, 1).messages() == {2 + LEAST_RESERVE: b"(3, 0, -1)"}
+
+
+@pytest.mark.parametrize("indexes", [(-1, 0), (0, -1)], ids=["to-partitions", "from-partitions"])
+def test_offsets_go_on_upward_when_a_topic_is_made_again_in_another_shape(open_log, indexes):
+    old, new = map(ORDERS.partition, indexes)
+    archive = Archive([10], old)
+    assert open_log(archive).bounds() == (0, 2)
+    archive.partition_catalog().commit([archive.upload(11, 10)])
+    live = {new.index: CREATED + 1}
+    archive.catalog.edit_topic(new, lambda record: record.with_live(live, new.index + 1))
+    with pytest.raises(UnknownTopicError):
+        open_log(archive).bounds()
+    archive.partition = new
+    log = open_log(archive)
+    assert log.bounds() == (3, 3)
+    with pytest.raises(OffsetOutOfRangeError):
+        log.read(2, 100)
+
+
+def test_a_consumer_learns_that_it_missed_the_end_of_a_generation_that_a_run_met_later(open_log):
+    archive, broker = _not_offloaded()
+    broker.log[0].id = 10
+    broker.publish()
+    broker.publish()
+    log = open_log(archive, broker=broker)
+    assert log.bounds() == (0, 2)
+    log.stop()
+    Archive([10, 11], archive.partition, archive.store)
+    archive.catalog.edit_topic(archive.partition, lambda r: r.with_live({-1: CREATED + 1}, 0))
+    with pytest.raises(OffsetOutOfRangeError, match="starts at offset 3"):
+        open_log(archive).read(2, 100)
+
+
+def test_a_topic_that_is_not_offloaded_keeps_its_offsets_when_the_metadata_is_moved(open_log):
+    archive, broker = _not_offloaded()
+    for _ in range(2):
+        broker.roll()
+        broker.publish()
+    log = open_log(archive, broker=broker)
+    before = log.messages()
+    log.stop()
+    broker._created_at += DAY
+    assert open_log(archive, broker=broker).messages() == before
+    assert list(before) == [0, 1]
+
+
+def test_no_offset_that_a_killed_gateway_served_is_used_again(monkeypatch, open_log):
+    monkeypatch.setattr(rules, "LEAST_RESERVE", 4)
+    monkeypatch.setattr(Numbering, "_store_progress", AsyncMock())
+    archive, broker = _not_offloaded()
+    log = open_log(archive, broker=broker)
+    for served in range(1, 11):
+        broker.publish()
+        assert log.bounds() == (0, served)
+    log.stop()
+    broker.roll()
+    del broker.log[0]
+    broker.publish()
+    [offset] = open_log(archive, broker=broker).messages()
+    assert offset >= 10
+
+
+def _expire(archive, count):
+    catalog = archive.partition_catalog()
+    reason = DeletionReason(reason="expiry", by="a test", at=1)
+    delete_oldest(catalog, archive.generation, list(catalog.segments())[:count], reason)
+
+
+def test_expiry_moves_the_start_and_resets_only_a_consumer_that_missed_messages(open_log):
+    archive = Archive([10, 11])
+    assert open_log(archive).bounds() == (0, 4)
+    archive.partition_catalog().commit([archive.upload(12, 11), archive.upload(13, 12)])
+    _expire(archive, 2)
+    assert open_log(archive).messages(4) == {4: b"12", 5: b"12", 6: b"13", 7: b"13"}
+    archive.partition_catalog().commit([archive.upload(14, 13), archive.upload(15, 14)])
+    _expire(archive, 3)
+    log = open_log(archive)
+    assert log.messages() == {9: b"15", 10: b"15"}
+    with pytest.raises(OffsetOutOfRangeError):
+        log.read(8, 100)
+
+
+def test_erasing_a_batch_whose_size_an_old_release_did_not_store_moves_no_offset():
+    entry = batch([item()] * 3, ledger=10, properties=pairs(*[(b"a", b"b")] * 10_001))
+    [rows] = split([entry], ORDERS.url)
+    old = rows
+    for name, value in {"__publishTime": None, "__batchSize": 0}.items():
+        field = rows.schema.field(name)
+        old = old.set_column(rows.schema.names.index(name), field, pa.array([value], field.type))
+    erased = ErasedMessages(frozenset([position_at(rows, 0)])).blank(old)
+    assert offset_counts(erased).tolist() == offset_counts(rows).tolist() == [3]
+
+
+def test_a_look_that_fails_halfway_lets_no_cold_ledger_be_passed_over(open_log):
+    archive = Archive()
+    broker = ModelBroker(ORDERS, Limits(), random.Random(0), lambda: CREATED)
+    broker.log = []
+
+    def publish(ledger):
+        broker.log.append(ModelLedger(ledger))
+        broker.publish()
+        broker.publish()
+
+    publish(10)
+    log = open_log(archive, broker=broker)
+    numbering = Numbering(log._logs._waiting, ORDERS, lambda: None)
+    log.wait(numbering.advance(is_thorough=True))
+    publish(11)
+    publish(12)
+    archive.partition_catalog().commit([archive.upload(10, None), archive.upload(11, 10)])
+    failing = patch.object(numbering, "_with_cold", side_effect=StoreUnavailableError("down"))
+    with failing, pytest.raises(StoreUnavailableError):
+        log.wait(numbering.fill(numbering.head.open))
+    log.wait(numbering.advance(is_thorough=False))
+    log.wait(numbering.close())
+    assert log.bounds() == (0, 6)
