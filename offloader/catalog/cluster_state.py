@@ -11,8 +11,11 @@ from itertools import groupby
 from typing import Any, Literal, NamedTuple, Self
 from urllib.parse import unquote
 
+from offloader.broker import CursorState
 from offloader.broker.admin.metadata import Permissions, TenantInfo
+from offloader.broker.admin.replies import COMPACTION_CURSOR
 from offloader.catalog.documents import Document
+from offloader.catalog.gap_detection import archive_of_hold
 from offloader.catalog.keys import folder_name
 from offloader.positions import Position
 from offloader.store import Store
@@ -20,6 +23,16 @@ from offloader.store import Store
 PREFIX = "cluster/"
 # A subscription, and a property of namespaces and topics, by which a recovery shows on a cluster.
 RECOVERY = "offloader-recovery"
+# The broker's own cursors, and those of restores.
+_INTERNAL = re.compile(
+    rf"{COMPACTION_CURSOR}|pulsar\.dedup|pulsar\.repl\..*|.*{RECOVERY}|.*offloader-restore-\w{{16}}"
+)
+
+
+def is_of_application(name: str, cursor: CursorState) -> bool:
+    """As opposed to a stamped hold, and the cursors of restores and of the broker itself."""
+    return archive_of_hold(cursor) is None and not _INTERNAL.fullmatch(name)
+
 
 _NAME = re.compile(r"([0-9]{15})-([0-9]{15})\.json")
 _DAY_MILLIS = 86_400_000

@@ -13,14 +13,13 @@ import click
 
 from offloader.cli.output import logs, streams
 from offloader.errors import ExitCode, OffloaderError
+from offloader.jobs.signals import die_at_the_next, stop_signals
 
 log = logging.getLogger(__name__)
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
 
 class Stopped(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM, raised in the main thread so that `with` and `finally` clean up."""
+    """A signal to stop, raised in the main thread so that `with` and `finally` clean up."""
 
     def __init__(self, number: int) -> None:
         super().__init__()
@@ -73,7 +72,7 @@ def _stopping_on_signals() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = {number: signal.signal(number, _stop) for number in _STOP_SIGNALS}
+    previous = {number: signal.signal(number, _stop) for number in stop_signals()}
     try:
         yield
     finally:
@@ -83,9 +82,7 @@ def _stopping_on_signals() -> Iterator[None]:
 
 
 def _stop(number: int, _frame: object) -> NoReturn:
-    # A second signal ends the process at once, in case cleaning up hangs.
-    for each in _STOP_SIGNALS:
-        signal.signal(each, signal.SIG_DFL)
+    die_at_the_next(stop_signals())
     raise Stopped(number)
 
 

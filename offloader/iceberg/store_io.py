@@ -50,15 +50,16 @@ class StoreIO(FileIO):
     def location_of(self, key: str) -> str:
         return self._location + key
 
+    def is_in_archive(self, location: str) -> bool:
+        return _as_we_write_it(location).startswith(self._location + TABLES)
+
     def key_of(self, location: str) -> str:
-        # Hadoop writes file:///x as file:/x.
-        whole = location if "://" in location else location.replace(":/", ":///", 1)
-        if not whole.startswith(self._location + TABLES):
+        if not self.is_in_archive(location):
             raise OffloaderError(
                 f"A table has the file {location}, which is not under {self._location}{TABLES}.",
                 "If the archive was moved, `offloader table rebuild` makes the table anew.",
             )
-        return whole.removeprefix(self._location)
+        return _as_we_write_it(location).removeprefix(self._location)
 
     def new_input(self, location: str) -> InputFile:
         return _File(location, self.store, self.key_of(location))
@@ -70,6 +71,11 @@ class StoreIO(FileIO):
         self.store.delete(
             [self.key_of(location if isinstance(location, str) else location.location)]
         )
+
+
+def _as_we_write_it(location: str) -> str:
+    """Hadoop writes file:///x as file:/x."""
+    return location if "://" in location else location.replace(":/", ":///", 1)
 
 
 class _File(InputFile, OutputFile):

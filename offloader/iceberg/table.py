@@ -119,6 +119,9 @@ class Table:
     def require_as_we_left_it(self) -> None:
         """Others may compact it, expire its snapshots and add columns."""
         metadata, snapshot = self.metadata, self.metadata.current_snapshot()
+        if not self.io.is_in_archive(metadata.location):
+            text = f"Table {self.name} still points at {metadata.location}, outside this archive."
+            raise OffloaderError(text, REBUILD)
         if ((snapshot and snapshot.sequence_number) or 0) < int(self.properties.get(_SEQUENCE, 0)):
             raise self._changed_error("rolled it back")
         # A DELETE that rewrites files leaves no other sign, nor does a rollback once compacted.

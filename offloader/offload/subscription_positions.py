@@ -1,6 +1,5 @@
 """Where applications' subscriptions stand, from what a run has already asked the broker."""
 
-import re
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
@@ -8,11 +7,9 @@ from contextlib import suppress
 from functools import cache, partial
 
 from offloader.broker import CursorState, PartitionState
-from offloader.broker.admin.replies import COMPACTION_CURSOR
 from offloader.catalog import keys
-from offloader.catalog.cluster_state import RECOVERY, SavedSubscription
+from offloader.catalog.cluster_state import SavedSubscription, is_of_application
 from offloader.catalog.cursors import ColdProperty, ForeignPropertyError, StoredCursor
-from offloader.catalog.gap_detection import archive_of_hold
 from offloader.errors import AccessDeniedError, UnknownTopicError
 from offloader.jobs.context import JobContext
 from offloader.jobs.topic_state import TopicState
@@ -20,10 +17,6 @@ from offloader.offload.hold.names import HoldNames
 from offloader.positions import EARLIEST, LATEST, Position
 
 _REPLICATED = "pulsar.replicated.subscription"
-# The broker's own cursors, and those of restores.
-_INTERNAL = re.compile(
-    rf"{COMPACTION_CURSOR}|pulsar\.dedup|pulsar\.repl\..*|.*{RECOVERY}|.*offloader-restore-\w{{16}}"
-)
 
 
 class SubscriptionFinder:
@@ -71,8 +64,7 @@ class SubscriptionFinder:
         return {
             name: cursor
             for name, cursor in state.cursors.items()
-            if name not in holds and archive_of_hold(cursor) is None
-            if not _INTERNAL.fullmatch(name)
+            if name not in holds and is_of_application(name, cursor)
         }
 
     def _may_be_cold(

@@ -217,3 +217,18 @@ def test_a_signal_cleans_up_and_ends_without_a_traceback(stop):
         process.send_signal(stop)
         assert process.communicate() == ("tidy\n", f"error: Stopped by {stop.name}.\n")
         assert process.returncode == 128 + stop
+
+
+@pytest.mark.parametrize(
+    ("second", "output", "code"),
+    [("SIGHUP", "tidy\n", 143), ("SIGINT", "", -signal.SIGINT)],
+    ids=["a hangup", "Ctrl-C"],
+)
+def test_a_second_signal_cuts_the_cleaning_up_short_unless_it_is_a_hangup(second, output, code):
+    body = [
+        "from signal import SIGHUP, SIGINT, SIGTERM, raise_signal",
+        "try: raise_signal(SIGTERM)",
+        f"finally: raise_signal({second}); say('tidy')",
+    ]
+    with start_trial(body) as process:
+        assert (process.communicate()[0], process.returncode) == (output, code)

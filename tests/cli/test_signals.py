@@ -1,6 +1,7 @@
-"""SIGTERM and Ctrl-C end a command without waiting for whatever it is stuck on."""
+"""A signal to stop ends a command without waiting for whatever it is stuck on."""
 
 import signal
+from contextlib import contextmanager
 
 import pytest
 
@@ -89,3 +90,49 @@ def test_holds_are_not_closed_one_by_one_on_a_broker_that_stalls(rig, broker_pro
     with rig.spawn("run") as process:
         wait_until(lambda: len(dropped) > 1)
         stop(process, signal.SIGTERM)
+
+
+@contextmanager
+def hangups(handler):
+    """What a child inherits, however the tests were started."""
+    previous = signal.signal(signal.SIGHUP, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+
+
+@pytest.mark.parametrize(
+    ("inherited", "stopped_by"),
+    [(signal.SIG_DFL, signal.SIGHUP), (signal.SIG_IGN, signal.SIGTERM)],
+    ids=["in a terminal", "under nohup"],
+)
+def test_a_hangup_stops_a_read_and_leaves_no_draft_unless_it_is_ignored(
+    make_rig, minio, proxy, inherited, stopped_by
+):
+    rig = make_rig(store=minio)
+    rig.configure(store={"endpoint_url": proxy.url} | PATIENT)
+    topic, folder = rig.topic(), rig.folder / "out"
+    folder.mkdir()
+    rig.ledger(topic)
+    rig.run()
+    rule = proxy.inject(Fault.STALL, method="GET", key="/data/")
+
+    with hangups(inherited), rig.spawn("read", topic, "-o", folder / "all.jsonl") as process:
+        wait_until(lambda: rule.fired and list(folder.iterdir()))
+        if stopped_by != signal.SIGHUP:
+            process.send_signal(signal.SIGHUP)
+        stop(process, stopped_by)
+
+    assert list(folder.iterdir()) == []
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_a_hangup_stops_a_gateway_in_good_order(rig, start_gateway, workers):
+    rig.topic()
+    rig.run()
+    with hangups(signal.SIG_DFL):
+        gateway = start_gateway(rig, "--workers", workers)
+    gateway.process.send_signal(signal.SIGHUP)
+    assert gateway.process.wait(60) == 0

@@ -51,6 +51,30 @@ def test_a_run_brings_the_table_from_the_first_cold_message_to_the_newest_hot_on
     assert rig.objects("tables/") == before
 
 
+@pytest.mark.heavy
+def test_a_run_with_no_new_rows_says_that_a_moved_table_points_at_the_old_place(rig):
+    topic = rig.topic()
+    ledger, sent = rig.ledger(topic)
+    rig.policy(table=True)
+    rig.run()
+    rig.wait_until_trimmed(topic, ledger)
+    rig.run()  # so that the next has nothing to commit
+    bodies = {key: rig.get(key) for key in rig.objects()}
+    old, rig.prefix = f"s3://{rig.bucket}/{rig.prefix}", f"{rig.prefix}-moved"
+    for key, body in bodies.items():
+        rig.put(key, body)
+    rig.configure(store={"url": f"{old}-moved"})
+    rig.cli("init", "--rebind")
+
+    told = rig.cli("run", expect=3).text
+    assert f"still points at {old}/tables/" in told
+    assert "table rebuild" in told
+
+    rig.cli("table", "rebuild", topic, "--yes")
+    rig.run()
+    assert table_values(rig, topic) == sent
+
+
 @pytest.fixture
 def dead_address():
     with closed_port() as address:

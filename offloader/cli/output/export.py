@@ -18,6 +18,7 @@ from offloader.cli.output.text.payloads import Payloads
 from offloader.decoding import SchemaRegistry
 from offloader.errors import UsageError
 from offloader.files.atomic import make_durable, real_path
+from offloader.jobs.signals import is_insistent, stop_signals
 from offloader.reading.tiers import Tiers
 from offloader.segment.kernels.printer import Printer
 from offloader.tables.checkpoint import Checkpoint
@@ -139,26 +140,27 @@ def _locked(checkpoint: Path) -> Iterator[None]:
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Delays a first Ctrl-C or SIGTERM until the block ends. A second one acts at once."""
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    """Delays a first signal to stop until the block ends. A second one acts at once."""
     in_main_thread = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.getsignal(number) for number in numbers if in_main_thread}
+    handlers = {number: signal.getsignal(number) for number in stop_signals() if in_main_thread}
     delayed: list[int] = []
 
     def restore() -> None:
         for number, handler in handlers.items():
-            signal.signal(number, handler)
+            if signal.getsignal(number) is delay:
+                signal.signal(number, handler)
 
     def delay(number: int, _frame: object) -> None:
+        if delayed and is_insistent(number):
+            restore()
+            signal.raise_signal(number)
         delayed.append(number)
-        restore()
 
     for number in handlers:
         signal.signal(number, delay)
     try:
         yield
     finally:
-        if not delayed:
-            restore()
+        restore()
     if delayed:
         signal.raise_signal(delayed[0])

@@ -11,21 +11,21 @@ from offloader.config import Config
 from offloader.gateway.health import health_checks
 from offloader.gateway.processes.tuning import tune_process
 from offloader.gateway.server import Gateway, open_gateway
+from offloader.jobs.signals import die_at_the_next, stop_signals
 from offloader.monitoring.server import serving_metrics
 
 _SECONDS_TO_EXIT = 2.0
 
 
 def serve(config: Config, *, cold_only: bool, on_ready: Callable[[dict[str, str]], None]) -> None:
-    """Until SIGTERM or Ctrl-C. `on_ready` is given the addresses of the gateway."""
+    """Until a signal to stop. `on_ready` is given the addresses of the gateway."""
     with open_gateway(config, cold_only=cold_only) as gateway, ExitStack() as resources:
         if listen := config.metrics.listen:
             registry = gateway.services.metrics.registry
             resources.enter_context(
                 serving_metrics(listen, registry, health_checks(gateway.health))
             )
-        signals = signal.SIGINT, signal.SIGTERM
-        run_to_the_end(gateway, signals, lambda _: on_ready(gateway.addresses))
+        run_to_the_end(gateway, stop_signals(), lambda _: on_ready(gateway.addresses))
 
 
 def run_to_the_end(
@@ -42,7 +42,7 @@ def run_to_the_end(
             stop.set()
             for number in signals:
                 loop.remove_signal_handler(number)
-                signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+            die_at_the_next(signals)
 
         for number in signals:
             loop.add_signal_handler(number, on_signal)

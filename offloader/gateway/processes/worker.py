@@ -42,7 +42,8 @@ class Heartbeat(NamedTuple):
 
 def work(job: WorkerJob, parent: Connection) -> None:
     """The parent is sent heartbeats, or else the error that kept it from starting."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent.
+    for number in (signal.SIGINT, signal.SIGHUP):  # What a terminal sends is for the parent.
+        signal.signal(number, signal.SIG_IGN)
     # Only here, so that the parent does without Arrow and boto3.
     from offloader.gateway.processes.single import run_to_the_end
     from offloader.gateway.server import open_gateway

@@ -5,6 +5,7 @@ from datetime import timedelta
 from offloader.broker import Broker, Limits
 from offloader.broker.admin import known_policies as known
 from offloader.broker.admin.known_policies import Policies
+from offloader.catalog.cluster_state import is_of_application
 from offloader.positions import Position
 from offloader.restore.entry_tags import read_tag
 from offloader.restore.preflight import NEXT_ROUND
@@ -50,12 +51,13 @@ def harmful_limits(
         behind = [
             each
             for name, each in stats.subscriptions.items()
-            if name in topic.saved.subscriptions and name in cursors and each.backlog
+            if each.durable and each.backlog and name in cursors
+            if is_of_application(name, cursors[name])
         ]
         if not behind:
             continue
         first = min(cursors[each.name].mark_delete for each in behind).next_entry()
-        if (oldest := _age_if_restored(broker, partition, first)) is None:
+        if (oldest := _age_of_restored(broker, topic, partition, first)) is None:
             continue
         would_bite = {
             known.TTL: ttl and oldest + NEXT_ROUND > ttl,
@@ -66,10 +68,19 @@ def harmful_limits(
     return [name for name in NAMES if name in harmful]
 
 
-def _age_if_restored(broker: Broker, partition: Topic, position: Position) -> timedelta | None:
+def _age_of_restored(
+    broker: Broker, topic: TopicRecovery, partition: Topic, position: Position
+) -> timedelta | None:
+    """Of the first restored message from there on, or more if that is unknown. None: none is."""
     with broker.read(partition, position, prefetch_bytes=1 << 20) as stream:
         entries = stream.receive(_WAIT_SECONDS)
+    last = topic.mark.appended_through.get(partition.index) if topic.mark else None
     if not entries:
-        return timedelta(milliseconds=now_millis())  # It is unknown, so it may be of any age.
-    stored = read_tag(entries[0].data)
-    return timedelta(milliseconds=now_millis() - stored.metadata.publish_time) if stored else None
+        published_at = 0
+    elif stored := read_tag(entries[0].data):
+        published_at = stored.metadata.publish_time
+    elif last and entries[0].position < last:
+        published_at = topic.heads[partition.index].totals.min_publish_time or 0
+    else:
+        return None
+    return timedelta(milliseconds=now_millis() - published_at)

@@ -20,6 +20,7 @@ from offloader.catalog.cluster_state import (
 )
 from offloader.catalog.documents import Document
 from offloader.findings import Finding
+from offloader.positions import Position
 from offloader.restore.recovery.options import RecoveryOptions
 from offloader.topics import UNPARTITIONED, Topic
 
@@ -31,6 +32,8 @@ class TopicMark(Document):
 
     step: TopicStep
     policies: dict[str, Any]  # those that it had here before; at `limits`, those that it awaits
+    # With --append, by partition: the last restored entry, which others' may come before.
+    appended_through: dict[int, Position] = {}  # noqa: RUF012 (pydantic copies defaults)
 
 
 @dataclass

@@ -104,15 +104,7 @@ class _Planner:
             return None
 
         topics = self.parallel.map(plan, sorted(asked), lambda topic: topic)
-        if mark:
-            sets_policies = mark.sets_policies
-        else:
-            saved_topics = ((Topic(tenant, namespace, n), each) for n, each in state.topics.items())
-            sets_policies = not any(
-                self._has_survived(topic, saved)
-                for topic, saved in saved_topics
-                if topic in existing
-            )
+        sets_policies = mark.sets_policies if mark else not self._any_has_survived(state, existing)
         is_whole = len(topics) + len(left_out) == len(asked)
         found = NamespaceRecovery(
             name, version, state, present, mark, sets_policies, topics, is_whole
@@ -225,15 +217,14 @@ class _Planner:
             )
         return found
 
-    def _has_survived(self, topic: Topic, saved: SavedTopic) -> bool:
-        record = self._catalog.topic(topic)
-        with suppress(UnclearGenerationError):
-            if record:
-                live, generation = (
-                    live_partitions(self._broker, topic),
-                    record.generation(saved.generation),
-                )
-                return is_live(self._catalog, self._broker, record, generation, live)
+    def _any_has_survived(self, state: NamespaceState, existing: Collection[Topic]) -> bool:
+        for topic in sorted(existing):
+            if (saved := state.topics.get(topic.name)) and (record := self._catalog.topic(topic)):
+                live = live_partitions(self._broker, topic)
+                generation = record.generation(saved.generation)
+                with suppress(UnclearGenerationError):
+                    if is_live(self._catalog, self._broker, record, generation, live):
+                        return True
         return False
 
 

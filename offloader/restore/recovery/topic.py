@@ -20,7 +20,7 @@ from offloader.restore.progress import RestoreProgress
 from offloader.restore.publish import publish
 from offloader.restore.recovery.limits import LIFTED, NAMES, harmful_limits
 from offloader.restore.recovery.options import RecoveryOptions
-from offloader.restore.recovery.plan import TopicMark, TopicRecovery, TopicStep
+from offloader.restore.recovery.plan import TopicMark, TopicRecovery
 from offloader.restore.recovery.positions import new_positions
 from offloader.restore.recovery.setup import NamespaceSetup
 
@@ -93,7 +93,7 @@ class TopicSetup:
             if topic.exists:  # One that is in use is refused before anything of it is changed.
                 plan_restore(tiers, self._broker, restore, self._prefix, checks_limits=False)
             self._provisioning.create(topic.name, topic.generation.partition_count)
-            self._mark("publishing", own)
+            self._mark(TopicMark(step="publishing", policies=own))
         for partition in topic.partitions:
             for name in [self._subscription, *topic.saved.subscriptions]:
                 self._provisioning.create_subscription(partition, name)
@@ -108,7 +108,9 @@ class TopicSetup:
             self._count(plan)
         for part in plan.parts:
             self._position(part.progress)
-        self._mark("positioned", self._own)
+        lasts = {part.partition.index: part.progress.last for part in plan.parts}
+        appended = {index: last for index, last in lasts.items() if last and self._options.append}
+        self._mark(TopicMark(step="positioned", policies=self._own, appended_through=appended))
 
     def set_policies(self) -> None:
         """All but those that are lifted, and replication."""
@@ -123,20 +125,22 @@ class TopicSetup:
     def set_limits(self, inherited: Limits) -> None:
         """Those that would do harm stay lifted, for the next attempt."""
         topic, saved = self.topic, self.topic.saved
-        own = self._own if topic.step == "limits" else (saved.policies or {}) | self._own
+        is_first = topic.step == "positioned"
+        # An earlier attempt has set the others, and the mark no longer has their values.
+        lifted = list(LIFTED if is_first else self._own)
+        own = (saved.policies or {}) | self._own if is_first else self._own
         own = {name: value for name, value in own.items() if value is not None}
         everywhere = saved.global_policies or {}
         if not self._options.force_limits:
-            topic.waiting = harmful_limits(self._broker, topic, everywhere | own, inherited)
+            harmful = harmful_limits(self._broker, topic, everywhere | own, inherited)
+            topic.waiting = [name for name in harmful if name in lifted]
         for partition in topic.partitions:
             self._broker.admin.delete_subscription(partition, self._subscription)
-        if topic.step == "positioned":
+        if is_first:
             self._set_refusable(
                 {n: everywhere[n] for n in LIFTED if n in everywhere}, is_global=True
             )
-            due = [name for name in LIFTED if name not in topic.waiting]
-        else:
-            due = [name for name in self._own if name not in topic.waiting]
+        due = [name for name in lifted if name not in topic.waiting]
         self._set_if_offered({name: None for name in due if name not in own})
         self._set_refusable({name: own[name] for name in due if name in own})
         self._left = {name: own.get(name) for name in topic.waiting}
@@ -161,7 +165,10 @@ class TopicSetup:
                 for partition in topic.partitions if subscription.is_replicated else ():
                     with self._namespace.reporting_refusal(known.REPLICATION):
                         self._provisioning.replicate_subscription(partition, name)
-        self._mark("limits" if self._left else "done", self._left)
+        if self._left and topic.mark:
+            self._mark(topic.mark.changed(step="limits", policies=self._left))
+        else:
+            self._mark(TopicMark(step="done", policies={}))
 
     @property
     def _own(self) -> Policies:
@@ -213,7 +220,6 @@ class TopicSetup:
                 self.topic.name, name, value, is_global=is_global
             )
 
-    def _mark(self, step: TopicStep, policies: Policies) -> None:
-        mark = TopicMark(step=step, policies=policies)
+    def _mark(self, mark: TopicMark) -> None:
         self._provisioning.set_property(self.topic.partitions[0], RECOVERY, mark.model_dump_json())
         self.topic.mark = mark

@@ -173,6 +173,51 @@ def test_a_limit_that_would_take_a_restored_backlog_waits_for_its_consumers(make
 
 
 @pytest.mark.heavy
+def test_a_limit_that_waits_does_not_cost_the_topic_another_of_its_own(rig):
+    topic = rig.topic()
+    ttl = f"{topic_path(topic)}/messageTTL"
+    subscribe(rig, topic, "app")
+    rig.ledger(topic, 20, size=1500)
+    post(rig, ttl, messageTTL=88_000)
+    set_quota(rig, topic_path(topic), policy="producer_exception", limitSize=5000)
+    set_policy(rig, "messageTTL", 240)
+    rig.run(expect=None)
+    post(rig, topic_path(topic), method="DELETE", force=True)
+
+    for _ in range(2):
+        assert "left without its size quota," in rig.cli("restore", topic).text
+    rig.cli("restore", topic, "--force-limits")
+
+    assert get(rig, ttl, applied=True) == 88_000
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("case", ["behind other messages", "subscribed by hand"])
+def test_a_ttl_waits_for_every_restored_backlog(rig, case):
+    topic = rig.topic()
+    if case == "behind other messages":
+        subscribe(rig, topic, "app")
+    _, sent = rig.ledger(topic, 3)
+    set_policy(rig, "messageTTL", 240)
+    rig.run(expect=None)
+    post(rig, topic_path(topic), method="DELETE", force=True)
+    if case == "behind other messages":
+        create_topic(rig.admin, topic)
+        sent = rig.publish(topic, 2) + sent
+    rig.cli("restore", topic, "--append", "--defer-limits")
+    if case == "subscribed by hand":
+        subscribe(rig, topic, "app")
+
+    for _ in range(2):
+        assert "left without its TTL" in rig.cli("restore", topic).text
+    assert backlog(rig, topic, "app", acknowledge=True) == sent
+    rig.publish(topic, 1)
+
+    assert "The recovery is finished" in rig.cli("restore", topic).text
+    assert get(rig, f"{topic_path(topic)}/messageTTL", applied=True) == 240
+
+
+@pytest.mark.heavy
 def test_a_deleted_topic_comes_back_only_by_name_and_its_neighbours_are_left_alone(rig):
     rig.retain()
     topic, neighbour = rig.topic(), rig.topic("neighbour")
