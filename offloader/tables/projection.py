@@ -1,5 +1,6 @@
 """Topics as one table: the fields of their messages, beside what every message has."""
 
+import logging
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,8 @@ from offloader.segment import POSITION_COLUMNS, ROW_SCHEMA
 from offloader.tables.merging import merge_columns
 from offloader.tables.scan import Part
 from offloader.topics import Topic
+
+log = logging.getLogger(__name__)
 
 _USUAL = ("__key", "__publishTime", "__eventTime", "__messageId", "__topic", "__properties")
 _ON_REQUEST = (
@@ -53,6 +56,7 @@ class TableLayout:
     decoding: Decoding
     versions: Mapping[tuple[Topic, int], tuple[Schema, ...]]  # by topic and generation
     may_decode_keys: bool = True  # whether a column of these topics can come from a message's key
+    known_fields: frozenset[str] = frozenset()  # in lower case, whether selected or not
 
     @classmethod
     def of(cls, tiers: Tiers, sources: Iterable[PartitionSource], decoding: Decoding) -> Self:
@@ -66,7 +70,8 @@ class TableLayout:
         usual = [pa.field(name, _METADATA[name]) for name in _USUAL]
         if len(topics) > len({topic for topic, _generation in topics}):
             usual.append(pa.field("__generation", _METADATA["__generation"]))
-        return cls(pa.schema([*fields, *usual]), decoding, versions, any(use_keys))
+        known = frozenset(field.name.lower() for field in fields)
+        return cls(pa.schema([*fields, *usual]), decoding, versions, any(use_keys), known)
 
     def select(self, columns: Iterable[str] | None) -> Self:
         if columns is None:
@@ -93,6 +98,7 @@ class Projector:
         self._fields = {name.lower() for name in names if name not in _METADATA}
         self._decoders: dict[PartitionSource, RowDecoder] = {}
         self._warned: set[tuple[Topic, str]] = set()
+        self._new_topics: set[Topic] = set()
         self._raw_option = tiers.format_option("on_error", "raw")
         unused = () if takes_new_topics or layout.may_decode_keys else _KEY_COLUMNS
         self.row_columns = (
@@ -162,6 +168,8 @@ class Projector:
                 f"{source.partition.base} is newer than this read, and has none of its fields. "
                 "A new read, from the last checkpoint, will have columns for it."
             )
+        if is_new:
+            self._warn_of_new_fields(source.partition.base, own)
         return decoding.decoder(
             versions,
             fields=fields,
@@ -170,6 +178,17 @@ class Projector:
             raw_option=self._raw_option,
             warned=self._warned,
         )
+
+    def _warn_of_new_fields(self, topic: Topic, fields: Iterable[str]) -> None:
+        new = [name for name in fields if name.lower() not in self._layout.known_fields]
+        if new and topic not in self._new_topics:
+            self._new_topics.add(topic)
+            log.warning(
+                "%s is newer than this read, which has no columns for its fields %s. "
+                "A new read will have them.",
+                topic,
+                ", ".join(new),
+            )
 
 
 def on_several_cores(

@@ -7,6 +7,7 @@ from itertools import islice
 import pulsar
 import pyarrow as pa
 import pytest
+from pulsar.schema import AvroSchema, Integer, Record, String
 
 import offloader
 from offloader.reading import budget
@@ -100,6 +101,30 @@ def test_following_reads_new_partitions_and_new_topics_from_their_start(rig):
 
         assert first(4, by_name) == sorted(added)
         assert first(6, by_pattern) == sorted(added + fresh)
+
+
+def test_following_warns_of_the_fields_of_a_new_topic_that_have_no_column(rig, caplog):
+    class Order(Record):
+        id = Integer()
+
+    class Refund(Record):
+        id = Integer()
+        reason = String()
+
+    def publish(name, record):
+        topic, schema = f"persistent://{rig.namespace}/{name}", AvroSchema(type(record))
+        rig.client.create_producer(topic, schema=schema).send(record)
+
+    rig.retain()
+    rig.topic("orders")
+    publish("orders", Order(id=1))
+    with rig.connect() as client:
+        following = client.scan(f"{rig.namespace}/*", follow=True, limit=2)
+        publish("refunds", Refund(id=2, reason="late"))
+
+        assert sorted(following.read_all()["id"].to_pylist()) == [1, 2]
+    assert "refunds is newer than this read" in caplog.text
+    assert "no columns for its fields reason." in caplog.text
 
 
 def test_read_follows_a_pattern_that_matches_nothing_yet(rig):
