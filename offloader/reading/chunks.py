@@ -1,7 +1,8 @@
 """Joining chunked messages. Each appears whole, at the position of its last chunk."""
 
 import logging
-from collections.abc import Iterator
+import threading
+from collections.abc import Hashable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,27 +24,31 @@ _LARGE_MESSAGE_BYTES = 32 << 20
 
 
 class PendingMessages:
-    """The chunked messages that lack their last chunks, in all partitions of one read."""
+    """The chunked messages that lack their last chunks, for joiners that share one bound."""
 
     def __init__(self) -> None:
-        self._messages: dict[tuple[PartitionSource, bytes], ChunkedMessage] = {}
-        self._size = 0
+        self._lock = threading.RLock()
+        self._messages: dict[tuple[Hashable, bytes], ChunkedMessage] = {}
+        self.size = 0
 
-    def take(self, source: PartitionSource, uuid: bytes) -> ChunkedMessage:
-        message = self._messages.pop((source, uuid), None) or ChunkedMessage()
-        self._size -= message.size
-        return message
+    def take(self, owner: Hashable, uuid: bytes) -> ChunkedMessage:
+        with self._lock:
+            message = self._messages.pop((owner, uuid), None) or ChunkedMessage()
+            self.size -= message.size
+            return message
 
-    def keep(self, source: PartitionSource, uuid: bytes, message: ChunkedMessage) -> None:
-        while self._messages and self._size > _PENDING_BYTES:
-            self.take(*next(iter(self._messages)))
-        if message:
-            self._messages[source, uuid] = message
-            self._size += message.size
+    def keep(self, owner: Hashable, uuid: bytes, message: ChunkedMessage) -> None:
+        with self._lock:
+            while self._messages and self.size > _PENDING_BYTES:
+                self.take(*next(iter(self._messages)))
+            if message:
+                self._messages[owner, uuid] = message
+                self.size += message.size
 
-    def forget(self, source: PartitionSource) -> None:
-        for key in [key for key in self._messages if key[0] == source]:
-            self.take(*key)
+    def forget(self, owner: Hashable) -> None:
+        with self._lock:
+            for key in [key for key in self._messages if key[0] == owner]:
+                self.take(*key)
 
 
 class ChunkJoiner:
@@ -88,15 +93,15 @@ class ChunkJoiner:
 
     def add(self, chunk: Chunk) -> ChunkedMessage | None:
         """The message that this chunk completes, even with chunks that were never added."""
-        message = self._pending.take(self._source, chunk.uuid)
+        message = self._pending.take(self, chunk.uuid)
         message.add(chunk)
         if chunk.index < chunk.count - 1:
-            self._pending.keep(self._source, chunk.uuid, message)
+            self._pending.keep(self, chunk.uuid, message)
             return None
         return message if message.is_whole else self._look_back(chunk)
 
     def close(self) -> None:
-        self._pending.forget(self._source)
+        self._pending.forget(self)
 
     def _look_back(self, last: Chunk) -> ChunkedMessage | None:
         """All chunks of a message share its publish time, which spares most of the history."""

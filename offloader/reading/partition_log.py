@@ -52,6 +52,9 @@ class PartitionLog:
     """Yields rows as they are stored, each once and in order. `position` is the next to come.
 
     Given private keys, it opens the entries that they fit.
+
+    A subclass can change what it takes from the store, in `load_head` and `refresh_erased`, and
+    what it does where entries are missing, in `pass_gap` and `check_trimmed`.
     """
 
     def __init__(
@@ -65,13 +68,13 @@ class PartitionLog:
         self._tiers = tiers
         self._shared = shared
         self._source = source
-        self._partition = source.partition
+        self.partition = source.partition
         self._broker = tiers.broker if source.is_on_broker else None
-        self._selection = selection
+        self.selection = selection
         self._wants_earliest = start == EARLIEST  # until its first row, whatever has expired
         self._skipper = Skipper(tiers, source, selection)
         self._catalog: PartitionCatalog | None = None
-        self._stream: EntryStream | None = None
+        self.stream: EntryStream | None = None
         self._delivered: Position | None = None  # the last entry from this stream
         self._last_hot_ledger = -1  # from any stream
         self._recheck_at = 0.0
@@ -81,36 +84,43 @@ class PartitionLog:
 
     def read(self) -> Iterator[pa.RecordBatch]:
         """All that there is now. Call it again for what has come since."""
-        while self.position < self._selection.stop:
-            if self._stream is None:
-                self._load_head()
+        while self.position < self.selection.stop:
+            if self.stream is None:
+                self.load_head()
                 yield from self._read_cold()
-                if self._broker is None or self.position >= self._selection.stop:
+                if self._broker is None or self.position >= self.selection.stop:
                     break
                 start = self.position._replace(batch=-1)
                 self._erased_at = -math.inf
-                self._stream = self._broker.read(
-                    self._partition, start, prefetch_bytes=_PREFETCH_BYTES, shared=self._shared
+                self.stream = self._broker.read(
+                    self.partition, start, prefetch_bytes=_PREFETCH_BYTES, shared=self._shared
                 )
-            yield from self._read_hot(self._stream)
-            if self._stream is not None:
+            yield from self._read_hot(self.stream)
+            if self.stream is not None:
                 break
         self._end_turn()
 
     def poll(self) -> Iterator[pa.RecordBatch]:
-        """What has arrived since `read`, without waiting for more."""
-        if self._stream is not None and (entries := self._stream.receive(0)):
-            yield from self._accept(self._stream, entries)
+        """What has arrived since `read`, and now and then all that there is."""
+        yield from self.arrived()
+        if time.monotonic() >= self._recheck_at:
+            yield from self.read()
+
+    def arrived(self) -> Iterator[pa.RecordBatch]:
+        """What the broker has sent since `read`, without waiting for more."""
+        if self.stream is not None and (entries := self.stream.receive(0)):
+            yield from self._accept(self.stream, entries)
             self._end_turn()
-        if time.monotonic() >= self._recheck_at or (self._broker and self._stream is None):
+        if self._broker and self.stream is None:
             yield from self.read()
 
     def close(self) -> None:
-        if self._stream is not None:
-            self._stream.close()
-        self._stream = self._delivered = None
+        if self.stream is not None:
+            self.stream.close()
+        self.stream = self._delivered = None
 
-    def _load_head(self) -> Head | None:
+    def load_head(self) -> Head | None:
+        """As it is now. Unless this has loaded a catalog, nothing is read from the bucket."""
         if self._catalog is None:
             self._catalog = find_checked_catalog(self._tiers, self._source)
         else:
@@ -133,47 +143,48 @@ class PartitionLog:
                 return
 
     def _read_segments(self, catalog: PartitionCatalog, head: Head) -> Iterator[pa.RecordBatch]:
-        if self.position.is_inside_ledger and Skip.UNKNOWN_START not in self._selection.skip:
+        if self.position.is_inside_ledger and Skip.UNKNOWN_START not in self.selection.skip:
             if self.position.ledger < head.start and head.expired_through < 0:
                 self._skipper.meet_gap(self._never_offloaded)
             elif gap := gap_at_start(catalog, self.position):
-                self._pass_gap(catalog, gap, Position(gap.before, 0))
-        stop = self._selection.stop
+                self.pass_gap(catalog, gap, Position(gap.before, 0))
+        stop = self.selection.stop
         for span in archived_spans(catalog, self.position):
             if span.fate is not Fate.REMOVED:
                 self.position = max(self.position, Position(head.first_ledger, 0))
             if self.position >= stop:
                 return
             if span.gap:
-                self._pass_gap(catalog, span.gap, span.stop)
+                self.pass_gap(catalog, span.gap, span.stop)
             elif span.fate is Fate.REMOVED:
                 self._pass_removed(head, span.stop)
             else:
-                selection = replace(self._selection, stop=min(span.stop, stop))
+                selection = replace(self.selection, stop=min(span.stop, stop))
                 for rows in segment_rows(catalog, self.position, selection, self._tiers):
                     yield from self._advance(rows)
                 self.position = selection.stop
         self.position = max(self.position, Position(head.first_ledger, 0))
         gap = gap_of_deleted_topic(self._tiers, self._source, catalog)
         if gap and self.position < stop:
-            self._pass_gap(catalog, gap, Position(gap.before, 0))
+            self.pass_gap(catalog, gap, Position(gap.before, 0))
 
     def _pass_removed(self, head: Head, end: Position) -> None:
-        if not (self._wants_earliest or Skip.EXPIRED in self._selection.skip):
+        if not (self._wants_earliest or Skip.EXPIRED in self.selection.skip):
             self._skipper.meet_gap(f"the messages up to ledger {head.expired_through} have expired")
         self.position = end
 
-    def _pass_gap(self, catalog: PartitionCatalog, gap: Gap, end: Position) -> None:
+    def pass_gap(self, catalog: PartitionCatalog, gap: Gap, end: Position) -> None:
+        """Raise, or move `position` to `end`."""
         if self.position < end:
-            if gap != self._passed_gap and may_be_in_time_range(catalog, gap, self._selection):
+            if gap != self._passed_gap and may_be_in_time_range(catalog, gap, self.selection):
                 self._skipper.meet_gap(str(gap))
             self.position, self._passed_gap = end, gap
 
     def _read_hot(self, stream: EntryStream) -> Iterator[pa.RecordBatch]:
         """Ends with the stream closed if reading must start over from `position`."""
         last = stream.last_position()
-        end = min(last.next_entry() if last else EARLIEST, self._selection.stop)
-        while self._stream is stream and self.position < end:
+        end = min(last.next_entry() if last else EARLIEST, self.selection.stop)
+        while self.stream is stream and self.position < end:
             seconds = _FIRST_WAIT_SECONDS * 2 ** self._unsent.failed_attempts(self.position)
             if entries := stream.receive(seconds):
                 if self._tiers.on_hot_bytes:
@@ -181,8 +192,8 @@ class PartitionLog:
                 yield from self._accept(stream, entries)
             else:
                 self._account_for(end)
-        at_stop = self.position >= self._selection.stop
-        if self._stream is stream and not at_stop and self._may_have_skipped(stream):
+        at_stop = self.position >= self.selection.stop
+        if self.stream is stream and not at_stop and self._may_have_skipped(stream):
             self._account_for(self.position)
 
     def _accept(self, stream: EntryStream, entries: Sequence[Entry]) -> Iterator[pa.RecordBatch]:
@@ -195,12 +206,12 @@ class PartitionLog:
             if entry[:2] > expected and entry.position > checked:
                 yield from self._rows(run)
                 run = []
-                if self.position >= self._selection.stop:
+                if self.position >= self.selection.stop:
                     return
                 checked = self._check_jumps(stream, entries[index:])
                 if entry.position > checked:
-                    self._account_for(min(entry.position, self._selection.stop))
-                    if self._stream is not stream:
+                    self._account_for(min(entry.position, self.selection.stop))
+                    if self.stream is not stream:
                         return
             run.append(entry)
             expected = (entry.ledger, entry.entry + 1)
@@ -215,7 +226,7 @@ class PartitionLog:
         if entries[0].ledger != ledger or self._may_have_skipped(stream) or _may_filter(stream):
             return EARLIEST
         sent = {each.entry for each in entries if each.ledger == ledger}
-        end = min(Position(ledger, max(sent)), self._selection.stop.next_entry())
+        end = min(Position(ledger, max(sent)), self.selection.stop.next_entry())
         unsent = [entry for entry in range(first, end.entry) if entry not in sent]
         in_doubt = self._unsent.first_in_doubt(ledger, unsent)
         return end if in_doubt is None else Position(ledger, in_doubt)
@@ -223,15 +234,15 @@ class PartitionLog:
     def _rows(self, entries: Sequence[Entry]) -> Iterator[pa.RecordBatch]:
         if not entries:
             return
-        self._refresh_erased()
-        for batch in split(entries, self._partition.url):
-            if rows := between(self._erased.blank(batch), self.position, self._selection.stop):
+        self.refresh_erased()
+        for batch in split(entries, self.partition.url):
+            if rows := between(self._erased.blank(batch), self.position, self.selection.stop):
                 yield from self._advance(rows)
         self._delivered = entries[-1].position
         self._last_hot_ledger = self._delivered.ledger
         self.position = max(self.position, self._delivered.next_entry())
 
-    def _refresh_erased(self) -> None:
+    def refresh_erased(self) -> None:
         """The broker goes on giving what was erased, and we do not."""
         if time.monotonic() >= self._erased_at + _RECHECK_ERASED_SECONDS:
             try:
@@ -248,7 +259,7 @@ class PartitionLog:
             return iter([rows])
         # An encrypted batch is one row until it is opened, so the range applies again then.
         opened = self._tiers.decrypter.decrypt(rows)
-        return filter(None, (between(each, self._start, self._selection.stop) for each in opened))
+        return filter(None, (between(each, self._start, self.selection.stop) for each in opened))
 
     def _may_have_skipped(self, stream: EntryStream) -> bool:
         return self._delivered is None or stream.may_have_skipped(self._delivered)
@@ -256,8 +267,8 @@ class PartitionLog:
     def _account_for(self, end: Position) -> None:
         """The stream gave nothing in [position, end). Move to `end`, or close it to start over."""
         assert self._broker is not None
-        state = self._broker.admin.state(self._partition)
-        head = self._load_head()
+        state = self._broker.admin.state(self.partition)
+        head = self.load_head()
         if self._catalog and self.position.ledger < state.ledgers[0].id:
             head = self._catalog.observed_head(state.ledgers[0].id)
         if not self._source.is_still(state, self._tiers.catalog, self._broker):
@@ -267,7 +278,7 @@ class PartitionLog:
             return
         oldest = Position(state.ledgers[0].id, 0)
         if self.position < oldest:
-            self._check_trimmed(self._broker, head, state)
+            self.check_trimmed(self._broker, head, state)
             self.position = oldest
         if missed := self._first_missed(state, end):
             self.position = max(self.position, missed.position)
@@ -275,16 +286,17 @@ class PartitionLog:
         else:
             self.position = max(self.position, end)
 
-    def _check_trimmed(self, broker: Broker, head: Head | None, state: PartitionState) -> None:
+    def check_trimmed(self, broker: Broker, head: Head | None, state: PartitionState) -> None:
+        """Neither tier has the ledger at `position`. Unless this raises, the read goes on."""
         if head is not None:
             assert self._catalog is not None
             if gap := unrecorded_gap(broker, head, state, self.position, self._last_hot_ledger):
-                self._pass_gap(self._catalog, gap, Position(gap.before, 0))
+                self.pass_gap(self._catalog, gap, Position(gap.before, 0))
         elif self._has_released(state):
             raise lost_archive_error(self._tiers, self._source)
         elif self._delivered is not None or self.position.is_inside_ledger:
-            if Skip.NEVER_OFFLOADED in self._selection.skip:
-                log.warning("%s: %s.", self._partition, self._never_offloaded)
+            if Skip.NEVER_OFFLOADED in self.selection.skip:
+                log.warning("%s: %s.", self.partition, self._never_offloaded)
             else:
                 self._skipper.meet_gap(self._never_offloaded)
 
@@ -318,7 +330,7 @@ class PartitionLog:
     @cached_property
     def _unsent(self) -> UnsentEntries:
         assert self._broker is not None
-        return UnsentEntries(self._broker, self._partition)
+        return UnsentEntries(self._broker, self.partition)
 
 
 def read_log(

@@ -78,7 +78,7 @@ def _commit_in_memory_only(catalog, segments):
     ("owner", "name", "broken", "complaint"),
     [
         (PartitionCatalog, "commit", _commit_in_memory_only, "before they were cold|has no gap"),
-        (PartitionLog, "_check_trimmed", lambda *_: None, "passed over messages in silence"),
+        (PartitionLog, "check_trimmed", lambda *_: None, "passed over messages in silence"),
         (gap_detection, "_doubt", lambda *_: None, "in silence|a loss has no gap"),
         (PartitionLog, "_pass_removed", lambda *_: None, "passed over messages in silence"),
     ],

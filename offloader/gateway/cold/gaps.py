@@ -47,8 +47,8 @@ class ColdLog(PartitionLog):
         skip = selection.skip | Skip.EXPIRED | Skip.UNKNOWN_START
         super().__init__(tiers, source, start, replace(selection, skip=skip))
 
-    def _pass_gap(self, catalog: PartitionCatalog, gap: Gap, end: Position) -> None:
+    def pass_gap(self, catalog: PartitionCatalog, gap: Gap, end: Position) -> None:
         if self.position < end:
-            if may_be_in_time_range(catalog, gap, self._selection):
-                require_passable(self._partition, ArchivedSpan(Fate.LOST, end, gap))
+            if may_be_in_time_range(catalog, gap, self.selection):
+                require_passable(self.partition, ArchivedSpan(Fate.LOST, end, gap))
             self.position = end

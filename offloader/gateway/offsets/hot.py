@@ -61,31 +61,30 @@ class HotLog(PartitionLog):
 
     @property
     def is_connected(self) -> bool:
-        return self._stream is not None and self._stream.subscription is not None
+        return self.stream is not None and self.stream.subscription is not None
 
     def pages(self, *, is_thorough: bool) -> Iterator[list[RowPage]]:
         """Each is of one ledger. Unless `is_thorough`, it gives only what has arrived."""
-        self._recheck_at = math.inf  # Its owner decides when to ask the broker again.
-        for rows in self.read() if is_thorough else self.poll():
+        for rows in self.read() if is_thorough else self.arrived():
             yield [self._page(each) for each in _divided(rows)]
 
     def announce_to(self, event: asyncio.Event) -> None:
-        if self._stream is not None:
-            self._arrivals.announce(self._stream, event)
+        if self.stream is not None:
+            self._arrivals.announce(self.stream, event)
 
     def _page(self, rows: pa.RecordBatch) -> RowPage:
         stop = position_at(rows, rows.num_rows - 1).next_entry()
         start, self._paged_to = max(self._paged_to, Position(stop.ledger, 0)), stop
         return RowPage(start, stop, rows)
 
-    def _load_head(self) -> None:
+    def load_head(self) -> None:
         return None
 
-    def _refresh_erased(self) -> None:
+    def refresh_erased(self) -> None:
         pass
 
-    def _check_trimmed(self, broker: Broker, head: Head | None, state: PartitionState) -> None:
-        raise StaleViewError(f"The broker has deleted entry {self.position} of {self._partition}.")
+    def check_trimmed(self, broker: Broker, head: Head | None, state: PartitionState) -> None:
+        raise StaleViewError(f"The broker has deleted entry {self.position} of {self.partition}.")
 
 
 def _divided(rows: pa.RecordBatch) -> list[pa.RecordBatch]:

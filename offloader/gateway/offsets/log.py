@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from offloader.broker import NoRoomError
 from offloader.catalog.offsets import RangeKind, RangeOrPage
 from offloader.errors import OffloaderError, UnavailableError
 from offloader.gateway.offsets.counts import first_from
@@ -28,7 +30,7 @@ _MOST_IDLE_LOOKS_A_SECOND = 10  # of all logs together
 _TICK_SECONDS = 1.0
 _IDLE_SECONDS = 60.0
 _MOST_READERS = 64
-_MOST_LOOKS_FOR_A_READ = 4
+_MOST_RETRIES = 4
 _SCAN_BYTES = 4 << 20
 
 
@@ -89,20 +91,15 @@ class OffsetLog:
 
     async def find_time(self, millis: int) -> TimedOffset | None:
         """The first message, in log order, whose timestamp is `millis` or later."""
-        offset, end = await self.bounds()
-        while offset < end:
-            found = await self._numbering.first(partial(_reaches, offset, millis))
-            if found is None:
-                break
-            offset = max(offset, found.base)
-            with closing(OffsetReader(self._waiting, self._numbering, offset)) as reader:
-                await reader.skip_to_time(millis)
-                while reader.offset < min(found.end, end):
-                    for rows, offsets, _ in await self._pieces(reader, _SCAN_BYTES):
-                        if timed := await asyncio.to_thread(first_from, rows, offsets, millis):
-                            return TimedOffset(*timed)
-                offset = reader.offset
-        return None
+        start, end = await self.bounds()
+        # A large hot ledger can take longer to search than a client waits, so its retry goes on.
+        cache, key = self._waiting.storage.loader.cache, (self, millis)
+        offset = max(start, cache.get(key) or 0)
+        found = await self._search(
+            offset, end, millis, lambda reached: cache.put(key, reached, 0, is_decoded=False)
+        )
+        cache.drop(key)
+        return found
 
     async def read(self, offset: int, max_bytes: int) -> OffsetRows:
         """About `max_bytes` of rows from `offset` on, and at least one unless it meets a hole.
@@ -116,9 +113,7 @@ class OffsetLog:
 
     async def grown_past(self, offset: int) -> None:
         """Waits until the end is above `offset`, or a read there would fail."""
-        while not self._failure:
-            if self._numbering.has_looked and self._numbering.end > offset:
-                return
+        while not (self._failure or self._has(offset)):
             await self._next_change()
 
     async def run(self) -> None:
@@ -147,13 +142,33 @@ class OffsetLog:
         self._close_readers(time.monotonic())
         await self._numbering.close()
 
+    async def _search(
+        self, offset: int, end: int, millis: int, on_progress: Callable[[int], None]
+    ) -> TimedOffset | None:
+        while offset < end:
+            found = await self._numbering.first(partial(_reaches, offset, millis))
+            if found is None:
+                break
+            offset = max(offset, found.base)
+            with closing(OffsetReader(self._waiting, self._numbering, offset)) as reader:
+                await reader.skip_to_time(millis)
+                while reader.offset < min(found.end, end):
+                    if not self._has(reader.offset):
+                        raise self._changed_error()
+                    on_progress(reader.offset)
+                    for rows, offsets, _ in await self._pieces(reader, _SCAN_BYTES):
+                        if timed := await asyncio.to_thread(first_from, rows, offsets, millis):
+                            return TimedOffset(*timed)
+                offset = reader.offset
+        return None
+
     async def _read(self, offset: int, max_bytes: int) -> OffsetRows:
         numbering = self._numbering
-        if not numbering.has_looked:
-            await self._renew_view()
-        if offset > numbering.end or (offset == numbering.end and not self._is_at_end):
-            await self._look()
-        if offset >= numbering.end:
+        while not (self._looks_ended or self._has(offset)):
+            await self._next_change()
+        if not (self._has(offset) or (self._is_at_end and offset == numbering.end)):
+            await self._look(unless=lambda: self._has(offset))
+        if not self._has(offset):
             self._require_end(offset)
             return self._answer([], offset)
         reader = self._take_reader(offset)
@@ -174,20 +189,21 @@ class OffsetLog:
         """It moves the reader on. What came before a failure is given, and the next read fails."""
         numbering, first = self._numbering, reader.offset
         pieces: list[Piece] = []
-        size = looks = 0
+        size = retries = 0
         reader.used_at = time.monotonic()
         while reader.offset < numbering.end and (reader.offset == first or 2 * size < max_bytes):
             try:
                 if reader.source != numbering.view.source:
-                    raise UnavailableError(f"{self.partition} has changed meanwhile. Try again.")
+                    raise self._changed_error()
                 piece = await reader.read(max_bytes - size)
             except OffloaderError as error:
                 if reader.offset > first:
                     break
-                if not isinstance(error, StaleViewError) or looks == _MOST_LOOKS_FOR_A_READ:
+                if not isinstance(error, StaleViewError | NoRoomError) or retries == _MOST_RETRIES:
                     raise
-                looks += 1
-                await self._renew_view()
+                retries += 1
+                is_full = isinstance(error, NoRoomError)
+                await (numbering.make_room() if is_full else self._renew_view())
                 if first < numbering.start:
                     reader.offset = await self._start_after(first)
                     break
@@ -239,6 +255,12 @@ class OffsetLog:
         rows = pa.concat_batches([e.rows for e in pieces]) if len(pieces) > 1 else pieces[0].rows
         return OffsetRows(rows, np.concatenate([e.offsets for e in pieces]), next_offset, bounds)
 
+    def _has(self, offset: int) -> bool:
+        return self._numbering.has_looked and offset < self._numbering.end
+
+    def _changed_error(self) -> UnavailableError:
+        return UnavailableError(f"{self.partition} has changed meanwhile. Try again.")
+
     @property
     def _is_at_end(self) -> bool:
         return self._looks_ended > 0 and self._failure is None
@@ -253,15 +275,15 @@ class OffsetLog:
 
     async def _renew_view(self) -> None:
         asked_at = time.monotonic()
-        await self._look(unless_since=asked_at)
+        await self._look(unless=lambda: self._numbering.looked_at >= asked_at)
         if self._numbering.looked_at < asked_at:
             self._raise_failure()
 
-    async def _look(self, *, unless_since: float = float("inf")) -> None:
-        """Waits for the end of a look that begins after this call, or just for a view that new."""
+    async def _look(self, *, unless: Callable[[], bool] = lambda: False) -> None:
+        """Waits for the end of a look that begins after this call, unless less is enough."""
         wanted = self._looks_wanted = max(self._looks_wanted, self._looks_begun + 1)
         self._numbering.has_arrivals.set()
-        while self._looks_ended < wanted and self._numbering.looked_at < unless_since:
+        while self._looks_ended < wanted and not unless():
             await self._next_change()
 
     async def _next_change(self) -> None:

@@ -112,6 +112,11 @@ class Numbering:
                     filled = await self._waiting.for_store(with_filled, self.head, self.view)
                     self.head = await self._write(filled)
 
+    async def make_room(self) -> None:
+        """Give up its place among the topic's consumers, until it next advances."""
+        async with self._lock:
+            await self._close_tail()
+
     async def close(self) -> None:
         await self._close_tail()
         await self._store_progress(factor=1)

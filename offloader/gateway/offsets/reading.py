@@ -62,7 +62,9 @@ class OffsetReader:
         self._is_divided = False  # that is only a piece of a stored range
         self._mark: Mark | None = None  # in that range, at or before the offset
         self._pages: PageReader | None = None
-        self._chunks = ChunkJoiner(self._storage.tiers, self.source, EARLIEST, _JOINING)
+        self._chunks = ChunkJoiner(
+            self._storage.tiers, self.source, EARLIEST, _JOINING, waiting.pending_messages
+        )
         self._may_be_filtered = True
 
     async def read(self, max_bytes: int) -> Piece:
@@ -145,9 +147,12 @@ class OffsetReader:
     def _leave(self, numbered: OffsetRange, mark: Mark) -> None:
         """Its entries have ended before its offsets, as they may if some were given up."""
         view = self._numbering.view
-        if mark.offset < numbered.known_end and view.head and numbered.start < view.cold_end:
-            is_given_up = view.head.gap_around(numbered.start.ledger) or numbered.start < view.first
-            if not is_given_up:
+        if mark.offset < numbered.known_end:
+            if view.head and numbered.start < view.cold_end:
+                is_gone = view.head.gap_around(numbered.start.ledger) or numbered.start < view.first
+            else:
+                is_gone = numbered.start < view.hot_start
+            if not is_gone:
                 raise rules.MiscountError(self._partition, numbered)
         self.offset = numbered.end
 
@@ -206,8 +211,7 @@ class OffsetReader:
             is_shown = ~rows["__hidden"].to_numpy(zero_copy_only=False)
             rows, offsets = rows.filter(is_shown), offsets[is_shown]
         if has_opaque(rows) and Opaque.CHUNK in rows["__opaque"].unique().to_pylist():
-            threads = self._waiting.broker_threads
-            rows, offsets = await threads.call(self._joined, rows, offsets)
+            rows, offsets = await self._waiting.chunk_threads.call(self._joined, rows, offsets)
         return Piece(rows, offsets)
 
     def _joined(

@@ -15,6 +15,7 @@ from offloader.errors import StoreUnavailableError
 from offloader.gateway.cold.storage import Storage
 from offloader.gateway.offsets.paused_reads import PausedReads
 from offloader.gateway.threads import Threads, abandonable
+from offloader.reading.chunks import PendingMessages
 from offloader.topics import Topic
 
 P = ParamSpec("P")
@@ -57,6 +58,9 @@ class Waiting:
         self.open_logs = 0
         self.broker_threads = Threads("gateway-offsets-broker", 2 * _THREADS)
         self.paused_reads: PausedReads[Any] = PausedReads(self.broker_threads)
+        self.pending_messages = PendingMessages()
+        # Looking back for chunks can wait long for the store, and must hold up no live message.
+        self.chunk_threads = Threads("gateway-offsets-chunks", _THREADS)
         self._store_threads = Threads("gateway-offsets-store", _THREADS)
         self._store_turns = asyncio.Semaphore(_THREADS)
 
@@ -91,4 +95,5 @@ class Waiting:
 
     def close(self) -> None:
         self.broker_threads.close()
+        self.chunk_threads.close()
         self._store_threads.close()
