@@ -9,7 +9,7 @@ import pytest
 from offloader.errors import UnavailableError
 from offloader.gateway.cold.pages import RowPage
 from offloader.gateway.offsets import log as offset_log
-from offloader.gateway.offsets import numbering
+from offloader.gateway.offsets import numbering, paused_reads
 from offloader.gateway.offsets.counts import first_from
 from offloader.gateway.offsets.hot import HotLog, HotPages
 from offloader.gateway.offsets.rules import MiscountError
@@ -57,7 +57,8 @@ def test_a_read_does_not_wait_until_the_rest_of_a_backlog_is_counted(rig, open_l
 
 
 @heavy
-def test_a_topic_with_room_for_one_consumer_gives_its_backlog_and_its_live_messages(rig, open_log):
+def test_a_topic_with_room_for_one_consumer_is_read(rig, open_log, monkeypatch):
+    monkeypatch.setattr(paused_reads, "_PAUSE_SECONDS", 0)
     topic = rig.topic()
     values = rig.publish(topic, 5)
     limit = f"/admin/v2/namespaces/{rig.namespace}/maxConsumersPerTopic"
