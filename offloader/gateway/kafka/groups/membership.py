@@ -37,7 +37,8 @@ class Caller(NamedTuple):
 
 def require_member(group: Group, member_id: str, instance_id: str | None) -> Member:
     member = group.member(member_id) if instance_id is None else _static(group, instance_id)
-    if member is None:
+    # librdkafka forgets its id in an outage, still sends heartbeats, and dies if those are fenced.
+    if member is None or not member_id:
         raise GroupError(ErrorCode.unknown_member_id)
     if member.id != member_id:
         raise GroupError(ErrorCode.fenced_instance_id)

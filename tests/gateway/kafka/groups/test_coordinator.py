@@ -30,8 +30,8 @@ class Consumers:
             member.gateway = self.world.chance.choice(self.world.gateways)
             with suppress(ConnectionError):
                 code = await self._one_generation(member)
-                assert code in _EXPECTED or (instance and code is ErrorCode.fenced_instance_id)
-                if code in (ErrorCode.unknown_member_id, ErrorCode.fenced_instance_id):
+                assert code in _EXPECTED
+                if code is ErrorCode.unknown_member_id:
                     member.id = ""
             await asyncio.sleep(0.1)
 

@@ -117,6 +117,16 @@ async def test_a_static_member_restarts_without_a_rebalance_and_fences_its_forme
 
 
 @simulated
+async def test_a_static_member_that_has_forgotten_its_id_is_not_fenced(world):
+    (member,) = await world.stable(world.member(instance="a"))
+    member.id = ""
+
+    assert await member.heartbeat() is ErrorCode.unknown_member_id
+    assert await member.commit({0: 1}) is ErrorCode.unknown_member_id
+    assert (await member.join()).error_code is ErrorCode.none
+
+
+@simulated
 async def test_a_static_member_that_restarts_with_other_topics_starts_a_rebalance(world):
     (former,) = await world.stable(world.member(instance="a"))
     restarted = world.member(instance="a", topics=[TOPIC, "acme/shop/returns"])
