@@ -87,6 +87,11 @@ class Reading:
         self._may_repeat = {}  # by process and partition, the least index that may come next
         self._is_under_way = set()
 
+    @property
+    def saved(self):
+        """How many messages it may not get again."""
+        return self._saved.total()
+
     def check(self, events):
         for event in events:
             for partition, entry in event.get("saved", {}).items():

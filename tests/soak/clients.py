@@ -78,7 +78,7 @@ class Client:
                 self._note(messages, checkpoint=offloader.checkpoint_of(batch))
 
     def kafka(self):
-        from confluent_kafka import Consumer, KafkaException
+        from confluent_kafka import Consumer, KafkaError, KafkaException
 
         settings = {
             "bootstrap.servers": self._options["servers"],
@@ -90,7 +90,7 @@ class Client:
             "session.timeout.ms": 20_000 if self._options["instance"] else 6000,
             "heartbeat.interval.ms": 1000,
             "reconnect.backoff.max.ms": 1000,
-            # One whose gateways all die as it starts can lie idle for the default five minutes.
+            # As docs/kafka.md advises, for a member that loses its gateway as it joins.
             "topic.metadata.refresh.interval.ms": 5000,
             "max.partition.fetch.bytes": 32_768,
             "queued.min.messages": _QUEUE,
@@ -110,8 +110,8 @@ class Client:
                 continue
             if error := record.error():
                 print(error, flush=True)
-                if error.fatal():
-                    _leave(1, "The client has given up.")
+                if error.code() == KafkaError._FATAL:  # whose `fatal()` is false
+                    _leave(2, "The client has given up.")
                 continue
             self._note([_of_kafka(names[record.partition()], record)])
             if time.monotonic() > commit_at:

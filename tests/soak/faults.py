@@ -15,10 +15,10 @@ _WORK = re.compile("/(catalog/heads|catalog/pages|data|staging|gateway)/")
 
 
 class Weather:
-    """Whether the store is down for everybody. It begins and ends calm."""
+    """Whether the store is down for everybody."""
 
     def __init__(self, site, seed):
-        self.is_stormy = self.is_down = False
+        self.is_down = False
         self._site = site
         self._chance = random.Random(seed)
 
@@ -34,7 +34,7 @@ class FaultyStore(FaultProxy):
     def __init__(self, site, weather, user, seed):
         super().__init__(site.store.endpoint_url, seed=seed)
         self.work_requests = 0
-        self._site, self._weather, self._user = site, weather, user
+        self._site, self._user = site, user
         self._delays = random.Random(seed)
         self._aim = None
         self._aim_lock = threading.Lock()
@@ -58,8 +58,7 @@ class FaultyStore(FaultProxy):
                 action(request)
             else:
                 threading.Timer(self._delays.uniform(0, 0.03), action, [request]).start()
-        if self._weather.is_stormy:
-            self._trouble(request)
+        self._trouble(request)
 
     def _take_aim(self, request):
         with self._aim_lock:

@@ -13,7 +13,10 @@ from localstack.server import inherited_environment
 
 # An outage may fail a command (1) or some of its topics (3). Nothing may be lost (4).
 _EXITS_UNDER_FAULTS = (0, 1, 3, -signal.SIGKILL)
-_ALARM = re.compile(r"(?im)^Traceback.*\n(?: .*\n)*.*|^.*(?:\bgaps?\b|damaged).*")
+# A job that meets a bug on one topic goes on, and calls it "unexpected" without a traceback.
+_ALARM = re.compile(
+    r"(?m)^.*Traceback \(.*\n(?: .*\n)*.*|^.*(?:\b[Gg]aps?\b|[Dd]amaged|:\s+unexpected\s+\w+\().*"
+)
 
 
 class Program(Process):
@@ -72,11 +75,8 @@ class Program(Process):
         with self._killing:
             self._child.kill()
             code = self._child.wait()
-        name, output = self.folder.name, self.output()
-        if code not in _EXITS_UNDER_FAULTS:
-            self._site.report(f"{name} exited with {code}: {output[-600:]}")
-        elif alarm := _ALARM.search(output):
-            self._site.report(f"{name} said: {alarm[0][-600:]}")
+        if violation := misbehaviour(code, self.output()):
+            self._site.report(f"{self.folder.name} {violation}")
         return code
 
     def output(self):
@@ -87,6 +87,15 @@ class Program(Process):
     def _write_log(self, text):
         with self.log.open("a") as log:
             print(f"\n== {self._site.seconds():.2f}s: {text}", file=log)
+
+
+def misbehaviour(code, output):
+    """What a process has done that no fault excuses, or None."""
+    has_stopped_serving = "Serving at " in output and code != -signal.SIGKILL
+    if code not in _EXITS_UNDER_FAULTS or has_stopped_serving:
+        return f"exited with {code}: {output[-600:]}"
+    alarm = _ALARM.search(output)
+    return alarm and f"said: {alarm[0][-600:]}"
 
 
 def _moment(request):

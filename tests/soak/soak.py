@@ -66,7 +66,6 @@ class Soak:
             serving = stack.enter_context(_Threads(site))
             storm = stack.enter_context(_Threads(site))
             stack.callback(site.stopping.set)
-            weather.is_stormy = True
             serving.repeat(*(victim.step for victim in (*jobs, *gateways, *readers)))
             storm.repeat(producers.send_orders, producers.send_documents_and_payments)
             storm.repeat(broker.step, partial(weather.have_an_outage, storm.is_over))
@@ -80,8 +79,7 @@ class Soak:
             for reader in readers:
                 site.wait_until(reader.has_finished.is_set, f"the {reader.kind} to reach the end")
         for victim in (*jobs, *gateways):
-            if victim.program.is_running():
-                victim.program.end()
+            victim.program.end()
         site.stopping.clear()
         return readers
 
@@ -144,6 +142,9 @@ class Soak:
                 site.count("passes", reader.kind)
                 site.count("deliveries", reader.kind, by=reading.deliveries)
                 site.count("repeats", reader.kind, by=reading.repeated)
+                site.count("saved", reader.kind, by=reading.saved)
+            if reader.kind == "kafka" and not site.total("saved", reader.kind):
+                site.report("No commit of the Kafka group was stored, so it could repeat anything")
 
     def _report(self, who, violations):
         for violation in itertools.islice(violations, _MOST_SHOWN):

@@ -9,7 +9,7 @@ import time
 from localstack.process import LOOPBACK, free_port
 from tests.soak.faults import FaultyStore
 from tests.soak.program import Program
-from tests.soak.site import NAMESPACE, PATIENCE_SECONDS
+from tests.soak.site import NAMESPACE
 
 _SHARES = {
     "gateway": 0.15,
@@ -140,20 +140,22 @@ class Broker:
 
     def step(self):
         site, broker = self._site, self._site.broker
-        if not broker.process.is_running():
-            raise AssertionError("The broker has died by itself.")
+        self._require_alive()
         if not self._schedule.is_due("broker"):
             site.sleep(0.5)
             return
         with self._producers.without_java():
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            while not any(map(_is_at_work, self._runs)) and time.monotonic() < deadline:
-                site.sleep(0.02)
+            site.wait_until(lambda: any(map(_is_at_work, self._runs)), "a run to be at work")
             self._producers.send_orders(pause=0)
+            self._require_alive()
             broker.kill()
             site.say("Killed the broker")
             broker.start()
         site.count("kills", "broker", "elsewhere")
+
+    def _require_alive(self):
+        if not self._site.broker.process.is_running():
+            raise AssertionError("The broker has died by itself.")
 
 
 def _is_at_work(job):
