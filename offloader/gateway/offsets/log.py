@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from offloader.broker import NoRoomError
 from offloader.catalog.offsets import RangeKind, RangeOrPage
-from offloader.errors import OffloaderError, UnavailableError
+from offloader.errors import OffloaderError, StoreUnavailableError, UnavailableError
 from offloader.gateway.offsets.counts import first_from
 from offloader.gateway.offsets.hot import StaleViewError
 from offloader.gateway.offsets.numbering import Numbering
 from offloader.gateway.offsets.reading import OffsetReader, Piece
+from offloader.gateway.offsets.view import View
 from offloader.gateway.offsets.waiting import TRUST_SECONDS, Waiting
 from offloader.topics import Topic
 
@@ -175,11 +176,17 @@ class OffsetLog:
         if reader is None and offset < numbering.start:
             return self._answer([], await self._start_after(offset))
         reader = reader or OffsetReader(self._waiting, numbering, offset)
+        view = numbering.view
         try:
             pieces = await self._pieces(reader, max_bytes)
+            is_outdated = await self._is_outdated(view, reader.used_at)
         except BaseException:
             reader.close()
             raise
+        if is_outdated:
+            reader.close()
+            await self._renew_view()
+            return await self._read(offset, max_bytes)
         self._readers.append(reader)
         if len(self._readers) > _MOST_READERS:
             self._readers.pop(0).close()
@@ -211,6 +218,14 @@ class OffsetLog:
             size += piece.size
             pieces += [piece] if piece.rows else []
         return pieces
+
+    async def _is_outdated(self, view: View, began_at: float) -> bool:
+        """A read that was stuck also answers requests that came after a later erasure."""
+        waiting = self._waiting
+        if time.monotonic() > began_at + TRUST_SECONDS:
+            with suppress(StoreUnavailableError):  # Live messages flow while the store is down.
+                return not await waiting.for_store(view.knows_all_erasures, waiting.storage)
+        return False
 
     def _take_reader(self, offset: int) -> OffsetReader | None:
         """One that goes on from there. It may finish a ledger that only the cache still has."""

@@ -67,6 +67,16 @@ class View:
         """Blocks. Nobody else has it, and its head may be newer than this view's."""
         return storage.tiers.catalog.partition(self.partition, self.identity.generation)
 
+    def knows_all_erasures(self, storage: Storage) -> bool:
+        """Blocks. Whether nothing has been erased since, in either tier."""
+        store = storage.tiers.catalog.store
+        if self.state and store.etag(keys.protection(self.partition)) != self.protection_version:
+            return False
+        if self.head is None:
+            return True
+        with self.shared.checked() as catalog:
+            return catalog.head is not None and catalog.head.last_erasure == self.head.last_erasure
+
     def require_no_gap(self, storage: Storage, position: Position) -> None:
         """Blocks. Raises if messages may be lost from `position`, past the frontier, on."""
         broker, state = storage.tiers.broker, self.state

@@ -1,12 +1,14 @@
 """What a read waits for and holds, and what it does when the log changes under it."""
 
+import asyncio
 import threading
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from unittest.mock import PropertyMock, patch
 
 import pytest
 
 from offloader.errors import UnavailableError
+from offloader.gateway.cold.loader import Loader
 from offloader.gateway.cold.pages import RowPage
 from offloader.gateway.offsets import log as offset_log
 from offloader.gateway.offsets import numbering, paused_reads
@@ -17,6 +19,7 @@ from offloader.reading.chunks import PendingMessages
 from tests.gateway.cold.in_memory import archive_of
 from tests.support import topics
 from tests.support.entry_shapes import plain
+from tests.support.erasing import erase
 from tests.support.raw_producer import send_raw
 
 heavy = pytest.mark.heavy
@@ -27,7 +30,8 @@ def three_messages():
 
 
 @pytest.mark.parametrize("offset", [0, 3], ids=["start", "end"])
-def test_the_first_read_of_a_partition_looks_at_it_once(open_log, offset):
+def test_the_first_read_of_a_partition_looks_at_it_once(open_log, offset, monkeypatch):
+    monkeypatch.setattr(offset_log, "TRUST_SECONDS", 3600)
     log = open_log(three_messages())
 
     async def read():
@@ -99,6 +103,49 @@ def test_hot_messages_that_do_not_come_a_second_time_are_an_error(rig, open_log)
 
     with patch.object(HotPages, "read", nothing), pytest.raises(MiscountError):
         log.read(0, 100)
+
+
+@heavy
+@pytest.mark.parametrize("stuck_at", [0, 1], ids=["its-own-page", "a-later-page"])
+def test_a_hot_message_that_is_erased_while_a_read_is_stuck_is_left_out(
+    rig, open_log, monkeypatch, stuck_at
+):
+    monkeypatch.setattr(offset_log, "TRUST_SECONDS", 0)
+    topic, read = rig.topic(), HotPages.read
+    ledger, values = rig.ledger(topic, 2)
+    values += rig.publish(topic, 1)
+    log = open_log(rig, topic, cache=1)
+    assert log.bounds() == (0, 3)
+    calls = count()
+
+    async def stuck(*arguments):
+        if next(calls) == stuck_at:
+            await asyncio.to_thread(erase, rig, topic, [(ledger, 0, -1, -1)])
+        return await read(*arguments)
+
+    with patch.object(HotPages, "read", stuck):
+        assert log.read(0, 1 << 20).rows["value"].to_pylist() == values[1:]
+
+
+@heavy
+def test_a_cold_message_that_is_erased_while_a_read_is_stuck_is_left_out(
+    rig, open_log, monkeypatch
+):
+    monkeypatch.setattr(offset_log, "TRUST_SECONDS", 0)
+    topic, load, calls = rig.topic(), Loader.page, count()
+    ledger, values = rig.ledger(topic, 2)
+    rig.run()
+
+    async def stuck(*arguments):
+        page = await load(*arguments)
+        if next(calls) == 0:
+            await asyncio.to_thread(erase, rig, topic, [(ledger, 0, -1, -1)])
+        return page
+
+    with patch.object(Loader, "page", stuck):
+        read = open_log(rig, topic, cold_only=True).read(0, 1 << 20)
+
+    assert read.rows["value"].to_pylist() == values[1:]
 
 
 @heavy
