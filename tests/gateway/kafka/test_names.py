@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import example, given
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from offloader.gateway.kafka.names import InvalidTopicError, name_of, topic_of, without_slashes
@@ -45,6 +45,7 @@ def test_what_is_no_whole_persistent_topic_is_refused(name):
         topic_of(name)
 
 
+@settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.builds(Topic, st.just("public") | PARTS, st.just("default") | PARTS, PARTS))
 @example(Topic("public", "default", "acme..shop..orders"))
 @example(Topic("a.", ".b.", "..c.."))

@@ -179,8 +179,9 @@ def test_a_revocation_ends_cached_records_and_a_long_poll(secured, secured_pulsa
 
 
 def test_a_connection_ends_with_its_token(secured_pulsar, sign_in, orders):
-    expired_by = time.time() + 11
-    client = sign_in(secured_pulsar.token("app", expires_in=timedelta(seconds=10)))
+    token = secured_pulsar.token("app", expires_in=timedelta(seconds=15))
+    expired_by = time.time() + 16
+    client = sign_in(token)
 
     time.sleep(max(0, expired_by + TRUST_SECONDS - time.time()))
 

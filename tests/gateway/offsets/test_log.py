@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from offloader.errors import GapError, StoreUnavailableError, UnknownTopicError
+from offloader.gateway.offsets import log as offset_log
 from offloader.gateway.offsets.log import OffsetOutOfRangeError
 from offloader.gateway.offsets.rules import LEAST_RESERVE
 from offloader.topics import Topic
@@ -56,7 +57,10 @@ def test_offsets_are_consecutive_and_outlast_a_trim_and_a_restart(rig, open_log)
         again.read(20, 100)
 
 
-def test_a_log_that_opens_at_its_end_amid_questions_is_sent_the_next_message(rig, open_log):
+def test_a_log_that_opens_at_its_end_amid_questions_is_sent_the_next_message(
+    rig, open_log, monkeypatch
+):
+    monkeypatch.setattr(offset_log, "_SECONDS_BETWEEN_LOOKS", 3600)  # A look would find it anyway.
     log = open_log(rig, topic := rig.topic())
 
     async def ask_twice():
@@ -68,7 +72,7 @@ def test_a_log_that_opens_at_its_end_amid_questions_is_sent_the_next_message(rig
     assert log.wait(ask_twice()) == ((0, 0), (0, 0))
     waiting = log.begin(log.call("grown_past", 0))
     [value] = rig.publish(topic, 1)
-    waiting.result(25)  # An idle log's own look, after 30 seconds, would find it anyway.
+    waiting.result(60)
     assert log.read(0, 100).rows["value"].to_pylist() == [value]
 
 

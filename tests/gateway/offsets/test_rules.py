@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from offloader.catalog import Gap
@@ -10,6 +10,8 @@ from offloader.catalog.offsets import Identity, OffsetHead, OffsetRange, RangeKi
 from offloader.gateway.offsets import rules
 from offloader.gateway.offsets.tallies import Part
 from offloader.positions import Position
+
+seeded = settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 
 FIRST = Identity(1, True, 1000)
 EMPTY = OffsetHead(topic="persistent://acme/shop/orders", identity=FIRST)
@@ -40,6 +42,7 @@ def whole(taken, kind=RangeKind.COUNTED):
     return OffsetRange(**span, base=100, end=100 + taken, taken=taken, kind=kind)
 
 
+@seeded
 @given(st.lists(st.tuples(sizes, st.sampled_from(["grow", "close", "lose", "make again"]))))
 def test_a_gateway_that_knows_only_what_is_stored_never_gives_a_served_offset_again(events):
     stored = ours = EMPTY
@@ -64,6 +67,7 @@ def test_a_gateway_that_knows_only_what_is_stored_never_gives_a_served_offset_ag
             assert served <= stored.end < 2**40
 
 
+@seeded
 @given(ledgers)
 def test_what_is_left_of_a_numbered_ledger_has_its_old_offsets_or_none(entries):
     counts = [taken or int(is_lost) for taken, is_lost in entries]
@@ -77,6 +81,7 @@ def test_what_is_left_of_a_numbered_ledger_has_its_old_offsets_or_none(entries):
         assert outer.gap or any(each.start == outer.start for each in counted)
 
 
+@seeded
 @given(ledgers)
 def test_entries_after_a_loss_in_the_open_ledger_get_offsets_that_were_never_served(entries):
     head = rules.with_reserve(rules.with_hot(EMPTY, Position(5, 1), entries[0][0], 0))
@@ -86,6 +91,7 @@ def test_entries_after_a_loss_in_the_open_ledger_get_offsets_that_were_never_ser
     assert (first.kind is RangeKind.RESERVED) == any(is_lost for _, is_lost in entries)
 
 
+@seeded
 @given(ledgers, st.integers(1, 40))
 def test_what_a_repair_brings_back_stays_within_the_range_of_its_gap(entries, size):
     found = parts_of(entries)

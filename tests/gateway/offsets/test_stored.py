@@ -41,7 +41,9 @@ def paged(monkeypatch, open_log):
     """Seven numbered ledgers of two messages, of which six are in pages."""
     monkeypatch.setattr(offsets, "PAGE_RANGES", 2)
     archive = Archive(range(10, 17))
-    assert open_log(archive).bounds() == (0, 14)
+    log = open_log(archive)
+    assert log.bounds() == (0, 14)
+    log.stop()
     assert len(list(archive.store.list(f"{FOLDER}pages/"))) == 3
     return archive
 
