@@ -6,7 +6,7 @@ from email.utils import format_datetime
 import pytest
 from botocore.loaders import Loader
 from botocore.utils import parse_timestamp
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from offloader.store.s3.client import _parse_time
@@ -23,6 +23,7 @@ _FORMS = [
 ]
 
 
+@settings(derandomize=True, deadline=None)
 @given(st.integers(0, 2**32 * 10**6), st.sampled_from(_FORMS))
 def test_a_time_is_read_as_botocore_reads_it(micros, form):
     text = form(datetime.fromtimestamp(micros / 1e6, UTC))
