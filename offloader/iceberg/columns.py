@@ -153,16 +153,17 @@ class _Evolution:
             if each.column not in filled and not each.name.startswith("__")
         }
         renamed = {
-            each.number: each.column
+            Origin(name, each.number): each.column
             for each in declared
             if each.number and each.column not in filled
+            for name in each.former_names
         }
         scanned = {each.column for each in declared}
         fields, taken = list(existing), {each.name.casefold() for each in existing}
         for index, each in enumerate(existing):
             origin = self._origin(each)
             may_move = origin.name in scanned and self._may_follow_rename(each)
-            column = renamed.get(origin.number or 0) if may_move else None
+            column = renamed.get(origin) if may_move else None
             if column := column or numbered.get(origin.name):
                 self._origins[each.field_id] = origin._replace(name=column)
                 fields[index] = each.model_copy(update={"name": _free_name(column, taken, set())})

@@ -27,7 +27,7 @@ from tests.support.typed_rows import (
     rows_of,
     schema,
 )
-from tests.support.typed_topics import numbered_strings, protobuf_class
+from tests.support.typed_topics import numbered_in_order, numbered_strings, protobuf_class
 
 both_formats = pytest.mark.parametrize("type_", [AVRO, JSON], ids=["avro", "json"])
 
@@ -170,6 +170,39 @@ NUMBERINGS = st.builds(zip, st.permutations("abcd"), st.sets(st.integers(1, 4), 
 def test_no_protobuf_value_is_lost_however_names_and_numbers_change(versions):
     found = [sorted(row.values()) for row in set_columns(versions)]
     assert found == [sorted(f"{k}{n}" for k, n in each.items()) for each in versions]
+
+
+def in_order(*rows):
+    """Each row as the message of a version of its own, whose fields are numbered from 1."""
+    schemas, payloads = [], []
+    for version, row in enumerate(rows):
+        event = numbered_in_order(
+            **{name: "INT32" if isinstance(each, int) else "STRING" for name, each in row.items()}
+        )
+        definition = ProtobufNativeSchema(event).schema_info().schema().encode()
+        schemas.append(schema(PROTOBUF_NATIVE, definition, version))
+        payloads.append(event(**row).SerializeToString())
+    return decode(schemas, payloads, list(range(len(rows))))
+
+
+def test_protobuf_fields_that_were_renumbered_go_by_their_names():
+    ann, bo = {"name": "Ann", "town": "Oslo"}, {"age": 30, "name": "Bo", "town": "Rome"}
+    assert in_order(ann, bo) == [{"age": 0, **ann}, bo]
+    assert in_order(bo, ann) == [bo, {"age": None, **ann}]
+
+
+ROWS = st.builds(zip, st.permutations("abcd"), st.lists(st.booleans(), min_size=1, max_size=4))
+
+
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(st.lists(ROWS.map(dict), min_size=2, max_size=5))
+def test_no_protobuf_value_is_lost_however_types_change_too(versions):
+    rows = [
+        {name: ord(name) if is_number else name for name, is_number in each.items()}
+        for each in versions
+    ]
+    found = [sorted(str(v) for v in row.values() if v and v != "0") for row in in_order(*rows)]
+    assert found == [sorted(map(str, row.values())) for row in rows]
 
 
 def test_a_json_member_is_kept_whose_name_two_protobuf_fields_have_had():

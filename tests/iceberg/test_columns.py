@@ -12,6 +12,7 @@ from tests.support.typed_topics import (
     CASES,
     TypedTopics,
     allow_any_schema,
+    numbered_in_order,
     numbered_strings,
     write_values,
 )
@@ -136,6 +137,16 @@ def test_a_protobuf_field_keeps_its_column_when_another_takes_its_name(rig, topi
         send(rig, topic, pulsar.schema.ProtobufNativeSchema(event), value)
     assert [row["city"] for row in table_rows(rig, topic, "city")] == ["field 1"] * 2
     assert [row["town"] or "" for row in table_rows(rig, topic, "town")] == ["", "field 2"]
+
+
+@pytest.mark.heavy
+def test_protobuf_fields_that_were_renumbered_keep_their_columns(rig, topic):
+    first = numbered_in_order(name="STRING")
+    send(rig, topic, pulsar.schema.ProtobufNativeSchema(first), first(name="Ann"))
+    second = numbered_in_order(age="INT32", name="STRING")
+    send(rig, topic, pulsar.schema.ProtobufNativeSchema(second), second(age=30, name="Bo"))
+    expected = [{"age": 0, "name": "Ann"}, {"age": 30, "name": "Bo"}]
+    assert table_rows(rig, topic, "age", "name") == expected
 
 
 @pytest.mark.heavy

@@ -230,6 +230,15 @@ def protobuf_class(fields, more=""):
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("t.Event"))
 
 
+def numbered_in_order(**types):
+    """A proto3 message with a field of each name and type, numbered from 1."""
+    fields = (
+        f'field {{ name: "{name}" number: {number} type: TYPE_{type_} }}'
+        for number, (name, type_) in enumerate(types.items(), 1)
+    )
+    return protobuf_class(" ".join(fields))
+
+
 def numbered_strings(**numbers):
     """A proto3 message with a string of each name and number."""
     fields = (f'field {{ name: "{k}" number: {n} type: TYPE_STRING }}' for k, n in numbers.items())

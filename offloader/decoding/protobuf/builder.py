@@ -104,7 +104,8 @@ class MessageBuilder:
         others = [each.index for each in (oneof.fields if oneof else ()) if each.name != name]
         step = replace(step, name=name, key=[len(others), *others] if others else ())
         take = (lambda message: type_.plain(message[name])) if type_.read else itemgetter(name)
-        return Field(name, type_, default, number=described.number, take=take), step
+        number, declared = described.number, described.type
+        return Field(name, type_, default, number=number, protobuf_type=declared, take=take), step
 
     def _single(self, described: Any, inside: Inside) -> Built:
         if not described.message_type:

@@ -78,6 +78,7 @@ def merge_fields(
         pairs = pair_up(columns, fields)
         for column, field in pairs.items():
             column.aliases |= field.aliases
+            column.former_names |= {field.name}
         paired = set(pairs.values())
         columns += [
             replace(
@@ -103,19 +104,28 @@ def merge_fields(
 
 
 def pair_up(columns: Sequence[Field], fields: Sequence[Field]) -> Pairs:
-    """Matches fields to columns by Protobuf number, else by name, else by alias."""
+    """Matches fields to columns by Protobuf number, else by name, else by alias.
+
+    Names come first if the fields were renumbered. That shows where a number has changed both its
+    name and its type.
+    """
     left = {field.name: field for field in fields}
-    by_number = {field.number: field.name for field in fields if field.number}
+    by_number = {field.number: field for field in fields if field.number}
+    numbered = [(each, by_number[each.number]) for each in columns if each.number in by_number]
     pairs: Pairs = {}
 
     def pair(column: Field, name: str | None) -> None:
         if name in left and column not in pairs:
             pairs[column] = left.pop(name)
 
-    for column in columns:
-        pair(column, by_number.get(column.number or 0))
-    for column in columns:
-        pair(column, column.name)
+    is_renumbered = any(
+        column.name != field.name and column.protobuf_type != field.protobuf_type
+        for column, field in numbered
+    )
+    numbers = [(column, field.name) for column, field in numbered]
+    names = [(column, column.name) for column in columns]
+    for column, wanted in names + numbers if is_renumbered else numbers + names:
+        pair(column, wanted)
     by_alias = {alias: field.name for field in left.values() for alias in field.aliases}
     for column in columns:
         for name in (*sorted(column.aliases), by_alias.get(column.name)):

@@ -107,7 +107,9 @@ class Field:
     default: Any = None  # plain; for messages whose version lacks the field
     aliases: frozenset[str] = frozenset()
     number: int | None = None  # in Protobuf, where it outlasts a change of name
+    protobuf_type: int | None = None  # as declared beside that number
     column: str = ""  # once merged: the name, changed if it clashes
+    former_names: frozenset[str] = frozenset()  # once merged: those of older versions' fields in it
     take: Convert = lambda _: None  # gets its plain value from the parser's record
     spellings: frozenset[str] = frozenset()  # in JSON: other names that it has been found under
     json_origin: "Field | None" = None  # in JSON: itself, so that a column made from it leads back
