@@ -12,6 +12,7 @@ class _Selector(selectors.DefaultSelector):
             return ready
         assert timeout is not None, "Everything waits for ever."
         self.now += timeout
+        assert self.now < 3600, "It stalled."
         return []
 
 

@@ -28,8 +28,8 @@ from offloader.gateway.kafka.failures import Failures
 from offloader.gateway.kafka.groups.apis import group_apis
 from offloader.gateway.kafka.groups.registry import Groups
 from offloader.gateway.metrics import Metrics
+from tests.support.fake_time import run_in_fake_time
 from tests.support.memory_store import MemoryStore
-from tests.support.virtual_time import VirtualTime
 
 GROUP, TOPIC = "billing", "acme/shop/orders"
 SESSION_SECONDS, REBALANCE_SECONDS = 30, 60
@@ -38,8 +38,7 @@ SESSION_SECONDS, REBALANCE_SECONDS = 30, 60
 def simulate(story, seed=0):
     """Run `await story(world)`."""
     random.seed(seed)  # for the gateways' pauses
-    with asyncio.Runner(loop_factory=VirtualTime) as runner:
-        return runner.run(story(World(seed)))
+    return run_in_fake_time(story(World(seed)))
 
 
 def simulated(test):

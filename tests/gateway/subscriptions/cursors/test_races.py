@@ -13,8 +13,8 @@ from offloader.gateway.subscriptions.cursors.lease import LeaseLostError
 from offloader.positions import Position
 from offloader.units import now_millis
 from tests.support.archives import DAY, ORDERS
+from tests.support.fake_time import run_in_fake_time
 from tests.support.memory_store import MemoryStore
-from tests.support.virtual_time import VirtualTime
 
 COUNT = 6
 HOT_START = Position(1, COUNT)
@@ -103,8 +103,7 @@ class World:
             await asyncio.gather(*actors)
             await self.consume(9)
 
-        with asyncio.Runner(loop_factory=VirtualTime) as runner:
-            runner.run(scenario())
+        run_in_fake_time(scenario())
         return self.sent
 
 
