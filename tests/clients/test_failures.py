@@ -142,7 +142,8 @@ def test_nothing_is_lost_as_each_gateway_and_the_broker_are_killed(
         try:
             wait_until(has_arrived, timeout=120, interval=0)
         except AssertionError:
-            pytest.fail(f"{behind()} did not get to {count}")
+            lacks = {name: set(range(count)) - set(everybody[name].received) for name in behind()}
+            pytest.fail(f"These are missing from the first {count}: {lacks}")
 
     advance_to(100)
     for gateway, count in zip(twin.gateway.gateways, (200, 300), strict=True):

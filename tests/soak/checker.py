@@ -72,6 +72,8 @@ class Reading:
     again depends on `repeats`:
 
     - "never".
+    - "last batch": a process may get a batch again at once, if the next entry is no batch. Pulsar's
+      Python Reader does that when it reconnects between the two, at a broker too.
     - "unsaved": anything that had not been `saved` as acknowledged.
     - "uncommitted": when a process is `assigned` a partition, it may go back as far as what was
       `committed` then. From there it goes straight on.
@@ -141,6 +143,12 @@ class Reading:
         if self._repeats == "uncommitted":
             least = self._may_repeat.get((pid, partition), self._reached[partition])
             return index == least if (pid, partition) in self._is_under_way else index >= least
+        if self._repeats == "last batch":
+            ids, reached = self._logs[partition].ids, self._reached[partition]
+            ledger, entry, batch_index = ids[index]
+            expected = self._may_repeat.get((pid, partition))
+            is_in_turn = index == expected or (batch_index == 0 and expected == reached)
+            return is_in_turn and ids[reached : reached + 1] == [(ledger, entry + 1, -1)]
         return self._repeats == "unsaved" and index >= self._saved[partition]
 
 

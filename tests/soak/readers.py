@@ -15,7 +15,7 @@ from tests.soak.records import Record
 from tests.soak.site import NAMESPACE, TOPICS
 from tests.soak.victims import Victim
 
-REPEATS = {"consumer": "unsaved", "reader": "never", "scan": "never", "kafka": "uncommitted"}
+REPEATS = {"consumer": "unsaved", "reader": "last batch", "scan": "never", "kafka": "uncommitted"}
 _PASS_SECONDS, _LEAST_RATE = 40, 150
 _LIVE_SECONDS = 5
 

@@ -134,6 +134,19 @@ def test_a_subscription_repeats_only_what_was_not_saved():
     assert judge_reader(*before, got(A, D), repeats="unsaved") == {"repeated"}
 
 
+def test_a_reader_repeats_only_a_whole_batch_before_a_single_message():
+    ids = (5, 0, 0), (5, 0, 1), (5, 1, -1), (5, 2, -1)
+    a, b, c, d = log = [each._replace(id=at) for each, at in zip(LOG, ids, strict=True)]
+
+    def judge(*events):
+        return kinds(Reading({"orders": Log(log)}, "last batch").check(events))
+
+    assert judge(got(a, b, a, b, c, d)) == set()
+    assert judge(got(a, b, b, c)) == judge(got(a, a, b)) == {"repeated"}
+    assert judge(got(a, b, c, c, d)) == judge(got(a, b, c, a, b)) == {"repeated"}
+    assert judge(got(a, b, pid=1), got(a, b, pid=2)) == {"repeated"}
+
+
 def test_a_group_goes_back_only_when_assigned_and_only_to_its_commit():
     def judge(*events):
         before = assigned(1), in_kafka(A, B, C), {"committed": {"orders": 1}}
