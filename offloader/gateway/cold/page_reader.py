@@ -24,7 +24,7 @@ from offloader.segment.writer import ROW_GROUP_SIZE
 T = TypeVar("T")
 
 # What is removed from the bucket, or erased, is served from the cache for no longer than this.
-_TRUST_SECONDS = 5.0
+TRUST_SECONDS = 5.0
 _READ_AHEAD_SECONDS = 2.0
 _MOST_GROUPS_AHEAD = 3
 
@@ -109,9 +109,9 @@ class PageReader:
 
     def _extent_from(self, start: Position) -> tuple[Extent | None, float]:
         """With the time until which it may be trusted."""
-        with self._shared.checked(max_age_seconds=_TRUST_SECONDS / 2) as catalog:
+        with self._shared.checked(max_age_seconds=TRUST_SECONDS / 2) as catalog:
             self._extent = extent_from(catalog, start, self._extent) if catalog.head else None
-            return self._extent, self._shared.checked_at + _TRUST_SECONDS
+            return self._extent, self._shared.checked_at + TRUST_SECONDS
 
     async def _page(self, kind: type[Page], start: Position) -> Page | None:
         extent, trusted_until = await self._bucket.call(self._extent_from, start)
@@ -192,5 +192,5 @@ class PageReader:
         return last._replace(batch=page.messages(indexes) - 1) if is_batch else last
 
     def _last_row(self) -> Position | None:
-        with self._shared.checked(max_age_seconds=_TRUST_SECONDS) as catalog:
+        with self._shared.checked(max_age_seconds=TRUST_SECONDS) as catalog:
             return last_cold_message(catalog)

@@ -16,8 +16,9 @@ import pyarrow as pa
 from offloader.broker import Broker, PartitionState
 from offloader.catalog import Catalog, Head
 from offloader.errors import BrokerUnavailableError, UnavailableError
+from offloader.gateway.cold.page_reader import TRUST_SECONDS
 from offloader.gateway.cold.pages import RowPage
-from offloader.gateway.offsets.waiting import TRUST_SECONDS, Waiting
+from offloader.gateway.offsets.waiting import Waiting
 from offloader.positions import LATEST, Position, Span
 from offloader.reading.partition_log import PartitionLog
 from offloader.reading.selection import Selection, position_at

@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from offloader.broker import NoRoomError
 from offloader.catalog.offsets import RangeKind, RangeOrPage
 from offloader.errors import OffloaderError, StoreUnavailableError, UnavailableError
+from offloader.gateway.cold.page_reader import TRUST_SECONDS
 from offloader.gateway.offsets.counts import first_from
 from offloader.gateway.offsets.hot import StaleViewError
 from offloader.gateway.offsets.numbering import Numbering
 from offloader.gateway.offsets.reading import OffsetReader, Piece
 from offloader.gateway.offsets.view import View
-from offloader.gateway.offsets.waiting import TRUST_SECONDS, Waiting
+from offloader.gateway.offsets.waiting import Waiting
 from offloader.topics import Topic
 
 log = logging.getLogger(__name__)

@@ -22,13 +22,14 @@ from offloader.catalog.offsets import (
     StoredHead,
 )
 from offloader.errors import OffloaderError, StoreUnavailableError, UnknownTopicError
+from offloader.gateway.cold.page_reader import TRUST_SECONDS
 from offloader.gateway.cold.pages import RowPage
 from offloader.gateway.offsets import rules
 from offloader.gateway.offsets.counts import latest_time, offset_counts
 from offloader.gateway.offsets.hot import HotLog, HotPages, Mark, StaleViewError
 from offloader.gateway.offsets.tallies import parts
 from offloader.gateway.offsets.view import View, catalog_of, look, view_of_missing
-from offloader.gateway.offsets.waiting import TRUST_SECONDS, Waiting
+from offloader.gateway.offsets.waiting import Waiting
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.segment.kop_entries import whole_entries
 from offloader.topics import Topic

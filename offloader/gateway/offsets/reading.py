@@ -17,14 +17,14 @@ from offloader.catalog.offsets import OffsetRange, RangeKind
 from offloader.errors import StoreUnavailableError
 from offloader.gateway.cold.filters import refuse_if_filtered
 from offloader.gateway.cold.history import ColdHistory
-from offloader.gateway.cold.page_reader import PageReader
+from offloader.gateway.cold.page_reader import TRUST_SECONDS, PageReader
 from offloader.gateway.cold.pages import RowPage
 from offloader.gateway.offsets import rules
 from offloader.gateway.offsets.counts import offset_counts
 from offloader.gateway.offsets.hot import Mark, StaleViewError
 from offloader.gateway.offsets.numbering import Numbering
 from offloader.gateway.offsets.tallies import Tally, parts, tallies
-from offloader.gateway.offsets.waiting import TRUST_SECONDS, Waiting
+from offloader.gateway.offsets.waiting import Waiting
 from offloader.positions import EARLIEST, Position
 from offloader.reading.chunks import ChunkJoiner
 from offloader.reading.selection import Selection, Skip, between, has_opaque

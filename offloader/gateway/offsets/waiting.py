@@ -12,6 +12,7 @@ from offloader.broker import SharedPrefetch
 from offloader.broker.consumers.shared_prefetch import Holder
 from offloader.catalog import keys
 from offloader.errors import StoreUnavailableError
+from offloader.gateway.cold.page_reader import TRUST_SECONDS
 from offloader.gateway.cold.storage import Storage
 from offloader.gateway.offsets.paused_reads import PausedReads
 from offloader.gateway.threads import Threads, abandonable
@@ -20,9 +21,6 @@ from offloader.topics import Topic
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-# What is removed or erased is served for no longer than this.
-TRUST_SECONDS = 5.0
 
 _THREADS = 8
 _SECONDS_BEFORE_DOUBT = 2.0

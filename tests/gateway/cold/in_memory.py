@@ -73,7 +73,7 @@ class Reader:
 @pytest.fixture
 def distrust(monkeypatch):
     """As if some seconds passed between any two steps."""
-    monkeypatch.setattr(page_reader, "_TRUST_SECONDS", 0)
+    monkeypatch.setattr(page_reader, "TRUST_SECONDS", 0)
 
 
 def run(archive, scenario, cache_bytes=256 * MIB):

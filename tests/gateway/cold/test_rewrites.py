@@ -34,7 +34,7 @@ def no_reading_ahead(monkeypatch):
 
 @pytest.mark.parametrize("trust_seconds", [0, 1000], ids=["new-head", "old-head"])
 def test_an_object_may_leave_staging_while_it_is_read(monkeypatch, trust_seconds):
-    monkeypatch.setattr(page_reader, "_TRUST_SECONDS", trust_seconds)
+    monkeypatch.setattr(page_reader, "TRUST_SECONDS", trust_seconds)
     archive = archive_of(bulk(10), bulk(20))
     with in_row_groups_of(MIB), patch("offloader.maintenance.rewriting.finish_rewrite"):
         merge_in(archive.partition_catalog(), [10, 20])
@@ -52,7 +52,7 @@ def test_an_object_may_leave_staging_while_it_is_read(monkeypatch, trust_seconds
 def test_objects_and_their_catalog_pages_may_be_merged_away_under_an_old_head(
     monkeypatch, small_pages
 ):
-    monkeypatch.setattr(page_reader, "_TRUST_SECONDS", 1000)
+    monkeypatch.setattr(page_reader, "TRUST_SECONDS", 1000)
     archive = Archive(ledgers := range(10, 30))
 
     async def scenario(storage):
