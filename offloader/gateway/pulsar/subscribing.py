@@ -33,7 +33,7 @@ from offloader.wire.frames import MalformedFrameError
 
 _NO_RIGHTS = "The gateway lacks a permission that this topic's history needs. Its log names it."
 _SUBSCRIBE_ATTEMPTS = 5
-_MAX_EARLY_COMMANDS = 10_000
+_MAX_HELD_COMMANDS = 10_000
 # A reply waits this long for the subscription's cursor, so that it can tell of a refusal.
 _CURSOR_SECONDS = 3.0
 _FROM_CLIENT = (
@@ -51,10 +51,18 @@ class _Subscriber:
     options: ConsumerOptions
     consumer: PulsarConsumer | None = None  # a new one each time that the broker is asked
     is_answered: bool = False
-    early: list[tuple[int, Any]] = field(default_factory=list)  # commands sent before that
+    held: list[tuple[int, Any]] = field(default_factory=list)
     closing: asyncio.Future[Command] | None = None
     seeks: int = 0  # under way
     closed_while_seeking: pb.ConsumerRequest | None = None
+
+    def holds(self, kind: int) -> bool:
+        """Whether a command must wait for the answer to SUBSCRIBE or SEEK.
+
+        Until the first, the consumer may yet go to another gateway. And a broker can apply an ACK
+        that is right behind a SEEK to the moved cursor, which then passes over messages.
+        """
+        return not self.is_answered or (kind == Command.ACK and self.seeks > 0)
 
 
 class ClientConsumers:
@@ -110,17 +118,17 @@ class ClientConsumers:
             self._on_subscribe(body)
         elif kind == Command.CLOSE_CONSUMER:
             self._on_close(body)
-        elif subscriber and not subscriber.is_answered:
-            if len(subscriber.early) >= _MAX_EARLY_COMMANDS:
-                raise MalformedFrameError("it does not wait for the answer to SUBSCRIBE")
-            subscriber.early.append((kind, body))  # It may yet go to another gateway.
+        elif subscriber and subscriber.holds(kind):
+            if len(subscriber.held) >= _MAX_HELD_COMMANDS:
+                raise MalformedFrameError("it does not wait for the answer to SUBSCRIBE or SEEK")
+            subscriber.held.append((kind, body))
         elif kind == Command.UNSUBSCRIBE:
             self._requests.start(body, "unsubscribe", partial(self._unsubscribe, body))
         elif subscriber and (consumer := self.joined.get(consumer_id)):
             self._give(subscriber, consumer, kind, body)
         elif subscriber and kind in (Command.SEEK, Command.GET_LAST_MESSAGE_ID):
             self._requests.refuse(body, "The consumer is not subscribed.")
-        elif kind != Command.FLOW or consumer_id in self.without_history:
+        elif kind not in (Command.FLOW, Command.ACK) or consumer_id in self.without_history:
             self._broker.send(kind, body)
 
     def _give(
@@ -140,9 +148,9 @@ class ClientConsumers:
             case _:
                 self._broker.send(kind, body)
 
-    def _route_early(self, subscriber: _Subscriber) -> None:
-        early, subscriber.early = subscriber.early, []
-        for command in early:
+    def _route_held(self, subscriber: _Subscriber) -> None:
+        held, subscriber.held = subscriber.held, []
+        for command in held:
             self._route(*command)
 
     async def _seek(
@@ -158,6 +166,7 @@ class ClientConsumers:
             return await consumer.seek(request)
         finally:
             subscriber.seeks -= 1
+            self._route_held(subscriber)  # They count only if it is still subscribed.
             if subscriber.closed_while_seeking and self._by_id.get(consumer.id) is subscriber:
                 self._on_closed(subscriber.closed_while_seeking)
 
@@ -198,7 +207,7 @@ class ClientConsumers:
         finally:
             if not subscriber.is_answered and self._by_id.get(consumer_id) is subscriber:
                 self._forget(consumer_id)
-            asyncio.get_running_loop().call_soon(self._route_early, subscriber)  # after the reply
+            asyncio.get_running_loop().call_soon(self._route_held, subscriber)  # after the reply
 
     async def _subscribe_here(self, subscriber: _Subscriber, request: pb.Subscribe) -> Command:
         subscriber.consumer = consumer = PulsarConsumer(

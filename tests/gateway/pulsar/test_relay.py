@@ -156,6 +156,35 @@ def test_nothing_reaches_a_closed_consumer_past_what_was_buffered(stage):
     asyncio.run(scenario())
 
 
+@pytest.mark.parametrize("durable", [False, True], ids=["reader", "durable"])
+@pytest.mark.parametrize("is_moved", [True, False], ids=["moved", "refused"])
+def test_an_ack_behind_a_seek_reaches_the_broker_only_if_the_seek_fails(stage, durable, is_moved):
+    """Clients send acks on a timer, and a busy broker applies one to the cursor that it moved."""
+    ack = pb.Ack(type=pb.Ack.CUMULATIVE, ids=[pb.MessageId(ledger=1, entry=5)])
+
+    async def scenario():
+        async with stage.subscribed(durable=durable) as (client, broker):
+            client.send(Command.SEEK, pb.Seek(id=pb.MessageId(ledger=1, entry=2)))
+            asked = await broker.expect(Command.SEEK)
+            client.send(Command.ACK, ack)
+            client.send(Command.PING, pb.Empty())
+            await broker.expect(Command.PING)
+
+            if is_moved:
+                broker.send(Command.CLOSE_CONSUMER, pb.ConsumerRequest())
+                broker.send(Command.SUCCESS, pb.Success(request_id=asked.request_id))
+                await client.expect(Command.CLOSE_CONSUMER)
+                await client.expect(Command.SUCCESS)
+            else:
+                broker.send(Command.ERROR, pb.Error(request_id=asked.request_id))
+                await client.expect(Command.ERROR)
+                assert await broker.expect(Command.ACK) == ack
+            client.send(Command.PING, pb.Empty())
+            await broker.expect(Command.PING)
+
+    asyncio.run(scenario())
+
+
 def test_large_messages_wait_for_a_slow_refresh(stage):
     count = MAX_BUFFERED_BYTES // len(MEGABYTE) + 4
 

@@ -58,7 +58,7 @@ def test_starts_at_an_id(site, history, messages, inclusive):
 @pytest.mark.parametrize("by", ["id", "time"])
 @pytest.mark.parametrize("language", ["python", "java"])
 def test_seeks_in_both_directions(site, history, messages, by, language):
-    """No seek on the broker: on a busy one, pulsar-client's can land on the last entry."""
+    """No seek on the broker: a busy one applies a late ack to the cursor that it has moved."""
 
     def open_reader(side):
         return side.java.reader(side.topic) if language == "java" else side.reader()
