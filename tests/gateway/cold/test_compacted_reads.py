@@ -105,19 +105,25 @@ def test_table_views_start_with_every_key(site, updated):
 
 
 def test_a_compacted_reader_starts_at_and_seeks_to_any_message(site, updated):
-    whole, _ = site.sides(updated)
+    whole, trimmed = site.sides(updated)
     with whole.java.reader(whole.topic) as reader:
         log = whole.drain(reader)
 
-    def scenario(side):
-        found = [read(side, side.java_id(log[at])) for at in (12, 25, 70, 106)]
-        with side.java.reader(side.topic, compacted=True) as reader:
-            for target in (side.java_id(log[45]), log[0]["publish_time"], "earliest"):
-                reader.seek(target)
-                found.append(side.drain(reader))
-        return found
+    def starts(side):
+        return [read(side, side.java_id(log[at])) for at in (12, 25, 70, 106)]
 
-    assert all(site.compare(updated, scenario))
+    def targets(side):
+        return side.java_id(log[45]), log[0]["publish_time"], "earliest"
+
+    assert all(site.compare(updated, starts))
+    with trimmed.java.reader(trimmed.topic, compacted=True) as reader:
+        for at_broker, at_gateway in zip(targets(whole), targets(trimmed), strict=True):
+            # A new one each time, since a busy broker applies a late ack to the moved cursor.
+            with whole.java.reader(whole.topic, compacted=True) as new:
+                new.seek(at_broker)
+                expected = whole.drain(new)
+            reader.seek(at_gateway)
+            assert trimmed.drain(reader) == expected != []
 
 
 @pytest.mark.parametrize("kind", ["Exclusive", "Failover"])
