@@ -19,7 +19,7 @@ from offloader.gateway.kafka.last_fetch import LastFetch, Partition
 from offloader.gateway.kafka.names import topic_of
 from offloader.gateway.kafka.partitions import Partitions
 from offloader.gateway.kafka.reads import Place, Reads
-from offloader.gateway.kafka.waiting import AT_ONCE, Turns, ask_each, overdue
+from offloader.gateway.kafka.turns import AT_ONCE, Turns, ask_each, overdue
 from offloader.gateway.offsets.log import Bounds, OffsetLog
 
 _LONGEST_WAIT_SECONDS = 30.0

@@ -14,7 +14,7 @@ from kio.static.primitive import i32, i64
 from offloader.gateway.kafka.calls import NO_THROTTLE, Api, Call
 from offloader.gateway.kafka.failures import Failures, UnsupportedVersionError
 from offloader.gateway.kafka.partitions import Partitions
-from offloader.gateway.kafka.waiting import ask_each
+from offloader.gateway.kafka.turns import ask_each
 from offloader.gateway.offsets.log import TimedOffset
 
 _ANSWER_SECONDS = 20.0  # Java gives up on a request after 30.

@@ -22,7 +22,7 @@ from offloader.gateway.kafka.calls import NO_THROTTLE, Api, Call, Node
 from offloader.gateway.kafka.directory import Directory
 from offloader.gateway.kafka.failures import Failures
 from offloader.gateway.kafka.names import InvalidTopicError, name_of, topic_of
-from offloader.gateway.kafka.waiting import ask_each, overdue
+from offloader.gateway.kafka.turns import ask_each, overdue
 
 _ANSWER_SECONDS = 10.0
 _LISTING_SECONDS = 45.0

@@ -11,5 +11,5 @@ Each file imports only those below it.
     rules       how offsets are given out, with no I/O
     tallies     counts what the archive has
     counts      how many offsets a row takes
-    waiting     the threads and the bound on prefetching that all logs share
+    resources   the threads and the bounds on memory that all logs share
 """

@@ -18,7 +18,7 @@ from offloader.catalog import Catalog, Head
 from offloader.errors import BrokerUnavailableError, UnavailableError
 from offloader.gateway.cold.page_reader import TRUST_SECONDS
 from offloader.gateway.cold.pages import RowPage
-from offloader.gateway.offsets.waiting import Waiting
+from offloader.gateway.offsets.resources import Resources
 from offloader.positions import LATEST, Position, Span
 from offloader.reading.partition_log import PartitionLog
 from offloader.reading.selection import Selection, position_at
@@ -53,11 +53,13 @@ class HotLog(PartitionLog):
     """
 
     def __init__(
-        self, waiting: Waiting, state: PartitionState, start: Position, stop: Position = LATEST
+        self, resources: Resources, state: PartitionState, start: Position, stop: Position = LATEST
     ) -> None:
         source = _Source(state.partition, None, state.created_at)
-        super().__init__(waiting.storage.tiers, source, start, Selection(stop), waiting.arrivals)
-        self._arrivals = waiting.arrivals
+        super().__init__(
+            resources.storage.tiers, source, start, Selection(stop), resources.arrivals
+        )
+        self._arrivals = resources.arrivals
         self._paged_to = start
 
     @property
@@ -100,8 +102,8 @@ def _divided(rows: pa.RecordBatch) -> list[pa.RecordBatch]:
 class _Backlog:
     """One read of a span of entries, some pages at a time. It closes itself at its end."""
 
-    def __init__(self, waiting: Waiting, state: PartitionState, span: Span) -> None:
-        self.log = HotLog(waiting, state, *span)
+    def __init__(self, resources: Resources, state: PartitionState, span: Span) -> None:
+        self.log = HotLog(resources, state, *span)
         self.stop = span[1]
         self.has_more = True
         self._pages = self.log.pages(is_thorough=True)
@@ -126,9 +128,9 @@ class _Backlog:
 class HotPages:
     """The pages of one partition that the broker has sent, each under the position of its start."""
 
-    def __init__(self, waiting: Waiting) -> None:
-        self._waiting = waiting
-        self._loader = waiting.storage.loader
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._loader = resources.storage.loader
         self._name = object()
         self._marks: list[Mark] = []
 
@@ -149,7 +151,7 @@ class HotPages:
         """The page from `start` on. Those after it are kept too."""
 
         async def load() -> RowPage:
-            share = self._loader.cache.room_for_pages // (2 * self._waiting.open_logs + 1)
+            share = self._loader.cache.room_for_pages // (2 * self._resources.open_logs + 1)
             pages = await self._read(state, (start, stop), min(share, _MOST_READ_BYTES))
             for page in reversed(pages):
                 self.keep(page, is_live=False)
@@ -169,7 +171,7 @@ class HotPages:
 
     async def _read(self, state: PartitionState, span: Span, size: int) -> list[RowPage]:
         start, stop = span
-        call, paused = self._waiting.broker_threads.call, self._waiting.paused_reads
+        call, paused = self._resources.broker_threads.call, self._resources.paused_reads
         found: list[RowPage] = []
         backlog: _Backlog | None = paused.take((self._name, start))
         if backlog and backlog.stop > stop:
@@ -177,7 +179,7 @@ class HotPages:
         elif backlog:
             found = await call(backlog.next_pages, size)
         if not (backlog and found):
-            backlog = _Backlog(self._waiting, state, span)
+            backlog = _Backlog(self._resources, state, span)
             found = await call(backlog.next_pages, size)
         if backlog.has_more:
             paused.keep((self._name, found[-1].stop), backlog)

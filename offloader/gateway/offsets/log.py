@@ -20,8 +20,8 @@ from offloader.gateway.offsets.counts import first_from
 from offloader.gateway.offsets.hot import StaleViewError
 from offloader.gateway.offsets.numbering import Numbering
 from offloader.gateway.offsets.reading import OffsetReader, Piece
+from offloader.gateway.offsets.resources import Resources
 from offloader.gateway.offsets.view import View
-from offloader.gateway.offsets.waiting import Waiting
 from offloader.topics import Topic
 
 log = logging.getLogger(__name__)
@@ -67,12 +67,12 @@ class OffsetLog:
     NotAllowedError (entry filters) rather than give a short answer.
     """
 
-    def __init__(self, waiting: Waiting, partition: Topic) -> None:
+    def __init__(self, resources: Resources, partition: Topic) -> None:
         self.partition = partition
         self.used_at = time.monotonic()
-        self._waiting = waiting
+        self._resources = resources
         self._changed = asyncio.Event()
-        self._numbering = Numbering(waiting, partition, self._announce)
+        self._numbering = Numbering(resources, partition, self._announce)
         self._readers: list[OffsetReader] = []  # the least recently used first
         self._looks_begun = self._looks_ended = self._looks_wanted = 0
         self._failure: Exception | None = None  # why the numbering has not got to the end
@@ -95,7 +95,7 @@ class OffsetLog:
         """The first message, in log order, whose timestamp is `millis` or later."""
         start, end = await self.bounds()
         # A large hot ledger can take longer to search than a client waits, so its retry goes on.
-        cache, key = self._waiting.storage.loader.cache, (self, millis)
+        cache, key = self._resources.storage.loader.cache, (self, millis)
         offset = max(start, cache.get(key) or 0)
         found = await self._search(
             offset, end, millis, lambda reached: cache.put(key, reached, 0, is_decoded=False)
@@ -109,7 +109,7 @@ class OffsetLog:
         `next_offset` is above `offset` unless that is the end. It does not wait for new messages.
         """
         self.used_at = time.monotonic()
-        loader = self._waiting.storage.loader
+        loader = self._resources.storage.loader
         key = self, offset, max_bytes
         return await asyncio.shield(loader.start(key, lambda: self._read(offset, max_bytes)))
 
@@ -152,7 +152,7 @@ class OffsetLog:
             if found is None:
                 break
             offset = max(offset, found.base)
-            with closing(OffsetReader(self._waiting, self._numbering, offset)) as reader:
+            with closing(OffsetReader(self._resources, self._numbering, offset)) as reader:
                 await reader.skip_to_time(millis)
                 while reader.offset < min(found.end, end):
                     if not self._has(reader.offset):
@@ -176,7 +176,7 @@ class OffsetLog:
         reader = self._take_reader(offset)
         if reader is None and offset < numbering.start:
             return self._answer([], await self._start_after(offset))
-        reader = reader or OffsetReader(self._waiting, numbering, offset)
+        reader = reader or OffsetReader(self._resources, numbering, offset)
         view = numbering.view
         try:
             pieces = await self._pieces(reader, max_bytes)
@@ -222,10 +222,10 @@ class OffsetLog:
 
     async def _is_outdated(self, view: View, began_at: float) -> bool:
         """A read that was stuck also answers requests that came after a later erasure."""
-        waiting = self._waiting
+        resources = self._resources
         if time.monotonic() > began_at + TRUST_SECONDS:
             with suppress(StoreUnavailableError):  # Live messages flow while the store is down.
-                return not await waiting.for_store(view.knows_all_erasures, waiting.storage)
+                return not await resources.for_store(view.knows_all_erasures, resources.storage)
         return False
 
     def _take_reader(self, offset: int) -> OffsetReader | None:
@@ -286,7 +286,7 @@ class OffsetLog:
             return True
         has_broker = self._numbering.view.state is not None
         period = _SECONDS_BETWEEN_LOOKS if has_broker else TRUST_SECONDS
-        period = max(period, self._waiting.open_logs / _MOST_IDLE_LOOKS_A_SECOND)
+        period = max(period, self._resources.open_logs / _MOST_IDLE_LOOKS_A_SECOND)
         return time.monotonic() > self._numbering.looked_at + period
 
     async def _renew_view(self) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from offloader.gateway.offsets.log import OffsetLog
-from offloader.gateway.offsets.waiting import Waiting
+from offloader.gateway.offsets.resources import Resources
 from offloader.gateway.services import Services
 from offloader.topics import Topic
 
@@ -14,13 +14,13 @@ class OffsetLogs:
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._waiting = Waiting(services.storage)
+        self._resources = Resources(services.storage)
         self._open: dict[Topic, tuple[OffsetLog, asyncio.Task[None]]] = {}
 
     def of(self, partition: Topic) -> OffsetLog:
         """Call it for each request, since idle logs are closed."""
         if partition not in self._open:
-            log = OffsetLog(self._waiting, partition)
+            log = OffsetLog(self._resources, partition)
             self._open[partition] = log, self._services.spawn(self._run(log))
         log, _ = self._open[partition]
         log.used_at = time.monotonic()
@@ -30,11 +30,11 @@ class OffsetLogs:
         """Before the services close."""
         for _, task in self._open.values():
             task.cancel()
-        self._waiting.close()
+        self._resources.close()
 
     async def _run(self, log: OffsetLog) -> None:
-        self._waiting.open_logs += 1
+        self._resources.open_logs += 1
         await log.run()
-        self._waiting.open_logs -= 1
+        self._resources.open_logs -= 1
         del self._open[log.partition]
         await log.close()

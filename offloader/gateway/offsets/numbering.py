@@ -27,9 +27,9 @@ from offloader.gateway.cold.pages import RowPage
 from offloader.gateway.offsets import rules
 from offloader.gateway.offsets.counts import latest_time, offset_counts
 from offloader.gateway.offsets.hot import HotLog, HotPages, Mark, StaleViewError
+from offloader.gateway.offsets.resources import Resources
 from offloader.gateway.offsets.tallies import parts
 from offloader.gateway.offsets.view import View, catalog_of, look, view_of_missing
-from offloader.gateway.offsets.waiting import Waiting
 from offloader.positions import EARLIEST, LATEST, Position
 from offloader.segment.kop_entries import whole_entries
 from offloader.topics import Topic
@@ -49,14 +49,16 @@ class Numbering:
     head: OffsetHead  # as stored, with what more has been counted of the open ledger
     view: View
 
-    def __init__(self, waiting: Waiting, partition: Topic, on_growth: Callable[[], None]) -> None:
+    def __init__(
+        self, resources: Resources, partition: Topic, on_growth: Callable[[], None]
+    ) -> None:
         self.partition = partition
         self.looked_at = -math.inf
         self.start = 0
-        self.hot = HotPages(waiting)
+        self.hot = HotPages(resources)
         self.has_arrivals = asyncio.Event()
-        self._waiting = waiting
-        self._storage = waiting.storage
+        self._resources = resources
+        self._storage = resources.storage
         self._on_growth = on_growth
         self._catalog = OffsetCatalog(self._storage.tiers.catalog.store, partition)
         self._stored: StoredHead | None = None
@@ -110,7 +112,7 @@ class Numbering:
             with suppress(_OvertakenError, StaleViewError):
                 await self._look()
                 if await self.first(lambda each: each.end >= gap.end) == gap:
-                    filled = await self._waiting.for_store(with_filled, self.head, self.view)
+                    filled = await self._resources.for_store(with_filled, self.head, self.view)
                     self.head = await self._write(filled)
 
     async def make_room(self) -> None:
@@ -145,7 +147,7 @@ class Numbering:
             self.looked_at = time.monotonic()
 
     async def _look(self) -> None:
-        asked_at, for_store = time.monotonic(), self._waiting.for_store
+        asked_at, for_store = time.monotonic(), self._resources.for_store
         self._stored = await for_store(self._catalog.load, self._stored)
         view = await self._new_view()
         head = OffsetHead(topic=self._catalog.topic, identity=view.identity)
@@ -168,7 +170,7 @@ class Numbering:
         await self._pass_trimmed(view, asked_at)
 
     async def _new_view(self) -> View:
-        for_store, storage, partition = self._waiting.for_store, self._storage, self.partition
+        for_store, storage, partition = self._resources.for_store, self._storage, self.partition
         try:
             state = await self._state()
         except UnknownTopicError:
@@ -182,7 +184,7 @@ class Numbering:
     async def _state(self) -> PartitionState | None:
         if (broker := self._storage.tiers.broker) is None:
             return None
-        return await self._waiting.broker_threads.call(broker.admin.state, self.partition)
+        return await self._resources.broker_threads.call(broker.admin.state, self.partition)
 
     async def _with_identity(self, head: OffsetHead, view: View) -> OffsetHead:
         """Only a broker knows which partition is alive. Without one, the later is taken to be."""
@@ -194,7 +196,7 @@ class Numbering:
             return await self._write(head.changed(identity=view.identity))
         if view.state is None and not rules.is_later(head.identity, view.identity):
             return head
-        head = await self._waiting.for_store(self._ended, head, view)
+        head = await self._resources.for_store(self._ended, head, view)
         return await self._write(rules.succeeded(head, view.identity))
 
     def _ended(self, head: OffsetHead, view: View) -> OffsetHead:
@@ -247,7 +249,7 @@ class Numbering:
         if view.state is None or position >= view.hot_start:
             return
         if view.is_covered:
-            await self._waiting.for_store(view.require_no_gap, self._storage, position)
+            await self._resources.for_store(view.require_no_gap, self._storage, position)
         if self.head.open:
             head = rules.given_up(self.head, now_millis())
             await self._publish(await self._write(head), view, asked_at)
@@ -260,7 +262,7 @@ class Numbering:
             self._cold_end = max(start, end)
         if self.has_looked and (head.base, view.source) != (self.head.base, self.view.source):
             await self._close_tail()
-            self.hot = HotPages(self._waiting)
+            self.hot = HotPages(self._resources)
         self.head, self.view, self.start, self.looked_at = head, view, start, asked_at
         self._on_growth()
 
@@ -272,13 +274,13 @@ class Numbering:
         self, head: OffsetHead, test: Callable[[RangeOrPage], bool]
     ) -> OffsetRange | None:
         if any(map(test, head.pages)):
-            found = await self._waiting.for_store(self._catalog.first, head, test)
+            found = await self._resources.for_store(self._catalog.first, head, test)
         else:
             found = self._catalog.first(head, test)
         return found or (head.open if head.open and test(head.open) else None)
 
     async def _write(self, head: OffsetHead) -> OffsetHead:
-        stored = await self._waiting.for_store(self._catalog.write, head, self._stored)
+        stored = await self._resources.for_store(self._catalog.write, head, self._stored)
         if stored is None:
             raise _OvertakenError
         self._stored = stored
@@ -296,11 +298,11 @@ class Numbering:
             start = self.head.stop
             if self.head.open is None:
                 start = max(start, view.cold_end, view.hot_start)
-            self._tail = HotLog(self._waiting, view.state, start)
+            self._tail = HotLog(self._resources, view.state, start)
         batches = self._tail.pages(is_thorough=is_thorough)
         look_at = time.monotonic() + TRUST_SECONDS
         try:
-            while pages := await self._waiting.broker_threads.call(next, batches, None):
+            while pages := await self._resources.broker_threads.call(next, batches, None):
                 for page in pages:
                     await self._add(page)
                 if time.monotonic() > look_at:  # so that consumers need not await the end
@@ -337,7 +339,7 @@ class Numbering:
     async def _close_tail(self) -> None:
         tail, self._tail = self._tail, None
         if tail:
-            await self._waiting.broker_threads.call(tail.close)
+            await self._resources.broker_threads.call(tail.close)
 
 
 def _counted_to(head: OffsetHead) -> Position:

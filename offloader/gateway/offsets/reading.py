@@ -23,8 +23,8 @@ from offloader.gateway.offsets import rules
 from offloader.gateway.offsets.counts import offset_counts
 from offloader.gateway.offsets.hot import Mark, StaleViewError
 from offloader.gateway.offsets.numbering import Numbering
+from offloader.gateway.offsets.resources import Resources
 from offloader.gateway.offsets.tallies import Tally, parts, tallies
-from offloader.gateway.offsets.waiting import Waiting
 from offloader.positions import EARLIEST, Position
 from offloader.reading.chunks import ChunkJoiner
 from offloader.reading.selection import Selection, Skip, between, has_opaque
@@ -50,12 +50,12 @@ class Piece(NamedTuple):
 class OffsetReader:
     """One consumer's way through the log. `offset` is the next to come."""
 
-    def __init__(self, waiting: Waiting, numbering: Numbering, offset: int) -> None:
+    def __init__(self, resources: Resources, numbering: Numbering, offset: int) -> None:
         self.offset = offset
         self.used_at = time.monotonic()  # when the present request came
         self.source = numbering.view.source
-        self._waiting = waiting
-        self._storage = waiting.storage
+        self._resources = resources
+        self._storage = resources.storage
         self._numbering = numbering
         self._partition = numbering.partition
         self._range: OffsetRange | None = None
@@ -63,7 +63,7 @@ class OffsetReader:
         self._mark: Mark | None = None  # in that range, at or before the offset
         self._pages: PageReader | None = None
         self._chunks = ChunkJoiner(
-            self._storage.tiers, self.source, EARLIEST, _JOINING, waiting.pending_messages
+            self._storage.tiers, self.source, EARLIEST, _JOINING, resources.pending_messages
         )
         self._may_be_filtered = True
 
@@ -174,14 +174,15 @@ class OffsetReader:
             raise StaleViewError(f"The broker has deleted entry {position} of {self._partition}.")
         if view.is_covered:
             inside = position.as_message()
-            await self._waiting.for_store(view.require_no_gap, self._storage, inside)
+            await self._resources.for_store(view.require_no_gap, self._storage, inside)
         return RowPage(position, numbered.stop)
 
     async def _knows_all_erasures(self) -> bool:
         """Live messages need no more, so that many busy partitions cost the broker no questions."""
         view = self._numbering.view
         with suppress(StoreUnavailableError):
-            return view.protection_version == await self._waiting.protection_version(view.partition)
+            version = await self._resources.protection_version(view.partition)
+            return version == view.protection_version
         return True
 
     async def _cold_page(self, position: Position) -> RowPage:
@@ -211,7 +212,7 @@ class OffsetReader:
             is_shown = ~rows["__hidden"].to_numpy(zero_copy_only=False)
             rows, offsets = rows.filter(is_shown), offsets[is_shown]
         if has_opaque(rows) and Opaque.CHUNK in rows["__opaque"].unique().to_pylist():
-            rows, offsets = await self._waiting.chunk_threads.call(self._joined, rows, offsets)
+            rows, offsets = await self._resources.chunk_threads.call(self._joined, rows, offsets)
         return Piece(rows, offsets)
 
     def _joined(
@@ -249,7 +250,7 @@ class OffsetReader:
             return catalog.retry_if_head_changed(lambda: count(catalog))
 
         async def load() -> list[T]:
-            found = await self._waiting.for_store(counted)
+            found = await self._resources.for_store(counted)
             loader.cache.put(key, found, _ITEM_BYTES * len(found), is_decoded=False)
             return found
 

@@ -345,7 +345,7 @@ def test_a_look_that_fails_halfway_lets_no_cold_ledger_be_passed_over(open_log):
 
     publish(10)
     log = open_log(archive, broker=broker)
-    numbering = Numbering(log._logs._waiting, ORDERS, lambda: None)
+    numbering = Numbering(log._logs._resources, ORDERS, lambda: None)
     log.wait(numbering.advance(is_thorough=True))
     publish(11)
     publish(12)

@@ -1,4 +1,4 @@
-"""How all the logs of a gateway wait for the store and the broker."""
+"""The threads and the bounds on memory that all the logs of a gateway share."""
 
 import asyncio
 import time
@@ -47,7 +47,7 @@ class Arrivals(SharedPrefetch):
                 wake()
 
 
-class Waiting:
+class Resources:
     """Its threads are not the storage's, so that a long count holds up no cold read."""
 
     def __init__(self, storage: Storage) -> None:
