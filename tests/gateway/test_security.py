@@ -15,21 +15,10 @@ from tests.gateway.comparing import numbers, take
 from tests.gateway.raw_client import RawClient, connected
 from tests.support.gateway import Gateway
 from tests.support.rig import drain
-from tests.support.secured_rig import gateway_certificate, secured_rig
+from tests.support.secured_rig import gateway_certificate
 from tests.support.stack import create_namespace, unique_name
 
 EARLIEST = pulsar.MessageId.earliest
-
-
-@pytest.fixture(scope="module")
-def secured(tmp_path_factory, secured_pulsar, s3):
-    """A rig whose topic `orders` is all cold."""
-    with secured_rig(tmp_path_factory.mktemp("secured"), secured_pulsar, s3) as rig:
-        topic = rig.topic()
-        ledger, _ = rig.ledger(topic, 10)
-        rig.run()
-        rig.wait_until_trimmed(topic, ledger)
-        yield rig
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 from contextlib import closing, contextmanager
 
 import pulsar
+import pytest
 
 from tests.support.rig import Rig
 from tests.support.stack import create_namespace, stock_client
@@ -24,6 +25,17 @@ def secured_rig(folder, broker, s3):
                 "tls": {name: str(path) for name, path in files.items()},
             }
         )
+        yield rig
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory, secured_pulsar, s3):
+    """A rig whose topic `orders` is all cold."""
+    with secured_rig(tmp_path_factory.mktemp("secured"), secured_pulsar, s3) as rig:
+        topic = rig.topic()
+        ledger, _ = rig.ledger(topic, 10)
+        rig.run()
+        rig.wait_until_trimmed(topic, ledger)
         yield rig
 
 

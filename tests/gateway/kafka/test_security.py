@@ -30,24 +30,13 @@ DENIED = ErrorCode.topic_authorization_failed
 ALL_TOPICS = MetadataRequest(topics=None)
 
 
-@pytest.fixture(scope="module")
-def secured(tmp_path_factory, secured_pulsar, s3):
-    with secured_rig(tmp_path_factory.mktemp("secured"), secured_pulsar, s3) as rig:
-        yield rig
-
-
-@pytest.fixture(scope="module")
+@pytest.fixture
 def orders(secured):
-    """Ten messages, all cold."""
-    topic = secured.topic()
-    ledger, _ = secured.ledger(topic, 10)
-    secured.run()
-    secured.wait_until_trimmed(topic, ledger)
-    return topic
+    return f"{secured.namespace}/orders"
 
 
 @pytest.fixture(scope="module")
-def gateway(secured, orders):
+def gateway(secured):
     gateway = Gateway(secured, "--kafka-listen", "0", "-vv").start()
     yield gateway
     gateway.kill()
