@@ -82,6 +82,13 @@ class Bucket:
         self._known_to_exist = True
         return reply
 
+    def send_deletion(self, objects: list[dict[str, str]]) -> list[Reply]:
+        """Returns the failures. Not in quiet mode, where success looks like any empty reply."""
+        reply = self.send("delete_objects", Delete={"Objects": objects})
+        if "Deleted" not in reply and "Errors" not in reply:
+            raise TransientError("the reply is not S3's: it names no object")
+        return list(reply.get("Errors", ()))
+
     def retry(self, verb: str, key: str, attempt: Callable[[], T]) -> T:
         """`verb` and `key` only name the request in errors."""
         purpose = f"{verb} {self.url_of(key)}"

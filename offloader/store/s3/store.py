@@ -139,9 +139,8 @@ class S3Store(Store):
 
     def _delete_pending(self, pending: set[str]) -> None:
         """A 200 lists the keys that failed. Those stay in `pending` for the next try."""
-        objects = [{"Key": key} for key in sorted(pending)]
-        reply = self._bucket.send("delete_objects", Delete={"Objects": objects, "Quiet": True})
-        failed = [item for item in reply.get("Errors", ()) if item.get("Code") != "NoSuchKey"]
+        errors = self._bucket.send_deletion([{"Key": key} for key in sorted(pending)])
+        failed = [item for item in errors if item.get("Code") != "NoSuchKey"]
         pending.intersection_update(item["Key"] for item in failed)
         root = f"s3://{self._settings.bucket}"
         failures = [

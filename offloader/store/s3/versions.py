@@ -35,9 +35,8 @@ def delete_versions(bucket: Bucket, versions: Sequence[OldVersion]) -> dict[OldV
     objects = [{"Key": root + each.key, "VersionId": each.id} for each in versions]
 
     def attempt() -> dict[OldVersion, str]:
-        reply = bucket.send("delete_objects", Delete={"Objects": objects, "Quiet": True})
         kept = {}
-        for item in reply.get("Errors", ()):
+        for item in bucket.send_deletion(objects):
             failure = interpret_reply({"Error": item}, "delete a version", bucket.settings)
             if isinstance(failure, TransientError):
                 raise failure

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from offloader.errors import AccessDeniedError, OffloaderError, UsageError
-from offloader.store import ObjectChangedError, repeating_lost_uploads
+from offloader.store import ObjectChangedError, OldVersion, repeating_lost_uploads
 from tests.support.fault_proxy import (
     ACCESS_DENIED,
     CONFLICT,
@@ -202,6 +202,26 @@ def test_failures_inside_a_successful_delete_are_retried_or_raised(store, open_s
     proxy.inject(failing("InternalError"), times=1)
     store.delete("ab")
     assert keys_in(store) == ["a"]  # reported as deleted, so not asked for again
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        ERROR_IN_200,
+        *(Answer(200, body=each) for each in ("", " ", "<html/>", "<DeleteResult><Err")),
+    ],
+    ids=["error", "empty", "blank", "page", "cut"],
+)
+def test_a_delete_that_the_store_does_not_confirm_is_sent_again(store, proxy, answer):
+    store.put("a", b"")
+    proxy.inject(answer, operation="DeleteObjects", times=1)
+    store.delete(["a"])
+    assert keys_in(store) == []
+
+    store.put("a", b"")
+    proxy.inject(answer, operation="DeleteObjects", times=1)
+    assert store.delete_versions([OldVersion("a", "null")]) == {}
+    assert keys_in(store) == []
 
 
 def test_a_store_that_wants_etags_unquoted_works(store, proxy):
