@@ -66,8 +66,7 @@ class _RefusingSchema:
     def decode_message(self, message: Any) -> Any:
         if (version := _as_bytes(message.int_schema_version())) in self._lost:
             raise OffloaderError(
-                f"Schema version {format_version(version)} of {message.topic_name()} was lost from "
-                "the bucket.",
+                f"Schema version {format_version(version)} of {message.topic_name()} was lost.",
                 "Its messages can still be read as bytes, with data().",
             )
         return self._schema.decode_message(message)

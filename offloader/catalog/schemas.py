@@ -46,16 +46,16 @@ class SchemaHistory:
             for version, own in stored.items()
             if (digest := max(own, key=lambda use: use.last).hash)
         }
-        self.lost: set[bytes] = set()  # versions that some ledger has no copy of
+        self.lost: dict[bytes, list[LedgerRange]] = {}  # the ledgers with no copy of a version
         self.ledgers: dict[SchemaCopy, list[LedgerRange]] = {}  # in order of first use
         for use, url in uses:
             version = bytes.fromhex(use.version)
             for digest, first, last in _meanings(use, stored[use.version]):
                 if digest:
                     ranges = self.ledgers.setdefault(SchemaCopy(version, digest), [])
-                    ranges.append(LedgerRange(url, first, last))
                 else:
-                    self.lost.add(version)
+                    ranges = self.lost.setdefault(version, [])
+                ranges.append(LedgerRange(url, first, last))
 
     def digest(self, partition: str, ledger: int, version: bytes) -> str | None:
         for copy, ranges in self.ledgers.items():

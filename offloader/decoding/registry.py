@@ -56,7 +56,12 @@ class SchemaRegistry:
             for copy, schema in self._copies.items()
             if schema != current[schema.version]
         ]
-        return (*superseded, *(current[version] for version in sorted(current)))
+        never_copied = [
+            SupersededSchema(**asdict(_lost(version)), ledgers=tuple(ledgers))
+            for version, ledgers in history.lost.items()
+            if version in current
+        ]
+        return (*never_copied, *superseded, *(current[version] for version in sorted(current)))
 
     def find(self, version: bytes) -> Schema | None:
         """What it means now, even if it was registered or offloaded since `schemas` was made."""
@@ -81,10 +86,9 @@ class SchemaRegistry:
         return {copy: self._copy(copy) for copy in self._history.oldest_first()}
 
     def _copy(self, copy: SchemaCopy) -> Schema:
-        """A lost one keeps its place, so that no other meaning of its version decodes for it."""
         if copy not in self._fetched:
             if (schema := load_copy(self._catalog, copy, self._catalogs())) is None:
-                return Schema(copy.version, "", LOST, b"", ())
+                return _lost(copy.version)
             self._fetched[copy] = schema
         return self._fetched[copy]
 
@@ -107,3 +111,8 @@ class SchemaRegistry:
 
     def _ask_broker(self, version: bytes) -> Schema | None:
         return self._broker.schema(self._sources[0].partition, version) if self._broker else None
+
+
+def _lost(version: bytes) -> Schema:
+    """It keeps its place, so that no other meaning of its version decodes for it."""
+    return Schema(version, "", LOST, b"", ())

@@ -38,7 +38,7 @@ def format_version(version: bytes) -> str:
 
 def parser_of(schema: Schema, *, is_little_endian: bool = False) -> Parser | Undecodable:
     if schema.type == LOST:
-        return Undecodable("its definition was lost from the bucket")
+        return Undecodable("its definition was lost")
     try:
         return _parser(type_name(schema), schema.data, dict(schema.properties), is_little_endian)
     except BAD_INPUT as error:

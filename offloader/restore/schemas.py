@@ -40,7 +40,7 @@ class SourceSchemas:
             {each.partition.url: _uses_with_compacted(each) for each in catalogs}
         )
         self._copies = {c: load_copy(tiers.catalog, c, catalogs) for c in history.oldest_first()}
-        self._lost = history.lost | {c.version for c, found in self._copies.items() if not found}
+        self._lost = {*history.lost, *(c.version for c, found in self._copies.items() if not found)}
         self._hot: dict[bytes, Schema] = {}
         hot = {version for own in uses.values() for n, version in own if n not in self._cold}
         for version in sorted(hot):

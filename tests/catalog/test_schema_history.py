@@ -28,7 +28,7 @@ def test_a_ledger_with_no_copy_goes_by_the_one_before_it_and_never_by_a_later_on
     history = SchemaHistory({"p": with_uses_of(segments)})
 
     assert [history.digest("p", ledger, ZERO) for ledger in (2, 3, 4)] == ["first", "first", "new"]
-    assert (history.digest("p", 1, ONE), history.lost) == (None, {ONE})
+    assert (history.digest("p", 1, ONE), history.lost) == (None, {ONE: [("p", 1, 1)]})
     assert history.oldest_first() == [(ZERO, "first"), (ONE, "second"), (ZERO, "new")]
     assert history.newest == {ZERO: "new", ONE: "second"}
 

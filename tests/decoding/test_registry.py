@@ -106,6 +106,29 @@ def test_a_version_number_that_is_used_again_keeps_its_old_meaning_in_old_ledger
     check("--cold-only")
 
 
+def test_a_version_that_was_gone_before_its_copy_does_not_take_a_later_meaning(rig):
+    topic = rig.topic()
+    write_values(rig.client, topic, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
+    rig.seal(topic)
+    rig.admin.delete(f"/admin/v2/schemas/{topic}/schema?force=true").raise_for_status()
+    rig.run()
+    write_values(rig.client, topic, py.AvroSchema(Swapped), [Swapped(name="Bo", nickname="b")])
+
+    def check(*options):
+        with rig.connect(cold_only=bool(options)) as client:
+            rows = client.scan(topic, on_error="raw").read_all()
+            assert rows["name"].to_pylist() == [None, "Bo"]
+            assert b"Ann" in rows["__raw"][0].as_py()
+            with pytest.raises(OffloaderError, match="was lost"):
+                read_values(client, topic, py.AvroSchema(Swapped))
+        assert "definition was lost" in rig.cli("read", topic, *options, expect=1).text
+
+    check()
+    rig.seal(topic)
+    rig.run()
+    check("--cold-only")
+
+
 @pytest.mark.heavy
 def test_a_copy_that_a_repair_gave_up_stops_only_its_own_messages(rig):
     topic = offloaded(rig, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
@@ -120,7 +143,7 @@ def test_a_copy_that_a_repair_gave_up_stops_only_its_own_messages(rig):
     assert "definition was lost" in " ".join(rig.cli("read", topic, expect=1).err.split())
     with rig.connect() as client:
         rows = client.scan(topic, on_error="raw").read_all()
-        with pytest.raises(OffloaderError, match="was lost from the bucket"):
+        with pytest.raises(OffloaderError, match="was lost"):
             read_values(client, topic, py.AvroSchema(Swapped))
     assert rows["name"].to_pylist() == [None, "Bo"]
     assert b"Ann" in rows["__raw"][0].as_py()

@@ -59,7 +59,7 @@ def test_messages_of_a_lost_schema_are_not_taken_for_those_of_another(rig):
     with rig.connect() as client:
         reader = client.create_reader(topic, pulsar.MessageId.earliest, py.AvroSchema(Swapped))
         lost, known = reader.read_next(30_000), reader.read_next(30_000)
-    with pytest.raises(OffloaderError, match="was lost from the bucket"):
+    with pytest.raises(OffloaderError, match="was lost"):
         lost.value()
     assert b"Ann" in lost.data()
     assert known.value() == BO
