@@ -1,12 +1,20 @@
 """A Go consumer that starts in the cold part, or seeks there, gets what a broker would send."""
 
+from contextlib import closing
+from types import SimpleNamespace
+
 import pytest
 
-from tests.clients.go_client import LATEST
+from offloader.wire import commands_pb2 as pb
+from offloader.wire.commands_pb2 import Command
+from offloader.wire.frames import Frame, command_of
+from tests.clients.go_client import LATEST, GoClient
+from tests.support.broker_proxy import BrokerProxy
 from tests.support.stack import unique_name
 from tests.support.topics import wait_until
 
 TYPES = ["Exclusive", "Failover", "Shared", "Key_Shared"]
+ENTRIES = 18  # of `past`
 
 
 @pytest.fixture
@@ -160,3 +168,40 @@ def test_a_position_among_cold_messages_outlives_the_gateway(go, twin, all_cold,
     consumer.close()
     twin.crash_gateway()
     assert go.subscribe(all_cold.topic, name, type).take(9) == all_cold.messages[3:]
+
+
+@pytest.mark.parametrize("type", TYPES)
+def test_a_consumer_whose_connection_ends_as_it_subscribes_misses_nothing_at_a_gateway(
+    go_witness, twin, past, name, type
+):
+    """Go then subscribes once too often, with its queue emptied. At a broker it misses that."""
+    with closing(BrokerProxy(SimpleNamespace(service_url=twin.url, admin_url=None))) as proxy:
+        client = GoClient(go_witness, proxy.service_url)
+        delivered = []  # for each entry, how often the client had subscribed
+
+        def subscribes():
+            return len(proxy.sent(Command.SUBSCRIBE))
+
+        def interfere(frame):
+            kind = frame.command.type
+            if kind == Command.MESSAGE:
+                delivered.append(subscribes())
+            elif kind == Command.SUCCESS and subscribes() == 2:
+                return proxy.cut()
+            elif kind == Command.LOOKUP_RESPONSE and subscribes() == 3:
+                wait_until(lambda: delivered.count(3) == ENTRIES)
+                pings = proxy.inject(Frame(command_of(Command.PING, pb.Empty())))
+                wait_until(lambda: len(proxy.sent(Command.PONG)) >= pings)  # It has queued them.
+            return frame
+
+        proxy.rewrite = interfere
+        consumer = client.subscribe(past.topic, name, type)
+        wait_until(lambda: delivered.count(1) == ENTRIES)
+        proxy.cut()
+        wait_until(lambda: subscribes() == 4)
+
+        missing = {message.id for message in past.messages}
+        while missing and (message := consumer.poll(20 if twin.gateway else 1)):
+            missing.discard(message.id)
+        assert bool(missing) == (twin.gateway is None)
+        client.close()

@@ -64,6 +64,11 @@ class _Subscriber:
         """
         return not self.is_answered or (kind == Command.ACK and self.seeks > 0)
 
+    async def wait_until_closed(self) -> None:
+        """The broker refuses an id that it is still closing."""
+        if self.closing:
+            await self.closing
+
 
 class ClientConsumers:
     """A consumer joins its subscription, and so can get cold data, only while the broker has it."""
@@ -121,7 +126,9 @@ class ClientConsumers:
         elif subscriber and subscriber.holds(kind):
             if len(subscriber.held) >= _MAX_HELD_COMMANDS:
                 raise MalformedFrameError("it does not wait for the answer to SUBSCRIBE or SEEK")
-            subscriber.held.append((kind, body))
+            # A broker ignores such permits too. Go would discard the messages that they brought.
+            if kind != Command.FLOW:
+                subscriber.held.append((kind, body))
         elif kind == Command.UNSUBSCRIBE:
             self._requests.start(body, "unsubscribe", partial(self._unsubscribe, body))
         elif subscriber and (consumer := self.joined.get(consumer_id)):
@@ -173,10 +180,9 @@ class ClientConsumers:
     def _on_subscribe(self, request: pb.Subscribe) -> None:
         consumer_id, options = request.consumer_id, options_in(request)
         known = self._by_id.get(consumer_id)
-        is_repeat = known and options and known.options.subscription == options.subscription
-        if known and is_repeat and known.is_answered:
-            self._client.send(Command.SUCCESS, pb.Success(request_id=request.request_id))
-        elif known or (options and consumer_id in self.without_history):
+        is_same = known and options and known.options.subscription == options.subscription
+        is_taken = known and not (is_same and known.is_answered)
+        if is_taken or (options and consumer_id in self.without_history):
             # The broker would say SUCCESS for an id that it knows, without subscribing it.
             self._requests.refuse(request, "That consumer id is in use on this connection.")
         elif options is None:
@@ -184,6 +190,12 @@ class ClientConsumers:
             self._broker.send(Command.SUBSCRIBE, request)
         elif not self._requests.refuses_for_load(request):
             subscriber = self._by_id[consumer_id] = _Subscriber(options)
+            if known:
+                # The client has emptied its queue, and only a new consumer is sent all that again.
+                known.held.clear()
+                self._leave(consumer_id)
+                notice = closing_notice(consumer_id)
+                subscriber.closing = self._broker.ask(Command.CLOSE_CONSUMER, notice)
             work = partial(self._subscribe, subscriber, request)
             self._requests.start(request, "subscribe", work)
 
@@ -191,6 +203,7 @@ class ClientConsumers:
         """Here, or at the gateway that owns the subscription. That can change while we ask."""
         consumer_id = request.consumer_id
         try:
+            await subscriber.wait_until_closed()
             for _ in range(_SUBSCRIBE_ATTEMPTS):
                 link = await self._forwarding.link_to_owner(subscriber.options)
                 if self._by_id.get(consumer_id) is not subscriber:
@@ -238,8 +251,7 @@ class ClientConsumers:
                 consumer.disconnect()
                 reason = str(fault) if isinstance(fault, NotAllowedError) else _NO_RIGHTS
                 reply = error_reply(pb.NOT_ALLOWED, reason)
-        if subscriber.closing:
-            await subscriber.closing  # The broker refuses an id that it is still closing.
+        await subscriber.wait_until_closed()
         return reply
 
     async def _unsubscribe(self, request: pb.ConsumerRequest) -> Command:
@@ -286,7 +298,7 @@ class ClientConsumers:
         elif subscriber and subscriber.seeks:
             self._leave(notice.consumer_id)
             subscriber.closed_while_seeking = notice
-        else:
+        elif subscriber or notice.consumer_id in self.without_history:
             self._forget(notice.consumer_id)
             notice.DiscardUnknownFields()  # They can send the client straight to another broker.
             self._client.send(Command.CLOSE_CONSUMER, notice)

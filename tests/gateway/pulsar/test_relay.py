@@ -32,6 +32,13 @@ from tests.support.memory_store import MemoryStore
 MEGABYTE = bytes(1 << 20)
 
 
+def subscribing(*, durable):
+    earliest = pb.Subscribe.EARLIEST
+    return pb.Subscribe(
+        topic=b"orders", subscription=b"app", durable=durable, initial_position=earliest
+    )
+
+
 class ScriptedLink(Link):
     def __init__(self):
         super().__init__(2 << 20)
@@ -48,6 +55,10 @@ class ScriptedLink(Link):
         command = await self._commands.get()
         assert command.type == kind, command
         return body_of(command)
+
+    async def grant(self, kind):
+        asked = await self.expect(kind)
+        self.send(Command.SUCCESS, pb.Success(request_id=asked.request_id))
 
     def deliver(self, ledger, entry, data=b""):
         delivery = pb.Delivery(id=pb.MessageId(ledger=ledger, entry=entry))
@@ -110,13 +121,8 @@ class Stage:
             async with asyncio.timeout(30):
                 client.send(Command.CONNECT, pb.Connect())
                 await client.expect(Command.CONNECTED)
-                earliest = pb.Subscribe.EARLIEST
-                request = pb.Subscribe(
-                    topic=b"orders", subscription=b"app", durable=durable, initial_position=earliest
-                )
-                client.send(Command.SUBSCRIBE, request)
-                asked = await broker.expect(Command.SUBSCRIBE)
-                broker.send(Command.SUCCESS, pb.Success(request_id=asked.request_id))
+                client.send(Command.SUBSCRIBE, subscribing(durable=durable))
+                await broker.grant(Command.SUBSCRIBE)
                 await client.expect(Command.SUCCESS)
                 client.send(Command.FLOW, pb.Flow(permits=1000))
                 await broker.expect(Command.FLOW)
@@ -185,6 +191,39 @@ def test_an_ack_behind_a_seek_reaches_the_broker_only_if_the_seek_fails(stage, d
     asyncio.run(scenario())
 
 
+@pytest.mark.parametrize("durable", [False, True], ids=["reader", "durable"])
+def test_a_consumer_that_subscribes_twice_starts_afresh_with_no_permits(stage, durable):
+    async def scenario():
+        async with stage.subscribed(durable=durable) as (client, broker):
+            client.send(Command.SUBSCRIBE, subscribing(durable=durable))
+            client.send(Command.FLOW, pb.Flow(permits=7))
+            client.send(Command.PING, pb.Empty())
+            closing = await broker.expect(Command.CLOSE_CONSUMER)
+            await broker.expect(Command.PING)
+            broker.deliver(1, 0)
+            broker.send(Command.SUCCESS, pb.Success(request_id=closing.request_id))
+            await broker.grant(Command.SUBSCRIBE)
+            await client.expect(Command.SUCCESS)
+
+            client.send(Command.FLOW, pb.Flow(permits=10))
+            assert (await broker.expect(Command.FLOW)).permits == 10
+
+    asyncio.run(scenario())
+
+
+def test_a_client_hears_only_once_that_its_consumer_was_closed(stage):
+    async def scenario():
+        async with stage.subscribed() as (client, broker):
+            broker.send(Command.CLOSE_CONSUMER, pb.ConsumerRequest())
+            broker.send(Command.CLOSE_CONSUMER, pb.ConsumerRequest())
+            broker.send(Command.PING, pb.Empty())
+
+            await client.expect(Command.CLOSE_CONSUMER)
+            await client.expect(Command.PING)
+
+    asyncio.run(scenario())
+
+
 def test_large_messages_wait_for_a_slow_refresh(stage):
     count = MAX_BUFFERED_BYTES // len(MEGABYTE) + 4
 
@@ -248,8 +287,7 @@ def test_a_topic_on_which_the_gateway_has_no_rights_logs_no_errors(stage, caplog
     async def scenario():
         async with stage.subscribed(durable=True) as (client, broker):
             client.send(Command.CLOSE_CONSUMER, pb.ConsumerRequest())
-            asked = await broker.expect(Command.CLOSE_CONSUMER)
-            broker.send(Command.SUCCESS, pb.Success(request_id=asked.request_id))
+            await broker.grant(Command.CLOSE_CONSUMER)
             await client.expect(Command.SUCCESS)
 
     asyncio.run(scenario())
