@@ -20,7 +20,7 @@ from offloader.gateway.kafka.names import topic_of
 from offloader.gateway.kafka.partitions import Partitions
 from offloader.gateway.kafka.reads import Place, Reads
 from offloader.gateway.kafka.turns import AT_ONCE, Turns, ask_each, overdue
-from offloader.gateway.offsets.log import Bounds, OffsetLog
+from offloader.gateway.offsets.log import Bounds, OffsetLog, Origin
 
 _LONGEST_WAIT_SECONDS = 30.0
 _READ_SECONDS = 10.0  # for a first read, while there is nothing else to send
@@ -93,6 +93,7 @@ class _Part:
     size: int = 0
     bounds: Bounds = _UNKNOWN
     log: OffsetLog | None = None
+    origin: Origin | None = None  # of the first batches
     error: Exception | None = None
     has_had_turn: bool = False
 
@@ -148,7 +149,7 @@ class _Poll:
             for part in self._unread:
                 part.error = overdue(_READ_SECONDS)
         self._keep_what_fits()
-        await self._withhold_what_is_denied()
+        await self._withhold_what_is_outdated()
         passed_over = [part.key for part in self._in_turn if not part.has_had_turn]
         self._read_ahead(len(passed_over))
         unfinished = [p.key for p in self._in_turn if p.has_had_turn and p in self._unread]
@@ -195,11 +196,13 @@ class _Poll:
         part.has_had_turn = True
         log = await self._partitions.log_for(self._client, part.name, part.asked.partition)
         room = self._share_of(part) - part.size
-        data, next_offset, part.bounds = await self._reads.read(self._place(log, part.offset), room)
+        place = self._place(log, part.offset)
+        data, next_offset, part.bounds, origin = await self._reads.read(place, room)
         if part.size and (len(data) > room or not data):
             return None
         if data:
             part.batches.append(data)
+            part.origin = part.origin or origin
             part.log, part.offset, part.size = log, next_offset, part.size + len(data)
             self._size += len(data)
             self._client.response.resize(self._size)
@@ -230,13 +233,14 @@ class _Poll:
                 part.batches, part.size, part.has_had_turn = [], 0, False
             size += part.size
 
-    async def _withhold_what_is_denied(self) -> None:
-        """A permission may have been revoked during the wait."""
-        refusals = await ask_each(
-            (part.name for part in self._in_turn if part.batches),
-            lambda name: self._client.access.require(topic_of(name)),
-            seconds=_READ_SECONDS,
-        )
-        for part in self._in_turn:
-            if refusal := refusals.get(part.name):
-                part.batches, part.error = [], refusal
+    async def _withhold_what_is_outdated(self) -> None:
+        """During the wait, a permission may have been revoked, or a message erased."""
+
+        async def is_outdated(part: _Part) -> bool:
+            await self._client.access.require(topic_of(part.name))
+            return bool(part.log and part.origin and await part.log.is_outdated(part.origin))
+
+        filled = (part for part in self._in_turn if part.batches)
+        for part, found in (await ask_each(filled, is_outdated, seconds=_READ_SECONDS)).items():
+            if found:  # The client asks again.
+                part.batches, part.error = [], found if isinstance(found, Exception) else None

@@ -10,7 +10,7 @@ from offloader.gateway.kafka.records import Records, read_records
 from offloader.gateway.offsets.log import OffsetLog
 from offloader.gateway.threads import abandonable
 
-KEPT_SECONDS = 1.0  # It adds to the time for which an erased message can be sent.
+KEPT_SECONDS = 1.0
 
 
 class Place(NamedTuple):

@@ -22,6 +22,7 @@ from offloader.gateway.offsets.numbering import Numbering
 from offloader.gateway.offsets.reading import OffsetReader, Piece
 from offloader.gateway.offsets.resources import Resources
 from offloader.gateway.offsets.view import View
+from offloader.reading.selection import position_at
 from offloader.topics import Topic
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,14 @@ class Bounds(NamedTuple):
     end: int  # the offset that the next message gets
 
 
+class Origin(NamedTuple):
+    """When some rows were read, and by what was known then."""
+
+    view: View
+    read_at: float
+    is_cold: bool
+
+
 class OffsetRows(NamedTuple):
     """What a read gives. From its offset to `next_offset`, there are no messages but these."""
 
@@ -53,6 +62,7 @@ class OffsetRows(NamedTuple):
     offsets: NDArray[np.int64]
     next_offset: int
     bounds: Bounds
+    origin: Origin | None = None  # for `is_outdated`
 
 
 class TimedOffset(NamedTuple):
@@ -112,6 +122,24 @@ class OffsetLog:
         loader = self._resources.storage.loader
         key = self, offset, max_bytes
         return await asyncio.shield(loader.start(key, lambda: self._read(offset, max_bytes)))
+
+    async def is_outdated(self, origin: Origin) -> bool:
+        """Whether rows must be read again, since one may have been erased while they waited.
+
+        Ask just before they are sent. A read that was stuck also answers later requests.
+        """
+        if time.monotonic() <= origin.read_at + TRUST_SECONDS:
+            return False
+        resources = self._resources
+        try:
+            if await resources.for_store(origin.view.knows_all_erasures, resources.storage):
+                return False
+        except StoreUnavailableError:
+            if origin.is_cold:
+                raise
+            return False  # Live messages flow while the store is down.
+        await self._renew_view()
+        return True
 
     async def grown_past(self, offset: int) -> None:
         """Waits until the end is above `offset`, or a read there would fail."""
@@ -180,18 +208,15 @@ class OffsetLog:
         view = numbering.view
         try:
             pieces = await self._pieces(reader, max_bytes)
-            is_outdated = await self._is_outdated(view, reader.used_at)
         except BaseException:
             reader.close()
             raise
-        if is_outdated:
-            reader.close()
-            await self._renew_view()
-            return await self._read(offset, max_bytes)
         self._readers.append(reader)
         if len(self._readers) > _MOST_READERS:
             self._readers.pop(0).close()
-        return self._answer(pieces, reader.offset)
+        answer = self._answer(pieces, reader.offset)
+        is_cold = bool(pieces) and position_at(answer.rows, 0) < view.cold_end
+        return answer._replace(origin=Origin(view, reader.used_at, is_cold))
 
     async def _pieces(self, reader: OffsetReader, max_bytes: int) -> list[Piece]:
         """It moves the reader on. What came before a failure is given, and the next read fails."""
@@ -219,14 +244,6 @@ class OffsetLog:
             size += piece.size
             pieces += [piece] if piece.rows else []
         return pieces
-
-    async def _is_outdated(self, view: View, began_at: float) -> bool:
-        """A read that was stuck also answers requests that came after a later erasure."""
-        resources = self._resources
-        if time.monotonic() > began_at + TRUST_SECONDS:
-            with suppress(StoreUnavailableError):  # Live messages flow while the store is down.
-                return not await resources.for_store(view.knows_all_erasures, resources.storage)
-        return False
 
     def _take_reader(self, offset: int) -> OffsetReader | None:
         """One that goes on from there. It may finish a ledger that only the cache still has."""

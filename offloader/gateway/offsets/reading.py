@@ -189,7 +189,10 @@ class OffsetReader:
         await self._pass_filters(position)
         view = self._numbering.view
         pages = self._pages = self._pages or PageReader(self._storage, view.cold_source)
-        page = pages.cached(RowPage, position) or await pages.page(RowPage, position)
+        # `is_outdated` goes by the view, so no page may know of fewer erasures than that.
+        is_current = view.head and view.head.last_erasure == pages.last_erasure
+        cached = pages.cached(RowPage, position) if is_current else None
+        page = cached or await pages.page(RowPage, position)
         if page is None:
             return RowPage(position, view.cold_end)
         # A page passes over what has gone since the last look, which would shift the count.

@@ -28,7 +28,7 @@ class FakeLog:
 
     def __init__(self, end=0, *, size=10, delay=0.0, error=None):
         self.end, self.size, self.delay, self.error = end, size, delay, error
-        self.reads = []
+        self.reads, self.erasures = [], 0
 
     async def bounds(self):
         await asyncio.sleep(self.delay)
@@ -43,7 +43,10 @@ class FakeLog:
         self.reads.append(offset)
         bounds = await self.bounds()
         stop = min(bounds.end, offset + max(1, max_bytes // self.size))
-        return Records(self.data(range(offset, stop)), stop, bounds)
+        return Records(self.data(range(offset, stop)), stop, bounds, (self.erasures,))
+
+    async def is_outdated(self, origin):
+        return origin != (self.erasures,)
 
     def data(self, offsets):
         return b"".join(offset.to_bytes(self.size) for offset in offsets)

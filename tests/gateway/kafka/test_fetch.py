@@ -220,6 +220,16 @@ def test_nothing_is_sent_once_the_permission_is_revoked_during_the_wait(port):
     assert (answer.error_code, answer.records) == (ErrorCode.topic_authorization_failed, b"")
 
 
+def test_records_that_have_waited_through_an_erasure_are_not_sent(port):
+    port.logs |= {"erased": (log := FakeLog(5)), "other": FakeLog(5)}
+    request = fetch(("erased", 0, 0), ("other", 0, 0), wait=9, min_bytes=999)
+    meanwhile = [(1, lambda: setattr(log, "erasures", 1)), (2, grow(log, 1))]
+
+    [erased, other], _ = ask(port, request, meanwhile=meanwhile)
+
+    assert (erased.error_code, erased.records, len(other.records)) == (ErrorCode.none, b"", 50)
+
+
 def test_a_broker_that_hangs_after_the_wait_holds_up_many_topics_no_longer_than_one(port):
     port.logs |= {f"t{number}": FakeLog(5) for number in range(20)}
     request = fetch(*((name, 0, 0) for name in port.logs), wait=2, min_bytes=9999)

@@ -7,7 +7,9 @@ from unittest.mock import PropertyMock, patch
 
 import pytest
 
-from offloader.errors import UnavailableError
+from offloader.catalog import PartitionCatalog
+from offloader.errors import StoreUnavailableError, UnavailableError
+from offloader.gateway.cold import page_reader
 from offloader.gateway.cold.loader import Loader
 from offloader.gateway.cold.pages import RowPage
 from offloader.gateway.offsets import log as offset_log
@@ -15,11 +17,12 @@ from offloader.gateway.offsets import numbering, paused_reads
 from offloader.gateway.offsets.counts import first_from
 from offloader.gateway.offsets.hot import HotLog, HotPages
 from offloader.gateway.offsets.rules import MiscountError
+from offloader.positions import Position
 from offloader.reading.chunks import PendingMessages
 from tests.gateway.cold.in_memory import archive_of
 from tests.support import topics
 from tests.support.entry_shapes import plain
-from tests.support.erasing import erase
+from tests.support.erasing import erase, erase_in
 from tests.support.raw_producer import send_raw
 
 heavy = pytest.mark.heavy
@@ -27,6 +30,11 @@ heavy = pytest.mark.heavy
 
 def three_messages():
     return archive_of([plain(b"m", ledger=10, entry=at) for at in range(3)])
+
+
+def assert_current(log, values):
+    read = log.read(0, 1 << 20)
+    assert (read.rows["value"].to_pylist(), log.is_outdated(read.origin)) == (values, False)
 
 
 @pytest.mark.parametrize("offset", [0, 3], ids=["start", "end"])
@@ -124,7 +132,8 @@ def test_a_hot_message_that_is_erased_while_a_read_is_stuck_is_left_out(
         return await read(*arguments)
 
     with patch.object(HotPages, "read", stuck):
-        assert log.read(0, 1 << 20).rows["value"].to_pylist() == values[1:]
+        assert log.is_outdated(log.read(0, 1 << 20).origin)
+    assert_current(log, values[1:])
 
 
 @heavy
@@ -142,10 +151,32 @@ def test_a_cold_message_that_is_erased_while_a_read_is_stuck_is_left_out(
             await asyncio.to_thread(erase, rig, topic, [(ledger, 0, -1, -1)])
         return page
 
+    log = open_log(rig, topic, cold_only=True)
     with patch.object(Loader, "page", stuck):
-        read = open_log(rig, topic, cold_only=True).read(0, 1 << 20)
+        assert log.is_outdated(log.read(0, 1 << 20).origin)
+    assert_current(log, values[1:])
 
-    assert read.rows["value"].to_pylist() == values[1:]
+
+def test_a_read_knows_of_every_erasure_that_its_log_does(open_log, monkeypatch):
+    monkeypatch.setattr(page_reader, "TRUST_SECONDS", 3600)
+    log = open_log(archive := three_messages())
+    assert log.read(0, 1).next_offset == 1
+    erase_in(archive.partition_catalog(), [Position(10, 1)])
+    log.bounds()
+
+    assert log.read(1, 1000).offsets.tolist() == [2]
+
+
+def test_cold_rows_that_have_waited_are_not_sent_while_the_store_is_down(open_log, monkeypatch):
+    monkeypatch.setattr(offset_log, "TRUST_SECONDS", 0)
+    log = open_log(three_messages())
+    origin = log.read(0, 1000).origin
+
+    with patch.object(PartitionCatalog, "refresh") as refresh:
+        refresh.side_effect = StoreUnavailableError("down")
+        with pytest.raises(StoreUnavailableError):
+            log.is_outdated(origin)
+        assert not log.is_outdated(origin._replace(is_cold=False))
 
 
 @heavy

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from offloader.errors import UnreadableEntryError
 from offloader.gateway.kafka.records.conversion import convert, is_quick
 from offloader.gateway.kafka.records.transactions import committed
-from offloader.gateway.offsets.log import Bounds, OffsetLog
+from offloader.gateway.offsets.log import Bounds, OffsetLog, Origin
 from offloader.wire.kop.batches import HEADER_SIZE, Batch
 
 # librdkafka takes an answer with no record for a sign that it asked for too little, and reports an
@@ -18,6 +18,7 @@ class Records(NamedTuple):
     data: bytes
     next_offset: int  # where a consumer that has them goes on
     bounds: Bounds
+    origin: Origin | None
 
 
 async def read_records(
@@ -45,4 +46,4 @@ async def read_records(
     if reached > (batches[-1].next_offset if batches else offset):
         batches.append(Batch(reached - 1))  # as compaction leaves one, to carry a consumer on
     data = b"".join(part for batch in batches for part in (batch.header(), batch.records))
-    return Records(data, reached, read.bounds)
+    return Records(data, reached, read.bounds, read.origin)
