@@ -8,13 +8,13 @@ from kio.index import load_response_from_request
 from kio.serial import entity_reader, entity_writer
 
 
-def frame_of(request, correlation_id=1):
+def frame_of(request, correlation_id=1, client_id="test"):
     """Without the size that goes before it."""
     header = request.__header_schema__(
         request_api_key=request.__api_key__,
         request_api_version=request.__version__,
         correlation_id=correlation_id,
-        client_id="test",
+        client_id=client_id,
     )
     frame = io.BytesIO()
     for part in header, request:

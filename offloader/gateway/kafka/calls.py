@@ -39,7 +39,7 @@ class Node:
         return cls(node_id, host, i32(int(port)))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Client:
     """The other end of one connection."""
 
@@ -48,6 +48,7 @@ class Client:
     access: Access
     sasl: Sasl
     response: Share  # what its next answer takes so far
+    software: str = ""  # its library, if it has named that
 
 
 @dataclass(frozen=True)

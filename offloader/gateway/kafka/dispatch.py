@@ -87,7 +87,8 @@ class Handlers:
     async def _handshake(self, request: SaslHandshakeRequest, call: Call) -> SaslHandshakeResponse:
         return await call.client.sasl.handshake(request, call.version)
 
-    async def _api_versions(self, _: ApiVersionsRequest, __: Call) -> ApiVersionsResponse:
+    async def _api_versions(self, request: ApiVersionsRequest, call: Call) -> ApiVersionsResponse:
+        call.client.software = request.client_software_name
         return self._versions(ErrorCode.none)
 
     def _versions(self, error: ErrorCode) -> ApiVersionsResponse:

@@ -21,12 +21,13 @@ from kio.static.primitive import i32
 from offloader.gateway.kafka.calls import NO_THROTTLE, Api, Call, Node
 from offloader.gateway.kafka.directory import Directory
 from offloader.gateway.kafka.failures import Failures
-from offloader.gateway.kafka.names import InvalidTopicError, name_of, topic_of
+from offloader.gateway.kafka.names import InvalidTopicError, legal_name_of, name_of, topic_of
 from offloader.gateway.kafka.turns import ask_each, overdue
 
 _ANSWER_SECONDS = 10.0
 _LISTING_SECONDS = 45.0
 _TOPIC_RESOURCE = 2
+_KAFKA_PYTHON = "kafka-python"
 
 
 class Metadata:
@@ -103,7 +104,10 @@ class Metadata:
                 topics = await call.client.access.allowed(listed)
         except TimeoutError:
             raise overdue(_LISTING_SECONDS) from None
-        return {name_of(topic): listed[topic] for topic in topics}
+        # kafka-python reads nothing, and reports nothing, if a pattern matches a name with a slash.
+        is_strict = _KAFKA_PYTHON in call.client.software or _KAFKA_PYTHON in call.client_id
+        spell = legal_name_of if is_strict else name_of
+        return {spell(topic): listed[topic] for topic in topics}
 
     async def _look_up(
         self, names: Mapping[str, int | None], call: Call

@@ -10,6 +10,7 @@ from offloader.topics import UNPARTITIONED, Topic
 
 _SEPARATOR = ".."
 _MAX_LENGTH = 4096
+_LEGAL = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]+")
 _ESCAPE = re.compile(rb"_x([0-9A-F]{2})")
 # What Kafka forbids, what looks like an escape, and a dot that could be part of a separator.
 _TO_ESCAPE = re.compile(rb"[^A-Za-z0-9._-]|_(?=x[0-9A-F]{2})|\A\.|\.(?=\.|\Z)")
@@ -38,6 +39,12 @@ def name_of(topic: Topic) -> str:
     is_default = (topic.tenant, topic.namespace) == ("public", "default")
     is_plain = topic.name == topic.name.strip() and not _with_slashes(topic.name)
     return topic.name if is_default and is_plain else str(topic.base)
+
+
+def legal_name_of(topic: Topic) -> str:
+    """The same, for a client that takes only Kafka's own characters."""
+    name = name_of(topic)
+    return name if _LEGAL.fullmatch(name) else without_slashes(str(topic.base))
 
 
 def without_slashes(full_name: str) -> str:

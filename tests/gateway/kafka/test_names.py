@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from offloader.gateway.kafka.names import InvalidTopicError, name_of, topic_of, without_slashes
+from offloader.gateway.kafka.names import InvalidTopicError, legal_name_of, name_of, topic_of
 from offloader.topics import Topic
 
 PARTS = st.lists(st.sampled_from([*"a._x2EF-:é%", "..", "_x2E"]), min_size=1).map("".join)
@@ -48,9 +48,10 @@ def test_what_is_no_whole_persistent_topic_is_refused(name):
 @settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.builds(Topic, st.just("public") | PARTS, st.just("default") | PARTS, PARTS))
 @example(Topic("public", "default", "acme..shop..orders"))
+@example(Topic("public", "default", "eu:orders"))
 @example(Topic("a.", ".b.", "..c.."))
 def test_every_topic_has_a_name_that_kafka_allows_and_both_names_lead_back_to_it(topic):
-    legal = without_slashes(str(topic))
+    legal = legal_name_of(topic)
 
     assert re.fullmatch("[A-Za-z0-9._-]+", legal)
     assert topic_of(legal) == topic_of(name_of(topic)) == topic

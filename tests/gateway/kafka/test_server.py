@@ -12,6 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, Topi
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from kio.index import load_request_schema
 from kio.schema.api_versions.v0 import ApiVersionsRequest
+from kio.schema.api_versions.v3 import ApiVersionsRequest as NamingRequest
 from kio.schema.errors import ErrorCode
 
 from localstack.process import free_port
@@ -30,7 +31,7 @@ from tests.support.kafka import RawKafka, frame_of, response_in
 from tests.support.mishaps import lose
 from tests.support.rig import Rig
 from tests.support.stack import create_namespace, delete_namespace
-from tests.support.topics import topic_path, wait_until
+from tests.support.topics import create_topic, topic_path, wait_until
 
 pytestmark = pytest.mark.heavy
 
@@ -95,6 +96,24 @@ def test_metadata_has_pulsar_s_partitions_and_creates_no_topic(served):
     ]
     assert (listed[wide], listed[plain], missing in listed) == (3, 1, False)
     assert beyond.error_code == ErrorCode.unknown_topic_or_partition
+
+
+@pytest.mark.parametrize(
+    ("software", "client_id"), [("kafka-python", "mine"), ("", "kafka-python-2.3.3")]
+)
+def test_kafka_python_is_listed_only_names_that_it_takes(served, software, client_id):
+    rig, gateway = served
+    plain = rig.namespace.replace("/", "-")
+    create_topic(rig.admin, f"public/default/{plain}")
+
+    with RawKafka(gateway.kafka) as client:
+        client.ask(NamingRequest(client_software_name=software, client_software_version="1"))
+        client.send(frame_of(metadata(), client_id=client_id))
+        names = {each.name for each in response_in(client.receive(), metadata()).topics}
+    rig.admin.delete(topic_path(f"public/default/{plain}")).raise_for_status()
+
+    assert {plain, f"{rig.namespace}/orders".replace("/", "..")} <= names
+    assert not any("/" in name for name in names)
 
 
 def test_an_added_partition_is_soon_listed_and_read(served):
