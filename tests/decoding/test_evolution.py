@@ -131,13 +131,17 @@ def test_a_field_is_followed_through_two_renames_and_a_dropped_one_is_null(type_
     ) == [{"c": 1, "gone": 5}, {"c": 2, "gone": None}, {"c": 3, "gone": None}]
 
 
+def native_schema(event, version):
+    definition = ProtobufNativeSchema(event).schema_info().schema().encode()
+    return schema(PROTOBUF_NATIVE, definition, version)
+
+
 def protobuf_versions(versions):
     """A schema and a payload for each. A field's value is its name and its number."""
     schemas, payloads = [], []
     for version, numbers in enumerate(versions):
         event = numbered_strings(**numbers)
-        definition = ProtobufNativeSchema(event).schema_info().schema().encode()
-        schemas.append(schema(PROTOBUF_NATIVE, definition, version))
+        schemas.append(native_schema(event, version))
         payloads.append(event(**{k: f"{k}{n}" for k, n in numbers.items()}).SerializeToString())
     return schemas, payloads
 
@@ -179,8 +183,7 @@ def in_order(*rows):
         event = numbered_in_order(
             **{name: "INT32" if isinstance(each, int) else "STRING" for name, each in row.items()}
         )
-        definition = ProtobufNativeSchema(event).schema_info().schema().encode()
-        schemas.append(schema(PROTOBUF_NATIVE, definition, version))
+        schemas.append(native_schema(event, version))
         payloads.append(event(**row).SerializeToString())
     return decode(schemas, payloads, list(range(len(rows))))
 
@@ -189,6 +192,29 @@ def test_protobuf_fields_that_were_renumbered_go_by_their_names():
     ann, bo = {"name": "Ann", "town": "Oslo"}, {"age": 30, "name": "Bo", "town": "Rome"}
     assert in_order(ann, bo) == [{"age": 0, **ann}, bo]
     assert in_order(bo, ann) == [bo, {"age": None, **ann}]
+
+
+def test_a_dropped_protobuf_field_stays_out_of_the_column_that_took_its_number():
+    assert in_order({"name": "Ann"}, {"age": 30}) == [
+        {"age": 0, "name": "Ann"},
+        {"age": 30, "name": None},
+    ]
+    ann, bo = {"name": "Ann", "town": "Oslo", "zip": "0150"}, {"age": 3, "name": "Bo", "job": "vet"}
+    assert in_order(ann, bo) == [{"age": 0, "job": "", **ann}, {"town": None, "zip": None, **bo}]
+
+
+def test_a_number_that_has_become_a_repeated_field_shows_a_renumbering():
+    text = 'field {{ name: "{}" number: {} type: TYPE_STRING label: LABEL_{} }}'.format
+    first = protobuf_class(text("name", 1, "OPTIONAL"))
+    second = protobuf_class(text("tags", 1, "REPEATED") + text("name", 2, "OPTIONAL"))
+    schemas = [native_schema(first, 0), native_schema(second, 1)]
+    assert decode(schemas, [first(name="Ann").SerializeToString()]) == [{"tags": [], "name": "Ann"}]
+
+
+def test_a_protobuf_field_may_be_renamed_and_widened_at_once():
+    events = numbered_in_order(id="INT32"), numbered_in_order(order_id="INT64")
+    schemas = [native_schema(each, version) for version, each in enumerate(events)]
+    assert decode(schemas, [b"\x08\1", b"\x08\2"], [0, 1]) == [{"order_id": 1}, {"order_id": 2}]
 
 
 ROWS = st.builds(zip, st.permutations("abcd"), st.lists(st.booleans(), min_size=1, max_size=4))

@@ -148,6 +148,13 @@ def test_protobuf_fields_that_were_renumbered_keep_their_columns(rig, topic):
     expected = [{"age": 0, "name": "Ann"}, {"age": 30, "name": "Bo"}]
     assert table_rows(rig, topic, "age", "name") == expected
 
+    third = numbered_in_order(town="STRING", name="STRING")
+    send(rig, topic, pulsar.schema.ProtobufNativeSchema(third), third(town="Rome", name="Cy"))
+    assert table_rows(rig, topic, "age", "town", "name")[1:] == [
+        {"age": 30, "town": "", "name": "Bo"},
+        {"age": None, "town": "Rome", "name": "Cy"},
+    ]
+
 
 @pytest.mark.heavy
 def test_older_rows_get_defaults_of_any_type_at_any_depth(rig, topic):

@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as Described
-from google.protobuf.descriptor_pb2 import DescriptorProto, FeatureSet
+from google.protobuf.descriptor_pb2 import DescriptorProto, FeatureSet, FieldDescriptorProto
 
 from offloader.decoding.tapes.plan import Cell, Step, hash_table
 from offloader.decoding.values.scalars import MICRO, MICROS_A_SECOND
@@ -104,7 +104,7 @@ class MessageBuilder:
         others = [each.index for each in (oneof.fields if oneof else ()) if each.name != name]
         step = replace(step, name=name, key=[len(others), *others] if others else ())
         take = (lambda message: type_.plain(message[name])) if type_.read else itemgetter(name)
-        number, declared = described.number, described.type
+        number, declared = described.number, _declared_type(described)
         return Field(name, type_, default, number=number, protobuf_type=declared, take=take), step
 
     def _single(self, described: Any, inside: Inside) -> Built:
@@ -141,6 +141,11 @@ class MessageBuilder:
         described.containing_type.CopyToProto(message)  # `GetOptions` leaves the features out.
         own = message.field[described.index].options.features.utf8_validation
         return bool((own or file.options.features.utf8_validation) != FeatureSet.NONE)
+
+
+def _declared_type(described: Any) -> str:
+    name = FieldDescriptorProto.Type.Name(described.type).removeprefix("TYPE_").lower()
+    return f"repeated {name}" if described.is_repeated else name
 
 
 def _default(described: Any, tag: int) -> Any:

@@ -25,6 +25,16 @@ _WIDER = {
     Kind.DOUBLE: {Kind.INT, Kind.LONG, Kind.FLOAT},
     Kind.BYTES: {Kind.STRING},
 }
+_PROTOBUF_WIDTHS = [
+    {f"{label}{name}" for name in names}
+    for label in ("", "repeated ")
+    for names in (
+        ("int32", "int64", "uint32", "uint64"),
+        ("sint32", "sint64"),
+        ("float", "double"),
+        ("string", "bytes"),
+    )
+]
 _WIDEN: dict[Kind, Convert] = {Kind.DOUBLE: exact_double, Kind.BYTES: str.encode}
 _CAPS: dict[Kind, Convert] = {
     Kind.DATE: capped_day,
@@ -106,8 +116,8 @@ def merge_fields(
 def pair_up(columns: Sequence[Field], fields: Sequence[Field]) -> Pairs:
     """Matches fields to columns by Protobuf number, else by name, else by alias.
 
-    Names come first if the fields were renumbered. That shows where a number has changed both its
-    name and its type.
+    A number that has changed both its name and its type shows that the fields were renumbered, so
+    numbers then count for nothing. If such types were only widened, numbers come after names.
     """
     left = {field.name: field for field in fields}
     by_number = {field.number: field for field in fields if field.number}
@@ -118,13 +128,15 @@ def pair_up(columns: Sequence[Field], fields: Sequence[Field]) -> Pairs:
         if name in left and column not in pairs:
             pairs[column] = left.pop(name)
 
-    is_renumbered = any(
-        column.name != field.name and column.protobuf_type != field.protobuf_type
+    retyped = [
+        {column.protobuf_type, field.protobuf_type}
         for column, field in numbered
-    )
-    numbers = [(column, field.name) for column, field in numbered]
+        if column.name != field.name and column.protobuf_type != field.protobuf_type
+    ]
+    is_only_widened = all(any(both <= each for each in _PROTOBUF_WIDTHS) for both in retyped)
+    numbers = [(column, field.name) for column, field in numbered if is_only_widened]
     names = [(column, column.name) for column in columns]
-    for column, wanted in names + numbers if is_renumbered else numbers + names:
+    for column, wanted in names + numbers if retyped else numbers + names:
         pair(column, wanted)
     by_alias = {alias: field.name for field in left.values() for alias in field.aliases}
     for column in columns:
