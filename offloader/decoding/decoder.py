@@ -23,6 +23,7 @@ from offloader.decoding.values.evolution import (
     merge_fields,
     pair_up,
 )
+from offloader.decoding.values.scalars import has_capped
 from offloader.decoding.version_reader import EXTRA_COLUMN, Decoded, VersionReader
 from offloader.decoding.versions import format_version, parser_of
 from offloader.errors import UsageError
@@ -108,12 +109,15 @@ class RowDecoder:
         """`rows` must have the DECODE_COLUMNS, unless no field is wanted."""
         if not self.schema:
             return rows.select([])
+        has_capped.set(False)
         try:
             arrays, failed, mismatches = self._decode(rows.select(DECODE_COLUMNS))
         except OverflowError as error:
             raise failures.too_large(rows) from error
         self._raise_if_asked(rows, failed)
         failures.warn(rows, mismatches, self._warned)
+        if has_capped.get():
+            failures.warn_of_caps(rows, self._warned)
         named = dict(zip((column.column for column in self._wanted), arrays, strict=True))
         if self._on_error == "raw":
             named |= failures.failure_columns(rows, failures.misfits(mismatches) | failed)

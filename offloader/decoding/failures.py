@@ -19,6 +19,11 @@ log = logging.getLogger(__name__)
 
 EXTRA = "__extra"  # the column for what no other holds
 
+_CAPPED = (
+    "has dates or timestamps outside the years 1 to 9999. In columns they are capped at the nearer "
+    "end. The JSON lines of `offloader read` have them as they were written."
+)
+
 # How the parsers, and Arrow, say that bytes or a definition are not what they should be.
 BAD_INPUT = (
     ValueError,
@@ -93,6 +98,12 @@ def warn(rows: pa.RecordBatch, mismatches: Mismatches, warned: set[tuple[Topic, 
             warned.add(key)
             kept = f". Such a value is null in its column, and is kept in the column {EXTRA}"
             log.warning("%s: %s%s.", _name(rows, row), mismatch.text, kept * mismatch.is_misfit)
+
+
+def warn_of_caps(rows: pa.RecordBatch, warned: set[tuple[Topic, str]]) -> None:
+    if (key := (_partition(rows, 0).base, _CAPPED)) not in warned:
+        warned.add(key)
+        log.warning("%s %s", key[0], _CAPPED)
 
 
 def misfits(mismatches: Mismatches) -> dict[int, str]:

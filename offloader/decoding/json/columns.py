@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -85,8 +84,8 @@ def _timestamps(written: pa.Array, tag: int, source: ValueType, target: ValueTyp
     if source.read is not scalars.java_instant:
         return arrays.timestamps(written, source.unit, target)
     counts = written.fill_null(0).to_numpy()
-    return pc.if_else(
-        pa.array(np.abs(counts) <= MAX_TIME),
-        arrays.timestamps(written, MILLI, target),
-        arrays.timestamps(written, MICRO, target),
+    is_millis = pa.array((counts >= -MAX_TIME) & (counts <= MAX_TIME))
+    return pc.coalesce(
+        arrays.timestamps(arrays.only_where(is_millis, written), MILLI, target),
+        arrays.timestamps(arrays.only_where(pc.invert(is_millis), written), MICRO, target),
     )

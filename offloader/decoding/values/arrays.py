@@ -23,6 +23,7 @@ from offloader.decoding.values.scalars import (
     MICRO,
     NANO,
     capped_timestamp,
+    has_capped,
 )
 from offloader.decoding.values.types import (
     MAX_DECIMAL_DIGITS,
@@ -78,8 +79,11 @@ def in_bulk(written: pa.Array, source: ValueType, target: ValueType) -> pa.Array
 def as_written(written: pa.Array, source: ValueType, target: ValueType) -> pa.Array:
     if source.kind is target.kind is Kind.DATE:
         days = written.cast(pa.int32())
-        days = pc.min_element_wise(days, pa.scalar(LAST_DAY, pa.int32()), skip_nulls=False)
-        days = pc.max_element_wise(days, pa.scalar(FIRST_DAY, pa.int32()), skip_nulls=False)
+        least, most = (each.as_py() or 0 for each in pc.min_max(days).values())
+        if least < FIRST_DAY or most > LAST_DAY:
+            has_capped.set(True)
+            days = pc.min_element_wise(days, pa.scalar(LAST_DAY, pa.int32()), skip_nulls=False)
+            days = pc.max_element_wise(days, pa.scalar(FIRST_DAY, pa.int32()), skip_nulls=False)
         return days.view(pa.date32())
     is_printed = target.kind is Kind.STRING and source.kind in _PRINTED_ALIKE
     if not (is_printed or can_hold(target.kind, source.kind)):
@@ -98,8 +102,11 @@ def timestamps(numbers: pa.Array, unit: int, target: ValueType) -> pa.Array:
         micros = counts // MICRO
     else:
         in_one = unit // MICRO
-        micros = counts.clip(FIRST_MICRO // in_one, LAST_MICRO // in_one + 1) * in_one
-        micros[micros > LAST_MICRO] = capped_timestamp(LAST_MICRO + 1)
+        micros = counts.clip(FIRST_MICRO // in_one - 1, LAST_MICRO // in_one + 1) * in_one
+        if micros.min(initial=0) < FIRST_MICRO:
+            micros[micros < FIRST_MICRO] = capped_timestamp(FIRST_MICRO - 1)
+        if micros.max(initial=0) > LAST_MICRO:
+            micros[micros > LAST_MICRO] = capped_timestamp(LAST_MICRO + 1)
     nulls = mask_of(numbers.is_null()) if numbers.null_count else None
     return pa.array(micros, mask=nulls).view(target.arrow_type())
 

@@ -1,6 +1,7 @@
 """Times and decimals, from the forms that clients write to plain values."""
 
 import re
+from contextvars import ContextVar
 from datetime import UTC, date, datetime, timedelta
 from decimal import Context, Decimal, Inexact, InvalidOperation
 
@@ -23,14 +24,21 @@ _CYCLE_YEARS, _CYCLE_DAYS = 400, 146_097  # after which the calendar repeats
 _ISO_MOMENT = re.compile(r"([+-]\d{4,10}|\d{4})-?(\d\d)-?(\d\d)(?:[Tt ]([^\[]+)(?:\[.*\])?)?")
 _INFINITIES = {"infinity": LAST_MICRO + 1, "-infinity": FIRST_MICRO - 1}  # PostgreSQL's
 
+# Cleared by whoever goes through a batch. An argument would have to pass through every converter.
+has_capped = ContextVar("has_capped", default=False)
+
 
 def capped_day(days: int) -> int:
-    return min(max(days, FIRST_DAY), LAST_DAY)
+    if FIRST_DAY <= days <= LAST_DAY:
+        return days
+    has_capped.set(True)
+    return LAST_DAY if days > 0 else FIRST_DAY
 
 
 def capped_timestamp(micros: int) -> int:
     if FIRST_MICRO <= micros <= LAST_MICRO:
         return micros
+    has_capped.set(True)
     return MAX_TIME * 1000 if micros > 0 else FIRST_MICRO
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from offloader.decoding import RowDecoder
-from tests.support.typed_rows import AVRO, array, decode, encode, record, rows_of, schema
+from tests.support.typed_rows import AVRO, JSON, array, decode, encode, record, rows_of, schema
 
 LONGS = st.integers(-(2**63), 2**63 - 1)
 SCALARS = {
@@ -75,6 +75,36 @@ def test_times_beyond_the_calendar_are_capped_by_either_way_and_printed_whole(un
     printed = RowDecoder(schemas).python_values(rows_of(payloads))[0]["t"]
     whole = {"millis": "292278994-08-17T07:12:55.807Z", "micros": "294247-01-10T04:00:54.775807Z"}
     assert printed == whole[unit]
+
+
+@pytest.mark.parametrize(
+    ("type_", "beside"), [(AVRO, 1), (JSON, 1), (JSON, "x")], ids=["avro", "json", "one-by-one"]
+)
+@pytest.mark.parametrize(
+    ("logical", "first", "last"),
+    [("date", -719_162, 2_932_896), ("timestamp-millis", -62_135_596_800_000, 253_402_300_799_999)],
+)
+def test_a_read_warns_once_if_it_has_capped_a_time(caplog, type_, beside, logical, first, last):
+    number = "int" if logical == "date" else "long"
+    schemas = [schema(type_, record(t=array({"type": number, "logicalType": logical}), s="int"))]
+    written = record(t=array(number), s="long")
+
+    def warnings(*times):
+        caplog.clear()
+        decoder = RowDecoder(schemas)
+        for _ in range(2):
+            decoder.decode(rows_of([encode(type_, written, {"t": times, "s": beside})]))
+        return caplog.text.count("a/b/c has dates or timestamps outside the years 1 to 9999")
+
+    assert [warnings(first, last), warnings(first - 1), warnings(last + 1)] == [0, 1, 1]
+
+
+def test_javas_instants_in_either_unit_are_not_taken_for_capped(caplog):
+    moment = {"type": "long", "logicalType": "timestamp-micros"}
+    schemas = [schema(JSON, record(t=moment), __jsr310ConversionEnabled="true")]
+    rows = decode(schemas, [b'{"t":1700000000000}', b'{"t":1700000000000000}', b"{}"], fields=["t"])
+    assert rows == [{"t": datetime.fromtimestamp(1_700_000_000, UTC)}] * 2 + [{"t": None}]
+    assert not caplog.text
 
 
 def test_it_gives_the_same_interpreted():
