@@ -17,7 +17,6 @@ from offloader.gateway.admin.call import AdminContext
 from offloader.gateway.admin.upstream import HttpRequest, Upstream
 from tests.gateway.admin.administering import BY_ID, EARLIEST, LATEST, admin_port
 from tests.gateway.comparing import cool
-from tests.gateway.test_security import secured  # noqa: F401 (a fixture)
 from tests.support.fault_proxy import INTERNAL_ERROR, FaultProxy
 from tests.support.http_stub import HttpStub
 from tests.support.java import JavaError
