@@ -213,7 +213,7 @@ def test_with_the_store_down_nothing_is_short_in_silence(rig, s3, start_gateway,
         assert len(admin.topics("peekMessages", topic, "cold", 10)) == 7
 
 
-def test_a_caller_has_only_its_own_rights(secured, secured_pulsar, start_gateway, jvm):  # noqa: F811
+def test_a_caller_has_only_its_own_rights(secured, secured_pulsar, start_gateway, jvm):
     """The gateway itself may consume, by its client certificate."""
     identity = secured_pulsar.authority.issue("gateway")
     files = {f"OFFLOADER_GATEWAY__{k.upper()}": str(v) for k, v in identity._asdict().items()}
