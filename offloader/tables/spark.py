@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -149,6 +149,13 @@ class _Reader:
         tiers = replace(tiers, catalog=CatalogSnapshot(tiers.catalog))
         whole = TableLayout.of(tiers, spans, self._options.decoding)
         layout = whole.select(self._schema.names)
+        self._warn_about(whole)
+        if self._options.pushed_filters:
+            request, spans = narrowed(request, spans, row_filter(self._options.pushed_filters))
+        splits = plan_splits(tiers, self._options.config, request, layout, spans)
+        return list(map(spark.InputPartition, splits))
+
+    def _warn_about(self, whole: TableLayout) -> None:
         if EXTRA in whole.schema.names and not self._has_warned_of_json:
             # Only the executors see the values, and nothing carries their warnings back.
             self._has_warned_of_json = True
@@ -159,10 +166,6 @@ class _Reader:
                 EXTRA,
                 EXTRA,
             )
-        if self._options.pushed_filters:
-            request, spans = narrowed(request, spans, row_filter(self._options.pushed_filters))
-        splits = plan_splits(tiers, self._options.config, request, layout, spans)
-        return list(map(spark.InputPartition, splits))
 
 
 class _BatchReader(_Reader, spark.DataSourceReader):
@@ -186,6 +189,7 @@ class _MicroBatchReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAv
         self._resources = ExitStack()
         self._stops_at_next_offset = False
         self._look_at = 0.0
+        self._known_fields = set(_field_names(self._schema))
 
     def initialOffset(self) -> Offset:  # noqa: N802
         return {}
@@ -228,6 +232,19 @@ class _MicroBatchReader(_Reader, spark.DataSourceStreamReader, SupportsTriggerAv
     def stop(self) -> None:
         self._resources.close()
 
+    def _warn_about(self, whole: TableLayout) -> None:
+        """Each batch has the present schemas, so its executors take no field for a new one."""
+        super()._warn_about(whole)
+        columns = self._options.columns and self._schema.names
+        names = _field_names(whole.select(columns).schema)
+        if new := [name for name in names if name not in self._known_fields]:
+            self._known_fields.update(new)
+            log.warning(
+                "This stream has no columns for the fields %s. To get them, load it again and "
+                "restart it.",
+                ", ".join(new),
+            )
+
     @cached_property
     def _tiers(self) -> Tiers:
         return self._resources.enter_context(self._options.open_tiers())
@@ -259,6 +276,18 @@ class _OlderMicroBatchReader(_MicroBatchReader):
     def latestOffset(self, *_: object) -> Offset:  # noqa: N802
         self._latest = super().latestOffset(self._latest, None)
         return self._latest
+
+
+def _field_names(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
+    """At every depth, as in `address.zip`."""
+    for field in fields:
+        type_ = field.type
+        while pa.types.is_list(type_) or pa.types.is_map(type_):
+            type_ = type_.item_type if pa.types.is_map(type_) else type_.value_type
+        if pa.types.is_struct(type_):
+            yield from _field_names(type_, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name
 
 
 def _refuse_relative_time(start: str) -> None:

@@ -10,7 +10,8 @@ from offloader.tables import spark as data_source
 from tests.support.encryption import turn_on
 from tests.support.tables import go_cold, ids
 from tests.support.topics import topic_path
-from tests.support.typed_topics import CASES
+from tests.support.typed_rows import array, record
+from tests.support.typed_topics import CASES, allow_any_schema, write_values
 
 
 def source(reader, rig, **options):
@@ -119,6 +120,35 @@ def test_a_stream_on_older_spark_refuses_a_start_that_would_move(rig, monkeypatc
     for moving in ("2h ago", "today 14:00"):
         with pytest.raises(UsageError, match="Give a date"):
             open_stream(moving)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"), [({}, "note, places.zip"), ({"columns": "places"}, "places.zip")]
+)
+def test_a_stream_warns_once_of_fields_that_came_after_its_columns(rig, caplog, options, named):
+    def send(value, **fields):
+        schema = pulsar.schema.AvroSchema(None, schema_definition=record(**fields))
+        write_values(rig.client, topic, schema, [value])
+
+    def plan_a_batch():
+        reader._look_at = 0
+        reader.partitions({}, reader.latestOffset({}, None))
+        return [each.message for each in caplog.records if "no columns" in each.message]
+
+    allow_any_schema(rig)
+    topic = rig.topic()
+    send({"id": 1, "places": []}, id="int", places=array(record("P", city="string")))
+    given = {"config": str(rig.config_path), "path": topic, **options}
+    source = data_source.OffloaderDataSource(given)
+    reader = source.streamReader(source.schema())
+    assert plan_a_batch() == []
+
+    places = array(record("P", city="string", zip="int"))
+    send({"id": 2, "note": "x", "places": []}, id="int", note="string", places=places)
+    plan_a_batch()
+    [warning] = plan_a_batch()
+    reader.stop()
+    assert f"no columns for the fields {named}." in warning
 
 
 def test_the_driver_says_where_to_look_for_json_that_does_not_fit(rig, caplog):
