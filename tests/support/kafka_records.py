@@ -127,25 +127,27 @@ def _records(batch, base, first_time):
 
 
 class RowLog:
-    """Stands in for an `OffsetLog`. A read gives `step` stored rows."""
+    """Stands in for an `OffsetLog`. A read gives `step` stored rows. Row `lost` is in a gap."""
 
     partition = Topic.parse(TOPIC)
 
-    def __init__(self, *entries, start=0, step=10**6):
+    def __init__(self, *entries, start=0, step=10**6, lost=-1):
         self.rows = rows_of(*(each._replace(entry=at) for at, each in enumerate(entries)))
         self.edges = start + np.append(0, np.cumsum(offset_counts(self.rows)))
-        self.step = step
+        self.step, self.lost = step, lost
         self.reads = 0
 
     async def read(self, offset, _max_bytes):
         self.reads += 1
         first = int(np.searchsorted(self.edges, offset, "right")) - 1
-        rows = self.rows.slice(first, self.step)
+        ends_in_loss = first <= self.lost < first + self.step
+        rows = self.rows.slice(first, self.lost + 1 - first if ends_in_loss else self.step)
         is_shown = ~rows["__hidden"].to_numpy(zero_copy_only=False)
+        is_shown[-1:] &= not ends_in_loss
         edges = self.edges[first : first + rows.num_rows + 1]
         rows = rows if is_shown.all() else rows.filter(is_shown)
         bounds = Bounds(int(self.edges[0]), int(self.edges[-1]))
-        return OffsetRows(rows, edges[:-1][is_shown], int(edges[-1]), bounds)
+        return OffsetRows(rows, edges[:-1][is_shown], int(edges[-1]), bounds, None, ends_in_loss)
 
     def fetch(self, offset, max_bytes=1 << 20, *, committed_only=False):
         return asyncio.run(read_records(self, offset, max_bytes, committed_only=committed_only))

@@ -11,5 +11,6 @@ Each file imports only those below it.
     rules       how offsets are given out, with no I/O
     tallies     counts what the archive has
     counts      how many offsets a row takes
+    undecided   the rows of transactions whose end nothing tells
     resources   the threads and the bounds on memory that all logs share
 """

@@ -63,6 +63,8 @@ class OffsetRows(NamedTuple):
     next_offset: int
     bounds: Bounds
     origin: Origin | None = None  # for `is_outdated`
+    ends_in_loss: bool = False  # Entries may be lost between the rows and `next_offset`.
+    undecided: NDArray[np.int64] = Piece().undecided  # the offsets of `undecided_rows`
 
 
 class TimedOffset(NamedTuple):
@@ -186,7 +188,7 @@ class OffsetLog:
                     if not self._has(reader.offset):
                         raise self._changed_error()
                     on_progress(reader.offset)
-                    for rows, offsets, _ in await self._pieces(reader, _SCAN_BYTES):
+                    for rows, offsets, *_ in await self._pieces(reader, _SCAN_BYTES):
                         if timed := await asyncio.to_thread(first_from, rows, offsets, millis):
                             return TimedOffset(*timed)
                 offset = reader.offset
@@ -216,7 +218,8 @@ class OffsetLog:
             self._readers.pop(0).close()
         answer = self._answer(pieces, reader.offset)
         is_cold = bool(pieces) and position_at(answer.rows, 0) < view.cold_end
-        return answer._replace(origin=Origin(view, reader.used_at, is_cold))
+        origin = Origin(view, reader.used_at, is_cold)
+        return answer._replace(origin=origin, ends_in_loss=reader.has_passed_loss)
 
     async def _pieces(self, reader: OffsetReader, max_bytes: int) -> list[Piece]:
         """It moves the reader on. What came before a failure is given, and the next read fails."""
@@ -243,6 +246,8 @@ class OffsetLog:
                 continue
             size += piece.size
             pieces += [piece] if piece.rows else []
+            if reader.has_passed_loss:
+                break
         return pieces
 
     def _take_reader(self, offset: int) -> OffsetReader | None:
@@ -286,7 +291,9 @@ class OffsetLog:
         bounds = Bounds(self._numbering.start, end)
         pieces = pieces or [Piece()]
         rows = pa.concat_batches([e.rows for e in pieces]) if len(pieces) > 1 else pieces[0].rows
-        return OffsetRows(rows, np.concatenate([e.offsets for e in pieces]), next_offset, bounds)
+        offsets = np.concatenate([each.offsets for each in pieces])
+        undecided = np.concatenate([each.undecided for each in pieces])
+        return OffsetRows(rows, offsets, next_offset, bounds, undecided=undecided)
 
     def _has(self, offset: int) -> bool:
         return self._numbering.has_looked and offset < self._numbering.end

@@ -25,6 +25,7 @@ from offloader.gateway.offsets.hot import Mark, StaleViewError
 from offloader.gateway.offsets.numbering import Numbering
 from offloader.gateway.offsets.resources import Resources
 from offloader.gateway.offsets.tallies import Tally, parts, tallies
+from offloader.gateway.offsets.undecided import undecided_rows
 from offloader.positions import EARLIEST, Position
 from offloader.reading.chunks import ChunkJoiner
 from offloader.reading.selection import Selection, Skip, between, has_opaque
@@ -45,6 +46,7 @@ class Piece(NamedTuple):
     rows: pa.RecordBatch = RowPage(EARLIEST, EARLIEST).rows
     offsets: NDArray[np.int64] = np.zeros(0, np.int64)
     size: int = 0
+    undecided: NDArray[np.int64] = np.zeros(0, np.int64)  # see `OffsetRows`
 
 
 class OffsetReader:
@@ -53,6 +55,7 @@ class OffsetReader:
     def __init__(self, resources: Resources, numbering: Numbering, offset: int) -> None:
         self.offset = offset
         self.used_at = time.monotonic()  # when the present request came
+        self.has_passed_loss = False  # in its last read
         self.source = numbering.view.source
         self._resources = resources
         self._storage = resources.storage
@@ -69,6 +72,7 @@ class OffsetReader:
 
     async def read(self, max_bytes: int) -> Piece:
         """At most a page. It may take several calls to move on, and the offset must be numbered."""
+        self.has_passed_loss = False
         numbered = await self._find_range()
         mark = self._mark = self._mark or await self._find_mark(numbered)
         if mark.position >= numbered.stop:
@@ -99,7 +103,8 @@ class OffsetReader:
         else:
             self._mark = Mark(end, min(page.stop, numbered.stop))
             self.offset = max(self.offset, end)
-        return piece._replace(size=int(sizes[stop - first - 1]) if stop > first else 0)
+        size = int(sizes[stop - first - 1]) if stop > first else 0
+        return piece._replace(size=size, undecided=starts[:stop][undecided_rows(rows[:stop])])
 
     async def skip_to_time(self, millis: int) -> None:
         """Pass the row groups of its range that have nothing from that time on."""
@@ -154,6 +159,7 @@ class OffsetReader:
                 is_gone = numbered.start < view.hot_start
             if not is_gone:
                 raise rules.MiscountError(self._partition, numbered)
+        self.has_passed_loss = mark.offset < numbered.end and numbered.start < numbered.stop
         self.offset = numbered.end
 
     async def _page(self, numbered: OffsetRange, mark: Mark) -> RowPage:

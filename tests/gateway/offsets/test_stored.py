@@ -203,6 +203,12 @@ def test_the_messages_around_a_lost_entry_keep_their_offsets(open_log):
     assert _with_losses(open_log, [2], opened_at=1).messages() == expected
 
 
+def test_a_read_ends_after_lost_entries_and_says_so(open_log):
+    log = _with_losses(open_log, [2], opened_at=1)
+    reads = [log.read(offset, 1 << 20) for offset in (0, 6)]
+    assert [(each.next_offset, each.ends_in_loss) for each in reads] == [(6, True), (10, False)]
+
+
 def test_messages_whose_offsets_nothing_tells_are_an_error_and_not_passed_over(open_log):
     log = _with_losses(open_log, [1, 3], opened_at=1)
     with pytest.raises(MiscountError, match="seek to 8"):

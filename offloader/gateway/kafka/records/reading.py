@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from offloader.errors import UnreadableEntryError
 from offloader.gateway.kafka.records.conversion import convert, is_quick
-from offloader.gateway.kafka.records.transactions import committed
+from offloader.gateway.kafka.records.transactions import committed, decided
 from offloader.gateway.offsets.log import Bounds, OffsetLog, Origin
 from offloader.wire.kop.batches import HEADER_SIZE, Batch
 
@@ -32,6 +32,8 @@ async def read_records(
     reached, room = offset, max_bytes - HEADER_SIZE
     for _ in range(_MOST_READS_OF_A_HOLE):
         start, read = reached, await log.read(reached, max(room - HEADER_SIZE, 1))
+        if committed_only:
+            read = decided(log, read)
         if is_quick(read.rows):
             batches, reached, trouble = convert(read, start, room)
         else:

@@ -5,6 +5,9 @@ import logging
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
+from offloader.errors import UnreadableEntryError
 from offloader.gateway.offsets.log import OffsetLog, OffsetRows
 from offloader.segment.kop_entries import kop_batches, whole_entries
 from offloader.wire.kop.batches import Batch
@@ -29,6 +32,17 @@ class _Search:
 _searches: WeakKeyDictionary[OffsetLog, dict[int, _Search]] = WeakKeyDictionary()
 
 
+def decided(log: OffsetLog, read: OffsetRows) -> OffsetRows:
+    """Up to a transaction that KoP wrote in Pulsar's format, which is an error if it is first."""
+    if not (len(read.undecided) and (is_undecided := np.isin(read.offsets, read.undecided)).any()):
+        return read
+    row = int(is_undecided.argmax())
+    offset = int(read.offsets[row])
+    if row == 0:
+        raise _undecided(log, offset, "KoP wrote it with entryFormat=pulsar")
+    return read._replace(rows=read.rows[:row], offsets=read.offsets[:row], next_offset=offset)
+
+
 async def committed(
     log: OffsetLog, batches: list[Batch], next_offset: int
 ) -> tuple[list[Batch], int]:
@@ -39,7 +53,7 @@ async def committed(
     if not last_of:
         return batches, next_offset
     unended = [producer for producer, last in last_of.items() if not last.is_control]
-    endings = await _endings_from(log, unended, next_offset)
+    endings, is_lost = await _endings_from(log, unended, batches[-1].next_offset)
     kept: list[Batch] = []
     for batch in reversed(batches):
         if batch.is_control:
@@ -47,6 +61,8 @@ async def committed(
         if not batch.is_in_transaction:
             kept.append(batch)
         elif (ending := endings[batch.producer_id]) is None:
+            if is_lost and batch is batches[0]:
+                raise _undecided(log, batch.offset, "its end may lie in a gap")
             kept, next_offset = [], batch.offset
         elif not ending.aborts:
             kept.append(batch)
@@ -55,7 +71,8 @@ async def committed(
 
 async def _endings_from(
     log: OffsetLog, producers: list[int], start: int
-) -> dict[int, Batch | None]:
+) -> tuple[dict[int, Batch | None], bool]:
+    """With whether it stopped at lost entries. An ending past those may be another's."""
     known = _searches.setdefault(log, {})
     if len(known) > _MOST_SEARCHES:
         known.clear()
@@ -71,6 +88,8 @@ async def _endings_from(
             search = searches.get(batch.producer_id)
             if search and not search.ending and batch.offset >= search.stop:
                 search.stop, search.ending = batch.offset, batch
+        if read.ends_in_loss:
+            return {producer: search.ending for producer, search in searches.items()}, True
         for search in searches.values():
             if not search.ending:
                 search.stop = max(search.stop, read.next_offset)
@@ -82,7 +101,15 @@ async def _endings_from(
                 "Consumers with isolation.level=read_committed wait there.",
                 *(log.partition, producer, start),
             )
-    return {producer: search.ending for producer, search in searches.items()}
+    return {producer: search.ending for producer, search in searches.items()}, False
+
+
+def _undecided(log: OffsetLog, offset: int, cause: str) -> UnreadableEntryError:
+    return UnreadableEntryError(
+        f"{log.partition}: nothing tells whether the Kafka transaction at offset {offset} was "
+        f"committed, since {cause}.",
+        "To get its records either way, set isolation.level=read_uncommitted.",
+    )
 
 
 def _control_batches(read: OffsetRows) -> list[Batch]:

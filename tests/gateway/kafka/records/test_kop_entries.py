@@ -210,6 +210,21 @@ def test_read_committed_leaves_out_what_was_aborted_and_waits_at_what_is_open(st
     assert len(values(log, max_bytes=max_bytes)) == 8
 
 
+@pytest.mark.parametrize("step", [1, 3, 100])
+def test_a_transaction_whose_end_may_be_lost_does_not_share_the_fate_of_the_next(step):
+    log = RowLog(
+        *(sent(2, b"a"), sent(1, b"aborted"), ending(2, commits=True), ending(1, commits=False)),
+        *(sent(1, b"b"), ending(1, commits=True)),
+        step=step,
+        lost=3,
+    )
+    assert consumed(log.fetch(0, committed_only=True).data, 0) == ([Shown(0, value=b"a")], 1)
+    with pytest.raises(UnreadableEntryError, match=r"at offset 1 .* may lie in a gap"):
+        log.fetch(1, committed_only=True)
+    assert values(log, offset=2, committed_only=True) == [b"b"]
+    assert values(log) == [b"a", b"aborted", b"b"]
+
+
 def test_the_end_of_a_transaction_is_no_message_to_erase():
     rows = RowLog(sent(1, b"aborted"), ending(1, commits=False)).rows
     record, end = (position_at(rows, row)._replace(batch=-1) for row in range(2))
