@@ -137,6 +137,19 @@ class ClientConsumers:
             self._requests.refuse(body, "The consumer is not subscribed.")
         elif kind not in (Command.FLOW, Command.ACK) or consumer_id in self.without_history:
             self._broker.send(kind, body)
+        else:
+            self._drop(kind, body)
+
+    def _drop(self, kind: int, body: Any) -> None:
+        """Its consumer has gone. A client that asked for a receipt would wait for its timeout."""
+        if kind == Command.ACK and body.HasField("request_id"):
+            refusal = pb.AckResponse(
+                consumer_id=body.consumer_id,
+                request_id=body.request_id,
+                error=pb.CONSUMER_NOT_FOUND,
+                message=b"The consumer is not subscribed.",
+            )
+            self._client.send(Command.ACK_RESPONSE, refusal)
 
     def _give(
         self, subscriber: _Subscriber, consumer: PulsarConsumer, kind: int, body: Any
@@ -192,7 +205,8 @@ class ClientConsumers:
             subscriber = self._by_id[consumer_id] = _Subscriber(options)
             if known:
                 # The client has emptied its queue, and only a new consumer is sent all that again.
-                known.held.clear()
+                while known.held:
+                    self._drop(*known.held.pop())
                 self._leave(consumer_id)
                 notice = closing_notice(consumer_id)
                 subscriber.closing = self._broker.ask(Command.CLOSE_CONSUMER, notice)

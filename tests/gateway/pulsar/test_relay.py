@@ -191,6 +191,28 @@ def test_an_ack_behind_a_seek_reaches_the_broker_only_if_the_seek_fails(stage, d
     asyncio.run(scenario())
 
 
+@pytest.mark.parametrize("cause", ["moved", "subscribed-again"])
+def test_a_client_is_not_left_waiting_for_the_receipt_of_an_ack_that_is_dropped(stage, cause):
+    async def scenario():
+        async with stage.subscribed(durable=True) as (client, broker):
+            client.send(Command.SEEK, pb.Seek(id=pb.MessageId(ledger=1, entry=2)))
+            asked = await broker.expect(Command.SEEK)
+            client.send(Command.ACK, pb.Ack(request_id=7, ids=[pb.MessageId(ledger=1, entry=5)]))
+            client.send(Command.PING, pb.Empty())
+            await broker.expect(Command.PING)
+
+            if cause == "moved":
+                broker.send(Command.CLOSE_CONSUMER, pb.ConsumerRequest())
+                broker.send(Command.SUCCESS, pb.Success(request_id=asked.request_id))
+            else:
+                client.send(Command.SUBSCRIBE, subscribing(durable=True))
+
+            receipt = await client.expect(Command.ACK_RESPONSE)
+            assert (receipt.request_id, receipt.error) == (7, pb.CONSUMER_NOT_FOUND)
+
+    asyncio.run(scenario())
+
+
 @pytest.mark.parametrize("durable", [False, True], ids=["reader", "durable"])
 def test_a_consumer_that_subscribes_twice_starts_afresh_with_no_permits(stage, durable):
     async def scenario():
