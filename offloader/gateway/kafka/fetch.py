@@ -26,6 +26,7 @@ _LONGEST_WAIT_SECONDS = 30.0
 _READ_SECONDS = 10.0  # for a first read, while there is nothing else to send
 # Java asks again at once after an error, so that is not answered at once.
 _AFTER_ERROR_SECONDS = 0.5
+_SLOW_CHECK_SECONDS = 2.0
 _PART_OF_BUDGET = 16  # of what is free, so that answers shrink while clients do not take them
 _MOST_UNFINISHED = 64
 _MOST_FETCHES_AHEAD = 4
@@ -93,7 +94,7 @@ class _Part:
     size: int = 0
     bounds: Bounds = _UNKNOWN
     log: OffsetLog | None = None
-    origin: Origin | None = None  # of the first batches
+    origin: Origin | None = None  # of the first batches, and none has an older one
     error: Exception | None = None
     has_had_turn: bool = False
 
@@ -149,7 +150,10 @@ class _Poll:
             for part in self._unread:
                 part.error = overdue(_READ_SECONDS)
         self._keep_what_fits()
+        checked_at = self._loop.time()
         await self._withhold_what_is_outdated()
+        if self._loop.time() > checked_at + _SLOW_CHECK_SECONDS:  # One has held up the others.
+            await self._withhold_what_is_outdated()
         passed_over = [part.key for part in self._in_turn if not part.has_had_turn]
         self._read_ahead(len(passed_over))
         unfinished = [p.key for p in self._in_turn if p.has_had_turn and p in self._unread]
@@ -200,6 +204,8 @@ class _Poll:
         data, next_offset, part.bounds, origin = await self._reads.read(place, room)
         if part.size and (len(data) > room or not data):
             return None
+        if part.origin and origin and origin.read_at < part.origin.read_at:
+            return None  # It has shared a read that was stuck, which needs a check of its own.
         if data:
             part.batches.append(data)
             part.origin = part.origin or origin

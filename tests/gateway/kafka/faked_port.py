@@ -19,7 +19,8 @@ from offloader.gateway.kafka.partitions import Partitions
 from offloader.gateway.kafka.records import Records
 from offloader.gateway.kafka.sasl import Sasl
 from offloader.gateway.metrics import Metrics
-from offloader.gateway.offsets.log import Bounds
+from offloader.gateway.offsets.log import Bounds, Origin
+from tests.support.fake_time import now
 from tests.support.kafka import frame_of, response_in
 
 
@@ -41,12 +42,13 @@ class FakeLog:
 
     async def records(self, offset, max_bytes, *, committed_only):
         self.reads.append(offset)
+        origin = Origin(self.erasures, now(), is_cold=False)
         bounds = await self.bounds()
         stop = min(bounds.end, offset + max(1, max_bytes // self.size))
-        return Records(self.data(range(offset, stop)), stop, bounds, (self.erasures,))
+        return Records(self.data(range(offset, stop)), stop, bounds, origin)
 
     async def is_outdated(self, origin):
-        return origin != (self.erasures,)
+        return origin.view != self.erasures
 
     def data(self, offsets):
         return b"".join(offset.to_bytes(self.size) for offset in offsets)
@@ -84,6 +86,7 @@ class FakePort:
         sasl = Sasl(self, is_private=True)
         client = Client("peer", Node.at("h:1"), self, sasl, Share(self.for_responses))
         link = Link(*await asyncio.open_connection(sock=near))
+        link.client = client
 
         async def serve():
             handlers = Handlers(self.apis, self.services.metrics)

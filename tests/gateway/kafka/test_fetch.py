@@ -12,7 +12,8 @@ from offloader.errors import (
     StoreUnavailableError,
 )
 from offloader.gateway.cold.history import NotAllowedError
-from offloader.gateway.offsets.log import OffsetOutOfRangeError
+from offloader.gateway.kafka import reads
+from offloader.gateway.offsets.log import OffsetOutOfRangeError, Origin
 from tests.gateway.kafka.asking import fetch, fetched, list_offsets
 from tests.gateway.kafka.faked_port import FakeLog, port  # noqa: F401 (a fixture)
 from tests.support.fake_time import now, run_in_fake_time
@@ -228,6 +229,31 @@ def test_records_that_have_waited_through_an_erasure_are_not_sent(port):
     [erased, other], _ = ask(port, request, meanwhile=meanwhile)
 
     assert (erased.error_code, erased.records, len(other.records)) == (ErrorCode.none, b"", 50)
+
+
+def test_a_read_that_began_before_an_erasure_does_not_pass_behind_a_later_one(port, monkeypatch):
+    """All who ask for the same place share one read, which may have been stuck."""
+    port.logs["a"] = log = FakeLog(5)
+    log.erasures = 1
+
+    async def shared(log, offset, *arguments, **options):
+        read = await log.records(offset, *arguments, **options)
+        return read._replace(origin=Origin(0, -60, is_cold=False)) if offset else read
+
+    monkeypatch.setattr(reads, "read_records", shared)
+    [answer], _ = ask(port, fetch(("a", 0, 0), wait=2, min_bytes=99), meanwhile=[(1, grow(log, 1))])
+
+    assert answer.records == log.data(range(5))
+
+
+def test_records_are_checked_again_if_the_check_of_others_has_held_them_up(port):
+    port.logs |= {"erased": (log := FakeLog(5)), "slow": FakeLog(5)}
+    port.logs["slow"].is_outdated = lambda _: asyncio.sleep(8, False)
+    request = fetch(("erased", 0, 0), ("slow", 0, 0), wait=1, min_bytes=999)
+
+    [erased, slow], _ = ask(port, request, meanwhile=[(2, lambda: setattr(log, "erasures", 1))])
+
+    assert (erased.records, len(slow.records)) == (b"", 50)
 
 
 def test_a_broker_that_hangs_after_the_wait_holds_up_many_topics_no_longer_than_one(port):
