@@ -23,6 +23,8 @@ from offloader.gateway.kafka.codec import (
 from offloader.gateway.listener import HangUpError
 from offloader.gateway.metrics import Metrics
 
+_MAX_SOFTWARE_LENGTH = 100  # It stays with the connection, where no budget counts it.
+
 
 class Admitted(NamedTuple):
     """A request that has been read, from a client that may send it."""
@@ -88,7 +90,7 @@ class Handlers:
         return await call.client.sasl.handshake(request, call.version)
 
     async def _api_versions(self, request: ApiVersionsRequest, call: Call) -> ApiVersionsResponse:
-        call.client.software = request.client_software_name
+        call.client.software = request.client_software_name[:_MAX_SOFTWARE_LENGTH]
         return self._versions(ErrorCode.none)
 
     def _versions(self, error: ErrorCode) -> ApiVersionsResponse:

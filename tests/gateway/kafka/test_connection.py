@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from kio.schema.api_versions.v0 import ApiVersionsRequest
+from kio.schema.api_versions.v3 import ApiVersionsRequest as NamingRequest
 
 from offloader.gateway.listener import HangUpError
 from tests.gateway.kafka.asking import fetch, fetched, list_offsets
@@ -47,6 +48,16 @@ def test_a_connection_that_misbehaves_is_closed(port, is_admitted, data, end):
 
     run_in_fake_time(run())
     assert port.for_requests.used == 0
+
+
+def test_a_connection_does_not_keep_a_long_name_of_its_software(port):
+    async def run():
+        link = await port.connect()
+        await link.ask(fetch())
+        await link.ask(NamingRequest(client_software_name="x" * 2**20, client_software_version="1"))
+        return link.client.software
+
+    assert 0 < len(run_in_fake_time(run())) < 1000
 
 
 def test_clients_that_take_no_answers_fill_a_bounded_buffer_and_others_go_on(port):
