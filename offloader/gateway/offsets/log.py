@@ -205,7 +205,10 @@ class OffsetLog:
             return self._answer([], offset)
         reader = self._take_reader(offset)
         if reader is None and offset < numbering.start:
-            return self._answer([], await self._start_after(offset))
+            # A reset cannot be undone, and a run may since have found that this is a gap.
+            await self._renew_view()
+            if offset < numbering.start:
+                return self._answer([], await self._start_after(offset))
         reader = reader or OffsetReader(self._resources, numbering, offset)
         view = numbering.view
         try:

@@ -80,13 +80,14 @@ class Consumers:
 
     def consume(self):
         who, gateway = self.chance.randrange(3), self.chance.randrange(3)
+        was_archived = self.head(self.partition) is not None
         try:
             offset, last = self.places[who] or (self._ask(gateway, "start"), None)
             for _ in range(self.chance.randint(1, 4)):
                 offset, last = self.places[who] = self._read(gateway, offset, last)
         except OffsetOutOfRangeError:
             self.happened["out of range"] += 1
-            self._check_out_of_range(offset)
+            self._check_out_of_range(offset, was_archived)
             self.places[who] = None
         except rules.MiscountError:
             assert self.is_faulty
@@ -158,10 +159,12 @@ class Consumers:
         lost = catalog.lost_entries(message.ledger)
         return any(first <= message.entry < stop for first, stop in lost)
 
-    def _check_out_of_range(self, offset):
+    def _check_out_of_range(self, offset, was_archived):
         head = self.head(self.partition)
         first = head.first_ledger if head else self.partition.log[0].id
         earlier = [message for at, message in self.message_at.items() if at <= offset]
+        if head and not was_archived:  # The first run may have found its gap after the answer.
+            earlier = [each for each in earlier if not head.gap_around(each.ledger)]
         assert all(each.ledger < first for each in earlier), "a consumer was reset for nothing"
 
     def _check_the_log(self):

@@ -328,6 +328,17 @@ def test_expiry_moves_the_start_and_resets_only_a_consumer_that_missed_messages(
         log.read(8, 100)
 
 
+def test_no_consumer_is_reset_by_what_the_gateway_only_remembers(open_log):
+    archive = Archive([10, 11])
+    log = open_log(archive)
+    assert log.bounds() == (0, 4)
+    _expire(archive, 1)
+    assert log.bounds() == (2, 4)
+    is_down = patch.object(archive.store, "etag", side_effect=StoreUnavailableError("down"))
+    with is_down, pytest.raises(StoreUnavailableError):
+        log.read(0, 100)
+
+
 def test_erasing_a_batch_whose_size_an_old_release_did_not_store_moves_no_offset():
     entry = batch([item()] * 3, ledger=10, properties=pairs(*[(b"a", b"b")] * 10_001))
     [rows] = split([entry], ORDERS.url)
