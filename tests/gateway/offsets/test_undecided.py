@@ -9,10 +9,11 @@ from tests.support.entry_shapes import batch, item
 from tests.support.kafka_records import consumed
 
 TRANSACTION, FROM_KOP = {"txnid_most_bits": 7, "txnid_least_bits": 0}, {"producer_name": b""}
+LOOKALIKE = {"sequence_id": 184}  # It is written as the tag of a transaction's id is.
 
 
 def test_read_committed_stops_at_each_of_their_records_and_at_no_other(open_log):
-    shapes = TRANSACTION, FROM_KOP, TRANSACTION | FROM_KOP, FROM_KOP
+    shapes = TRANSACTION, FROM_KOP, TRANSACTION | FROM_KOP, FROM_KOP | LOOKALIKE
     entries = [batch([item()] * 2, ledger=10, entry=at, **each) for at, each in enumerate(shapes)]
     log = open_log(archive_of(entries))
 
