@@ -33,7 +33,9 @@ class WriterSchemas:
             return self._schema, rows
         ledgers, partition = rows["__ledgerId"].to_numpy(), rows["__topic"][0].as_py()
         schemas, first, stop = self._registry.schemas, ledgers[0], ledgers[-1] + 1
-        known: dict[bytes, Schema | None] = {each.version: each for each in schemas}
+        known: dict[bytes, Schema | None] = {
+            each.version: each for each in schemas if not isinstance(each, SupersededSchema)
+        }
         for schema in schemas:
             for span in schema.ledgers if isinstance(schema, SupersededSchema) else ():
                 if span.has(partition, first):
@@ -45,7 +47,7 @@ class WriterSchemas:
         for version in rows["__schemaVersion"].drop_null().unique().to_pylist():
             if version not in known and version not in self._late:
                 self._late[version] = self._registry.find(version)
-        known |= self._late
+        known = self._late | known
         if known != self._known:
             # A copy: the caller may share theirs, and it remembers versions by topic name alone.
             self._known, self._attached = known, copy.copy(self._schema)

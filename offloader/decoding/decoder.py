@@ -73,11 +73,11 @@ class RowDecoder:
         self._find = find
         self._parser_of = partial(parser_of, is_little_endian=is_little_endian)
         self._warned = set() if warned is None else warned
-        self._has_schema = bool(schemas)
         self._superseded = [schema for schema in schemas if isinstance(schema, SupersededSchema)]
+        self._has_schema = len(schemas) > len(self._superseded)
         self._parsers: dict[Version, Parser | Undecodable] = {
-            schema if isinstance(schema, SupersededSchema) else schema.version: self._parser_of(
-                schema
+            schema if isinstance(schema, SupersededSchema) else schema.version: (
+                self._parser_of(schema) if self._has_schema else BytesParser()
             )
             for schema in reversed(schemas)
         }

@@ -59,7 +59,6 @@ class SchemaRegistry:
         never_copied = [
             SupersededSchema(**asdict(_lost(version)), ledgers=tuple(ledgers))
             for version, ledgers in history.lost.items()
-            if version in current
         ]
         return (*never_copied, *superseded, *(current[version] for version in sorted(current)))
 

@@ -129,6 +129,26 @@ def test_a_version_that_was_gone_before_its_copy_does_not_take_a_later_meaning(r
     check("--cold-only")
 
 
+def test_a_version_that_was_gone_is_not_guessed_at_nor_given_a_meaning_during_a_read(rig):
+    topic = rig.topic()
+    write_values(rig.client, topic, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
+    rig.seal(topic)
+    rig.admin.delete(f"/admin/v2/schemas/{topic}/schema?force=true").raise_for_status()
+    rig.run()
+    assert "Ann" in rig.cli("read", topic).out
+
+    with rig.connect() as client:
+        assert b"Ann" in client.scan(topic).read_all()["value"][0].as_py()
+        reader = client.create_reader(topic, pulsar.MessageId.earliest, py.AvroSchema(Swapped))
+        with pytest.raises(OffloaderError, match="was lost"):
+            reader.read_next(30_000).value()
+        write_values(rig.client, topic, py.AvroSchema(Named), [Named(name="Bo", nickname="b")])
+        assert reader.read_next(30_000).value() == Swapped(name="Bo", nickname="b")
+        reader.seek(pulsar.MessageId.earliest)
+        with pytest.raises(OffloaderError, match="was lost"):
+            reader.read_next(30_000).value()
+
+
 @pytest.mark.heavy
 def test_a_copy_that_a_repair_gave_up_stops_only_its_own_messages(rig):
     topic = offloaded(rig, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
