@@ -17,7 +17,7 @@ from offloader.broker.binary.pool import ConnectionPool
 from offloader.broker.binary.producer import Producer
 from offloader.broker.binary.schemas import fetch_schema, register_schema
 from offloader.broker.consumers.hold import Hold
-from offloader.broker.consumers.inheritance import Inheritance
+from offloader.broker.consumers.inheritance import Inheritance, PolicyEvents
 from offloader.broker.consumers.shared_prefetch import SharedPrefetch
 from offloader.broker.consumers.stream import EntryStream
 from offloader.broker.consumers.topic_policies import (
@@ -48,7 +48,7 @@ class Broker:
         self.inspector = Inspector(self._rest, policies, self._credentials)
         self.provisioning = Provisioning(self._rest)
         self.metadata = ClusterMetadata(self._rest)
-        self.inheritance = Inheritance(policies, self.topic_policies)
+        self.inheritance = Inheritance(policies, self._policy_events)
 
     def __enter__(self) -> Self:
         return self
@@ -110,10 +110,8 @@ class Broker:
 
     def topic_policies(self, tenant: str, namespace: str) -> dict[Topic, TopicPolicies]:
         """Of the topics that have any. Raises UnknownTopicError without a system topic."""
-        events = Topic(tenant, namespace, SYSTEM_TOPIC)
         found: dict[Topic, TopicPolicies] = {}
-        for index in range(self.admin.partition_count(events)) or [events.index]:
-            partition = events.partition(index)
+        for partition in self._system_partitions(tenant, namespace):
             with self.read(partition, EARLIEST, compacted=True) as stream:
                 found |= read_topic_policies(partition, stream, partial(self.schema, partition))
         return found
@@ -129,3 +127,13 @@ class Broker:
     def schema(self, topic: Topic, version: bytes) -> Schema | None:
         """None if it is missing."""
         return fetch_schema(self._connections, topic, version)
+
+    def _policy_events(self, tenant: str, namespace: str) -> PolicyEvents:
+        named = self.topic_policies(tenant, namespace)
+        states = map(self.admin.state, self._system_partitions(tenant, namespace))
+        last = (state.ledgers[-1] for state in states)
+        return PolicyEvents(named, ",".join(f"{each.id}:{each.entries}" for each in last))
+
+    def _system_partitions(self, tenant: str, namespace: str) -> list[Topic]:
+        events = Topic(tenant, namespace, SYSTEM_TOPIC)
+        return [events.partition(n) for n in range(self.admin.partition_count(events))] or [events]

@@ -57,6 +57,7 @@ class SavedTopic(Document):
     subscriptions: dict[str, SavedSubscription] = {}  # noqa: RUF012 (pydantic copies defaults)
     policies: dict[str, Any] | None = None  # None here and below: no run could read it
     global_policies: dict[str, Any] | None = None
+    unnamed_through: str | None = None  # the system topic's end when a run last found its limits
     is_compacted: bool = False
     terminated: tuple[int, ...] = ()  # partition indexes
 

@@ -1,7 +1,7 @@
 """The broker's limits on many topics, without asking six times about each that only inherits."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 from offloader.broker import Limits
@@ -22,6 +22,8 @@ class LimitFinder:
         self._context = context
         self._neighbours = Counter(map(_namespace_of, topics))
         self._memo = Memo()
+        # Where the system topic ended, without naming a topic, just before its limits were found.
+        self.unnamed_through: dict[Topic, str] = {}
 
     def limits(self, partition: Topic) -> Limits:
         is_among_many = self._neighbours[_namespace_of(partition)] >= _WORTH_ONE_READ
@@ -31,22 +33,24 @@ class LimitFinder:
 
     def _inherits(self, topic: Topic) -> bool:
         """Brokers go on applying what a truncated system topic has lost, so runs must remember."""
-        if not self._context.broker.inheritance.is_certain(topic):
+        if (end := self._context.broker.inheritance.unnamed_through(topic)) is None:
             return False
+        self.unnamed_through[topic.base] = end
         namespace = _namespace_of(topic)
-        return topic.name in self._memo.get(namespace, lambda: self._had_no_policy(namespace))
+        saved = self._memo.get(namespace, lambda: self._had_no_policy(namespace))
+        return saved.get(topic.name) == end
 
-    def _had_no_policy(self, namespace: str) -> Collection[str]:
-        """By what the last run saved."""
+    def _had_no_policy(self, namespace: str) -> dict[str, str | None]:
+        """By what the last run saved. Each with where the system topic then ended."""
         with suppress(OffloaderError):  # Then every topic is asked about.
             if found := SavedStates(self._context.catalog.store, [namespace]).newest(namespace):
                 _, state = found
                 return {
-                    name
+                    name: saved.unnamed_through
                     for name, saved in state.topics.items()
                     if saved.policies == saved.global_policies == {}  # None: no run could tell
                 }
-        return ()
+        return {}
 
 
 def _namespace_of(topic: Topic) -> str:

@@ -41,6 +41,7 @@ class TopicState:
     record: TopicRecord | None
     creation_times: dict[int, int]  # by partition index
     generation: Generation | None  # None if no run has met the topic since it was created
+    unnamed_through: str | None  # see LimitFinder
 
 
 def survey(
@@ -96,10 +97,11 @@ def topic_states(
     def with_catalog(topic: LiveTopic) -> TopicState | None:
         answered = states[topic.name]
         limits = finder.limits(answered[0].partition)
+        end = finder.unnamed_through.get(topic.name)
         times = {state.partition.index: state.created_at for state in answered}
         record = catalog.record_of_live(topic.name, times, (listed or {}).get(topic.name))
         if record is None:
-            return TopicState(topic.name, topic.policy, answered, limits, None, times, None)
+            return TopicState(topic.name, topic.policy, answered, limits, None, times, None, end)
         try:
             generation = live_generation(
                 catalog, broker, record, times, states=answered, if_unclear=if_unclear
@@ -110,7 +112,9 @@ def topic_states(
             return None  # it has no hold either, so there is nothing to do
         if generation is None:
             times = live_partitions(broker, topic.name) | times
-        return TopicState(topic.name, topic.policy, answered, limits, record, times, generation)
+        return TopicState(
+            topic.name, topic.policy, answered, limits, record, times, generation, end
+        )
 
     states: dict[Topic, list[PartitionState]] = defaultdict(list)
     partitions = [partition for topic in topics for partition in topic.partitions]

@@ -138,7 +138,10 @@ class _Saver:
         saved = before or SavedTopic(generation=_generation(topic))
         own = None if policies is None else policies.get(topic.name) or self._unnamed(topic, saved)
         if own:
-            saved = saved.changed(policies=own.local, global_policies=own.everywhere)
+            end = topic.unnamed_through or saved.unnamed_through
+            saved = saved.changed(
+                policies=own.local, global_policies=own.everywhere, unnamed_through=end
+            )
         ended = (s.partition.index for s in topic.states if s.terminated and not s.migrated)
         return saved.changed(
             subscriptions=self._subscriptions.of_topic(topic, saved.subscriptions),

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from offloader.broker.admin.policy_lookup import PolicyFinder
 from offloader.errors import OffloaderError
@@ -14,30 +15,35 @@ log = logging.getLogger(__name__)
 _MOST_SECONDS = 3.0
 
 
-class Inheritance:
-    """`find` gives the topics that a namespace's system topic names. For any thread."""
+class PolicyEvents(NamedTuple):
+    """What a namespace's system topic holds."""
 
-    def __init__(
-        self, policies: PolicyFinder, find: Callable[[str, str], Collection[Topic]]
-    ) -> None:
+    named: Collection[Topic]
+    end: str  # Every event moves it on, even one that a truncate then takes away.
+
+
+class Inheritance:
+    """`find` reads a namespace's system topic. For any thread."""
+
+    def __init__(self, policies: PolicyFinder, find: Callable[[str, str], PolicyEvents]) -> None:
         self._policies = policies
         self._find = find
         self._given_up: set[tuple[str, str]] = set()
 
-    def is_certain(self, topic: Topic) -> bool:
-        """False if the system topic names it, or cannot tell. A truncate makes that forget."""
+    def unnamed_through(self, topic: Topic) -> str | None:
+        """The end of the system topic. None if that names the topic, or cannot tell."""
         namespace = topic.tenant, topic.namespace
-        named = self._policies.memo.get(("named", namespace), lambda: self._named(namespace))
-        return named is not None and topic.base not in named
+        events = self._policies.memo.get(("events", namespace), lambda: self._events(namespace))
+        return events.end if events and topic.base not in events.named else None
 
-    def _named(self, namespace: tuple[str, str]) -> Collection[Topic] | None:
+    def _events(self, namespace: tuple[str, str]) -> PolicyEvents | None:
         if namespace in self._given_up or not self._policies.are_all_in_system_topics():
             return None
-        began, named = time.monotonic(), None
+        began, events = time.monotonic(), None
         try:
-            named = self._find(*namespace)
+            events = self._find(*namespace)
         except OffloaderError as error:
             log.debug("Asking each topic of %s/%s for its policies: %s", *namespace, error)
-        if named is None or time.monotonic() - began > _MOST_SECONDS:
+        if events is None or time.monotonic() - began > _MOST_SECONDS:
             self._given_up.add(namespace)
-        return named
+        return events

@@ -66,6 +66,9 @@ def topics(rig, monkeypatch):
 
 def test_a_policy_of_its_own_is_found_as_soon_as_it_is_set(rig, topics, asked):
     wait_until(lambda: ttls(rig) == {"local": 100, "global": 200, "plain": 9000, "split": 9000})
+    rig.run()
+    asked.clear()
+    ttls(rig)
     assert asked == ({"local", "global"} if merges_global_policies() else set(topics))
 
     set_on_topic(rig, topics["split"], "messageTTL", is_global=False, messageTTL=300)
@@ -83,6 +86,9 @@ def test_a_policy_is_found_once_only_the_compacted_ledger_has_it(rig, topics):
     rig.admin.put(f"{topic_path(events)}/unload").raise_for_status()
     wait_until_trimmed(rig.admin, events, last)
 
+    with rig.context() as context:
+        named = context.broker.topic_policies(*rig.namespace.split("/"))
+    assert {each.name for each in named} == {"local", "global"}
     assert ttls(rig) == {"local": 100, "global": 200, "plain": 9000, "split": 9000}
     wait_until(lambda: "offloader" not in str(internal_stats(rig.admin, events)["cursors"]))
 
@@ -110,6 +116,22 @@ def test_a_policy_that_only_the_brokers_memory_has_is_found(rig, topics, asked, 
         assert ("plain" not in asked) == merges_global_policies()
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize("how", ["/truncate", "?force=true"], ids=["truncated", "deleted"])
+def test_a_policy_that_was_set_and_destroyed_between_two_runs_is_found(rig, topics, how):
+    events = f"persistent://{rig.namespace}/{SYSTEM_TOPIC}"
+    rig.run()
+    set_on_topic(rig, topics["plain"], "messageTTL", is_global=False, messageTTL=400)
+    rig.admin.delete(topic_path(events) + how).raise_for_status()
+    set_on_topic(rig, topics["split"], "messageTTL", is_global=False, messageTTL=300)
+    compact(rig.admin, events)
+
+    rig.run(topics["split"])  # What this saves must not speak for the others.
+    for _ in range(2):
+        assert ttls(rig) == {"local": 100, "global": 200, "plain": 400, "split": 300}
+        rig.run()
+
+
 def test_a_name_that_ends_in_a_space_keeps_its_policies_apart(rig):
     path = f"/admin/v2/persistent/{rig.namespace}/orders%20"
     rig.admin.put(path).raise_for_status()
@@ -125,7 +147,8 @@ def test_a_name_that_ends_in_a_space_keeps_its_policies_apart(rig):
 
 def test_looking_for_policies_does_not_create_the_system_topic(rig):
     with rig.context() as context:
-        assert not context.broker.inheritance.is_certain(Topic.parse(f"{rig.namespace}/none"))
+        topic = Topic.parse(f"{rig.namespace}/none")
+        assert context.broker.inheritance.unnamed_through(topic) is None
     path = f"/admin/v2/persistent/{rig.namespace}"
     assert rig.admin.get(path, params={"includeSystemTopic": True}).json() == []
 
@@ -134,6 +157,7 @@ def test_each_topic_is_asked_where_the_system_topic_cannot_tell(rig, topics, ask
     def refuse(*_):
         raise AccessDeniedError("No.")
 
+    rig.run()  # Or all would be asked anyway, since policies have been set.
     of_broker, plugin = PolicyFinder.of_broker, {"topicPoliciesServiceClassName": "com.acme.Own"}
     for kind, name, replacement in (
         (Broker, "topic_policies", refuse),
