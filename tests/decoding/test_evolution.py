@@ -211,6 +211,50 @@ def test_a_number_that_has_become_a_repeated_field_shows_a_renumbering():
     assert decode(schemas, [first(name="Ann").SerializeToString()]) == [{"tags": [], "name": "Ann"}]
 
 
+def of_named_types(version, **types):
+    """A schema of fields that are numbered from 1, and its class."""
+    text = 'field { name: "text" number: 1 type: TYPE_STRING }'
+    more = " ".join(
+        [
+            'dependency: "google/protobuf/timestamp.proto"',
+            *(f'message_type {{ name: "{each}" {text} }}' for each in ("Address", "Note")),
+            'enum_type { name: "Size" value { name: "S" number: 0 } value { name: "M" number: 1 }}',
+            'enum_type { name: "Hue" value { name: "R" number: 0 } value { name: "G" number: 1 }}',
+        ]
+    )
+    fields = (
+        f'field {{ name: "{name}" number: {number} type_name: "{type_}" }}'
+        for number, (name, type_) in enumerate(types.items(), 1)
+    )
+    event = protobuf_class(" ".join(fields), more)
+    return native_schema(event, version), event
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "value", "blank"),
+    [("Address", "Note", {"text": "Oslo"}, None), ("Size", "Hue", "M", "R")],
+)
+def test_another_message_or_enum_under_a_number_shows_a_renumbering(old, new, value, blank):
+    first, event = of_named_types(0, kept=old)
+    payloads = [event(kept=value).SerializeToString()]
+    second, _ = of_named_types(1, added=new, kept=old)
+    assert decode([first, second], payloads) == [{"added": blank, "kept": value}]
+
+
+def test_a_protobuf_field_and_its_message_may_be_renamed_at_once():
+    first, event = of_named_types(0, home="Address")
+    payloads = [event(home={"text": "Oslo"}).SerializeToString()]
+    second, _ = of_named_types(1, note="Note")
+    assert decode([first, second], payloads) == [{"note": {"text": "Oslo"}}]
+
+
+def test_a_dropped_timestamp_stays_out_of_the_message_that_took_its_number():
+    first, event = of_named_types(0, at=".google.protobuf.Timestamp")
+    second, _ = of_named_types(1, home="Address")
+    [row] = decode([first, second], [event(at={"seconds": 5}).SerializeToString()])
+    assert (row["home"], row["at"].timestamp()) == (None, 5)
+
+
 def test_a_protobuf_field_may_be_renamed_and_widened_at_once():
     events = numbered_in_order(id="INT32"), numbered_in_order(order_id="INT64")
     schemas = [native_schema(each, version) for version, each in enumerate(events)]

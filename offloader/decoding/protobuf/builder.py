@@ -49,6 +49,7 @@ _SCALARS = {
 }
 _LAYOUTS = {tape.FLOAT: "<f", tape.DOUBLE: "<d", tape.UNSIGNED: "<Q"}
 _UINT64_DIGITS = 20
+_TIMESTAMP = "google.protobuf.Timestamp"
 _WRAPPERS = "google/protobuf/wrappers.proto"
 
 
@@ -63,7 +64,7 @@ class MessageBuilder:
         name, parts = descriptor.full_name, list[Step]()
         if name in inside:
             return recursion(inside[name][0]), inside[name][1]
-        if name == "google.protobuf.Timestamp":
+        if name == _TIMESTAMP:
             described = [descriptor.fields_by_name[each] for each in ("seconds", "nanos")]
             return ValueType(Kind.TIMESTAMP, _micros), self._of_scalars(described)
         if descriptor.file.name == _WRAPPERS:
@@ -144,7 +145,16 @@ class MessageBuilder:
 
 
 def _declared_type(described: Any) -> str:
+    message, named = described.message_type, described.message_type or described.enum_type
     name = FieldDescriptorProto.Type.Name(described.type).removeprefix("TYPE_").lower()
+    if message and message.GetOptions().map_entry:
+        return f"map of {_declared_type(message.fields_by_name['value'])}"
+    if message and message.file.name == _WRAPPERS:
+        name = _declared_type(message.fields_by_name["value"])
+    elif message and message.full_name == _TIMESTAMP:
+        name = _TIMESTAMP
+    elif named:
+        name += f":{named.name}"
     return f"repeated {name}" if described.is_repeated else name
 
 

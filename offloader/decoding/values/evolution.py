@@ -25,16 +25,12 @@ _WIDER = {
     Kind.DOUBLE: {Kind.INT, Kind.LONG, Kind.FLOAT},
     Kind.BYTES: {Kind.STRING},
 }
-_PROTOBUF_WIDTHS = [
-    {f"{label}{name}" for name in names}
-    for label in ("", "repeated ")
-    for names in (
-        ("int32", "int64", "uint32", "uint64"),
-        ("sint32", "sint64"),
-        ("float", "double"),
-        ("string", "bytes"),
-    )
-]
+_PROTOBUF_WIDEST = {
+    **dict.fromkeys(("int32", "uint32", "uint64"), "int64"),
+    "sint32": "sint64",
+    "float": "double",
+    "string": "bytes",
+}
 _WIDEN: dict[Kind, Convert] = {Kind.DOUBLE: exact_double, Kind.BYTES: str.encode}
 _CAPS: dict[Kind, Convert] = {
     Kind.DATE: capped_day,
@@ -117,7 +113,7 @@ def pair_up(columns: Sequence[Field], fields: Sequence[Field]) -> Pairs:
     """Matches fields to columns by Protobuf number, else by name, else by alias.
 
     A number that has changed both its name and its type shows that the fields were renumbered, so
-    numbers then count for nothing. If such types were only widened, numbers come after names.
+    numbers then count for nothing. If such types are of one family, numbers come after names.
     """
     left = {field.name: field for field in fields}
     by_number = {field.number: field for field in fields if field.number}
@@ -129,12 +125,12 @@ def pair_up(columns: Sequence[Field], fields: Sequence[Field]) -> Pairs:
             pairs[column] = left.pop(name)
 
     retyped = [
-        {column.protobuf_type, field.protobuf_type}
+        (column.protobuf_type, field.protobuf_type)
         for column, field in numbered
         if column.name != field.name and column.protobuf_type != field.protobuf_type
     ]
-    is_only_widened = all(any(both <= each for each in _PROTOBUF_WIDTHS) for both in retyped)
-    numbers = [(column, field.name) for column, field in numbered if is_only_widened]
+    may_be_renamed = all(_family(new) == _family(old) for new, old in retyped)
+    numbers = [(column, field.name) for column, field in numbered if may_be_renamed]
     names = [(column, column.name) for column in columns]
     for column, wanted in names + numbers if retyped else numbers + names:
         pair(column, wanted)
@@ -143,6 +139,12 @@ def pair_up(columns: Sequence[Field], fields: Sequence[Field]) -> Pairs:
         for name in (*sorted(column.aliases), by_alias.get(column.name)):
             pair(column, name)
     return pairs
+
+
+def _family(protobuf_type: str) -> tuple[str, str]:
+    """Without its width, or the name of its message or enum."""
+    label, _, name = protobuf_type.partition(":")[0].rpartition(" ")
+    return label, _PROTOBUF_WIDEST.get(name, name)
 
 
 def has_more_fields(fields: Sequence[Field], columns: Sequence[Field]) -> bool:

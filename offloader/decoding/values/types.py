@@ -107,7 +107,7 @@ class Field:
     default: Any = None  # plain; for messages whose version lacks the field
     aliases: frozenset[str] = frozenset()
     number: int | None = None  # in Protobuf, where it outlasts a change of name
-    protobuf_type: str = ""  # as declared beside that number, such as "repeated int32"
+    protobuf_type: str = ""  # as declared beside that number: "repeated int32", "enum:Size"
     column: str = ""  # once merged: the name, changed if it clashes
     former_names: frozenset[str] = frozenset()  # once merged: those of older versions' fields in it
     take: Convert = lambda _: None  # gets its plain value from the parser's record
