@@ -46,6 +46,7 @@ class Consumers:
         self.message_at, self.offset_of = {}, {}
         self.places = [None] * 3  # each consumer's next offset, and its last message
         self.is_disturbed = True
+        self.opened = []  # A repair shuts them again, which a gateway need not learn at once.
 
     def jobs(self):
         jobs = super().jobs()
@@ -75,7 +76,8 @@ class Consumers:
             )
             return head.changed(gaps=gaps, partial_gaps=partial)
 
-        if self.head(self.partition):
+        if head := self.head(self.partition):
+            self.opened += head.gaps
             self.context.catalog.partition(self.partition.topic, 1).edit(opened)
 
     def consume(self):
@@ -151,6 +153,7 @@ class Consumers:
             if each.ledger >= head.start and each not in erased
             if not (each.ledger <= head.expired_through and not self.is_calm)
             if not any(gap.covers(each.ledger) and gap.is_passable for gap in head.gaps)
+            if not any(gap.covers(each.ledger) for gap in self.opened)
             if not (self._is_partly_lost(each.ledger) and self._is_given_up(catalog, each))
         ]
 
