@@ -281,7 +281,9 @@ class PartitionLog:
             self.check_trimmed(self._broker, head, state)
             self.position = oldest
         if missed := self._first_missed(state, end):
-            self.position = max(self.position, missed.position)
+            # The entry exists, so if its ledger goes before the next attempt, that is a loss.
+            again = missed.position if self._wants_earliest else missed.position.as_message()
+            self.position = max(self.position, again)
             self.close()
         else:
             self.position = max(self.position, end)

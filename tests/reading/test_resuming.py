@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from offloader.broker import Limits
+from offloader.broker import EntryKind, Limits
 from offloader.catalog import Catalog, claim_archive
 from offloader.config import Config
 from offloader.errors import GapError
@@ -106,6 +106,27 @@ def test_only_a_stock_reader_of_a_topic_with_no_archive_passes_what_was_never_of
         with pytest.raises(GapError, match="never offloaded"):
             world.read(start, skip)
         assert world.read(start, skip | Skip.GAPS) == later
+
+
+@pytest.mark.parametrize("is_archived_meanwhile", [False, True])
+def test_a_read_stops_if_a_ledger_goes_as_it_is_about_to_ask_again_for_its_first_entry(
+    is_archived_meanwhile,
+):
+    def lose_both_ledgers(_partition, _ledger, entries):
+        del world.broker.explain
+        world.broker.trim()
+        world.ledger()
+        if is_archived_meanwhile:
+            world.run()
+        return [(entry, EntryKind.GONE) for entry in entries]
+
+    world = World()
+    start = world.ledger()[-1].next_message()
+    world.ledger({"aborted": True}, {})
+    world.broker.explain = lose_both_ledgers
+
+    with pytest.raises(GapError, match="never offloaded"):
+        world.read(start)
 
 
 def test_lengthening_retention_does_not_hide_what_the_short_one_took():
