@@ -11,9 +11,11 @@ from weakref import WeakSet
 import pulsar
 import pyarrow as pa
 
+from offloader.api.consumer_schema import ConsumerSchema
 from offloader.api.message import Message
 from offloader.api.reader import Reader
 from offloader.api.stock import client_of_broker, client_of_gateway
+from offloader.api.writer_schemas import asks_for_versions
 from offloader.config import Config
 from offloader.errors import UnknownTopicError, UsageError
 from offloader.reading.bounds import GenerationChoice
@@ -48,6 +50,7 @@ class Client:
             open_tiers(config, cold_only=cold_only, private_keys=private_keys)
         )
         self._readers: WeakSet[Reader] = WeakSet()
+        self._consumer_schemas: WeakSet[ConsumerSchema] = WeakSet()
 
     def __enter__(self) -> Self:
         return self
@@ -83,7 +86,7 @@ class Client:
             return self._through_gateway.create_reader(
                 Topic.parse(topic).url,
                 start_message_id,
-                schema,
+                self._for_consumer(schema),
                 reader_listener,
                 receiver_queue_size,
                 reader_name,
@@ -237,8 +240,19 @@ class Client:
     def create_producer(self, *args: Any, **options: Any) -> Any:
         return self._stock.create_producer(*args, **options)
 
-    def subscribe(self, *args: Any, **options: Any) -> Any:
-        return self._through_gateway.subscribe(*args, **options)
+    def subscribe(
+        self,
+        topic: Any,
+        subscription_name: str,
+        consumer_type: Any = pulsar.ConsumerType.Exclusive,
+        schema: Any = None,
+        *args: Any,
+        **options: Any,
+    ) -> Any:
+        schema = self._for_consumer(schema or pulsar.schema.BytesSchema())
+        return self._through_gateway.subscribe(
+            topic, subscription_name, consumer_type, schema, *args, **options
+        )
 
     def create_table_view(self, *args: Any, **options: Any) -> Any:
         return self._through_gateway.create_table_view(*args, **options)
@@ -249,9 +263,18 @@ class Client:
     def close(self) -> None:
         for reader in list(self._readers):
             reader.close()
+        for schema in list(self._consumer_schemas):
+            schema.close()
         self._resources.close()
 
     shutdown = close
+
+    def _for_consumer(self, schema: Any) -> Any:
+        if not (isinstance(schema, pulsar.schema.Schema) and asks_for_versions(schema)):
+            return schema
+        replacement = ConsumerSchema(self._tiers, schema)
+        self._consumer_schemas.add(replacement)
+        return replacement
 
     def _find_or_create(self, topic: Topic, request: ReadRequest) -> Discovery:
         """The broker's policy on auto-creation decides whether, and with how many partitions."""

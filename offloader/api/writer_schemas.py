@@ -1,7 +1,7 @@
 """Lets pulsar-client's own schema objects find a writer's version in the bucket."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import _pulsar
@@ -12,6 +12,7 @@ from offloader.broker import Schema
 from offloader.decoding.registry import SchemaRegistry, SupersededSchema
 from offloader.decoding.versions import LOST, VERSION_BYTES, format_version
 from offloader.errors import OffloaderError
+from offloader.positions import LATEST
 from offloader.reading.tiers import PartitionSource, Tiers
 
 _NO_VERSION = b""
@@ -29,22 +30,34 @@ class WriterSchemas:
 
         Versions are fetched now, because AvroSchema answers a failure to fetch by guessing.
         """
-        if type(self._schema).decode_message is pulsar.schema.Schema.decode_message:
+        if not asks_for_versions(self._schema):
             return self._schema, rows
-        ledgers, partition = rows["__ledgerId"].to_numpy(), rows["__topic"][0].as_py()
-        schemas, first, stop = self._registry.schemas, ledgers[0], ledgers[-1] + 1
+        ledgers = rows["__ledgerId"].to_numpy()
+        known, stop = self._meanings(rows["__topic"][0].as_py(), ledgers[0])
+        rows = rows.slice(0, int(ledgers.searchsorted(stop)))
+        return self._attach(known, rows["__schemaVersion"].drop_null().unique().to_pylist()), rows
+
+    def schema_in(self, partition: str, ledger: int, version: int) -> Any:
+        """The caller's schema, ready for that version in that ledger."""
+        return self._attach(self._meanings(partition, ledger)[0], [_as_bytes(version)])
+
+    def _meanings(self, partition: str, ledger: int) -> tuple[dict[bytes, Schema | None], int]:
+        """What the versions mean in that ledger, and the first ledger in which that may differ."""
+        schemas, stop = self._registry.schemas, LATEST.ledger
         known: dict[bytes, Schema | None] = {
             each.version: each for each in schemas if not isinstance(each, SupersededSchema)
         }
         for schema in schemas:
             for span in schema.ledgers if isinstance(schema, SupersededSchema) else ():
-                if span.has(partition, first):
+                if span.has(partition, ledger):
                     known[schema.version], stop = schema, min(stop, span.last + 1)
-                elif span.partition == partition and span.first > first:
+                elif span.partition == partition and span.first > ledger:
                     stop = min(stop, span.first)
-        rows = rows.slice(0, int(ledgers.searchsorted(stop)))
         known[_NO_VERSION] = next((each for each in schemas[::-1] if each.type != LOST), None)
-        for version in rows["__schemaVersion"].drop_null().unique().to_pylist():
+        return known, stop
+
+    def _attach(self, known: dict[bytes, Schema | None], versions: Iterable[bytes]) -> Any:
+        for version in versions:
             if version not in known and version not in self._late:
                 self._late[version] = self._registry.find(version)
         known = self._late | known
@@ -55,7 +68,11 @@ class WriterSchemas:
             self._attached.attach_client(_SchemaClient(known))
             if lost := {version for version, each in known.items() if each and each.type == LOST}:
                 self._attached = _RefusingSchema(self._attached, lost)
-        return self._attached, rows
+        return self._attached
+
+
+def asks_for_versions(schema: Any) -> bool:
+    return type(schema).decode_message is not pulsar.schema.Schema.decode_message
 
 
 class _RefusingSchema:

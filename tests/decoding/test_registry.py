@@ -106,6 +106,32 @@ def test_a_version_number_that_is_used_again_keeps_its_old_meaning_in_old_ledger
     check("--cold-only")
 
 
+@pytest.mark.parametrize("is_compacted_reader", [False, True])
+def test_pulsar_clients_own_consumers_get_the_old_meaning_too(rig, is_compacted_reader):
+    topic = offloaded(rig, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
+    rig.admin.delete(f"/admin/v2/schemas/{topic}/schema?force=true").raise_for_status()
+    write_values(rig.client, topic, py.AvroSchema(Swapped), [Swapped(name="Bo", nickname="b")])
+
+    schema = py.AvroSchema(Swapped)
+    with rig.connect() as client:
+        if is_compacted_reader:
+            start = pulsar.MessageId.earliest
+            receive = client.create_reader(topic, start, schema, is_read_compacted=True).read_next
+        else:
+            start = pulsar.InitialPosition.Earliest
+            receive = client.subscribe(topic, "app", schema=schema, initial_position=start).receive
+        assert [receive(30_000).value().name for _ in range(2)] == ["Ann", "Bo"]
+
+
+def test_a_consumers_message_can_be_decoded_after_its_client_is_closed(rig):
+    topic, schema = rig.topic(), py.AvroSchema(Named)
+    with rig.connect() as client:
+        consumer = client.subscribe(topic, "app", schema=schema)
+        write_values(rig.client, topic, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
+        message = consumer.receive(30_000)
+    assert message.value().name == "Ann"
+
+
 def test_a_version_that_was_gone_before_its_copy_does_not_take_a_later_meaning(rig):
     topic = rig.topic()
     write_values(rig.client, topic, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
