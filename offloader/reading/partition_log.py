@@ -212,6 +212,8 @@ class PartitionLog:
                 if entry.position > checked:
                     self._account_for(min(entry.position, self.selection.stop))
                     if self.stream is not stream:
+                        if self.position == entry.position < self.selection.stop:
+                            self._start_over_at(entry.position)
                         return
             run.append(entry)
             expected = (entry.ledger, entry.entry + 1)
@@ -281,12 +283,14 @@ class PartitionLog:
             self.check_trimmed(self._broker, head, state)
             self.position = oldest
         if missed := self._first_missed(state, end):
-            # The entry exists, so if its ledger goes before the next attempt, that is a loss.
-            again = missed.position if self._wants_earliest else missed.position.as_message()
-            self.position = max(self.position, again)
-            self.close()
+            self._start_over_at(missed.position)
         else:
             self.position = max(self.position, end)
+
+    def _start_over_at(self, entry: Position) -> None:
+        """The entry exists, so if its ledger goes before the next attempt, that is a loss."""
+        self.position = max(self.position, entry if self._wants_earliest else entry.as_message())
+        self.close()
 
     def check_trimmed(self, broker: Broker, head: Head | None, state: PartitionState) -> None:
         """Neither tier has the ledger at `position`. Unless this raises, the read goes on."""

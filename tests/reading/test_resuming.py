@@ -129,6 +129,43 @@ def test_a_read_stops_if_a_ledger_goes_as_it_is_about_to_ask_again_for_its_first
         world.read(start)
 
 
+def test_a_read_stops_if_a_ledger_goes_after_a_probe_has_put_off_its_first_entry():
+    """A probe closes the reader, so what that had been sent is asked for again."""
+
+    def read(partition, position, **options):
+        if position == wanted:
+            world.broker.trim()
+            world.ledger()
+        return ModelBroker.read(world.broker, partition, position, **options)
+
+    world = World()
+    start = world.ledger({}, {"aborted": True})[0].next_message()
+    wanted, _ = world.ledger()
+    world.broker.explain = lambda *asked: [(each, EntryKind.UNDESCRIBED) for each in asked[-1]]
+    world.broker.read = read
+
+    with pytest.raises(GapError, match="never offloaded"):
+        world.read(start)
+
+
+@pytest.mark.parametrize("first", [{"aborted": True}, {"marker": True}], ids=str)
+def test_a_ledger_without_messages_that_goes_cold_before_it_is_asked_for_again_is_no_gap(first):
+    def offload(_partition, _ledger, entries):
+        del world.broker.explain
+        world.run()
+        return [(entry, EntryKind.GONE) for entry in entries]
+
+    world = World()
+    world.run()
+    start = world.ledger()[-1].next_message()
+    world.ledger(first)
+    later = world.ledger()
+    world.broker.explain = offload
+
+    assert world.read(start) == later
+    assert world.broker.log[0].id > later[-1].ledger
+
+
 def test_lengthening_retention_does_not_hide_what_the_short_one_took():
     world = World()
     world.run(hold=False)
