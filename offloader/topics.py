@@ -1,7 +1,7 @@
 """Topic names, as people type them and as Pulsar writes them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from offloader.errors import UsageError
@@ -78,3 +78,18 @@ class Topic:
         if index == self.index:
             return self
         return type(self)(self.tenant, self.namespace, self.name, index)
+
+
+def partition_named(name: bytes) -> Topic | None:
+    """None for what cannot have a history: a system topic, or one that is not persistent."""
+    try:
+        text = name.decode()
+        if text == text.rstrip():
+            topic = Topic.parse(text)
+        else:
+            # Parsing forgives the trailing space of a typed name, but here it is part of the name.
+            marked = Topic.parse(f"{text}.")
+            topic = replace(marked, name=marked.name[:-1])
+    except (UnicodeDecodeError, UsageError):
+        return None
+    return None if topic.is_system or not topic.url.endswith(text) else topic

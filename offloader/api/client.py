@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 from weakref import WeakSet
@@ -272,7 +272,9 @@ class Client:
     def _for_consumer(self, schema: Any) -> Any:
         if not (isinstance(schema, pulsar.schema.Schema) and asks_for_versions(schema)):
             return schema
-        replacement = ConsumerSchema(self._tiers, schema)
+        cold_only = self._tiers.broker is None
+        reopen = partial(open_tiers, self._config, cold_only=cold_only, is_checked=False)
+        replacement = ConsumerSchema(self._tiers, reopen, schema)
         self._consumer_schemas.add(replacement)
         return replacement
 

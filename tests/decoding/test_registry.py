@@ -4,9 +4,13 @@ import pulsar
 import pytest
 from pulsar import schema as py
 
-from offloader.errors import CorruptArchiveError, OffloaderError
+from offloader.errors import CorruptArchiveError, OffloaderError, StoreUnavailableError
 from tests.support import topics
+from tests.support.fault_proxy import INTERNAL_ERROR, FaultProxy
+from tests.support.tables import go_cold
 from tests.support.typed_topics import allow_any_schema, read_values, write_values
+
+FROM_EARLIEST = {"initial_position": pulsar.InitialPosition.Earliest}
 
 
 class Short(py.Record):
@@ -118,18 +122,57 @@ def test_pulsar_clients_own_consumers_get_the_old_meaning_too(rig, is_compacted_
             start = pulsar.MessageId.earliest
             receive = client.create_reader(topic, start, schema, is_read_compacted=True).read_next
         else:
-            start = pulsar.InitialPosition.Earliest
-            receive = client.subscribe(topic, "app", schema=schema, initial_position=start).receive
+            receive = client.subscribe(topic, "app", schema=schema, **FROM_EARLIEST).receive
         assert [receive(30_000).value().name for _ in range(2)] == ["Ann", "Bo"]
 
 
-def test_a_consumers_message_can_be_decoded_after_its_client_is_closed(rig):
-    topic, schema = rig.topic(), py.AvroSchema(Named)
+def test_a_consumers_message_keeps_its_meaning_after_its_client_is_closed(rig):
+    topic = offloaded(rig, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
+    rig.admin.delete(f"/admin/v2/schemas/{topic}/schema?force=true").raise_for_status()
+    write_values(rig.client, topic, py.AvroSchema(Swapped), [Swapped(name="Bo", nickname="b")])
     with rig.connect() as client:
-        consumer = client.subscribe(topic, "app", schema=schema)
+        consumer = client.subscribe(topic, "app", schema=py.AvroSchema(Swapped), **FROM_EARLIEST)
+        messages = [consumer.receive(30_000) for _ in range(2)]
+    assert [each.value().name for each in messages] == ["Ann", "Bo"]
+
+
+def test_only_a_consumers_cold_messages_need_the_store_to_be_decoded(rig):
+    topic, schema = rig.topic(), py.AvroSchema(Named)
+    write_values(rig.client, topic, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
+    go_cold(rig, topic)
+    write_values(rig.client, topic, py.AvroSchema(Named), [Named(name="Bo", nickname="b")])
+    with FaultProxy(rig.s3.endpoint_url) as proxy:
+        rig.configure(store={"endpoint_url": proxy.url, "timeout": "5s"})
+        with rig.connect() as client:
+            consumer = client.subscribe(topic, "app", schema=schema, **FROM_EARLIEST)
+            cold, hot = (consumer.receive(30_000) for _ in range(2))
+            proxy.inject(INTERNAL_ERROR)
+            assert hot.value().name == "Bo"
+            with pytest.raises(StoreUnavailableError):
+                cold.value()
+            proxy.heal()
+            assert cold.value().name == "Ann"
+
+
+def test_a_consumer_does_not_take_the_schemas_of_a_name_without_the_trailing_space(rig):
+    topic = offloaded(rig, py.AvroSchema(Swapped), [Swapped(name="Bo", nickname="b")])
+    spaced = f"{topic} "
+    with rig.connect() as client:
+        consumer = client.subscribe(spaced, "app", schema=py.AvroSchema(Named))
+        write_values(rig.client, spaced, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
+        assert consumer.receive(30_000).value().name == "Ann"
+
+
+def test_a_consumers_message_is_decoded_after_its_topic_has_gone_without_an_archive(rig):
+    rig.topic()
+    topic = rig.topic("brief", held=False)
+    with rig.connect() as client:
+        consumer = client.subscribe(topic, "app", schema=py.AvroSchema(Named))
         write_values(rig.client, topic, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
         message = consumer.receive(30_000)
-    assert message.value().name == "Ann"
+        consumer.close()
+        rig.admin.delete(topics.topic_path(topic), params={"force": True}).raise_for_status()
+        assert message.value().name == "Ann"
 
 
 def test_a_version_that_was_gone_before_its_copy_does_not_take_a_later_meaning(rig):

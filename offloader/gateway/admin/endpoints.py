@@ -15,8 +15,7 @@ from offloader.gateway.admin.call import ROOT, AdminContext, Call, RefusedError
 from offloader.gateway.admin.namespaces import NamespaceCall
 from offloader.gateway.admin.skipping import Handler, unless_a_cold_reader
 from offloader.gateway.admin.upstream import HttpRequest, redirecting
-from offloader.gateway.pulsar.translation import partition_named
-from offloader.topics import SCHEME
+from offloader.topics import SCHEME, partition_named
 
 _OF_A_TOPIC: dict[str, Handler] = {
     "GET /stats": stats.stats,

@@ -17,8 +17,7 @@ from offloader.gateway.admin.call import (
 from offloader.gateway.admin.skipping import OTHERS_MOVED, clear, clear_cold
 from offloader.gateway.admin.subscriptions import delete_cursor
 from offloader.gateway.admin.upstream import HttpRequest
-from offloader.gateway.pulsar.translation import partition_named
-from offloader.topics import Topic
+from offloader.topics import Topic, partition_named
 
 _REPLICATOR_PREFIX = "pulsar.repl."
 

@@ -13,7 +13,7 @@ from offloader.gateway.admin.call import WARNING, Call, RefusedError, edited, fo
 from offloader.gateway.admin.subscriptions import has_cold_backlog
 from offloader.gateway.admin.upstream import refusal
 from offloader.gateway.cold.pages import metadata_of
-from offloader.gateway.pulsar.translation import partition_named
+from offloader.topics import partition_named
 
 _UNCOUNTED = "The backlog is larger: its cold part could not be counted. See the gateway's log."
 _OF_A_READER = "The backlog may be larger: its cold part is not counted, as it is not durable."

@@ -3,8 +3,7 @@
 from offloader.broker.binary.schemas import schema_on_the_wire
 from offloader.catalog import Catalog, Generation
 from offloader.catalog.schemas import newest_schemas
-from offloader.gateway.pulsar.translation import partition_named
-from offloader.topics import UNPARTITIONED, Topic
+from offloader.topics import UNPARTITIONED, Topic, partition_named
 from offloader.wire import commands_pb2 as pb
 from offloader.wire.commands_pb2 import Command
 from offloader.wire.frames import command_of

@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 
-from offloader.errors import UsageError
 from offloader.gateway.subscriptions.options import (
     ConsumerOptions,
     SeekTarget,
@@ -12,7 +10,7 @@ from offloader.gateway.subscriptions.options import (
     SubscriptionType,
 )
 from offloader.positions import EARLIEST, LATEST, Position
-from offloader.topics import Topic
+from offloader.topics import partition_named
 from offloader.units import now_millis
 from offloader.wire import commands_pb2 as pb
 
@@ -27,21 +25,6 @@ def awaits_masked(client_version: bytes) -> bool:
     """
     java = re.match(rb"Pulsar-Java-v(\d{1,4})\.(\d{1,4})\.(\d{1,4})", client_version)
     return not java or tuple(map(int, java.groups())) < _FIRST_JAVA_THAT_COUNTS_MASKED
-
-
-def partition_named(name: bytes) -> Topic | None:
-    """None for what cannot have a history: a system topic, or one that is not persistent."""
-    try:
-        text = name.decode()
-        if text == text.rstrip():
-            topic = Topic.parse(text)
-        else:
-            # Parsing forgives the trailing space of a typed name, but here it is part of the name.
-            marked = Topic.parse(f"{text}.")
-            topic = replace(marked, name=marked.name[:-1])
-    except (UnicodeDecodeError, UsageError):
-        return None
-    return None if topic.is_system or not topic.url.endswith(text) else topic
 
 
 def position_in(message_id: pb.MessageId) -> Position:

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from offloader.gateway.pulsar.translation import ack_set_of, bits_in, partition_named
-from offloader.topics import Topic
+from offloader.gateway.pulsar.translation import ack_set_of, bits_in
+from offloader.topics import Topic, partition_named
 from offloader.wire import commands_pb2 as pb
 
 TOPIC = Topic.parse("orders")
