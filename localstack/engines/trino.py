@@ -1,6 +1,7 @@
 """Trino with only its Iceberg connector."""
 
 import shutil
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from localstack.server import Server, http_client
 TRINO_VERSION = "476"
 
 _JAVA_VERSION = "25"
+_WORKER_SECONDS = 60
 
 
 def trino_home() -> Path:
@@ -91,22 +93,26 @@ class Trino(Server):
 
     def is_ready(self) -> bool:
         reply = self._http.get("/v1/info")
-        if not reply.is_success or reply.json()["starting"]:
-            return False
-        # It takes queries a moment before it has itself down as a worker.
-        try:
-            return bool(self.query("SELECT * FROM system.runtime.nodes")[1])
-        except StackError:
-            return False
+        return reply.is_success and not reply.json()["starting"]
 
     def query(self, statement: str) -> tuple[list[str], list[list[Any]]]:
         """The names of the columns, and the rows as Trino's protocol spells them in JSON."""
+        deadline = time.monotonic() + _WORKER_SECONDS
+        while True:
+            page, rows = self._last_page(statement)
+            if not (error := page.get("error")):
+                return [column["name"] for column in page.get("columns", [])], rows
+            # It takes queries some seconds before it has itself down as each catalog's worker.
+            if error["errorName"] != "NO_NODES_AVAILABLE" or time.monotonic() > deadline:
+                raise StackError(f"Trino failed at {statement}\n{error['message']}")
+            time.sleep(0.5)
+
+    def _last_page(self, statement: str) -> tuple[dict[str, Any], list[list[Any]]]:
+        """With the rows of all pages."""
         reply, rows = self._http.post("/v1/statement", content=statement), []
         while True:
             page = reply.raise_for_status().json()
-            if "error" in page:
-                raise StackError(f"Trino failed at {statement}\n{page['error']['message']}")
             rows += page.get("data", [])
-            if "nextUri" not in page:
-                return [column["name"] for column in page.get("columns", [])], rows
+            if "error" in page or "nextUri" not in page:
+                return page, rows
             reply = self._http.get(page["nextUri"])
