@@ -179,6 +179,7 @@ def test_a_limit_that_waits_does_not_cost_the_topic_another_of_its_own(rig):
     subscribe(rig, topic, "app")
     rig.ledger(topic, 20, size=1500)
     post(rig, ttl, messageTTL=88_000)
+    wait_until(lambda: get(rig, ttl))  # Or Pulsar 3.0 loses it to the next policy.
     set_quota(rig, topic_path(topic), policy="producer_exception", limitSize=5000)
     set_policy(rig, "messageTTL", 240)
     rig.run(expect=None)
