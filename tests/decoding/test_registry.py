@@ -4,6 +4,7 @@ import pulsar
 import pytest
 from pulsar import schema as py
 
+from localstack.programs import pulsar_version
 from offloader.errors import CorruptArchiveError, OffloaderError, StoreUnavailableError
 from tests.support import topics
 from tests.support.fault_proxy import INTERNAL_ERROR, FaultProxy
@@ -154,6 +155,7 @@ def test_only_a_consumers_cold_messages_need_the_store_to_be_decoded(rig):
             assert cold.value().name == "Ann"
 
 
+@pytest.mark.skipif(pulsar_version().startswith("5."), reason="it refuses such a name")
 def test_a_consumer_does_not_take_the_schemas_of_a_name_without_the_trailing_space(rig):
     topic = offloaded(rig, py.AvroSchema(Swapped), [Swapped(name="Bo", nickname="b")])
     spaced = f"{topic} "

@@ -60,7 +60,7 @@ class Directory:
             tenants, known = await self._threads.call(broker.admin.tenants), set[_Namespace]()
         except AccessDeniedError:  # Only a superuser may list them.
             # Any role may ask this. Were our credentials refused, the list would look empty.
-            await self._threads.call(broker.metadata.clusters)
+            await self._threads.call(broker.admin.version)
             archived = await self._archived_topics()
             known = {("public", "default"), *((each.tenant, each.namespace) for each in archived)}
             tenants = list({tenant for tenant, _ in known})

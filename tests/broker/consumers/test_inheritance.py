@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from localstack.programs import pulsar_version
 from offloader.broker import Broker
 from offloader.broker.admin.policy_lookup import PolicyFinder
 from offloader.broker.admin.rest import Rest
@@ -132,6 +133,7 @@ def test_a_policy_that_was_set_and_destroyed_between_two_runs_is_found(rig, topi
         rig.run()
 
 
+@pytest.mark.skipif(pulsar_version().startswith("5."), reason="it refuses such a name")
 def test_a_name_that_ends_in_a_space_keeps_its_policies_apart(rig):
     path = f"/admin/v2/persistent/{rig.namespace}/orders%20"
     rig.admin.put(path).raise_for_status()
