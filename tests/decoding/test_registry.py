@@ -84,11 +84,24 @@ class Named(py.Record):
     nickname = py.String()
 
 
-def test_a_version_number_that_is_used_again_keeps_its_old_meaning_in_old_ledgers(rig):
+def with_version_used_again(rig):
     topic = offloaded(rig, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
-    path = f"/admin/v2/schemas/{topic}/schema"
-    rig.admin.delete(path, params={"force": True}).raise_for_status()
+    rig.admin.delete(f"/admin/v2/schemas/{topic}/schema?force=true").raise_for_status()
     write_values(rig.client, topic, py.AvroSchema(Swapped), [Swapped(name="Bo", nickname="b")])
+    return topic
+
+
+def with_version_gone_before_its_copy(rig):
+    topic = rig.topic()
+    write_values(rig.client, topic, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
+    rig.seal(topic)
+    rig.admin.delete(f"/admin/v2/schemas/{topic}/schema?force=true").raise_for_status()
+    rig.run()
+    return topic
+
+
+def test_a_version_number_that_is_used_again_keeps_its_old_meaning_in_old_ledgers(rig):
+    topic = with_version_used_again(rig)
 
     def check(*options):
         assert [line["value"]["name"] for line in rig.cli("read", topic, *options).lines] == names
@@ -113,9 +126,7 @@ def test_a_version_number_that_is_used_again_keeps_its_old_meaning_in_old_ledger
 
 @pytest.mark.parametrize("is_compacted_reader", [False, True])
 def test_pulsar_clients_own_consumers_get_the_old_meaning_too(rig, is_compacted_reader):
-    topic = offloaded(rig, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
-    rig.admin.delete(f"/admin/v2/schemas/{topic}/schema?force=true").raise_for_status()
-    write_values(rig.client, topic, py.AvroSchema(Swapped), [Swapped(name="Bo", nickname="b")])
+    topic = with_version_used_again(rig)
 
     schema = py.AvroSchema(Swapped)
     with rig.connect() as client:
@@ -128,9 +139,7 @@ def test_pulsar_clients_own_consumers_get_the_old_meaning_too(rig, is_compacted_
 
 
 def test_a_consumers_message_keeps_its_meaning_after_its_client_is_closed(rig):
-    topic = offloaded(rig, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
-    rig.admin.delete(f"/admin/v2/schemas/{topic}/schema?force=true").raise_for_status()
-    write_values(rig.client, topic, py.AvroSchema(Swapped), [Swapped(name="Bo", nickname="b")])
+    topic = with_version_used_again(rig)
     with rig.connect() as client:
         consumer = client.subscribe(topic, "app", schema=py.AvroSchema(Swapped), **FROM_EARLIEST)
         messages = [consumer.receive(30_000) for _ in range(2)]
@@ -178,11 +187,7 @@ def test_a_consumers_message_is_decoded_after_its_topic_has_gone_without_an_arch
 
 
 def test_a_version_that_was_gone_before_its_copy_does_not_take_a_later_meaning(rig):
-    topic = rig.topic()
-    write_values(rig.client, topic, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
-    rig.seal(topic)
-    rig.admin.delete(f"/admin/v2/schemas/{topic}/schema?force=true").raise_for_status()
-    rig.run()
+    topic = with_version_gone_before_its_copy(rig)
     write_values(rig.client, topic, py.AvroSchema(Swapped), [Swapped(name="Bo", nickname="b")])
 
     def check(*options):
@@ -201,11 +206,7 @@ def test_a_version_that_was_gone_before_its_copy_does_not_take_a_later_meaning(r
 
 
 def test_a_version_that_was_gone_is_not_guessed_at_nor_given_a_meaning_during_a_read(rig):
-    topic = rig.topic()
-    write_values(rig.client, topic, py.AvroSchema(Named), [Named(name="Ann", nickname="a")])
-    rig.seal(topic)
-    rig.admin.delete(f"/admin/v2/schemas/{topic}/schema?force=true").raise_for_status()
-    rig.run()
+    topic = with_version_gone_before_its_copy(rig)
     assert "Ann" in rig.cli("read", topic).out
 
     with rig.connect() as client:
